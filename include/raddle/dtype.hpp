@@ -1,0 +1,26 @@
+// Element types and activations. The kernels include this header too, so it uses no standard header.
+#pragma once
+
+namespace raddle {
+
+enum class DType : unsigned char { f16, bf16, f32, i8, i32 };
+
+/// `gelu` is the exact form, x * Phi(x); `silu` is x / (1 + exp(-x)). All three pass NaN through.
+enum class Activation : unsigned char { none, relu, gelu, silu };
+
+/// Bytes in one element.
+constexpr int size_of(DType type) {
+  switch (type) {
+    case DType::i8:
+      return 1;
+    case DType::f16:
+    case DType::bf16:
+      return 2;
+    case DType::f32:
+    case DType::i32:
+      break;
+  }
+  return 4;
+}
+
+}  // namespace raddle

@@ -1,0 +1,69 @@
+// Dense and batched matrix products: D = activation(alpha * A B + beta * C + bias).
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "raddle/dtype.hpp"
+#include "raddle/options.hpp"
+#include "raddle/view.hpp"
+
+namespace raddle {
+
+/// alpha or beta: a number, or one f32 on the operands' device that is read when the kernel runs.
+class Scalar {
+ public:
+  constexpr Scalar(double value) : value_(static_cast<float>(value)) {}  // NOLINT(google-explicit-constructor)
+
+  /// Throws if `address` is null.
+  static Scalar on_device(const float* address);
+
+  [[nodiscard]] constexpr float value() const { return value_; }
+  /// Null for a number.
+  [[nodiscard]] constexpr const float* address() const { return address_; }
+
+ private:
+  float value_ = 0;
+  const float* address_ = nullptr;
+};
+
+/// What happens to the product before it is rounded, once, to D's type. Set fields by name.
+struct Epilogue {
+  Scalar alpha = 1.0;
+  Scalar beta = 0.0;                ///< When it is 0, C is never read.
+  std::optional<ConstView> c{};     ///< Shaped like D. It may be D itself.
+  std::optional<ConstView> bias{};  ///< [N] or [1,N] for one value a column, [M,1] for one a row; may be batched.
+  Activation activation = Activation::none;
+};
+
+/// A is [M,K], B is [K,N] and D is [M,N]. With a D of [L,M,N], each input is either batched likewise or shared.
+/// On a GPU the work is queued on `options.stream`, and the call does not wait for it.
+void gemm(const ConstView& a, const ConstView& b, const View& d, const Epilogue& epilogue = {},
+          const Options& options = {});
+
+namespace detail {
+struct StepList;
+}
+
+/// What `gemm` would do with the same arguments.
+class Plan {
+ public:
+  explicit Plan(std::shared_ptr<const detail::StepList> steps) : steps_(std::move(steps)) {}
+
+  [[nodiscard]] std::size_t workspace_bytes() const;
+  /// The name of the kernel that multiplies; empty if D is.
+  [[nodiscard]] std::string kernel() const;
+  /// The steps and the reasons for them, for people: the wording changes between releases.
+  [[nodiscard]] std::string explain() const;
+
+ private:
+  std::shared_ptr<const detail::StepList> steps_;
+};
+
+/// Plans without running. Of the pointers only the alignment counts, so they may be null.
+Plan plan(const ConstView& a, const ConstView& b, const View& d, const Epilogue& epilogue = {},
+          const Options& options = {});
+
+}  // namespace raddle

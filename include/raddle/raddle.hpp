@@ -1,0 +1,8 @@
+// The whole public API.
+#pragma once
+
+#include "raddle/dtype.hpp"
+#include "raddle/error.hpp"
+#include "raddle/gemm.hpp"
+#include "raddle/options.hpp"
+#include "raddle/view.hpp"

@@ -1,0 +1,59 @@
+// Barriers between warps, blocks and the copy engine.
+#pragma once
+
+#include "kernels/base.cuh"
+
+namespace raddle::detail::arch {
+
+RADDLE_DEVICE void sync_warp() { __syncwarp(); }
+RADDLE_DEVICE void sync_block() { __syncthreads(); }
+
+/// Waits until `threads` threads, in whole warps, are at named barrier `id`: 1 to 15, as sync_block() owns 0.
+RADDLE_DEVICE void sync_threads(int id, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+/// The two halves of a barrier over every thread of the cluster that has not exited. Writes before a thread's arrival
+/// are visible after the wait. A thread alternates between the two.
+RADDLE_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
+RADDLE_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
+
+/// An arrival that publishes nothing, and so does not wait for this thread's stores to land.
+RADDLE_DEVICE void cluster_arrive_relaxed() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+
+/// An mbarrier is 8 bytes of shared memory. A phase ends when `arrivals` have come and no expected byte is missing.
+RADDLE_DEVICE void mbarrier_init(SharedAddress barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+/// Publishes this thread's mbarrier_init() calls to the cluster and the copy engine, at its next barrier.
+RADDLE_DEVICE void fence_mbarrier_init() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+RADDLE_DEVICE void mbarrier_arrive(SharedAddress barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+/// Arrives, and makes the current phase wait for `bytes` more from the copy engine.
+RADDLE_DEVICE void mbarrier_arrive_expecting(SharedAddress barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+/// Arrives on the barrier at the same address in block `rank` of the cluster, which may be this block.
+RADDLE_DEVICE void mbarrier_arrive_at(SharedAddress barrier, int rank) {
+  asm volatile(
+      "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
+      " mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(barrier),
+      "r"(rank)
+      : "memory");
+}
+
+/// Waits until the current phase's parity differs from `parity`. A new barrier is in phase 0, so a wait on 1 passes.
+RADDLE_DEVICE void mbarrier_wait(SharedAddress barrier, u32 parity) {
+  asm volatile(
+      "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+      " @!done bra again; }" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
+}
+
+}  // namespace raddle::detail::arch

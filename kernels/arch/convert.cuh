@@ -1,0 +1,46 @@
+// Conversions and special functions. Every rounding is to nearest, ties to even.
+#pragma once
+
+#include "kernels/base.cuh"
+
+namespace raddle::detail::arch {
+
+/// Rounds two values to f16 or bf16; `low` lands in the low half.
+template <DType Type>
+RADDLE_DEVICE u32 pack_pair(float low, float high) {
+  u32 pair;
+  if constexpr (Type == DType::f16) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+RADDLE_DEVICE float widen_f16(u16 bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+/// Saturates; NaN gives 0.
+RADDLE_DEVICE int round_to_int(double value) { return value == value ? __double2int_rn(value) : 0; }
+
+/// The compiler never fuses or splits these, so every kernel rounds at the same places.
+RADDLE_DEVICE float multiply(float a, float b) { return __fmul_rn(a, b); }
+RADDLE_DEVICE float add(float a, float b) { return __fadd_rn(a, b); }
+RADDLE_DEVICE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+
+/// Within 2 units in the last place; results under 2^-126 are flushed to zero.
+RADDLE_DEVICE float exp2_approx(float x) {
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+RADDLE_DEVICE float reciprocal_approx(float x) {
+  float y;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+}  // namespace raddle::detail::arch

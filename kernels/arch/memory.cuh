@@ -1,0 +1,138 @@
+// Loads, stores and atomics. Kernels touch memory through these alone, which is what lets the simulator check them.
+#pragma once
+
+#include "kernels/base.cuh"
+
+namespace raddle::detail::arch {
+
+/// T is a scalar or a Vector of up to 16 bytes, and every address is a multiple of its size.
+template <class T>
+RADDLE_DEVICE T load_global(const T* address) {
+  __builtin_assume(__isGlobal(address));
+  return *address;
+}
+
+template <class T>
+RADDLE_DEVICE void store_global(T* address, T value) {
+  __builtin_assume(__isGlobal(address));
+  *address = value;
+}
+
+/// 16 bytes straight from L2, for data that another block of this grid wrote: L1 is not coherent.
+template <class T>
+RADDLE_DEVICE T load_global_coherent(const T* address) {
+  static_assert(sizeof(T) == 16);
+  return __builtin_bit_cast(T, __ldcg(reinterpret_cast<const uint4*>(address)));
+}
+
+/// A hint that brings a line into L2. It returns nothing, and any address is harmless.
+RADDLE_DEVICE void prefetch_global(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+template <class T>
+RADDLE_DEVICE T load_shared(SharedAddress address) {
+  return *static_cast<const T*>(__cvta_shared_to_generic(address));
+}
+
+template <class T>
+RADDLE_DEVICE void store_shared(SharedAddress address, T value) {
+  *static_cast<T*>(__cvta_shared_to_generic(address)) = value;
+}
+
+/// 16 bytes from the same address in the shared memory of block `rank` of the cluster.
+template <class T>
+RADDLE_DEVICE T load_shared_at(SharedAddress address, int rank) {
+  Vector<u32, 4> words;
+  asm volatile(
+      "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %4, %5;"
+      " ld.shared::cluster.v4.u32 {%0, %1, %2, %3}, [remote]; }"
+      : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+      : "r"(address), "r"(rank)
+      : "memory");
+  return __builtin_bit_cast(T, words);
+}
+
+/// Relaxed atomics over the GPU. Both return the value that was there.
+RADDLE_DEVICE u64 atomic_add(u64* address, u64 value) {
+  u64 old;
+  asm volatile("atom.relaxed.gpu.global.add.u64 %0, [%1], %2;" : "=l"(old) : "l"(address), "l"(value) : "memory");
+  return old;
+}
+RADDLE_DEVICE u64 atomic_compare_swap(u64* address, u64 expected, u64 desired) {
+  u64 old;
+  asm volatile("atom.relaxed.gpu.global.cas.b64 %0, [%1], %2, %3;"
+               : "=l"(old)
+               : "l"(address), "l"(expected), "l"(desired)
+               : "memory");
+  return old;
+}
+
+/// Adds, after the writes of this thread, and of those that met it at a barrier, are visible to the GPU.
+RADDLE_DEVICE void atomic_add_release(u64* address, u64 value) {
+  asm volatile("red.release.gpu.global.add.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
+}
+
+/// Spins until the word equals `value`, and then sees all that was released into it.
+RADDLE_DEVICE void wait_until_equal(const u64* address, u64 value) {
+  u64 seen;
+  do {
+    asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(seen) : "l"(address) : "memory");
+  } while (seen != value);
+}
+
+/// cp.async: fills 16 bytes of shared memory with the first `bytes` of `source` and then zeros. With `bytes` of 0 it
+/// reads nothing, whatever the pointer.
+RADDLE_DEVICE void copy_async(SharedAddress target, const void* source, int bytes) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(bytes)
+               : "memory");
+}
+
+/// Closes this thread's group of copies, which may be empty.
+RADDLE_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits until at most `Pending` of this thread's newest groups are unfinished.
+template <int Pending>
+RADDLE_DEVICE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+/// ldmatrix: the warp loads four 8x8 matrices of 16-bit elements. Lane 8 i + r gives the address of row r of matrix i,
+/// and lane l receives in word i the elements 2 (l % 4) and the next of row l / 4 (of column l / 4, with Transpose).
+template <bool Transpose>
+RADDLE_DEVICE Vector<u32, 4> load_matrices(SharedAddress row) {
+  Vector<u32, 4> words;
+  if constexpr (Transpose) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(row)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(row)
+                 : "memory");
+  }
+  return words;
+}
+
+/// stmatrix: the inverse of load_matrices(), for 2 or 4 matrices. With 2, only the addresses of lanes 0 to 15 count.
+template <bool Transpose, int Count>
+RADDLE_DEVICE void store_matrices(SharedAddress row, Vector<u32, Count> words) {
+  if constexpr (Count == 4 && Transpose) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(words[0]),
+                 "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+  } else if constexpr (Count == 4) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(words[0]),
+                 "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+  } else if constexpr (Transpose) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};" ::"r"(row), "r"(words[0]),
+                 "r"(words[1])
+                 : "memory");
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x2.shared.b16 [%0], {%1, %2};" ::"r"(row), "r"(words[0]), "r"(words[1])
+                 : "memory");
+  }
+}
+
+}  // namespace raddle::detail::arch

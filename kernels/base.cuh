@@ -1,0 +1,82 @@
+// What every kernel header needs. NVRTC has no standard headers, and they would cost compile time if it had.
+#pragma once
+
+#include "raddle/dtype.hpp"
+
+#ifdef __CUDACC__
+#define RADDLE_DEVICE __device__ __forceinline__
+#define RADDLE_UNROLL _Pragma("unroll")
+#define RADDLE_NO_UNROLL _Pragma("unroll 1")
+#else
+#define RADDLE_DEVICE inline
+#define RADDLE_UNROLL
+#define RADDLE_NO_UNROLL
+#endif
+
+namespace raddle::detail {
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long;
+using i64 = long;
+static_assert(sizeof(i64) == 8);
+
+/// A byte address in the shared-memory window.
+using SharedAddress = u32;
+
+inline constexpr int kWarpSize = 32;
+inline constexpr int kWarpgroupSize = 128;
+
+/// N values that move in one memory access.
+template <class T, int N>
+struct alignas(sizeof(T) * N) Vector {
+  T values[N];
+
+  constexpr T& operator[](int i) { return values[i]; }
+  constexpr const T& operator[](int i) const { return values[i]; }
+};
+
+/// The driver's description of a tensor to the copy engine (TMA).
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+template <bool Condition, class IfTrue, class IfFalse>
+struct Choose {
+  using Type = IfTrue;
+};
+template <class IfTrue, class IfFalse>
+struct Choose<false, IfTrue, IfFalse> {
+  using Type = IfFalse;
+};
+
+/// Sums are int32 for int8 operands and f32 for all others.
+template <DType Input>
+using Sum = typename Choose<Input == DType::i8, int, float>::Type;
+
+/// The unsigned integer that carries an element's bits.
+template <int Bytes>
+using Bits = typename Choose<Bytes == 1, u8, typename Choose<Bytes == 2, u16, u32>::Type>::Type;
+
+template <class T>
+constexpr T ceil_div(T value, T divisor) {
+  return value / divisor + (value % divisor != 0 ? 1 : 0);
+}
+
+template <class T>
+constexpr T round_up(T value, T multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+template <class T>
+constexpr T smaller(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+constexpr T larger(T a, T b) {
+  return a < b ? b : a;
+}
+
+}  // namespace raddle::detail

@@ -1,0 +1,15 @@
+// The `cuda` back end.
+#pragma once
+
+#include "raddle/options.hpp"
+#include "src/plan/steps.hpp"
+
+namespace raddle::detail::cuda {
+
+/// The GPU with this index, read once from the driver. Throws if there is none, or if it is older than sm_80.
+const Gpu& gpu(int index);
+
+/// Queues the steps on `stream`. If they need a workspace and `arguments` has none, uses the library's own.
+void run(const StepList& steps, Arguments arguments, int index, void* stream);
+
+}  // namespace raddle::detail::cuda

@@ -1,0 +1,27 @@
+// NVRTC, through the disk cache. None of this needs a GPU or a driver.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "src/jit/source.hpp"
+
+namespace raddle::detail::cuda {
+
+struct CompiledKernel {
+  std::string cubin;
+  std::string log;  // ptxas's, verbose
+};
+
+/// Throws Error: `unavailable` without NVRTC, `failed` with the log if the source does not compile.
+CompiledKernel compile(const KernelSource& source);
+
+/// What ptxas's log says of a kernel.
+struct Diagnosis {
+  int registers = 0;
+  std::vector<std::string> faults;  // spills, local memory, and WGMMA batches that ptxas serialised or made wait
+};
+
+Diagnosis diagnose(const CompiledKernel& kernel);
+
+}  // namespace raddle::detail::cuda

@@ -1,0 +1,21 @@
+// Compiled kernels on disk, shared by every process of a user.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "src/jit/source.hpp"
+
+namespace raddle::detail {
+
+/// RADDLE_CACHE_DIR if it is set, else raddle/ in the user's cache folder.
+std::filesystem::path cache_directory();
+
+/// The bytes that `compile` returned for this source, these embedded headers and this `compiler` (its name, version
+/// and options), from the cache if they are there and whole. A cache that cannot be read or written only costs time.
+std::string cached_compile(const KernelSource& source, std::string_view compiler,
+                           const std::function<std::string()>& compile);
+
+}  // namespace raddle::detail

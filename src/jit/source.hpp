@@ -1,0 +1,29 @@
+// The text that a compiler gets for a kernel.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "kernels/config.cuh"
+
+namespace raddle::detail {
+
+/// One translation unit, with one entry point declared through RADDLE_KERNEL.
+struct KernelSource {
+  std::string name;  // of the entry point
+  std::string text;  // may include the embedded headers
+  int arch = 90;
+};
+
+KernelSource kernel_source(const KernelConfig& config);
+
+struct EmbeddedHeader {
+  const char* path;       // as an #include names it: "kernels/base.cuh", "raddle/dtype.hpp"
+  std::string_view text;  // followed by a NUL
+};
+
+/// Everything under kernels/, with the layout algebra and dtype.hpp. The build generates this function.
+std::span<const EmbeddedHeader> embedded_headers();
+
+}  // namespace raddle::detail

@@ -1,0 +1,90 @@
+#include "src/plan/names.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+
+namespace raddle::detail {
+
+using namespace std::string_view_literals;
+
+template <>
+std::span<const std::string_view> names<DType>() {
+  static constexpr std::array kNames{"f16"sv, "bf16"sv, "f32"sv, "i8"sv, "i32"sv};
+  return kNames;
+}
+
+template <>
+std::span<const std::string_view> names<Activation>() {
+  static constexpr std::array kNames{"none"sv, "relu"sv, "gelu"sv, "silu"sv};
+  return kNames;
+}
+
+template <>
+std::span<const std::string_view> names<Split>() {
+  static constexpr std::array kNames{"automatic"sv, "none"sv,     "serial"sv, "parallel"sv,
+                                     "cluster"sv,   "stream_k"sv, "hybrid"sv};
+  return kNames;
+}
+
+template <>
+std::span<const std::string_view> names<Raster>() {
+  static constexpr std::array kNames{"automatic"sv, "along_m"sv, "along_n"sv};
+  return kNames;
+}
+
+template <>
+std::span<const std::string_view> names<Family>() {
+  static constexpr std::array kNames{"cooperative"sv, "pingpong"sv, "multistage"sv, "repack"sv, "reduce"sv};
+  return kNames;
+}
+
+std::string device_name(Device device) {
+  if (device.kind == Device::Kind::cuda) return fmt::format("cuda:{}", device.index);
+  return device.kind == Device::Kind::sim ? "sim" : "cpu";
+}
+
+namespace {
+
+std::string epilogue_suffix(const EpilogueConfig& epilogue) {
+  std::string suffix = epilogue.d_aligned ? "" : "_unaligned";
+  if (epilogue.has_c) suffix += fmt::format("_c{}{}", name_of(epilogue.c_type), epilogue.c_aligned ? "" : "strided");
+  if (epilogue.bias != Bias::none) {
+    suffix += fmt::format("_{}bias{}", epilogue.bias == Bias::per_row ? "row" : "", name_of(epilogue.bias_type));
+  }
+  if (epilogue.activation != Activation::none) suffix += fmt::format("_{}", name_of(epilogue.activation));
+  return suffix;
+}
+
+}  // namespace
+
+std::string kernel_name(const KernelConfig& config) {
+  const std::string head = fmt::format("sm{}_{}", config.arch, name_of(config.family));
+  if (config.family == Family::repack) {
+    return fmt::format("{}_{}bit{}", head, 8 * size_of(config.input), config.swap_ab ? "_transposing" : "");
+  }
+  // BLAS's letters: t is row-major and n column-major.
+  const char d_order = config.epilogue.d_column_major ? 'n' : 't';
+  if (config.family == Family::reduce) {
+    return fmt::format("{}_{}_{}_{}{}", head, name_of(config.input), name_of(config.epilogue.d_type), d_order,
+                       epilogue_suffix(config.epilogue));
+  }
+  return fmt::format("{}_{}x{}x{}_{}x{}_s{}_w{}x{}_{}_{}_{}_{}{}{}{}", head, config.tile_m, config.tile_n,
+                     config.tile_k, config.cluster_m, config.cluster_n, config.stages, config.warps_m, config.warps_n,
+                     config.swap_ab ? "ba" : "ab", config.tf32 ? "tf32" : name_of(config.input),
+                     name_of(config.epilogue.d_type), config.a_major == Major::k ? 't' : 'n',
+                     config.b_major == Major::k ? 'n' : 't', d_order, epilogue_suffix(config.epilogue));
+}
+
+bool matches(std::string_view pattern, std::string_view name) {
+  while (true) {
+    const std::string_view piece = pattern.substr(0, pattern.find('*'));
+    const std::size_t found = name.find(piece);
+    if (found == std::string_view::npos) return false;
+    if (piece.size() == pattern.size()) return true;
+    name.remove_prefix(found + piece.size());
+    pattern.remove_prefix(piece.size() + 1);
+  }
+}
+
+}  // namespace raddle::detail

@@ -1,0 +1,43 @@
+// The words for types, modes and kernels, in messages, flags and files alike.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "kernels/config.cuh"
+#include "raddle/options.hpp"
+#include "raddle/view.hpp"
+
+namespace raddle::detail {
+
+/// The names of an enumeration's values, in order. Defined for DType, Activation, Split, Raster and Family.
+template <class Enum>
+std::span<const std::string_view> names();
+
+/// "unknown" for a value outside the enumeration.
+template <class Enum>
+std::string_view name_of(Enum value) {
+  const auto index = static_cast<std::size_t>(value);
+  return index < names<Enum>().size() ? names<Enum>()[index] : "unknown";
+}
+
+template <class Enum>
+std::optional<Enum> parse_name(std::string_view name) {
+  for (std::size_t index = 0; index < names<Enum>().size(); ++index) {
+    if (names<Enum>()[index] == name) return static_cast<Enum>(index);
+  }
+  return std::nullopt;
+}
+
+/// As "cuda:0", "cpu" or "sim".
+std::string device_name(Device device);
+
+/// A C identifier that differs for every config, such as sm90_cooperative_128x256x64_2x1_s4_w8x1_ab_bf16_bf16_tnt.
+std::string kernel_name(const KernelConfig& config);
+
+/// Whether the pieces of `pattern`, separated by `*`, are found in `name` in order.
+bool matches(std::string_view pattern, std::string_view name);
+
+}  // namespace raddle::detail

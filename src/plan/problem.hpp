@@ -1,0 +1,77 @@
+// A call, split into what decides its plan (Problem, Preferences) and what does not (Arguments).
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "raddle/gemm.hpp"
+
+namespace raddle::detail {
+
+/// A batch of strided matrices, without its address. Strides count elements.
+struct Matrix {
+  DType dtype = DType::f32;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::int64_t batch = 1;
+  std::int64_t row_stride = 0;
+  std::int64_t column_stride = 0;
+  std::int64_t batch_stride = 0;
+  bool base_aligned = true;  // the first element lies on a multiple of 16 bytes
+
+  [[nodiscard]] bool empty() const { return rows == 0 || columns == 0 || batch == 0; }
+
+  [[nodiscard]] Matrix transposed() const {
+    Matrix result = *this;
+    std::swap(result.rows, result.columns);
+    std::swap(result.row_stride, result.column_stride);
+    return result;
+  }
+
+  friend bool operator==(const Matrix&, const Matrix&) = default;
+};
+
+/// A valid call. Every matrix has D's batch count, with a batch stride of 0 if it is shared, and the stride of any
+/// extent of 1 is 0. C is absent when beta is the number 0. The bias is 1xN or Mx1.
+struct Problem {
+  Matrix a;
+  Matrix b;
+  Matrix d;
+  std::optional<Matrix> c{};
+  std::optional<Matrix> bias{};
+  Activation activation = Activation::none;
+  bool tf32 = false;  // only with f32 operands
+
+  [[nodiscard]] std::int64_t m() const { return d.rows; }
+  [[nodiscard]] std::int64_t n() const { return d.columns; }
+  [[nodiscard]] std::int64_t k() const { return a.columns; }
+  [[nodiscard]] std::int64_t batch() const { return d.batch; }
+
+  friend bool operator==(const Problem&, const Problem&) = default;
+};
+
+/// The fields of Options that steer the planner.
+struct Preferences {
+  int sm_limit = 0;
+  bool batch_invariant = false;
+  std::string kernel{};
+  Schedule schedule{};
+
+  friend bool operator==(const Preferences&, const Preferences&) = default;
+};
+
+/// What may change between runs of one plan.
+struct Arguments {
+  const void* a = nullptr;
+  const void* b = nullptr;
+  const void* c = nullptr;
+  const void* bias = nullptr;
+  void* d = nullptr;
+  void* workspace = nullptr;
+  Scalar alpha = 1.0;
+  Scalar beta = 0.0;
+};
+
+}  // namespace raddle::detail

@@ -1,0 +1,20 @@
+// The `sim` back end: the GPU kernels, compiled for the host and run on a model of the hardware.
+#pragma once
+
+#include <cstdint>
+
+#include "src/plan/steps.hpp"
+
+namespace raddle::detail::sim {
+
+/// The simulated GPU of compute capability 80, 86, 89 or 90: a real one's shared memory, but few SMs.
+const Gpu& gpu(int arch);
+
+/// Runs the steps to their end. `arguments` has a workspace if they need one. Throws Error (failed) with a report if a
+/// kernel breaks a rule of the hardware.
+void run(const StepList& steps, const Arguments& arguments);
+
+/// Seeds the order of threads and the delays in this thread's later runs. RADDLE_SIM_SEED sets the first seed.
+void set_seed(std::uint64_t seed);
+
+}  // namespace raddle::detail::sim
