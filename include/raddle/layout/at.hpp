@@ -14,36 +14,37 @@ RADDLE_LAYOUT_FN constexpr const Layout& plain(const SwizzledLayout& l) { return
 RADDLE_LAYOUT_FN constexpr Swizzle swizzle_of(const Layout& /*l*/) { return {}; }
 RADDLE_LAYOUT_FN constexpr Swizzle swizzle_of(const SwizzledLayout& l) { return l.swizzle; }
 
-RADDLE_LAYOUT_FN constexpr bool has_negative_stride(const Layout& l) {
-  bool found = false;
-  for (int i = 0; i < l.leaf_count(); ++i) found = found || l.stride(i) < 0;
-  return found;
-}
-
 inline constexpr int kWholeLayout = -1;
 
-template <const auto& L, int Mode>
-struct StaticMode {
-  static constexpr Layout kLeaves = merge_leaves(Mode == kWholeLayout ? plain(L) : plain(L).mode(Mode), true);
-
-  template <int Leaf = 0>
-  RADDLE_LAYOUT_INLINE static constexpr unsigned offset(unsigned index) {
-    constexpr auto kStride = static_cast<unsigned>(kLeaves.stride(Leaf));
-    if constexpr (Leaf + 1 == kLeaves.leaf_count()) {
-      return index * kStride;
-    } else {
-      constexpr auto kExtent = static_cast<unsigned>(kLeaves.extent(Leaf));
-      return index % kExtent * kStride + offset<Leaf + 1>(index / kExtent);
-    }
-  }
+struct Digit {
+  unsigned extent;  // 0 for a mode's last leaf, which takes all that is left of the index
+  unsigned stride;
 };
+
+// Coalesces anew for each leaf. Keeping the coalesced mode in a static constant would be quicker, but NVRTC writes
+// every such constant into the binary, read or not.
+RADDLE_LAYOUT_FN constexpr Digit digit(const Layout& l, int mode, int leaf) {
+  const Layout leaves = merge_leaves(mode == kWholeLayout ? l : l.mode(mode), true);
+  const Int extent = leaf + 1 < leaves.leaf_count() ? leaves.extent(leaf) : 0;
+  return {static_cast<unsigned>(extent), static_cast<unsigned>(leaves.stride(leaf))};
+}
+
+template <const auto& L, int Mode, int Leaf = 0>
+RADDLE_LAYOUT_INLINE constexpr unsigned sum_leaves(unsigned index) {
+  constexpr Digit kDigit = digit(plain(L), Mode, Leaf);
+  if constexpr (kDigit.extent == 0) {
+    return index * kDigit.stride;
+  } else {
+    return index % kDigit.extent * kDigit.stride + sum_leaves<L, Mode, Leaf + 1>(index / kDigit.extent);
+  }
+}
 
 template <const auto& L, int Mode, class... Rest>
 RADDLE_LAYOUT_INLINE constexpr unsigned sum_modes(unsigned index, Rest... rest) {
   if constexpr (sizeof...(Rest) == 0) {
-    return StaticMode<L, Mode>::offset(index);
+    return sum_leaves<L, Mode>(index);
   } else {
-    return StaticMode<L, Mode>::offset(index) + sum_modes<L, Mode + 1>(rest...);
+    return sum_leaves<L, Mode>(index) + sum_modes<L, Mode + 1>(rest...);
   }
 }
 
@@ -56,9 +57,9 @@ RADDLE_LAYOUT_INLINE constexpr int at(Indices... indices) {
   constexpr int kCount = sizeof...(Indices);
   static_assert(kCount == 1 || kCount == rank(L), "at: give one index, or one for each top-level mode");
   static_assert(cosize(L) <= 0x7fffffff && size(L) <= 0x7fffffff, "at: the size and the cosize must fit in 31 bits");
-  static_assert(!impl::has_negative_stride(impl::plain(L)), "at: strides must not be negative");
+  static_assert(!has_negative_stride(impl::plain(L)), "at: strides must not be negative");
 
-  // Swizzle::operator() again, because g++ -O1 and NVRTC fold plain constants more surely than a struct's members.
+  // Swizzle::operator() again, in 32 bits and on plain constants, so that L is never read at run time.
   constexpr int kShift = impl::swizzle_of(L).shift;
   constexpr auto kLower = static_cast<unsigned>(((Int{1} << impl::swizzle_of(L).bits) - 1) << impl::swizzle_of(L).base);
   const unsigned offset = impl::sum_modes < L,

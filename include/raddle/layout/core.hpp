@@ -95,6 +95,12 @@ RADDLE_LAYOUT_FN constexpr Int cosize(const Layout& l) { return l.cosize_; }
 RADDLE_LAYOUT_FN constexpr int rank(const Layout& l) { return l.shape().rank(); }
 RADDLE_LAYOUT_FN constexpr int depth(const Layout& l) { return l.shape().depth(); }
 
+RADDLE_LAYOUT_FN constexpr bool has_negative_stride(const Layout& l) {
+  bool found = false;
+  for (int i = 0; i < l.leaf_count(); ++i) found = found || l.stride(i) < 0;
+  return found;
+}
+
 RADDLE_LAYOUT_FN constexpr Layout make_layout(const IntTuple& shape, const IntTuple& stride) { return {shape, stride}; }
 
 // Compact, with the leftmost leaf fastest (column-major).

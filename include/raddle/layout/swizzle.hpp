@@ -65,6 +65,7 @@ RADDLE_LAYOUT_FN constexpr int rank(const SwizzledLayout& l) { return rank(l.lay
 // Room enough for every offset, and exact for a tile of whole swizzle blocks. A swizzle can move an offset up within
 // its block, so a partly used block counts in full.
 RADDLE_LAYOUT_FN constexpr Int cosize(const SwizzledLayout& l) {
+  if (has_negative_stride(l.layout)) refuse("cosize: the strides under a swizzle must not be negative");
   const Swizzle s = l.swizzle;
   const int lowest_read = s.base + (s.shift > 0 ? s.shift : 0);
   if (s.bits == 0 || cosize(l.layout) <= Int{1} << lowest_read) return cosize(l.layout);
