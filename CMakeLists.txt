@@ -1,16 +1,35 @@
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 3.22...3.28)
 project(raddle VERSION 0.1.0 LANGUAGES CXX)
 
+set(standalone ${PROJECT_IS_TOP_LEVEL})
+if(SKBUILD)
+  set(standalone OFF)
+endif()
+option(RADDLE_BUILD_CLI "Build the raddle program" ${standalone})
+option(RADDLE_BUILD_TESTS "Build the tests" ${standalone})
+option(RADDLE_BUILD_PYTHON "Build the Python module (under scikit-build only)" ON)
+option(RADDLE_INSTALL "Install the library, its headers and its CMake package" ${standalone})
+option(RADDLE_WERROR "Treat compiler warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-add_compile_options(-Wall -Wextra -Wshadow -Wconversion)
 
-find_package(fmt REQUIRED)
-find_package(Threads REQUIRED)
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+include(cmake/cuda_headers.cmake)
+
+# After the dependencies, which are not ours to keep free of warnings.
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion $<$<BOOL:${RADDLE_WERROR}>:-Werror>)
 
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} kernels/* include/raddle/layout/*)
 list(APPEND embedded include/raddle/dtype.hpp)
@@ -24,6 +43,28 @@ add_custom_command(
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(raddle STATIC ${sources} ${PROJECT_BINARY_DIR}/embedded_headers.cpp)
-target_include_directories(raddle PUBLIC include .)
-target_include_directories(raddle SYSTEM PUBLIC /usr/local/cuda/include)
-target_link_libraries(raddle PUBLIC fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
+add_library(raddle::raddle ALIAS raddle)
+target_compile_features(raddle PUBLIC cxx_std_20)
+target_link_libraries(raddle PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+# The CLI, the tests and the Python module see the private headers and what those include; an installed copy does not.
+target_include_directories(
+  raddle PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
+                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_include_directories(raddle SYSTEM PUBLIC $<BUILD_INTERFACE:${RADDLE_CUDA_INCLUDE_DIR}>)
+target_link_libraries(raddle PUBLIC $<BUILD_INTERFACE:fmt::fmt-header-only>
+                                    $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+
+if(RADDLE_BUILD_CLI AND EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
+  add_subdirectory(cli)
+endif()
+if(SKBUILD AND RADDLE_BUILD_PYTHON AND EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)
+  add_subdirectory(python)
+endif()
+if(RADDLE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(RADDLE_INSTALL)
+  include(cmake/install.cmake)
+endif()

@@ -1,0 +1,33 @@
+# Each folder X that holds *_test.cpp files becomes bin/X_tests. A CMakeLists.txt in it may add to that target.
+include(GoogleTest)
+
+# Test bodies are large and run once: optimising them costs more than it saves.
+set(light_optimisation $<$<CONFIG:Release>:-O1>)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support_sources})
+target_link_libraries(test_support PUBLIC raddle GTest::gtest GTest::gmock)
+target_compile_options(test_support PRIVATE ${light_optimisation})
+file(RELATIVE_PATH source_from_bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${PROJECT_SOURCE_DIR})
+set_property(SOURCE support/paths.cpp PROPERTY COMPILE_DEFINITIONS RADDLE_SOURCE_FROM_BIN="${source_from_bin}")
+
+file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+list(TRANSFORM test_sources REPLACE "/.*" "" OUTPUT_VARIABLE folders)
+list(REMOVE_DUPLICATES folders)
+if(NOT RADDLE_BUILD_CLI)
+  list(REMOVE_ITEM folders cli)
+endif()
+
+foreach(folder IN LISTS folders)
+  set(own_sources ${test_sources})
+  list(FILTER own_sources INCLUDE REGEX "^${folder}/")
+  add_executable(${folder}_tests ${own_sources})
+  target_link_libraries(${folder}_tests PRIVATE test_support)
+  target_compile_options(${folder}_tests PRIVATE ${light_optimisation} -include tests/support/paths.hpp)
+  gtest_discover_tests(
+    ${folder}_tests TEST_PREFIX ${folder}/ NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} PROPERTIES TIMEOUT 600)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
