@@ -16,6 +16,12 @@ struct CompiledKernel {
 /// Throws Error: `unavailable` without NVRTC, `failed` with the log if the source does not compile.
 CompiledKernel compile(const KernelSource& source);
 
+/// The PTX that ptxas was given, for people to read. It is not cached.
+std::string compile_to_ptx(const KernelSource& source);
+
+/// Looks for libnvrtc.so.N in this folder, before the toolkit. It counts only until NVRTC has been found.
+void add_nvrtc_folder(const std::string& folder);
+
 /// What ptxas's log says of a kernel.
 struct Diagnosis {
   int registers = 0;

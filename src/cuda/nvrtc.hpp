@@ -1,0 +1,36 @@
+// Finds and opens NVRTC.
+#pragma once
+
+#include <nvrtc.h>
+
+#include <string>
+
+#define RADDLE_NVRTC_FUNCTIONS(X) \
+  X(nvrtcCompileProgram)          \
+  X(nvrtcCreateProgram)           \
+  X(nvrtcDestroyProgram)          \
+  X(nvrtcGetCUBIN)                \
+  X(nvrtcGetCUBINSize)            \
+  X(nvrtcGetErrorString)          \
+  X(nvrtcGetPTX)                  \
+  X(nvrtcGetPTXSize)              \
+  X(nvrtcGetProgramLog)           \
+  X(nvrtcGetProgramLogSize)       \
+  X(nvrtcVersion)
+
+namespace raddle::detail::cuda {
+
+struct Nvrtc {
+#define RADDLE_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  RADDLE_NVRTC_FUNCTIONS(RADDLE_DECLARE)
+#undef RADDLE_DECLARE
+  std::string path;
+  int version = 0;       // as 12080
+  std::string identity;  // differs between builds, and is the same for copies of one
+};
+
+/// The NVRTC of this process. Throws Error (unavailable), saying where it looked and what to install; a later call
+/// looks again.
+const Nvrtc& nvrtc();
+
+}  // namespace raddle::detail::cuda
