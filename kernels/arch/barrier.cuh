@@ -13,6 +13,16 @@ RADDLE_DEVICE void sync_threads(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
+/// Likewise, and tells every thread whether any of them passed true.
+RADDLE_DEVICE bool sync_threads_any(int id, int threads, bool vote) {
+  u32 any;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; bar.red.or.pred p, %1, %2, p; selp.u32 %0, 1, 0, p; }"
+               : "=r"(any)
+               : "r"(id), "r"(threads), "r"(static_cast<u32>(vote))
+               : "memory");
+  return any != 0;
+}
+
 /// The two halves of a barrier over every thread of the cluster that has not exited. Writes before a thread's arrival
 /// are visible after the wait. A thread alternates between the two.
 RADDLE_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
