@@ -110,8 +110,6 @@ int device_attribute(int index, CUdevice_attribute attribute);
 CUcontext primary_context(int index);
 
 inline CUdeviceptr device_address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
-inline void* device_pointer(CUdeviceptr address) {
-  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
+inline void* device_pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 
 }  // namespace raddle::detail::cuda

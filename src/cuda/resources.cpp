@@ -210,7 +210,7 @@ void Kernel::launch(const LaunchShape& shape, CUstream stream, const void* param
 
 void Kernel::launch_in_context(const LaunchShape& shape, CUstream stream, const void* params) const {
   const LaunchConfig config(shape, stream, shape.cluster > 1);
-  void* argument = const_cast<void*>(params);  // NOLINT(cppcoreguidelines-pro-type-const-cast): only read
+  void* argument = const_cast<void*>(params);  // only read
   const CUresult result = driver().cuLaunchKernelEx(config.get(), function_, &argument, nullptr);
   if (result == CUDA_SUCCESS) return;
   throw_driver_error(result, fmt::format("launching {} ({} blocks of {} threads, clusters of {}, {} shared bytes)",
@@ -221,7 +221,9 @@ int Kernel::resident_clusters(const LaunchShape& shape) const {
   const ContextScope scope(module_.get_deleter().device);
   const LaunchConfig config(shape, nullptr, true);
   int clusters = 0;
-  RADDLE_CUDA(cuOccupancyMaxActiveClusters, &clusters, function_, config.get());
+  const CUresult result = driver().cuOccupancyMaxActiveClusters(&clusters, function_, config.get());
+  if (result == CUDA_ERROR_INVALID_CLUSTER_SIZE) return 0;
+  check(result, "cuOccupancyMaxActiveClusters");
   return clusters;
 }
 

@@ -13,7 +13,7 @@ namespace raddle::detail {
 SharedLibrary::SharedLibrary(std::string name)
     : name_(std::move(name)), handle_(dlopen(name_.c_str(), RTLD_LAZY | RTLD_LOCAL)) {
   if (handle_ != nullptr) return;
-  const char* reason = dlerror();  // NOLINT(concurrency-mt-unsafe): glibc keeps it per thread
+  const char* reason = dlerror();
   error_ = reason != nullptr ? reason : name_ + ": cannot be opened";
 }
 

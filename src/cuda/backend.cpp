@@ -1,0 +1,100 @@
+// A repeated call allocates nothing and waits for no lock on its way through this file.
+#include "src/cuda/backend.hpp"
+
+#include <optional>
+#include <vector>
+
+#include "src/cuda/compiler.hpp"
+#include "src/cuda/ownership.hpp"
+#include "src/cuda/registry.hpp"
+#include "src/cuda/resources.hpp"
+#include "src/cuda/tensor_map.hpp"
+#include "src/cuda/workspace.hpp"
+#include "src/jit/parallel.hpp"
+#include "src/plan/launch.hpp"
+
+namespace raddle::detail::cuda {
+namespace {
+
+/// The fields that differ most often. Equality decides the rest.
+struct ConfigHash {
+  std::size_t operator()(const KernelConfig& config) const {
+    std::size_t hash = 0;
+    for (const int field : {static_cast<int>(config.family), static_cast<int>(config.input), config.tile_m,
+                            config.tile_n, config.stages, config.cluster_m, static_cast<int>(config.a_major),
+                            static_cast<int>(config.b_major), static_cast<int>(config.epilogue.d_type)}) {
+      hash = hash * 31 + static_cast<std::size_t>(field);
+    }
+    return hash;
+  }
+};
+
+using Kernels = Registry<KernelConfig, Kernel, ConfigHash, 509>;
+
+/// What raddle keeps in one context.
+struct ContextState {
+  explicit ContextState(int device) : workspaces(device) {}
+
+  Workspaces workspaces;
+  Kernels kernels;
+};
+
+/// Found by the context's id, which changes when cudaDeviceReset() destroys all that was in it.
+ContextState& current_state(int index) {
+  static auto& states = *new Registry<unsigned long long, ContextState>;
+  unsigned long long id = 0;
+  RADDLE_CUDA(cuCtxGetId, primary_context(index), &id);
+  return states.find_or_make(id, [index] { return ContextState(index); });
+}
+
+void load_missing_kernels(const StepList& steps, Kernels& kernels, int index) {
+  std::vector<const KernelConfig*> missing;
+  for (const Step& step : steps.steps) {
+    if (kernels.find(step.kernel) == nullptr) missing.push_back(&step.kernel);
+  }
+  if (missing.empty()) return;
+  run_in_parallel(missing.size(), [&](std::size_t which) {
+    const KernelSource source = kernel_source(*missing[which]);
+    const CompiledKernel compiled = compile(source);
+    kernels.find_or_make(*missing[which], [&] { return Kernel(source.name, compiled.cubin, index); });
+  });
+}
+
+class StreamLauncher final : public Launcher {
+ public:
+  StreamLauncher(Kernels& kernels, CUstream stream) : kernels_(kernels), stream_(stream) {}
+
+  TensorMap encode(const TensorMapSpec& spec) override { return encode_tensor_map(spec); }
+
+  void launch(const Step& step, const void* params, std::size_t /*params_bytes*/) override {
+    kernels_.find(step.kernel)->launch_in_context(step.launch, stream_, params);
+  }
+
+ private:
+  Kernels& kernels_;
+  CUstream stream_;
+};
+
+}  // namespace
+
+void run(const StepList& steps, Arguments arguments, int index, void* stream) {
+  if (steps.steps.empty()) return;
+  auto* const queue = static_cast<CUstream>(stream);
+  const ContextScope scope(index);
+  check_stream(queue, index);
+  check_memory(steps, arguments, index);
+
+  // All that can be refused or run out comes before the first launch, so that a failure leaves the outputs untouched.
+  ContextState& state = current_state(index);
+  load_missing_kernels(steps, state.kernels, index);
+  std::optional<Workspaces::Lease> lease;
+  state.workspaces.collect_garbage(queue);
+  if (steps.workspace_bytes != 0 && arguments.workspace == nullptr) {
+    arguments.workspace = lease.emplace(state.workspaces, steps.workspace_bytes, queue).get();
+  }
+
+  StreamLauncher launcher(state.kernels, queue);
+  launch_steps(steps, arguments, launcher);
+}
+
+}  // namespace raddle::detail::cuda

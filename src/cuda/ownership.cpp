@@ -1,0 +1,60 @@
+#include "src/cuda/ownership.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "raddle/error.hpp"
+#include "src/cuda/resources.hpp"
+
+namespace raddle::detail::cuda {
+namespace {
+
+void check_address(const char* name, const void* address, int index) {
+  unsigned type = 0;     // stays 0 for memory that CUDA does not know
+  unsigned managed = 0;  // the driver may write only its first byte
+  int owner = -1;
+  std::array asked{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  std::array<void*, asked.size()> answers{&type, &managed, &owner};
+  RADDLE_CUDA(cuPointerGetAttributes, asked.size(), asked.data(), answers.data(), device_address(address));
+  if (managed != 0 || type == CU_MEMORYTYPE_HOST || (type == CU_MEMORYTYPE_DEVICE && owner == index)) return;
+  const std::string found =
+      type == CU_MEMORYTYPE_DEVICE ? fmt::format("memory of cuda:{}", owner) : "pageable host memory or not allocated";
+  throw Error(Error::Kind::invalid_argument,
+              fmt::format("gemm: {} is at {}, which is {}, but on cuda:{} it must be in that GPU's memory, in managed "
+                          "memory or in pinned host memory",
+                          name, address, found, index));
+}
+
+}  // namespace
+
+void check_memory(const StepList& steps, const Arguments& arguments, int index) {
+  const Problem& problem = steps.problem;
+  if (!problem.a.empty()) check_address("A", arguments.a, index);
+  if (!problem.b.empty()) check_address("B", arguments.b, index);
+  if (!problem.d.empty()) check_address("D", arguments.d, index);
+  if (problem.c) check_address("C", arguments.c, index);
+  if (problem.bias) check_address("bias", arguments.bias, index);
+  if (arguments.alpha.address() != nullptr) check_address("alpha", arguments.alpha.address(), index);
+  if (arguments.beta.address() != nullptr) check_address("beta", arguments.beta.address(), index);
+  if (steps.workspace_bytes != 0 && arguments.workspace != nullptr) {
+    check_address("workspace", arguments.workspace, index);
+  }
+}
+
+void check_stream(CUstream stream, int index) {
+  if (stream == nullptr) return;  // the default stream is that of the current context
+  CUcontext context = nullptr;
+  RADDLE_CUDA(cuStreamGetCtx, stream, &context);
+  if (context == primary_context(index)) return;
+  const ContextScope scope(context);
+  CUdevice owner = 0;
+  RADDLE_CUDA(cuCtxGetDevice, &owner);
+  if (owner == device_handle(index)) return;  // a green context, say: the launch tells whether it can run our kernels
+  throw Error(Error::Kind::invalid_argument,
+              fmt::format("gemm: stream {} belongs to cuda:{}, but it must belong to the operands' device, cuda:{}",
+                          static_cast<const void*>(stream), owner, index));
+}
+
+}  // namespace raddle::detail::cuda

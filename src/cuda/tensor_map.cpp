@@ -1,0 +1,52 @@
+#include "src/cuda/tensor_map.hpp"
+
+#include <fmt/core.h>
+
+#include <bit>
+
+#include "src/cuda/driver.hpp"
+#include "src/plan/names.hpp"
+
+namespace raddle::detail::cuda {
+namespace {
+
+/// The engine only moves bits, so all that counts is their number, unless it is to round.
+CUtensorMapDataType element_type(const TensorMapSpec& spec) {
+  if (spec.round_to_tf32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+  if (size_of(spec.dtype) == 1) return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  return size_of(spec.dtype) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+}
+
+CUtensorMapSwizzle swizzle_mode(int bytes) {
+  switch (bytes) {
+    case 32:
+      return CU_TENSOR_MAP_SWIZZLE_32B;
+    case 64:
+      return CU_TENSOR_MAP_SWIZZLE_64B;
+    case 128:
+      return CU_TENSOR_MAP_SWIZZLE_128B;
+    default:
+      return CU_TENSOR_MAP_SWIZZLE_NONE;
+  }
+}
+
+}  // namespace
+
+TensorMap encode_tensor_map(const TensorMapSpec& spec) {
+  constexpr std::array<cuuint32_t, 3> kEveryElement{1, 1, 1};
+  CUtensorMap map{};
+  const CUresult result = driver().cuTensorMapEncodeTiled(
+      &map, element_type(spec), 3, const_cast<void*>(spec.base), spec.extents.data(), spec.stride_bytes.data(),
+      spec.box.data(), kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_mode(spec.swizzle_bytes),
+      CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (result == CUDA_SUCCESS) return std::bit_cast<TensorMap>(map);
+  throw_driver_error(
+      result,
+      fmt::format("encoding a tensor map ({} at {}, extents {}x{}x{}, strides of {} and {} bytes, box {}x{}x{}, "
+                  "swizzle {})",
+                  name_of(spec.dtype), spec.base, spec.extents[0], spec.extents[1], spec.extents[2],
+                  spec.stride_bytes[0], spec.stride_bytes[1], spec.box[0], spec.box[1], spec.box[2],
+                  spec.swizzle_bytes));
+}
+
+}  // namespace raddle::detail::cuda

@@ -1,0 +1,11 @@
+// Descriptions of tensors for the copy engine.
+#pragma once
+
+#include "src/plan/launch.hpp"
+
+namespace raddle::detail::cuda {
+
+/// Needs a current context. Throws Error (failed), with the whole spec, if the driver refuses it.
+TensorMap encode_tensor_map(const TensorMapSpec& spec);
+
+}  // namespace raddle::detail::cuda
