@@ -47,6 +47,7 @@
   X(cuMemGetInfo, 3020)                       \
   X(cuMemHostAlloc, 2020)                     \
   X(cuMemPoolCreate, 11020)                   \
+  X(cuMemPoolGetAttribute, 11020)             \
   X(cuMemPoolSetAttribute, 11020)             \
   X(cuMemcpyDtoDAsync, 3020)                  \
   X(cuMemcpyDtoH, 3020)                       \

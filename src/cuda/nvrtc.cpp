@@ -67,9 +67,7 @@ std::vector<int> majors_by_preference() {
 
 Nvrtc open_nvrtc(const SharedLibrary& library) {
   Nvrtc result;
-#define RADDLE_BIND(name) library.bind(#name, result.name);
-  RADDLE_NVRTC_FUNCTIONS(RADDLE_BIND)
-#undef RADDLE_BIND
+  library.bind("nvrtcVersion", result.nvrtcVersion);
   int major = 0;
   int minor = 0;
   result.nvrtcVersion(&major, &minor);
@@ -78,6 +76,9 @@ Nvrtc open_nvrtc(const SharedLibrary& library) {
   if (result.version < kOldestNvrtc) {
     throw Error(Error::Kind::unavailable, fmt::format("{} is only version {}.{}", result.path, major, minor));
   }
+#define RADDLE_BIND(name) library.bind(#name, result.name);
+  RADDLE_NVRTC_FUNCTIONS(RADDLE_BIND)
+#undef RADDLE_BIND
   // NVRTC does not tell its patch level, but its size does.
   std::error_code ignored;
   result.identity = fmt::format("NVRTC {}.{} of {} bytes", major, minor, fs::file_size(result.path, ignored));
