@@ -24,7 +24,7 @@ struct EpilogueConfig {
   bool d_aligned = false;  // unit stride; base and other strides are multiples of 16 bytes
   bool has_c = false;
   DType c_type = DType::f32;
-  bool c_aligned = false;  // likewise, and row-major
+  bool c_aligned = false;  // likewise, row-major and of even width, so that it is read in pairs
   Bias bias = Bias::none;
   DType bias_type = DType::f32;
   Activation activation = Activation::none;

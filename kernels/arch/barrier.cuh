@@ -23,9 +23,16 @@ RADDLE_DEVICE bool sync_threads_any(int id, int threads, bool vote) {
   return any != 0;
 }
 
-/// The two halves of a barrier over every thread of the cluster that has not exited. Writes before a thread's arrival
-/// are visible after the wait. A thread alternates between the two.
-RADDLE_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
+/// The two halves of a barrier over every thread of the cluster that has not exited. What a thread wrote to its block's
+/// shared memory before it arrived is visible after the wait. A thread alternates between the two.
+RADDLE_DEVICE void cluster_arrive() {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+  // A plain release would also make a round trip to L2 for the sake of global memory.
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
+#else
+  asm volatile("barrier.cluster.arrive.release;" ::: "memory");
+#endif
+}
 RADDLE_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
 
 /// An arrival that publishes nothing, and so does not wait for this thread's stores to land.

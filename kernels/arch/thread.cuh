@@ -9,7 +9,10 @@
 
 namespace raddle::detail::arch {
 
-RADDLE_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+RADDLE_DEVICE int thread_index() {
+  __builtin_assume(threadIdx.x < 1024);  // so that dividing it needs no care for signs
+  return static_cast<int>(threadIdx.x);
+}
 RADDLE_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
 RADDLE_DEVICE int block_count() { return static_cast<int>(gridDim.x); }
 

@@ -1,7 +1,7 @@
 // How a product's tiles and their K ranges are dealt out. The planner fills this in, and the kernels read it.
 #pragma once
 
-#include "kernels/base.cuh"
+#include "kernels/schedule/raster.cuh"
 
 namespace raddle::detail {
 
@@ -12,21 +12,66 @@ enum class Reduction : u8 {
   cluster,   // in the shared memory of a cluster
 };
 
+/// The shares that work on one patch: `count` of them from `first`, in the order of their K ranges.
+struct Sharers {
+  int first = 0;
+  int count = 1;
+};
+
 /// A patch is the cluster_m x cluster_n tiles that a worker (the blocks of one multicast group) computes together, and
 /// a step is tile_k of K. Patches are numbered in raster order. The first `whole_patches` go whole to the workers in
 /// turn. The steps of all the others form one sequence, which is cut into `shares` even ranges. With a multiple of
 /// the shared patches that is split-K; with one share a worker it is Stream-K.
+///
+/// No share is empty, and shares times shared steps is under 2^31. Parallel and cluster reductions take only split-K of
+/// every patch; a cluster reduction has one worker a share.
 struct TileSchedule {
-  int patches_m = 0;
-  int patches_n = 0;
+  RasterOrder raster;
   int steps = 0;  // in each patch
-  int workers = 0;
-  i64 whole_patches = 0;
+  int workers = 1;
+  int whole_patches = 0;
   int shared_patches = 0;
   int shares = 0;
-  int group = 1;         // the raster sweeps a band of this many patch rows (or columns) before the next band
-  bool along_m = false;  // a band is `group` columns wide and is swept down M; otherwise rows, along N
   Reduction reduction = Reduction::serial;
+  Divisor by_steps;
+  Divisor by_shares;
+  Divisor by_shared_steps;
+
+  /// Takes the last `patches` of the whole patches and cuts them into `count` shares.
+  constexpr void share_out(int patches, int count, Reduction where) {
+    whole_patches -= patches;
+    shared_patches = patches;
+    shares = count;
+    reduction = where;
+    by_steps = Divisor(steps);
+    by_shares = Divisor(count);
+    by_shared_steps = Divisor(patches * steps);
+  }
+
+  /// Where `share` begins in the sequence of shared steps.
+  [[nodiscard]] constexpr int share_begin(int share) const { return share * by_shared_steps.value() / by_shares; }
+
+  [[nodiscard]] constexpr Sharers sharers(int shared_patch) const {
+    const int first = share_of(shared_patch * steps);
+    return {first, share_of((shared_patch + 1) * steps - 1) - first + 1};
+  }
+
+  /// The workspace slot for the partial sums of sharer `index` of a patch. A share's own slot takes the piece that it
+  /// begins with. A piece that it ends with needs another, unless there are only two sharers: then just one of them
+  /// writes, so one slot serves both.
+  [[nodiscard]] constexpr int slot(int shared_patch, Sharers who, int index) const {
+    if (reduction == Reduction::serial && who.count == 2) return who.first + 1;
+    if (index > 0 || share_begin(who.first) == shared_patch * steps) return who.first + index;
+    return shares + shared_patch;
+  }
+
+  [[nodiscard]] constexpr int slot_count() const {
+    if (shares == 0 || reduction == Reduction::cluster) return 0;
+    return shares % shared_patches == 0 || shares <= shared_patches ? shares : shares + shared_patches;
+  }
+
+ private:
+  [[nodiscard]] constexpr int share_of(int step) const { return ((step + 1) * shares - 1) / by_shared_steps; }
 };
 
 }  // namespace raddle::detail

@@ -1,0 +1,213 @@
+// A Hopper consumer's way out: sums go through shared memory, where they form whole lines of D.
+#pragma once
+
+#include "kernels/epilogue/finisher.cuh"
+#include "kernels/geometry.cuh"
+
+namespace raddle::detail {
+
+/// Stores one warpgroup's part of each tile, in the rounds that HopperGeometry lays out. TMA stores an aligned D and
+/// clips it at the edges; the threads themselves copy out any other. The whole warpgroup makes every call.
+template <const KernelConfig& Config>
+class StagedStore {
+ public:
+  RADDLE_DEVICE StagedStore(const HopperParams& params, int consumer, int warp, int barrier)
+      : params_(params),
+        buffer_(arch::shared_base() +
+                static_cast<u32>(kGeometry.staging_offset + consumer * kGeometry.pieces_per_round * kPieceBytes)),
+        warp_(warp),
+        barrier_(barrier) {}
+
+  /// `origin` is the warpgroup's first element. No round of the last tile may still be held.
+  template <class Tile>
+  RADDLE_DEVICE void store(const Tile& tile, TileOrigin origin) {
+    origin_ = origin;
+    const auto finish = [&](int piece) {
+      Piece packed;
+      RADDLE_UNROLL
+      for (int i = 0; i < kPieceFragments; i += kBatch) {
+        tile.template finish<kBatch>(piece * kPieceFragments + i, &packed.fragments[i]);
+      }
+      return packed;
+    };
+    RADDLE_UNROLL
+    for (int round = 0; round < kFirstHeld; ++round) send(round, finish);
+    RADDLE_UNROLL
+    for (int piece = kFirstHeldPiece; piece < kGeometry.pieces; ++piece) held_[piece - kFirstHeldPiece] = finish(piece);
+    next_round_ = kFirstHeld;
+  }
+
+  /// For a piece of work that stores nothing. Overwriting the held rounds on this path too shows the compiler that their
+  /// registers are free during the reduction.
+  RADDLE_DEVICE void skip() {
+    RADDLE_UNROLL
+    for (Piece& piece : held_) piece = {};
+    origin_ = {};
+  }
+
+  /// Sends the next held round, if there is one.
+  RADDLE_DEVICE void send_one_held() {
+    if (!holding()) return;
+    RADDLE_UNROLL
+    for (int round = kFirstHeld; round < kGeometry.rounds; ++round) {
+      if (round == next_round_) send_held(round);
+    }
+    ++next_round_;
+  }
+
+  RADDLE_DEVICE void send_all_held() {
+    RADDLE_UNROLL
+    for (int round = kFirstHeld; round < kGeometry.rounds; ++round) {
+      if (round >= next_round_) send_held(round);
+    }
+    next_round_ = kGeometry.rounds;
+  }
+
+  /// Shared memory must outlive the copy engine's reads of it.
+  RADDLE_DEVICE void close() {
+    send_all_held();
+    if (kUsesTma && leader()) arch::wait_for_tma_reads<0>();
+  }
+
+ private:
+  using Element = typename Finisher<Config>::Element;
+  using Packed = typename Finisher<Config>::Packed;
+
+  static constexpr HopperGeometry kGeometry = hopper_geometry(Config);
+  static constexpr layout::SwizzledLayout kPiece = shared_layout(kGeometry.piece);  // (row, column)
+  static constexpr int kPieceBytes = kGeometry.piece.bytes();
+  static constexpr int kPieceFragments = kGeometry.piece_columns / Fragment::kColumns;
+  static constexpr int kBatch = kGeometry.epilogue_batch;
+  static constexpr int kFirstHeld = kGeometry.rounds - kGeometry.held_rounds;
+  static constexpr int kFirstHeldPiece = kFirstHeld * kGeometry.pieces_per_round;
+  static constexpr bool kColumnMajor = Config.epilogue.d_column_major;
+  static constexpr bool kUsesTma = Config.epilogue.d_aligned;
+
+  struct Piece {
+    Packed fragments[kPieceFragments];
+  };
+
+  static constexpr int pieces_in(int round) {
+    return smaller(kGeometry.pieces_per_round, kGeometry.pieces - round * kGeometry.pieces_per_round);
+  }
+  static RADDLE_DEVICE int thread_in_warpgroup() { return arch::thread_index() % kWarpgroupSize; }
+
+  [[nodiscard]] RADDLE_DEVICE bool leader() const { return warp_ == 0 && arch::elect_one(); }
+  [[nodiscard]] RADDLE_DEVICE bool holding() const {
+    return kGeometry.held_rounds > 0 && next_round_ < kGeometry.rounds;
+  }
+  [[nodiscard]] RADDLE_DEVICE SharedAddress piece_address(int index) const {
+    return buffer_ + static_cast<u32>(index * kPieceBytes);
+  }
+  [[nodiscard]] RADDLE_DEVICE TileOrigin piece_origin(int round, int index) const {
+    const int column = (round * kGeometry.pieces_per_round + index) * kGeometry.piece_columns;
+    return moved(origin_, column / Config.tile_n * kWgmmaRows, column % Config.tile_n);
+  }
+
+  RADDLE_DEVICE void send_held(int round) const {
+    send(round, [&](int piece) { return held_[piece - kFirstHeldPiece]; });
+  }
+
+  /// `take` gives a piece of the tile by its index.
+  template <class Take>
+  RADDLE_DEVICE void send(int round, Take take) const {
+    // The round before must have left the buffer. Only the thread that issued its stores can wait for them.
+    if (kUsesTma && leader()) arch::wait_for_tma_reads<0>();
+    arch::sync_threads(barrier_, kWarpgroupSize);
+    RADDLE_UNROLL
+    for (int i = 0; i < pieces_in(round); ++i) stage(take(round * kGeometry.pieces_per_round + i), piece_address(i));
+    if constexpr (kUsesTma) arch::fence_async_proxy();
+    arch::sync_threads(barrier_, kWarpgroupSize);
+
+    if constexpr (!kUsesTma) {
+      RADDLE_NO_UNROLL
+      for (int i = 0; i < pieces_in(round); ++i) copy_by_threads(piece_address(i), piece_origin(round, i));
+    } else if (leader()) {
+      RADDLE_UNROLL
+      for (int i = 0; i < pieces_in(round); ++i) copy_by_tma(piece_address(i), piece_origin(round, i));
+      arch::commit_tma_stores();
+    }
+  }
+
+  /// Writes this warp's 16 rows of a piece.
+  static RADDLE_DEVICE void stage(const Piece& packed, SharedAddress piece) {
+    const Packed* const fragments = packed.fragments;
+    const int lane = thread_in_warpgroup() % kWarpSize;
+    const int first_row = thread_in_warpgroup() / kWarpSize * Fragment::kRows;
+    const auto address = [&](int row, int column) {
+      return piece + static_cast<u32>(at<kPiece>(first_row + row, column));
+    };
+    if constexpr (sizeof(Element) == 2) {
+      using Lines = MatrixLines<kColumnMajor>;
+      RADDLE_UNROLL
+      for (int i = 0; i < kPieceFragments; i += 2) {
+        const SharedAddress line = address(at<Lines::kRow>(lane), at<Lines::kColumn>(lane) + i * Fragment::kColumns);
+        if (i + 1 < kPieceFragments) {
+          arch::store_matrices<kColumnMajor, 4>(
+              line, {fragments[i][0], fragments[i][1], fragments[i + 1][0], fragments[i + 1][1]});
+        } else {
+          arch::store_matrices<kColumnMajor, 2>(line, fragments[i]);
+        }
+      }
+    } else {
+      RADDLE_UNROLL
+      for (int i = 0; i < kPieceFragments; ++i) {
+        RADDLE_UNROLL
+        for (int value = 0; value < 4; value += kColumnMajor ? 1 : 2) {
+          const SharedAddress target =
+              address(at<Fragment::kRow>(lane, value), at<Fragment::kColumn>(lane, value) + i * Fragment::kColumns);
+          if constexpr (kColumnMajor) {
+            arch::store_shared(target, fragments[i][value]);
+          } else {
+            arch::store_shared(target, Vector<u32, 2>{fragments[i][value], fragments[i][value + 1]});
+          }
+        }
+      }
+    }
+  }
+
+  RADDLE_DEVICE void copy_by_tma(SharedAddress piece, TileOrigin origin) const {
+    constexpr TileShape kShape = kGeometry.piece;
+    RADDLE_UNROLL
+    for (int slab = 0; slab < kShape.slabs(); ++slab) {
+      const u32 x = (kColumnMajor ? origin.row : origin.column) + static_cast<u32>(slab * kShape.slab_length());
+      const u32 y = kColumnMajor ? origin.column : origin.row;
+      arch::tma_store(params_.d, piece + static_cast<u32>(slab * kShape.slab_bytes()), static_cast<int>(x),
+                      static_cast<int>(y), origin.batch);
+    }
+  }
+
+  /// Neighbouring threads take neighbouring elements of a line, so their stores merge.
+  RADDLE_DEVICE void copy_by_threads(SharedAddress piece, TileOrigin origin) const {
+    constexpr TileShape kShape = kGeometry.piece;
+    constexpr int kLinesAtOnce = kWarpgroupSize / kShape.length;
+    const EpilogueParams& epilogue = params_.product.epilogue;
+    const int element = thread_in_warpgroup() % kShape.length;
+    const int first_line = thread_in_warpgroup() / kShape.length;
+    const TileOrigin first = kColumnMajor ? moved(origin, element, first_line) : moved(origin, first_line, element);
+    if (first.row >= epilogue.m || first.column >= epilogue.n) return;
+
+    const u32 lines_left = kColumnMajor ? epilogue.n - first.column : epilogue.m - first.row;
+    const i64 stride = kLinesAtOnce * (kColumnMajor ? epilogue.d.column_stride : epilogue.d.row_stride);
+    Element* target = element_at<Element>(epilogue.d, first);
+    RADDLE_UNROLL
+    for (int i = 0; i < kShape.lines; i += kLinesAtOnce, target += stride) {
+      // The swizzle repeats every 8 lines. Saying so leaves the compiler a few addresses to keep, not one a line.
+      const int line = first_line + i % 8;
+      const int offset = (kColumnMajor ? at<kPiece>(element, line) : at<kPiece>(line, element)) +
+                         i / 8 * 8 * kShape.width();
+      const auto value = arch::load_shared<Element>(piece + static_cast<u32>(offset));
+      if (static_cast<u32>(i) < lines_left) arch::store_global(target, value);
+    }
+  }
+
+  const HopperParams& params_;
+  SharedAddress buffer_;
+  int warp_;  // in the warpgroup
+  int barrier_;
+  TileOrigin origin_{};
+  int next_round_ = kGeometry.rounds;
+  Piece held_[larger(kGeometry.pieces - kFirstHeldPiece, 1)]{};
+};
+
+}  // namespace raddle::detail

@@ -1,0 +1,120 @@
+// How each kernel spends its threads, registers and shared memory. The planner reads the same numbers.
+#pragma once
+
+#include "kernels/tile/shape.cuh"
+
+namespace raddle::detail {
+
+inline constexpr int kWgmmaRows = 64;
+inline constexpr int kHopperSharedPerBlock = 232448;
+inline constexpr int kHopperSharedPerHalfSm = 115712;
+
+/// Shared memory holds the stages, then each consumer's staging buffer for D, then the barriers.
+///
+/// A consumer stores its part of a tile in pieces of 64 rows, as many in a round as its buffer takes. The last
+/// `held_rounds` wait in registers, already rounded, until the next tile's WGMMAs are under way.
+struct HopperGeometry {
+  int consumers = 0;       // warpgroups
+  int row_blocks = 0;      // of 64 rows, in a consumer's part of a tile
+  int sums = 0;            // in a consumer thread
+  int blocks_per_sm = 1;   // with 2, the next launch starts up beside this one
+  bool rebalance = false;  // the producer is a whole warpgroup, which hands its registers to the consumers
+  int threads = 0;
+  int consumer_registers = 0;
+  int producer_registers = 0;
+  int piece_columns = 0;
+  TileShape piece{};
+  int pieces = 0;
+  int pieces_per_round = 0;  // 0 if the stages leave no room for one
+  int rounds = 0;
+  int held_rounds = 0;
+  int epilogue_batch = 0;  // fragments that are finished together, and whose loads are in flight at once
+  int staging_offset = 0;
+  int barrier_offset = 0;
+  int shared_bytes = 0;
+};
+
+/// The widest piece of at most 8 KB that divides the tile. A row-major piece is a single slab.
+constexpr int piece_columns(const KernelConfig& config) {
+  int columns = 128 / size_of(config.epilogue.d_type);
+  while (config.tile_n % columns != 0) columns = config.epilogue.d_column_major ? columns - 8 : columns / 2;
+  return columns;
+}
+
+/// Rounds are held only in what the sums and the mainloop leave of the registers.
+constexpr int held_rounds(const KernelConfig& config, const HopperGeometry& geometry) {
+  if (config.family == Family::pingpong) return 0;  // the other consumer keeps the tensor cores busy
+  const int spare = geometry.consumer_registers - geometry.sums - 40;
+  const int piece_registers = geometry.piece.bytes() / (4 * kWarpgroupSize);
+  // The first round finds the buffer free, and TMA then stores it in the background. Threads cannot.
+  int first = config.epilogue.d_aligned ? 1 : 0;
+#ifdef RADDLE_X_HOLD
+  first = RADDLE_X_HOLD;
+  if (first > geometry.rounds) return 0;
+#endif
+  while (first < geometry.rounds && (geometry.pieces - first * geometry.pieces_per_round) * piece_registers > spare) {
+    ++first;
+  }
+  return geometry.rounds - first;
+}
+
+/// As many fragments of a piece as have room beside the sums and the held rounds.
+constexpr int epilogue_batch(const KernelConfig& config, const HopperGeometry& geometry) {
+  const int held_pieces = larger(0, geometry.pieces - (geometry.rounds - geometry.held_rounds) * geometry.pieces_per_round);
+  const int spare = geometry.consumer_registers - geometry.sums - held_pieces * geometry.piece.bytes() / 512 - 24;
+  const int per_fragment = config.epilogue.has_c || config.epilogue.bias != Bias::none ? 12 : 6;
+  const int fragments = geometry.piece_columns / 8;
+  int batch = fragments;
+  while (batch > 1 && (batch * per_fragment > spare || fragments % batch != 0)) --batch;
+  return batch;
+}
+
+constexpr HopperGeometry hopper_geometry(const KernelConfig& config) {
+  HopperGeometry g;
+  g.consumers = config.family == Family::pingpong ? 2 : config.warps_m / 4;
+  g.row_blocks = config.tile_m / (config.warps_m * 16);
+  g.sums = g.row_blocks * config.tile_n / 2;
+
+  g.piece_columns = piece_columns(config);
+  g.piece = tile_shape(kWgmmaRows, g.piece_columns, !config.epilogue.d_column_major, config.epilogue.d_type);
+  g.pieces = g.row_blocks * config.tile_n / g.piece_columns;
+
+  g.staging_offset = config.stages * stage_bytes(config);
+  const int barrier_bytes = (2 * config.stages + 2) * 8;
+  const int fixed_bytes = g.staging_offset + barrier_bytes;
+  const int piece_for_each = g.consumers * g.piece.bytes();
+
+  // An SM's four register files each hold 512 registers a lane, for a quarter of the warps.
+  const int registers_beside_another = g.consumers == 1 ? 168 : 96;
+  if (fixed_bytes + piece_for_each <= kHopperSharedPerHalfSm && g.consumers <= 2 &&
+      g.sums + 64 <= registers_beside_another) {
+    g.blocks_per_sm = 2;
+  }
+  g.rebalance = g.consumers > 1 && g.blocks_per_sm == 1;
+  g.threads = g.consumers * kWarpgroupSize + (g.rebalance ? kWarpgroupSize : kWarpSize);
+  g.producer_registers = g.consumers == 3 ? 32 : 40;
+  g.consumer_registers = g.blocks_per_sm == 2 ? registers_beside_another : g.consumers == 3 ? 160 : 232;
+
+  const int room = (g.blocks_per_sm == 2 ? kHopperSharedPerHalfSm : kHopperSharedPerBlock) - fixed_bytes;
+  g.pieces_per_round = smaller(g.pieces, larger(room, 0) / piece_for_each);
+  if (g.pieces_per_round > 0) {
+    g.rounds = ceil_div(g.pieces, g.pieces_per_round);
+    g.held_rounds = held_rounds(config, g);
+    g.epilogue_batch = epilogue_batch(config, g);
+  }
+  g.barrier_offset = g.staging_offset + g.pieces_per_round * piece_for_each;
+  g.shared_bytes = g.barrier_offset + barrier_bytes;
+  return g;
+}
+
+/// The groups of warps that add up their parts of a split tile independently: see SerialReduction.
+constexpr int reduction_teams(const KernelConfig& config) { return config.uses_wgmma() ? config.warps_m / 4 : 1; }
+
+inline constexpr int kReduceThreads = 128;
+inline constexpr int kRepackThreads = 256;
+inline constexpr int kRepackWordsPerThread = 4;  // of 16 bytes
+
+/// The side of a transposing repack's square tile.
+constexpr int transpose_tile(DType type) { return size_of(type) == 1 ? 128 : 64; }
+
+}  // namespace raddle::detail

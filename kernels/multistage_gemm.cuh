@@ -1,0 +1,111 @@
+// The GEMM for sm_80 and later: persistent, with cp.async running several stages ahead of mma.sync.
+//
+// Contract: A and B have a unit stride along the config's majors, and bases and other strides that are multiples of 16
+// bytes. Sizes are free, and K may be 0.
+#pragma once
+
+#include "kernels/mainloop/async_loader.cuh"
+#include "kernels/mainloop/warp_product.cuh"
+#include "kernels/reduction/reducer.cuh"
+
+namespace raddle::detail {
+
+template <const KernelConfig& Config>
+class MultistageGemm {
+ public:
+  RADDLE_DEVICE explicit MultistageGemm(const MultistageParams& params) : params_(params) {}
+
+  RADDLE_DEVICE void run() const {
+    const int thread = arch::thread_index();
+    const int warp = thread / kWarpSize;
+    const Lane lane{warp % Config.warps_m * (Config.tile_m / Config.warps_m),
+                    warp / Config.warps_m * (Config.tile_n / Config.warps_n), thread % kWarpSize};
+    const Team team{0, 1, Config.warps_m * Config.warps_n * kWarpSize, thread == 0};
+    Scheduler scheduler(params_.product.schedule, arch::block_index());
+
+    arch::wait_for_prior_grid();
+    arch::release_next_grid();
+    const Finisher<Config> finisher(params_.product.epilogue);
+
+    for (Work work; scheduler.next(work);) {
+      const TileOrigin origin = tile_origin(Config, params_.product.schedule.raster.place(work.patch), 0);
+      const Reducer<Config> reducer(params_.product, work, 0, team);
+      const TileSums sums = multiply(work, origin, lane);
+      const auto store = [&](const WholeTile<Config, TileSums>& tile) {
+        constexpr int kBatch = smaller(TileSums::kFragments, 4);
+        RADDLE_UNROLL
+        for (int first = 0; first < TileSums::kFragments; first += kBatch) {
+          typename Finisher<Config>::Packed packed[kBatch];
+          tile.template finish<kBatch>(first, packed);
+          RADDLE_UNROLL
+          for (int i = 0; i < kBatch; ++i) finisher.store_finished(packed[i], tile.place(first + i), lane.index);
+        }
+      };
+      reducer.settle(sums, lane, warp, finisher, origin, store, [] {});
+    }
+  }
+
+ private:
+  using Product = WarpProduct<Config>;
+  using TileSums = typename Product::Result;
+
+  static constexpr int kSlices = Config.tile_k / Product::kSliceK;
+  static constexpr int kAhead = Config.stages - 1;
+  static constexpr int kStageBytes = stage_bytes(Config);
+  static_assert(kSlices % 2 == 0, "two slices take turns in the registers, and a step starts on the first");
+
+  static RADDLE_DEVICE SharedAddress address(int stage) {
+    return arch::shared_base() + static_cast<u32>(stage * kStageBytes);
+  }
+
+  [[nodiscard]] RADDLE_DEVICE TileSums multiply(const Work& work, TileOrigin origin, Lane lane) const {
+    TileSums sums{};
+    if (work.steps() == 0) return sums;
+
+    const AsyncLoader<Config, Side::a> a(params_, origin);
+    const AsyncLoader<Config, Side::b> b(params_, origin);
+    // Each step is compared with the end, where a counter of steps left could pass zero and switch the loads back on.
+    // A step past the end still commits its empty group, so that a wait always counts back the same distance.
+    const auto request = [&](int step, int stage) {
+      if (step < work.end) {
+        a.load(step, address(stage));
+        b.load(step, address(stage));
+      }
+      arch::commit_copies();
+    };
+    // After this the next stage is whole, and every warp has its last slice of the one before in registers.
+    const auto await_next_stage = [] {
+      arch::wait_for_copies<kAhead - 1>();
+      arch::sync_block();
+    };
+
+    RADDLE_NO_UNROLL
+    for (int stage = 0; stage < kAhead; ++stage) request(work.begin + stage, stage);
+    await_next_stage();
+
+    int reading = 0;
+    int writing = kAhead;
+    typename Product::Slice slices[2] = {Product::load(address(0), lane, 0)};
+    RADDLE_NO_UNROLL
+    for (int step = work.begin; step < work.end; ++step) {
+      RADDLE_UNROLL
+      for (int slice = 0; slice < kSlices; ++slice) {
+        if (slice + 1 < kSlices) {
+          slices[(slice + 1) % 2] = Product::load(address(reading), lane, (slice + 1) * Product::kSliceK);
+          if (slice == 0) request(step + kAhead, writing);
+        } else {
+          await_next_stage();
+          writing = reading;
+          reading = reading + 1 == Config.stages ? 0 : reading + 1;
+          if (step + 1 < work.end) slices[0] = Product::load(address(reading), lane, 0);
+        }
+        Product::multiply(sums, slices[slice % 2]);
+      }
+    }
+    return sums;
+  }
+
+  const MultistageParams& params_;
+};
+
+}  // namespace raddle::detail

@@ -1,0 +1,46 @@
+// What becomes of the sums of a piece of work that may be less than a whole tile.
+#pragma once
+
+#include "kernels/reduction/cluster.cuh"
+#include "kernels/reduction/whole_tile.cuh"
+
+namespace raddle::detail {
+
+/// Made before the mainloop of each piece of work.
+template <const KernelConfig& Config>
+class Reducer {
+ public:
+  RADDLE_DEVICE Reducer(const ProductParams& params, const Work& work, int member, Team team)
+      : params_(params), work_(work), member_(member), serial_(params, work, member, team) {
+    if (partial() && params.schedule.reduction == Reduction::serial) serial_.enter();
+  }
+
+  /// Calls `store` with a WholeTile if this team is to store it, and otherwise `pass`. They are callbacks because a
+  /// returned flag would keep the sums' registers occupied on every path.
+  template <class TileSums, class Store, class Pass>
+  RADDLE_DEVICE void settle(const TileSums& sums, Lane lane, int warp, const Finisher<Config>& finisher,
+                            TileOrigin origin, Store store, Pass pass) const {
+    const TileSchedule& schedule = params_.schedule;
+    if (!partial() || schedule.reduction == Reduction::serial) {
+      OtherSums others;
+      if (!partial() || serial_.settle(sums, lane, others)) {
+        return store(WholeTile<Config, TileSums>(sums, others, params_, member_, finisher, origin, lane));
+      }
+    } else if (schedule.reduction == Reduction::parallel) {
+      write_partial<Config>(sums, lane, params_, work_.share, member_);
+    } else if constexpr (Config.arch == 90) {
+      reduce_in_cluster<Config>(sums, lane, warp, schedule.sharers(0).count, finisher, origin);
+    }
+    pass();
+  }
+
+ private:
+  [[nodiscard]] RADDLE_DEVICE bool partial() const { return work_.steps() != params_.schedule.steps; }
+
+  const ProductParams& params_;
+  Work work_;
+  int member_;
+  SerialReduction<Config> serial_;
+};
+
+}  // namespace raddle::detail

@@ -1,0 +1,92 @@
+// The serial reduction, for split-K and Stream-K: the last sharer of a tile to arrive adds up, in the order of K.
+//
+// A sharer takes a ticket as it starts on the tile. The holder of the last ticket keeps its sums in registers; all the
+// others write theirs to the workspace and move on. So the last one waits only for blocks that hold a ticket, which
+// are already running, and which can themselves be waiting only on earlier patches.
+#pragma once
+
+#include "kernels/geometry.cuh"
+#include "kernels/reduction/counter.cuh"
+#include "kernels/reduction/partials.cuh"
+
+namespace raddle::detail {
+
+/// Warps that go through a reduction together, with a counter of their own: a warpgroup, or a whole block.
+struct Team {
+  int index = 0;  // in the tile
+  int barrier = 0;
+  int threads = 0;
+  bool leader = false;  // true in one thread
+};
+
+/// Where the last sharer finds the others' sums. By default there are none.
+struct OtherSums {
+  Sharers who;
+  int own = 0;
+  int first_slot = 0;  // sharer 0's; each later one has its share's
+};
+
+/// One team's part in one piece of a shared patch.
+template <const KernelConfig& Config>
+class SerialReduction {
+ public:
+  RADDLE_DEVICE SerialReduction(const ProductParams& params, const Work& work, int member, Team team)
+      : params_(params), work_(work), member_(member), team_(team) {}
+
+  /// Before the mainloop, which hides the round trip: the reply is not looked at until settle().
+  RADDLE_DEVICE void enter() {
+    if (team_.leader) reply_ = arch::atomic_add(counter(), CounterCode::kTicket);
+  }
+
+  /// Either hands `sums` over and returns false, or returns true with the others' sums ready in `others`.
+  template <class TileSums>
+  RADDLE_DEVICE bool settle(const TileSums& sums, Lane lane, OtherSums& others) const {
+    const Sharers who = params_.schedule.sharers(shared_patch());
+    const int own = work_.share - who.first;
+    const bool vote = team_.leader && ticket(who.count) == who.count - 1;
+    if (vote) {
+      arch::wait_until_equal(counter(), CounterCode::word(who.count, who.count - 1));
+      arch::store_global(counter(), CounterCode::kIdle);
+    }
+    // The shuffle shows the compiler that the whole warp branches one way.
+    if (arch::shuffle(arch::sync_threads_any(team_.barrier, team_.threads, vote), 0) != 0) {
+      others = {who, own, params_.schedule.slot(shared_patch(), who, 0)};
+      return true;
+    }
+    write_partial<Config>(sums, lane, params_, params_.schedule.slot(shared_patch(), who, own), member_);
+    arch::sync_threads(team_.barrier, team_.threads);
+    if (team_.leader) arch::atomic_add_release(counter(), CounterCode::kDelivery);
+    arch::sync_warp();  // or the compiler takes the leader's branch to last, and gives up its uniform registers
+    return false;
+  }
+
+ private:
+  [[nodiscard]] RADDLE_DEVICE int shared_patch() const { return work_.patch - params_.schedule.whole_patches; }
+
+  [[nodiscard]] RADDLE_DEVICE u64* counter() const {
+    const int tile = shared_patch() * Config.cluster_m * Config.cluster_n + member_;
+    return params_.counters + (tile * reduction_teams(Config) + team_.index);
+  }
+
+  /// If the counter held garbage, enter() took no ticket: one sharer replaces the garbage, and the rest ask again.
+  [[nodiscard]] RADDLE_DEVICE int ticket(int sharers) const {
+    const int number = CounterCode::tickets(reply_, sharers);
+    if (number != CounterCode::kInvalid) return number;
+    for (u64 expected = reply_ + CounterCode::kTicket;;) {
+      const u64 found = arch::atomic_compare_swap(counter(), expected, CounterCode::word(1, 0));
+      if (found == expected) return 0;
+      if (CounterCode::tickets(found, sharers) != CounterCode::kInvalid) {
+        return CounterCode::tickets(arch::atomic_add(counter(), CounterCode::kTicket), sharers);
+      }
+      expected = found;
+    }
+  }
+
+  const ProductParams& params_;
+  Work work_;
+  int member_;
+  Team team_;
+  u64 reply_ = 0;
+};
+
+}  // namespace raddle::detail

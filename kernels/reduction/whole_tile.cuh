@@ -1,0 +1,84 @@
+// The sums of a whole tile, on their way into the epilogue.
+#pragma once
+
+#include "kernels/epilogue/finisher.cuh"
+#include "kernels/reduction/serial.cuh"
+
+namespace raddle::detail {
+
+/// A lane's own sums and, if it finishes a shared tile, the other sharers' in the workspace. They are added a few
+/// fragments at a time, as the epilogue asks for them. Adding them in place would be simpler, but ptxas then moves all
+/// of WGMMA's registers aside, for every tile.
+template <const KernelConfig& Config, class TileSums>
+class WholeTile {
+ public:
+  using Packed = typename Finisher<Config>::Packed;
+
+  RADDLE_DEVICE WholeTile(const TileSums& sums, const OtherSums& others, const ProductParams& params, int member,
+                          const Finisher<Config>& finisher, TileOrigin origin, Lane lane)
+      : sums_(sums), others_(others), params_(params), member_(member), finisher_(finisher), origin_(origin),
+        lane_(lane) {}
+
+  [[nodiscard]] RADDLE_DEVICE TileOrigin place(int fragment) const {
+    return moved(origin_, lane_.row + TileSums::row(fragment), lane_.column + TileSums::column(fragment));
+  }
+
+  /// The elements of D for `Count` fragments from `first` on.
+  template <int Count>
+  RADDLE_DEVICE void finish(int first, Packed* packed) const {
+    typename Finisher<Config>::Scaled scaled[Count];
+    if (others_.who.count > 1) {
+      Quad<T> totals[Count];
+      add_up(first, totals);
+      RADDLE_UNROLL
+      for (int i = 0; i < Count; ++i) {
+        scaled[i] = finisher_.scale(totals[i]);
+        // Keeps a scaling in each branch. In the other it doubles as the copy out of WGMMA's registers.
+        RADDLE_UNROLL
+        for (auto& value : scaled[i].values) arch::pin_register(value);
+      }
+    } else {
+      RADDLE_UNROLL
+      for (int i = 0; i < Count; ++i) scaled[i] = finisher_.scale(sums_.quad(first + i));
+    }
+    RADDLE_UNROLL
+    for (int i = 0; i < Count; ++i) packed[i] = finisher_.finish(scaled[i], place(first + i), lane_.index);
+  }
+
+ private:
+  using T = typename TileSums::Value;
+
+  [[nodiscard]] RADDLE_DEVICE Quad<T> load(int sharer, int fragment) const {
+    const int slot = sharer == 0 ? others_.first_slot : others_.who.first + sharer;
+    const Quad<T>* const first = partial_tile<T>(Config, params_, slot, member_) + first_quad(Config.tile_n, lane_);
+    return arch::load_global_coherent(first + quad_offset<TileSums>(Config.tile_n, fragment));
+  }
+
+  /// In the order of the sharers, whichever of them does this. The first two commute, so a load can always come first.
+  template <int Count>
+  RADDLE_DEVICE void add_up(int first, Quad<T> (&totals)[Count]) const {
+    const int start = others_.own == 0 ? 1 : 0;
+    RADDLE_UNROLL
+    for (int i = 0; i < Count; ++i) totals[i] = load(start, first + i);
+    RADDLE_NO_UNROLL
+    for (int sharer = 1; sharer < others_.who.count; ++sharer) {
+      if (sharer == larger(others_.own, 1)) {
+        RADDLE_UNROLL
+        for (int i = 0; i < Count; ++i) add_to(totals[i], sums_.quad(first + i));
+      } else {
+        RADDLE_UNROLL
+        for (int i = 0; i < Count; ++i) add_to(totals[i], load(sharer, first + i));
+      }
+    }
+  }
+
+  const TileSums& sums_;
+  const OtherSums& others_;
+  const ProductParams& params_;
+  int member_;
+  const Finisher<Config>& finisher_;
+  TileOrigin origin_;
+  Lane lane_;
+};
+
+}  // namespace raddle::detail

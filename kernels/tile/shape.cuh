@@ -1,0 +1,56 @@
+// The shape of a tile in shared memory, which the copy engine, the tensor cores and the host must agree on.
+#pragma once
+
+#include "kernels/config.cuh"
+
+namespace raddle::detail {
+
+/// `lines` lines of `length` contiguous elements. A swizzle spans at most 128 bytes, so the lines are cut into slabs
+/// of one swizzle's width, and the slabs lie one after another. A slab is what one TMA box fills.
+struct TileShape {
+  int length = 0;
+  int lines = 0;
+  int element_bytes = 0;
+  bool rows_are_lines = true;  // coordinates are (line, element); otherwise (element, line)
+
+  /// Bytes of a line in one slab.
+  [[nodiscard]] constexpr int width() const {
+    int bytes = 128;
+    while (bytes > 16 && length * element_bytes % bytes != 0) bytes /= 2;
+    return bytes;
+  }
+  [[nodiscard]] constexpr int slab_length() const { return width() / element_bytes; }
+  [[nodiscard]] constexpr int slabs() const { return length / slab_length(); }
+  [[nodiscard]] constexpr int slab_bytes() const { return lines * width(); }
+  [[nodiscard]] constexpr int bytes() const { return lines * length * element_bytes; }
+};
+
+constexpr TileShape tile_shape(int rows, int columns, bool row_major, DType type) {
+  return row_major ? TileShape{columns, rows, size_of(type), true} : TileShape{rows, columns, size_of(type), false};
+}
+
+enum class Side : u8 { a, b };
+
+/// A stage's tile of A as (m, k), or of B as (n, k).
+constexpr TileShape operand_shape(const KernelConfig& config, Side side) {
+  return side == Side::a ? tile_shape(config.tile_m, config.tile_k, config.a_major == Major::k, config.input)
+                         : tile_shape(config.tile_n, config.tile_k, config.b_major == Major::k, config.input);
+}
+
+/// A stage holds A's tile, then B's.
+constexpr int offset_in_stage(const KernelConfig& config, Side side) {
+  return side == Side::a ? 0 : operand_shape(config, Side::a).bytes();
+}
+constexpr int stage_bytes(const KernelConfig& config) {
+  return operand_shape(config, Side::a).bytes() + operand_shape(config, Side::b).bytes();
+}
+
+/// How many blocks need the same tile of an operand. Each loads its part of the lines for all of them.
+constexpr int multicast_count(const KernelConfig& config, Side side) {
+  return side == Side::a ? config.cluster_n : config.cluster_m;
+}
+
+/// A tile of f32 or int32 sums.
+constexpr int partial_bytes(const KernelConfig& config) { return config.tile_m * config.tile_n * 4; }
+
+}  // namespace raddle::detail
