@@ -56,7 +56,7 @@ void load_missing_kernels(const StepList& steps, Kernels& kernels, int index) {
   run_in_parallel(missing.size(), [&](std::size_t which) {
     const KernelSource source = kernel_source(*missing[which]);
     const CompiledKernel compiled = compile(source);
-    kernels.find_or_make(*missing[which], [&] { return Kernel(source.name, compiled.cubin, index); });
+    kernels.find_or_make(*missing[which], [&] { return Kernel(source.name, compiled, index); });
   });
 }
 

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "raddle/error.hpp"
-#include "src/cuda/compiler.hpp"
 
 namespace raddle::detail::cuda {
 namespace {
@@ -183,13 +182,13 @@ void Graph::launch(const Stream& stream) const {
   RADDLE_CUDA(cuGraphLaunch, executable_.get(), stream.get());
 }
 
-Kernel::Kernel(const KernelSource& source, int device) : Kernel(source.name, compile(source).cubin, device) {}
+Kernel::Kernel(const KernelSource& source, int device) : Kernel(source.name, compile(source), device) {}
 
-Kernel::Kernel(std::string name, const std::string& cubin, int device) : name_(std::move(name)) {
+Kernel::Kernel(std::string name, const CompiledKernel& compiled, int device) : name_(std::move(name)) {
   const RelaxedCaptureScope relaxed;
   const ContextScope scope(device);
   CUmodule module = nullptr;
-  const CUresult result = driver().cuModuleLoadData(&module, cubin.data());
+  const CUresult result = driver().cuModuleLoadData(&module, compiled.cubin.data());
   if (result != CUDA_SUCCESS) throw_driver_error(result, "loading " + name_);
   module_ = {module, Release{device}};
   RADDLE_CUDA(cuModuleGetFunction, &function_, module, name_.c_str());

@@ -7,6 +7,7 @@
 #include <string>
 #include <type_traits>
 
+#include "src/cuda/compiler.hpp"
 #include "src/cuda/driver.hpp"
 #include "src/jit/source.hpp"
 #include "src/plan/steps.hpp"
@@ -128,7 +129,7 @@ class Kernel {
  public:
   /// Compiles, or reads the cache, and loads.
   explicit Kernel(const KernelSource& source, int device = 0);
-  Kernel(std::string name, const std::string& cubin, int device);
+  Kernel(std::string name, const CompiledKernel& compiled, int device);
 
   [[nodiscard]] CUfunction function() const { return function_; }
 
