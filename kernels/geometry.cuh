@@ -41,6 +41,10 @@ constexpr int piece_columns(const KernelConfig& config) {
   return columns;
 }
 
+constexpr TileShape piece_shape(const KernelConfig& config) {
+  return tile_shape(kWgmmaRows, piece_columns(config), !config.epilogue.d_column_major, config.epilogue.d_type);
+}
+
 /// Rounds are held only in what the sums and the mainloop leave of the registers.
 constexpr int held_rounds(const KernelConfig& config, const HopperGeometry& geometry) {
   if (config.family == Family::pingpong) return 0;  // the other consumer keeps the tensor cores busy
@@ -60,7 +64,8 @@ constexpr int held_rounds(const KernelConfig& config, const HopperGeometry& geom
 
 /// As many fragments of a piece as have room beside the sums and the held rounds.
 constexpr int epilogue_batch(const KernelConfig& config, const HopperGeometry& geometry) {
-  const int held_pieces = larger(0, geometry.pieces - (geometry.rounds - geometry.held_rounds) * geometry.pieces_per_round);
+  const int held_pieces =
+      larger(0, geometry.pieces - (geometry.rounds - geometry.held_rounds) * geometry.pieces_per_round);
   const int spare = geometry.consumer_registers - geometry.sums - held_pieces * geometry.piece.bytes() / 512 - 24;
   const int per_fragment = config.epilogue.has_c || config.epilogue.bias != Bias::none ? 12 : 6;
   const int fragments = geometry.piece_columns / 8;
@@ -76,7 +81,7 @@ constexpr HopperGeometry hopper_geometry(const KernelConfig& config) {
   g.sums = g.row_blocks * config.tile_n / 2;
 
   g.piece_columns = piece_columns(config);
-  g.piece = tile_shape(kWgmmaRows, g.piece_columns, !config.epilogue.d_column_major, config.epilogue.d_type);
+  g.piece = piece_shape(config);
   g.pieces = g.row_blocks * config.tile_n / g.piece_columns;
 
   g.staging_offset = config.stages * stage_bytes(config);

@@ -33,10 +33,9 @@ class Reduce {
       const int fragment = index % params_.fragments_per_tile;
       const int patch = tile / params_.tiles_per_patch;
       const int member = tile % params_.tiles_per_patch;
-      const TileOrigin place =
-          moved(tile_origin(params_.producer, schedule.raster.place(patch), member),
-                fragment / params_.fragments_across * Fragment::kRows,
-                fragment % params_.fragments_across * Fragment::kColumns);
+      const TileOrigin place = moved(tile_origin(params_.producer, schedule.raster.place(patch), member),
+                                     fragment / params_.fragments_across * Fragment::kRows,
+                                     fragment % params_.fragments_across * Fragment::kColumns);
       if (place.row >= params_.product.epilogue.m || place.column >= params_.product.epilogue.n) continue;
       finisher.store(add_up(patch * slices, slices, member, fragment * kWarpSize + lane), place, lane);
     }

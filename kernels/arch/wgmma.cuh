@@ -51,16 +51,16 @@ RADDLE_DEVICE void wgmma(Sum<Input>* sums, u64 a, u64 b, bool accumulate) {
   static_assert(N % 8 == 0 && N >= 8 && N <= 256);
   static_assert(size_of(Input) == 2 || !(TransposeA || TransposeB));
   using Text = WgmmaText<Input, TransposeA, TransposeB>;
-#define RADDLE_WGMMA(constraint, n, i_a, i_b, i_accumulate, i_types, i_flags)                                  \
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #i_accumulate ", 0; wgmma.mma_async.sync.aligned.m64n" #n    \
-               "%" #i_types " {" RADDLE_LIST_##n "}, %" #i_a ", %" #i_b ", p%" #i_flags "; }"                  \
-               : RADDLE_SUMS_##n(constraint)                                                                   \
+#define RADDLE_WGMMA(constraint, n, i_a, i_b, i_accumulate, i_types, i_flags)                               \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #i_accumulate ", 0; wgmma.mma_async.sync.aligned.m64n" #n \
+               "%" #i_types " {" RADDLE_LIST_##n "}, %" #i_a ", %" #i_b ", p%" #i_flags "; }"               \
+               : RADDLE_SUMS_##n(constraint)                                                                \
                : "l"(a), "l"(b), "r"(static_cast<int>(accumulate)), "C"(Text::kTypes), "C"(Text::kFlags))
-#define RADDLE_WGMMA_WIDTH(n, ...)                       \
-  if constexpr (N == (n) && Input == DType::i8) {        \
-    RADDLE_WGMMA("+r", n, __VA_ARGS__);                  \
-  } else if constexpr (N == (n)) {                       \
-    RADDLE_WGMMA("+f", n, __VA_ARGS__);                  \
+#define RADDLE_WGMMA_WIDTH(n, ...)                \
+  if constexpr (N == (n) && Input == DType::i8) { \
+    RADDLE_WGMMA("+r", n, __VA_ARGS__);           \
+  } else if constexpr (N == (n)) {                \
+    RADDLE_WGMMA("+f", n, __VA_ARGS__);           \
   }
   RADDLE_EACH_WIDTH(RADDLE_WGMMA_WIDTH)
 #undef RADDLE_WGMMA_WIDTH

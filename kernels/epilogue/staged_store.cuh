@@ -37,8 +37,8 @@ class StagedStore {
     next_round_ = kFirstHeld;
   }
 
-  /// For a piece of work that stores nothing. Overwriting the held rounds on this path too shows the compiler that their
-  /// registers are free during the reduction.
+  /// For a piece of work that stores nothing. Overwriting the held rounds on this path too shows the compiler that
+  /// their registers are free during the reduction.
   RADDLE_DEVICE void skip() {
     RADDLE_UNROLL
     for (Piece& piece : held_) piece = {};
@@ -194,8 +194,8 @@ class StagedStore {
     for (int i = 0; i < kShape.lines; i += kLinesAtOnce, target += stride) {
       // The swizzle repeats every 8 lines. Saying so leaves the compiler a few addresses to keep, not one a line.
       const int line = first_line + i % 8;
-      const int offset = (kColumnMajor ? at<kPiece>(element, line) : at<kPiece>(line, element)) +
-                         i / 8 * 8 * kShape.width();
+      const int offset =
+          (kColumnMajor ? at<kPiece>(element, line) : at<kPiece>(line, element)) + i / 8 * 8 * kShape.width();
       const auto value = arch::load_shared<Element>(piece + static_cast<u32>(offset));
       if (static_cast<u32>(i) < lines_left) arch::store_global(target, value);
     }

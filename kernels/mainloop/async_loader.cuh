@@ -21,8 +21,8 @@ class AsyncLoader {
     const int k = Tile::kKMajor ? element_ : line_;
     pitch_ = (Tile::kKMajor ? matrix.row_stride : matrix.column_stride) * kElementBytes;
     const i64 offset = origin.batch * matrix.batch_stride + (i64{first} + mn) * matrix.row_stride;
-    source_ = static_cast<const char*>(matrix.data) + offset * kElementBytes +
-              k * (Tile::kKMajor ? kElementBytes : pitch_);
+    source_ =
+        static_cast<const char*>(matrix.data) + offset * kElementBytes + k * (Tile::kKMajor ? kElementBytes : pitch_);
     mn_left_ = static_cast<int>(extent - first) - mn;
     k_left_ = static_cast<int>(params.k) - k;
   }
@@ -36,8 +36,8 @@ class AsyncLoader {
     for (int i = 0; i < kShape.lines; i += kLinesAtOnce, source += kLinesAtOnce * pitch_) {
       // The swizzle repeats every 8 lines. Saying so leaves the compiler a few addresses to keep, not one a copy.
       const int line = line_ + i % 8;
-      const int offset = (Tile::kKMajor ? at<Tile::kLayout>(line, element_) : at<Tile::kLayout>(element_, line)) +
-                         i / 8 * 8 * kWidth;
+      const int offset =
+          (Tile::kKMajor ? at<Tile::kLayout>(line, element_) : at<Tile::kLayout>(element_, line)) + i / 8 * 8 * kWidth;
       if (kShape.lines % kLinesAtOnce == 0 || line_ + i < kShape.lines) {
         arch::copy_async(stage + static_cast<u32>(Tile::kOffset + offset), source, i < lines_left ? bytes : 0);
       }

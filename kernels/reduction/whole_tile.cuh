@@ -16,7 +16,12 @@ class WholeTile {
 
   RADDLE_DEVICE WholeTile(const TileSums& sums, const OtherSums& others, const ProductParams& params, int member,
                           const Finisher<Config>& finisher, TileOrigin origin, Lane lane)
-      : sums_(sums), others_(others), params_(params), member_(member), finisher_(finisher), origin_(origin),
+      : sums_(sums),
+        others_(others),
+        params_(params),
+        member_(member),
+        finisher_(finisher),
+        origin_(origin),
         lane_(lane) {}
 
   [[nodiscard]] RADDLE_DEVICE TileOrigin place(int fragment) const {

@@ -1,4 +1,5 @@
-// The order of patches. Those that run at the same time should share rows of A and columns of B, so that L2 serves them.
+// The order of patches. Those that run at the same time should share rows of A and columns of B, so that L2 serves
+// them.
 #pragma once
 
 #include "kernels/schedule/divisor.cuh"

@@ -16,7 +16,8 @@ struct Work {
   [[nodiscard]] constexpr int steps() const { return end - begin; }
 };
 
-/// Yields a worker's work in the order of the patches. The serial reduction relies on that order to be free of deadlock.
+/// Yields a worker's work in the order of the patches. The serial reduction relies on that order to be free of
+/// deadlock.
 class Scheduler {
  public:
   constexpr Scheduler(const TileSchedule& schedule, int worker)

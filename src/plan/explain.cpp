@@ -1,0 +1,99 @@
+// A plan in words.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "src/plan/names.hpp"
+#include "src/plan/planner.hpp"
+
+namespace raddle::detail {
+namespace {
+
+constexpr std::size_t kRunnersUp = 7;
+
+std::string describe(const Schedule& schedule) {
+  const std::string slices = schedule.slices > 1 ? fmt::format(" x{}", schedule.slices) : "";
+  return fmt::format("{}{}, {} by {}", schedule.split == Split::none ? "whole tiles" : name_of(schedule.split), slices,
+                     name_of(schedule.raster), schedule.raster_group);
+}
+
+std::string why_repacked(const Step& step) {
+  const Matrix& source = step.a.value().matrix;
+  if (source.column_stride != 1 && source.columns > 1) return "neither of its strides is 1";
+  if (step.kernel.swap_ab) return "the tensor cores read this type only K-major";
+  if (!source.base_aligned) return "its address is not a multiple of 16 bytes";
+  return fmt::format(
+      "TMA and cp.async need distinct lines a multiple of 16 bytes apart, and its are {} bytes apart{}",
+      source.row_stride * size_of(source.dtype),
+      source.batch > 1 ? fmt::format(" ({} between matrices)", source.batch_stride * size_of(source.dtype)) : "");
+}
+
+std::string describe_work(const Step& step) {
+  const KernelConfig& kernel = step.kernel;
+  const TileSchedule& tiles = step.schedule;
+  const int members = kernel.cluster_m * kernel.cluster_n;
+  std::string text =
+      fmt::format("{} whole tiles of {}x{}, in {} steps of {}", std::int64_t{tiles.whole_patches} * members,
+                  kernel.tile_m, kernel.tile_n, tiles.steps, kernel.tile_k);
+  if (tiles.shares > 0) {
+    text += fmt::format("; {} tiles cut into {} shares of K", tiles.shared_patches * members, tiles.shares * members);
+  }
+  if (kernel.swap_ab) text += "; A and B are swapped, so the tiles are of D's transpose";
+  if (!kernel.epilogue.d_aligned) text += "; D is not aligned, so the threads store it";
+  return text;
+}
+
+std::string describe(const Step& step) {
+  std::string purpose = "adds up the partial sums and stores D";
+  if (step.kernel.multiplies()) purpose = describe_work(step);
+  if (step.kernel.family == Family::repack) {
+    purpose = fmt::format("copies {}, because {}", step.a.value().buffer == Buffer::a ? "A" : "B", why_repacked(step));
+  }
+  const LaunchShape& launch = step.launch;
+  return fmt::format("{}\n     {}\n     {} blocks of {} threads{}, {} bytes of shared memory\n",
+                     kernel_name(step.kernel), purpose, launch.blocks, launch.threads,
+                     launch.cluster > 1 ? fmt::format(" in clusters of {}", launch.cluster) : "", launch.shared_bytes);
+}
+
+std::string ranking(const StepList& list) {
+  // A tuning file or the caller may have forced the choice; it is still shown among all that could have run.
+  const Preferences open{list.preferences.sm_limit, list.preferences.batch_invariant};
+  const bool forced = !(open == list.preferences);
+  const Candidate& choice = list.choice.value();
+  std::vector<Candidate> rows = candidates(list.problem, *list.gpu, open);
+  std::string text = forced ? "why: the kernel or schedule was forced; beside it are the planner's best\n"
+                            : fmt::format("why: it has the lowest predicted time of {} candidates\n", rows.size());
+  std::erase_if(rows,
+                [&](const Candidate& row) { return row.kernel == choice.kernel && row.schedule == choice.schedule; });
+  rows.resize(std::min(rows.size(), kRunnersUp));
+  rows.insert(rows.begin(), choice);
+
+  text += fmt::format("  {:>10} {:>7} {:>10} {:>10}  {:<28} {}\n", "time (us)", "waves", "DRAM (MB)", "L2 (MB)",
+                      "schedule", "kernel");
+  for (const Candidate& row : rows) {
+    const Estimate& cost = row.estimate;
+    text += fmt::format("{} {:>10.1f} {:>7.2f} {:>10.1f} {:>10.1f}  {:<28} {}\n", &row == rows.data() ? '*' : ' ',
+                        cost.microseconds, cost.waves, cost.dram_bytes / 1e6, cost.l2_bytes / 1e6,
+                        describe(row.schedule), kernel_name(row.kernel));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string explain(const StepList& steps) {
+  const Problem& problem = steps.problem;
+  std::string text = fmt::format("problem: {}x{}x{}{}, {} to {}\n", problem.m(), problem.n(), problem.k(),
+                                 problem.batch() == 1 ? "" : fmt::format(" in a batch of {}", problem.batch()),
+                                 problem.tf32 ? "tf32" : name_of(problem.a.dtype), name_of(problem.d.dtype));
+  if (problem.d.empty()) return text + "D is empty, so nothing runs\n";
+  if (steps.gpu == nullptr) return text + "device: cpu, with plain loops and no kernels\n";
+
+  text += fmt::format("device: {} (sm_{}, {} SMs)\nsteps:\n", steps.gpu->name, steps.gpu->arch, steps.gpu->sms);
+  for (std::size_t index = 0; index < steps.steps.size(); ++index) {
+    text += fmt::format("  {}. {}", index + 1, describe(steps.steps[index]));
+  }
+  return text + fmt::format("workspace: {} bytes\n", steps.workspace_bytes) + ranking(steps);
+}
+
+}  // namespace raddle::detail

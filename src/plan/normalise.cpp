@@ -1,0 +1,133 @@
+#include "src/plan/normalise.hpp"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <limits>
+
+#include "raddle/error.hpp"
+#include "src/plan/names.hpp"
+
+namespace raddle::detail {
+namespace {
+
+constexpr std::int64_t kMaxTmaStrideBytes = (std::int64_t{1} << 40) - 1;
+constexpr std::int64_t kRegionAlignment = 256;
+
+bool is_aligned_stride(std::int64_t stride, DType type) {
+  return stride >= 0 && stride <= kMaxTmaStrideBytes / size_of(type) && stride * size_of(type) % 16 == 0;
+}
+
+/// A batch that shares B, and whose other matrices follow each other row after row, is one tall product.
+Problem fold_batch(Problem problem) {
+  const auto stacks = [](const Matrix& matrix) {
+    return matrix.rows == 1 ||
+           (matrix.batch_stride % matrix.rows == 0 && matrix.batch_stride / matrix.rows == matrix.row_stride);
+  };
+  const bool shared_bias = !problem.bias || (problem.bias->rows == 1 && problem.bias->batch_stride == 0);
+  if (problem.batch() <= 1 || problem.m() == 0 || problem.b.batch_stride != 0 || !shared_bias || !stacks(problem.a) ||
+      !stacks(problem.d) || (problem.c && !stacks(*problem.c)) ||
+      problem.m() * problem.batch() > std::numeric_limits<int>::max()) {
+    return problem;
+  }
+  const auto fold = [](Matrix& matrix) {
+    if (matrix.rows == 1) matrix.row_stride = matrix.batch_stride;
+    matrix.rows *= std::exchange(matrix.batch, 1);
+    matrix.batch_stride = 0;
+  };
+  const auto readable = [](const Matrix& a) { return rows_are_aligned(a) || rows_are_aligned(a.transposed()); };
+  Problem folded = problem;
+  fold(folded.a);
+  if (readable(problem.a) && !readable(folded.a)) return problem;  // as when the whole batch shares one row
+  fold(folded.d);
+  if (folded.c) fold(*folded.c);
+  folded.b.batch = 1;
+  if (folded.bias) folded.bias->batch = 1;
+  return folded;
+}
+
+/// Rows of whole 128-byte lines where that wastes little: a TMA box then touches no more lines than it must.
+Operand packed_copy(const Matrix& lines, const char* name, std::int64_t& used) {
+  const std::int64_t row_bytes = lines.columns * size_of(lines.dtype);
+  const std::int64_t pitch = round_up<std::int64_t>(row_bytes, row_bytes >= 1024 ? 128 : 16);
+  const std::int64_t count = lines.batch_stride == 0 ? 1 : lines.batch;
+  const double bytes = static_cast<double>(pitch) * static_cast<double>(lines.rows) * static_cast<double>(count);
+  if (bytes > static_cast<double>(kMaxTmaStrideBytes)) {
+    throw Error(
+        Error::Kind::out_of_memory,
+        fmt::format("gemm: {} must be repacked, and its copy would take {:.0f} bytes; the limit is 2^40", name, bytes));
+  }
+  Operand copy{Buffer::workspace, used, lines};
+  copy.matrix.base_aligned = true;
+  copy.matrix.column_stride = 1;
+  copy.matrix.row_stride = pitch / size_of(lines.dtype);
+  copy.matrix.batch_stride = count == 1 ? 0 : copy.matrix.row_stride * lines.rows;
+  used += round_up(pitch * lines.rows * count, kRegionAlignment);
+  return copy;
+}
+
+Input normalise_input(Buffer buffer, const Matrix& matrix, bool needs_k_major, std::int64_t& used) {
+  const Operand given{buffer, 0, matrix};
+  if (matrix.empty() || rows_are_aligned(matrix)) return {given, Major::k};
+  if (!needs_k_major && rows_are_aligned(matrix.transposed())) return {given, Major::mn};
+
+  // The copy keeps the order that the source has, if the kernels can read it.
+  const bool k_major = needs_k_major || runs_along_rows(matrix);
+  Operand copy = packed_copy(k_major ? matrix : matrix.transposed(), buffer == Buffer::a ? "A" : "B", used);
+  if (!k_major) copy.matrix = copy.matrix.transposed();
+  return {copy, k_major ? Major::k : Major::mn, given};
+}
+
+}  // namespace
+
+bool rows_are_aligned(const Matrix& matrix) {
+  const bool apart = matrix.rows == 1 || matrix.row_stride >= matrix.columns;
+  return matrix.base_aligned && (matrix.columns == 1 || matrix.column_stride == 1) && apart &&
+         is_aligned_stride(matrix.row_stride, matrix.dtype) && is_aligned_stride(matrix.batch_stride, matrix.dtype);
+}
+
+bool runs_along_rows(const Matrix& matrix) {
+  if (matrix.rows == 1 || matrix.columns == 1) return matrix.rows == 1;
+  if (matrix.column_stride == 1 || matrix.row_stride == 1) return matrix.column_stride == 1;
+  return std::abs(matrix.column_stride) <= std::abs(matrix.row_stride);
+}
+
+Product normalise(const Problem& given, bool swap) {
+  const Problem problem = fold_batch(given);
+  const auto oriented = [swap](Buffer buffer, const Matrix& matrix) {
+    return Operand{buffer, 0, swap ? matrix.transposed() : matrix};
+  };
+
+  Product product;
+  product.tf32 = problem.tf32;
+  product.swapped = swap;
+  // The tensor cores transpose only 16-bit elements as they read them.
+  const bool needs_k_major = problem.tf32 || problem.a.dtype == DType::i8;
+  product.a = normalise_input(Buffer::a, problem.a, needs_k_major, product.repack_bytes);
+  product.b = normalise_input(Buffer::b, problem.b.transposed(), needs_k_major, product.repack_bytes);
+  if (swap) std::swap(product.a, product.b);
+
+  EpilogueConfig& epilogue = product.epilogue;
+  const bool row_major =
+      rows_are_aligned(problem.d) || (!rows_are_aligned(problem.d.transposed()) && runs_along_rows(problem.d));
+  product.d = oriented(Buffer::d, problem.d);
+  epilogue.d_type = problem.d.dtype;
+  epilogue.d_column_major = row_major == swap;
+  epilogue.d_aligned = rows_are_aligned(row_major ? problem.d : problem.d.transposed());
+  epilogue.activation = problem.activation;
+  if (problem.c) {
+    product.c = oriented(Buffer::c, *problem.c);
+    epilogue.has_c = true;
+    epilogue.c_type = problem.c->dtype;
+    epilogue.c_aligned = rows_are_aligned(product.c->matrix) && product.n() % 2 == 0;
+  }
+  if (problem.bias) {
+    product.bias = oriented(Buffer::bias, *problem.bias);
+    // A bias of one element has strides of 0, so either kind reads it.
+    epilogue.bias = (problem.bias->rows == 1) != swap ? Bias::per_column : Bias::per_row;
+    epilogue.bias_type = problem.bias->dtype;
+  }
+  return product;
+}
+
+}  // namespace raddle::detail

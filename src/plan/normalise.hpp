@@ -1,0 +1,47 @@
+// Brings every view into the form that the kernels read, once, so that nothing later deals with arbitrary strides.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "src/plan/steps.hpp"
+
+namespace raddle::detail {
+
+/// Whether TMA, cp.async and 16-byte accesses can take the rows of `matrix` as they are.
+bool rows_are_aligned(const Matrix& matrix);
+
+/// A as (m, k), or B as (n, k).
+struct Input {
+  Operand operand;  // what the kernel reads
+  Major major = Major::k;
+  /// Set if `operand` is a repacked copy of this.
+  std::optional<Operand> source{};
+};
+
+/// A product as a kernel sees it.
+struct Product {
+  Input a;
+  Input b;
+  Operand d;
+  std::optional<Operand> c{};
+  std::optional<Operand> bias{};
+  EpilogueConfig epilogue;
+  bool tf32 = false;
+  bool swapped = false;
+  std::int64_t repack_bytes = 0;  // the copies lie at the start of the workspace
+
+  [[nodiscard]] DType input() const { return a.operand.matrix.dtype; }
+  [[nodiscard]] std::int64_t m() const { return d.matrix.rows; }
+  [[nodiscard]] std::int64_t n() const { return d.matrix.columns; }
+  [[nodiscard]] std::int64_t k() const { return a.operand.matrix.columns; }
+  [[nodiscard]] std::int64_t batch() const { return d.matrix.batch; }
+};
+
+/// The problem itself or, with `swap`, its transpose: D' = B' A'.
+Product normalise(const Problem& problem, bool swap);
+
+/// Whether memory runs along the rows of `matrix` rather than down its columns.
+bool runs_along_rows(const Matrix& matrix);
+
+}  // namespace raddle::detail

@@ -1,0 +1,137 @@
+#include "src/plan/planner.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "raddle/error.hpp"
+#include "src/plan/assemble.hpp"
+#include "src/plan/catalogue.hpp"
+#include "src/plan/cost.hpp"
+#include "src/plan/names.hpp"
+#include "src/plan/resources.hpp"
+#include "src/plan/traffic.hpp"
+#include "src/plan/verify.hpp"
+
+namespace raddle::detail {
+namespace {
+
+/// The problem as it is, and transposed.
+class Orientations {
+ public:
+  explicit Orientations(const Problem& problem) : products_{normalise(problem, false), normalise(problem, true)} {}
+
+  [[nodiscard]] const Product& of(const KernelConfig& kernel) const { return products_.at(kernel.swap_ab ? 1 : 0); }
+  [[nodiscard]] const std::array<Product, 2>& both() const { return products_; }
+
+ private:
+  std::array<Product, 2> products_;
+};
+
+template <class T>
+void add_once(std::vector<T>& list, const T& item) {
+  if (std::find(list.begin(), list.end(), item) == list.end()) list.push_back(item);
+}
+
+std::vector<KernelConfig> whole_catalogue(const Orientations& products, const Gpu& gpu) {
+  std::vector<KernelConfig> kernels = catalogue(products.both()[0], gpu);
+  const std::vector<KernelConfig> swapped = catalogue(products.both()[1], gpu);
+  kernels.insert(kernels.end(), swapped.begin(), swapped.end());
+  return kernels;
+}
+
+std::vector<KernelConfig> matching_kernels(const Orientations& products, const Gpu& gpu, const std::string& pattern) {
+  std::vector<KernelConfig> kernels = whole_catalogue(products, gpu);
+  const std::string example = kernel_name(kernels.front());
+  const char* rule = nullptr;
+  for (const Product& product : products.both()) {
+    const std::optional<KernelConfig> spelled = spelled_kernel(pattern, product, gpu);
+    if (!spelled) continue;
+    const char* const broken = broken_rule(*spelled, gpu);
+    if (broken == nullptr) add_once(kernels, *spelled);
+    if (broken != nullptr && matches(pattern, kernel_name(*spelled))) rule = broken;
+  }
+  std::erase_if(kernels, [&](const KernelConfig& kernel) { return !matches(pattern, kernel_name(kernel)); });
+  if (!kernels.empty()) return kernels;
+  throw Error(Error::Kind::no_kernel,
+              rule != nullptr
+                  ? fmt::format("gemm: the kernel '{}' cannot be built: {}", pattern, rule)
+                  : fmt::format("gemm: no kernel for these types and orders on sm_{} matches '{}'; one that "
+                                "fits is {}",
+                                gpu.arch, pattern, example));
+}
+
+/// Where WGMMA can do the job, the multistage kernel runs only on request.
+std::vector<KernelConfig> eligible_kernels(const Orientations& products, const Gpu& gpu,
+                                           const Preferences& preferences) {
+  if (!preferences.kernel.empty()) return matching_kernels(products, gpu, preferences.kernel);
+  std::vector<KernelConfig> kernels = whole_catalogue(products, gpu);
+  if (kernels.front().uses_wgmma())
+    std::erase_if(kernels, [](const KernelConfig& kernel) { return !kernel.uses_wgmma(); });
+  return kernels;
+}
+
+[[noreturn]] void refuse_schedule(const Problem& problem, const Preferences& preferences, const char* rule) {
+  const Schedule& forced = preferences.schedule;
+  if (rule == nullptr) {
+    rule = preferences.batch_invariant ? "batch_invariant allows only whole tiles" : "that mode has no slices";
+  }
+  throw Error(
+      Error::Kind::no_kernel,
+      fmt::format("gemm: no kernel{} runs {}x{}x{} with split {}, {} slices and sm_limit {}: {}",
+                  preferences.kernel.empty() ? "" : fmt::format(" that matches '{}'", preferences.kernel), problem.m(),
+                  problem.n(), problem.k(), name_of(forced.split), forced.slices, preferences.sm_limit, rule));
+}
+
+}  // namespace
+
+std::vector<Candidate> candidates(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
+  if (problem.d.empty()) return {};
+  const Orientations products(problem);
+  std::vector<Candidate> found;
+  const char* refusal = nullptr;
+  for (const KernelConfig& kernel : eligible_kernels(products, gpu, preferences)) {
+    const Product& product = products.of(kernel);
+    const Grid grid = grid_of(product, kernel, gpu, preferences.sm_limit);
+    const Schedule ordered = with_best_raster(product, kernel, grid, preferences.schedule, gpu);
+    for (const Schedule& schedule : splits_to_try(grid, ordered, preferences.batch_invariant)) {
+      const Deal dealt = deal(grid, kernel, schedule, gpu);
+      if (dealt.refusal == nullptr)
+        found.push_back({kernel, schedule, estimate(product, kernel, grid, schedule, dealt, gpu)});
+      if (refusal == nullptr) refusal = dealt.refusal;
+    }
+  }
+  if (found.empty()) refuse_schedule(problem, preferences, refusal);
+  std::stable_sort(found.begin(), found.end(), [](const Candidate& a, const Candidate& b) {
+    return a.estimate.microseconds < b.estimate.microseconds;
+  });
+  return found;
+}
+
+StepList make_steps(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
+  StepList list{problem, preferences, &gpu, std::nullopt, {}, 0};
+  if (problem.d.empty()) return list;
+  list.choice = candidates(problem, gpu, preferences).front();
+  assemble(list);
+  verify(list);
+  return list;
+}
+
+std::vector<KernelConfig> kernels_for_any_m(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
+  const Orientations products(problem);
+  std::vector<KernelConfig> kernels = eligible_kernels(products, gpu, preferences);
+  if (!preferences.batch_invariant) {
+    for (std::size_t count = kernels.size(), i = 0; i < count; ++i) add_once(kernels, reduce_kernel(kernels[i]));
+  }
+  for (const Input* input : {&products.both()[0].a, &products.both()[0].b}) {
+    if (input->source) add_once(kernels, repack_kernel(*input, gpu));
+  }
+  return kernels;
+}
+
+std::vector<KernelConfig> known_kernels(const Problem& problem, const Gpu& gpu) {
+  return whole_catalogue(Orientations(problem), gpu);
+}
+
+}  // namespace raddle::detail

@@ -1,0 +1,100 @@
+#include "src/plan/resources.hpp"
+
+#include <algorithm>
+
+#include "kernels/geometry.cuh"
+
+namespace raddle::detail {
+namespace {
+
+constexpr int kReservedSharedBytes = 1024;  // the driver's, for each block
+constexpr int kMaxStages = 32;
+
+bool in_range(int value, int low, int high) { return value >= low && value <= high; }
+
+const char* broken_tma_rule(const KernelConfig& config, Side side) {
+  const TileShape shape = operand_shape(config, side);
+  if (shape.width() < 32) return "WGMMA reads lines of at least 32 bytes";
+  if (shape.lines % (8 * multicast_count(config, side)) != 0) return "each block multicasts whole groups of 8 lines";
+  if (shape.lines / multicast_count(config, side) > 256) return "a TMA box has at most 256 lines";
+  if (shape.bytes() % 1024 != 0) return "tiles start on multiples of 1024 bytes";
+  return nullptr;
+}
+
+const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
+  if (gpu.arch != 90) return "TMA and WGMMA need sm_90";
+  if (config.input == DType::f32 && !config.tf32) return "WGMMA has no exact f32: allow tf32, or use multistage";
+  const int most_warps = config.family == Family::pingpong ? 4 : 12;
+  if (config.warps_n != 1 || config.warps_m % 4 != 0 || config.warps_m > most_warps) {
+    return "a tile has one warpgroup under ping-pong, and otherwise up to three, along M";
+  }
+  if (config.tile_m % (16 * config.warps_m) != 0) return "each warpgroup takes a multiple of 64 rows";
+  if (config.tile_n > 256 || config.tile_n % (config.input == DType::i8 && config.tile_n > 32 ? 16 : 8) != 0) {
+    return "WGMMA's width is a multiple of 8 up to 256 (of 16, for int8 past 32)";
+  }
+  const int members = config.cluster_m * config.cluster_n;
+  if (members > kMaxClusterSize || gpu.clusters.at(static_cast<std::size_t>(members)) == 0) {
+    return "the cluster does not fit the GPU";
+  }
+  for (const Side side : {Side::a, Side::b}) {
+    if (const char* rule = broken_tma_rule(config, side)) return rule;
+  }
+  const HopperGeometry geometry = hopper_geometry(config);
+  if (geometry.sums + 40 > geometry.consumer_registers) return "the sums do not fit the registers";
+  if (geometry.pieces_per_round == 0) return "the stages leave no shared memory for the output";
+  return nullptr;
+}
+
+const char* broken_multistage_rule(const KernelConfig& config) {
+  const int threads = config.warps_m * config.warps_n * kWarpSize;
+  if (config.cluster_m * config.cluster_n != 1) return "cp.async has no multicast";
+  if (threads > 256) return "the multistage kernel has at most 8 warps";
+  if (config.tile_m % (16 * config.warps_m) != 0 || config.tile_n % (16 * config.warps_n) != 0) {
+    return "each warp takes a multiple of 16 rows and columns";
+  }
+  const int sums = config.tile_m * config.tile_n / threads;
+  if (sums > 128 || (sums > 16 && sums % 16 != 0)) return "a thread holds up to 16 sums, or a multiple up to 128";
+  for (const Side side : {Side::a, Side::b}) {
+    const TileShape shape = operand_shape(config, side);
+    if (threads % (shape.length * shape.element_bytes / 16) != 0) return "the threads must copy whole lines at a time";
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Resources resources_of(const KernelConfig& config) {
+  if (config.uses_wgmma()) {
+    const HopperGeometry geometry = hopper_geometry(config);
+    return {geometry.threads, geometry.shared_bytes, geometry.blocks_per_sm};
+  }
+  if (config.family == Family::multistage) {
+    const int threads = config.warps_m * config.warps_n * kWarpSize;
+    return {threads, config.stages * stage_bytes(config), threads <= 128 ? 2 : 1};
+  }
+  if (config.family == Family::reduce) return {kReduceThreads, 0, 4};
+  const int side = transpose_tile(config.input);
+  return {kRepackThreads, config.swap_ab ? side * side * size_of(config.input) : 0, 3};
+}
+
+int resident_blocks(const KernelConfig& config, const Gpu& gpu) {
+  const Resources resources = resources_of(config);
+  return std::min(resources.blocks_per_sm, gpu.shared_bytes_per_sm / (resources.shared_bytes + kReservedSharedBytes));
+}
+
+const char* broken_rule(const KernelConfig& config, const Gpu& gpu) {
+  if (!in_range(config.tile_m, 16, 512) || !in_range(config.tile_n, 8, 512) || !in_range(config.tile_k, 8, 256) ||
+      !in_range(config.cluster_m, 1, kMaxClusterSize) || !in_range(config.cluster_n, 1, kMaxClusterSize) ||
+      !in_range(config.warps_m, 1, 12) || !in_range(config.warps_n, 1, 8) || !in_range(config.stages, 2, kMaxStages)) {
+    return "its tile, cluster, warps or stages are out of range";
+  }
+  const int k_bytes = config.tile_k * size_of(config.input);
+  if (k_bytes != 64 && k_bytes != 128 && k_bytes != 256) return "a step covers 64, 128 or 256 bytes of K";
+  if (const char* rule = config.uses_wgmma() ? broken_hopper_rule(config, gpu) : broken_multistage_rule(config)) {
+    return rule;
+  }
+  if (resources_of(config).shared_bytes > gpu.shared_bytes_per_block) return "the stages do not fit shared memory";
+  return nullptr;
+}
+
+}  // namespace raddle::detail

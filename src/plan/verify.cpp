@@ -1,0 +1,201 @@
+#include "src/plan/verify.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "kernels/geometry.cuh"
+#include "raddle/error.hpp"
+#include "src/plan/assemble.hpp"
+#include "src/plan/names.hpp"
+#include "src/plan/resources.hpp"
+
+namespace raddle::detail {
+namespace {
+
+/// The bytes of an operand in the workspace, whose strides are never negative.
+Region region_of(const Operand& operand) {
+  const Matrix& matrix = operand.matrix;
+  const std::int64_t last = (matrix.rows - 1) * matrix.row_stride + (matrix.columns - 1) * matrix.column_stride +
+                            (matrix.batch - 1) * matrix.batch_stride;
+  return {operand.offset, round_up<std::int64_t>((last + 1) * size_of(matrix.dtype), 16)};
+}
+
+bool overlap(Region a, Region b) {
+  return a.bytes > 0 && b.bytes > 0 && a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
+}
+
+class StepVerifier {
+ public:
+  StepVerifier(const StepList& list, std::size_t index)
+      : list_(list), index_(index), step_(list.steps[index]), kernel_(step_.kernel) {}
+
+  void run() const {
+    check_launch();
+    if (kernel_.family == Family::repack) return check_repack();
+    check_epilogue();
+    if (kernel_.family == Family::reduce) return check_reduce();
+    const char* const rule = broken_rule(kernel_, *list_.gpu);
+    require(rule == nullptr, rule);
+    require(step_.a && step_.b, "a product has an A and a B");
+    check_input(step_.a.value(), kernel_.a_major, step_.d.matrix.rows);
+    check_input(step_.b.value(), kernel_.b_major, step_.d.matrix.columns);
+    check_schedule();
+    check_scratch();
+  }
+
+ private:
+  void require(bool holds, const char* rule) const {
+    if (holds) return;
+    throw Error(Error::Kind::failed, fmt::format("plan: step {} ({}) breaks its kernel's contract: {}", index_ + 1,
+                                                 kernel_name(kernel_), rule));
+  }
+
+  void check_launch() const {
+    const Resources resources = resources_of(kernel_);
+    const LaunchShape& launch = step_.launch;
+    require(kernel_.arch == list_.gpu->arch, "it is built for the GPU's architecture");
+    require(launch.threads == resources.threads && launch.shared_bytes >= resources.shared_bytes,
+            "it is launched with the threads and shared memory that it is built for");
+    require(launch.blocks > 0 && launch.cluster > 0 && launch.blocks % launch.cluster == 0,
+            "the grid is a whole number of clusters");
+    const int limit = list_.preferences.sm_limit;
+    require(limit == 0 || limit >= list_.gpu->sms || launch.blocks <= limit, "the grid stays within sm_limit");
+  }
+
+  /// Inside the workspace, and clear of the copies that earlier steps made.
+  void check_new_region(Region region) const {
+    require(region.offset >= 0 && region.offset % 16 == 0 &&
+                region.offset + region.bytes <= static_cast<std::int64_t>(list_.workspace_bytes),
+            "its scratch is aligned and lies inside the workspace");
+    for (std::size_t earlier = 0; earlier < index_; ++earlier) {
+      const Operand& copy = list_.steps[earlier].d;
+      require(copy.buffer != Buffer::workspace || !overlap(region, region_of(copy)), "its scratch is its own");
+    }
+  }
+
+  void check_repack() const {
+    require(step_.a.has_value() && step_.d.buffer == Buffer::workspace, "a repack copies an input into the workspace");
+    const Matrix& source = step_.a.value().matrix;
+    const Matrix target = kernel_.swap_ab ? step_.d.matrix.transposed() : step_.d.matrix;
+    require(source.dtype == target.dtype && size_of(source.dtype) == size_of(kernel_.input), "the types agree");
+    require(source.rows == target.rows && source.columns == target.columns && source.batch == target.batch,
+            "the copy has the source's shape");
+    require(rows_are_aligned(step_.d.matrix), "the copy's rows are contiguous and aligned to 16 bytes");
+    require(repack_tiling(source, kernel_.swap_ab).tiles <= std::numeric_limits<int>::max(), "its tiles fit an int");
+    check_new_region(region_of(step_.d));
+  }
+
+  void check_input(const Operand& operand, Major major, std::int64_t extent) const {
+    const Matrix& matrix = operand.matrix;
+    require(matrix.dtype == kernel_.input, "A and B have the kernel's type");
+    require(matrix.rows == extent && matrix.columns == list_.problem.k() && matrix.batch == step_.d.matrix.batch,
+            "the shapes of A, B and D agree");
+    require(major == Major::k || size_of(kernel_.input) == 2 || (kernel_.input == DType::f32 && !kernel_.tf32),
+            "tf32 and int8 operands are K-major");
+    if (matrix.empty()) return;
+    const Matrix lines = major == Major::k ? matrix : matrix.transposed();
+    require(rows_are_aligned(lines) && operand.offset % 16 == 0,
+            "A and B are contiguous along the kernel's major, with lines aligned to 16 bytes");
+    if (operand.buffer != Buffer::workspace) return;
+    const auto wrote_it = [&](const Step& earlier) {
+      Matrix copy = earlier.d.matrix;
+      if (copy.batch_stride == 0) copy.batch = lines.batch;
+      return earlier.d.buffer == Buffer::workspace && earlier.d.offset == operand.offset && copy == lines;
+    };
+    require(std::any_of(list_.steps.begin(), list_.steps.begin() + static_cast<std::ptrdiff_t>(index_), wrote_it),
+            "an operand in the workspace is read as an earlier step wrote it");
+  }
+
+  void check_epilogue() const {
+    const EpilogueConfig& epilogue = kernel_.epilogue;
+    const Matrix& d = step_.d.matrix;
+    const Problem& problem = list_.problem;
+    require(step_.d.buffer == Buffer::d && d.dtype == epilogue.d_type, "it writes D, in the kernel's output type");
+    require(d.rows * d.columns * d.batch == problem.m() * problem.n() * problem.batch(), "it writes all of D");
+    require(!epilogue.d_aligned || rows_are_aligned(epilogue.d_column_major ? d.transposed() : d),
+            "a D that the kernel takes to be aligned is so, in the kernel's order");
+    require(epilogue.activation == problem.activation, "it applies the activation that was asked for");
+    require(epilogue.has_c == step_.c.has_value() && epilogue.has_c == problem.c.has_value(),
+            "it reads C if there is one");
+    if (step_.c) {
+      const Matrix& c = step_.c->matrix;
+      require(c.dtype == epilogue.c_type && c.rows == d.rows && c.columns == d.columns, "C has its type and D's shape");
+      require(!epilogue.c_aligned || (rows_are_aligned(c) && c.columns % 2 == 0),
+              "a C that is read in pairs is aligned");
+    }
+    const bool has_bias = epilogue.bias != Bias::none;
+    require(has_bias == step_.bias.has_value() && has_bias == problem.bias.has_value(),
+            "it adds a bias if there is one");
+    if (step_.bias) {
+      const bool per_row = epilogue.bias == Bias::per_row;
+      const Matrix bias = per_row ? step_.bias->matrix.transposed() : step_.bias->matrix;
+      require(bias.dtype == epilogue.bias_type && bias.rows == 1 &&
+                  (bias.columns == 1 || bias.columns == (per_row ? d.rows : d.columns)),
+              "the bias has its type, and runs the way that the kernel reads it");
+    }
+  }
+
+  void check_schedule() const {
+    const TileSchedule& tiles = step_.schedule;
+    const Matrix& d = step_.d.matrix;
+    const int members = kernel_.cluster_m * kernel_.cluster_n;
+    const std::int64_t patches = ceil_div<std::int64_t>(d.rows, std::int64_t{kernel_.tile_m} * kernel_.cluster_m) *
+                                 ceil_div<std::int64_t>(d.columns, std::int64_t{kernel_.tile_n} * kernel_.cluster_n);
+    require(std::int64_t{tiles.whole_patches} + tiles.shared_patches == patches * d.batch, "the patches cover D");
+    const std::int64_t steps = ceil_div<std::int64_t>(list_.problem.k(), kernel_.tile_k);
+    require(tiles.steps == std::max<std::int64_t>(steps, kernel_.uses_wgmma() ? 1 : 0), "the steps cover K");
+    require(step_.launch.blocks == tiles.workers * members, "the grid has a block for each member of each worker");
+    require(tiles.shares <= std::int64_t{tiles.shared_patches} * tiles.steps, "no share is empty");
+    require(tiles.shares == 0 || !list_.preferences.batch_invariant, "a batch-invariant product is not split");
+
+    int slices = 1;
+    if (tiles.reduction != Reduction::serial) {
+      require(
+          tiles.whole_patches == 0 && tiles.shares % tiles.shared_patches == 0 && tiles.shares > tiles.shared_patches,
+          "a parallel or cluster reduction splits every patch alike");
+    }
+    if (tiles.reduction == Reduction::cluster) {
+      slices = tiles.shares / tiles.shared_patches;
+      require(tiles.workers == tiles.shares && partial_bytes(kernel_) <= kernel_.stages * stage_bytes(kernel_),
+              "a block that reduces in a cluster has one piece of work, whose sums fit its stages");
+    }
+    require(step_.launch.cluster == members * slices, "a cluster holds the blocks that share memory");
+    const bool reduced = index_ + 1 < list_.steps.size() && list_.steps[index_ + 1].kernel.family == Family::reduce;
+    require(reduced == (tiles.reduction == Reduction::parallel), "a reduce step follows a parallel split");
+  }
+
+  void check_scratch() const {
+    const TileSchedule& tiles = step_.schedule;
+    const std::int64_t members = std::int64_t{kernel_.cluster_m} * kernel_.cluster_n;
+    const std::int64_t counters = tiles.reduction == Reduction::serial ? tiles.shared_patches * members : 0;
+    require(step_.counters.bytes >= counters * reduction_teams(kernel_) * 8 &&
+                step_.partials.bytes >= tiles.slot_count() * members * partial_bytes(kernel_),
+            "there is room for its counters and partial sums");
+    require(!overlap(step_.counters, step_.partials), "its scratch is its own");
+    check_new_region(step_.counters);
+    check_new_region(step_.partials);
+  }
+
+  void check_reduce() const {
+    require(index_ > 0, "a reduce step follows a parallel split");
+    const Step& before = list_.steps[index_ - 1];
+    require(step_.producer == before.kernel && kernel_ == reduce_kernel(before.kernel) &&
+                step_.schedule.shares == before.schedule.shares && step_.partials.offset == before.partials.offset,
+            "it reads the partial sums as the step before wrote them");
+  }
+
+  const StepList& list_;
+  std::size_t index_;
+  const Step& step_;
+  const KernelConfig& kernel_;
+};
+
+}  // namespace
+
+void verify(const StepList& list) {
+  for (std::size_t index = 0; index < list.steps.size(); ++index) StepVerifier(list, index).run();
+}
+
+}  // namespace raddle::detail
