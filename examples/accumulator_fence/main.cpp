@@ -2,6 +2,7 @@
 // With a folder as its argument, it saves each variant's PTX and cubin there.
 #include <fmt/core.h>
 
+#include <cstdio>
 #include <fstream>
 #include <sstream>
 #include <stdexcept>
@@ -70,9 +71,7 @@ void save(const std::string& path, const std::string& bytes) {
   if (!(std::ofstream(path, std::ios::binary) << bytes << std::flush)) throw std::runtime_error("cannot write " + path);
 }
 
-}  // namespace
-
-int main(int argc, char** argv) try {
+void show_variants(const char* folder) {
   const bool has_hopper = raddle::cuda_device_count() > 0 && cuda::gpu(0).arch == 90;
   if (!has_hopper) fmt::print("There is no sm_90 GPU, so the variants are only compiled.\n");
   for (const std::string variant : accumulator_fence::kVariants) {
@@ -82,12 +81,21 @@ int main(int argc, char** argv) try {
     fmt::print("{}\n  PTX:  {}\n", variant, outline(ptx));
     for (const std::string& fault : cuda::diagnose(compiled).faults) fmt::print("  ptxas: {}\n", fault);
     if (has_hopper) run(source, variant == "early_write");
-    if (argc > 1) {
-      save(fmt::format("{}/{}.ptx", argv[1], variant), ptx);
-      save(fmt::format("{}/{}.cubin", argv[1], variant), compiled.cubin);
+    if (folder != nullptr) {
+      save(fmt::format("{}/{}.ptx", folder, variant), ptx);
+      save(fmt::format("{}/{}.cubin", folder, variant), compiled.cubin);
     }
   }
-} catch (const std::exception& error) {
-  fmt::print(stderr, "{}\n", error.what());
-  return 1;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    show_variants(argc > 1 ? argv[1] : nullptr);
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
 }

@@ -136,7 +136,7 @@ Event::Event(int device) {
   event_ = {event, Release{device}};
 }
 
-void Event::record(const Stream& stream) {
+void Event::record(const Stream& stream) const {
   const ContextScope scope(stream.device());
   RADDLE_CUDA(cuEventRecord, get(), stream.get());
 }

@@ -101,7 +101,7 @@ class Event {
   explicit Event(int device = 0);
 
   [[nodiscard]] CUevent get() const { return event_.get(); }
-  void record(const Stream& stream);
+  void record(const Stream& stream) const;
   void synchronize() const;
   /// Waits for this event, and gives the GPU's time from `start` to it.
   [[nodiscard]] double milliseconds_since(const Event& start) const;

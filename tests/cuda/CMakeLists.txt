@@ -1,0 +1,1 @@
+target_sources(cuda_tests PRIVATE product.cpp)
