@@ -46,6 +46,8 @@ add_library(raddle STATIC ${sources} ${PROJECT_BINARY_DIR}/embedded_headers.cpp)
 add_library(raddle::raddle ALIAS raddle)
 target_compile_features(raddle PUBLIC cxx_std_20)
 target_link_libraries(raddle PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+# The epilogue's roundings are documented, so the compiler may not fuse them.
+set_property(SOURCE src/cpu/finish.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 
 # The CLI, the tests and the Python module see the private headers and what those include; an installed copy does not.
 target_include_directories(

@@ -1,0 +1,69 @@
+#include <cmath>
+#include <cstdlib>
+#include <numbers>
+
+#include "src/cpu/tile.hpp"
+#include "src/numeric/convert.hpp"
+
+namespace raddle::detail::cpu {
+namespace {
+
+float signed_value(float sum) { return sum; }
+std::int32_t signed_value(std::uint32_t sum) { return static_cast<std::int32_t>(sum); }
+
+float value_of(const Scalar& scalar) { return scalar.address() != nullptr ? *scalar.address() : scalar.value(); }
+
+template <class Real>
+Real activate(Activation activation, Real x) {
+  switch (activation) {
+    case Activation::relu:
+      return x < 0 ? 0 : x;
+    case Activation::gelu:
+      return x / 2 * std::erfc(-x / std::numbers::sqrt2_v<Real>);  // 1 + erf would cancel for negative x
+    case Activation::silu:
+      return x / (1 + std::exp(-x));
+    case Activation::none:
+      break;
+  }
+  return x;
+}
+
+template <class Real, class Sum>
+void finish_in(const Problem& problem, const Arguments& arguments, const Tile& tile, const Scratch<Sum>& scratch) {
+  const Real alpha = value_of(arguments.alpha);
+  const Real beta = value_of(arguments.beta);
+  const auto finish = [&](std::int64_t row, std::int64_t column) {
+    const auto offset = [&](const Matrix& matrix) {
+      return byte_offset(matrix, tile.batch, tile.row + row, tile.column + column);
+    };
+    const auto load = [&](const void* data, const Matrix& matrix) {
+      return static_cast<Real>(load_element(matrix.dtype, static_cast<const std::byte*>(data) + offset(matrix)));
+    };
+    const Sum sum = scratch.sums[static_cast<std::size_t>(row * scratch.pitch + column)];
+    Real value = alpha * static_cast<Real>(signed_value(sum));
+    if (beta != 0) value = std::fma(beta, load(arguments.c, *problem.c), value);
+    if (problem.bias) value += load(arguments.bias, *problem.bias);  // its stride of 0 spreads it over the other axis
+    store_element(problem.d.dtype, static_cast<std::byte*>(arguments.d) + offset(problem.d),
+                  activate(problem.activation, value));
+  };
+
+  const bool by_rows = std::abs(problem.d.column_stride) <= std::abs(problem.d.row_stride);
+  for (std::int64_t outer = 0; outer < (by_rows ? tile.rows : tile.columns); ++outer) {
+    for (std::int64_t inner = 0; inner < (by_rows ? tile.columns : tile.rows); ++inner) {
+      finish(by_rows ? outer : inner, by_rows ? inner : outer);
+    }
+  }
+}
+
+}  // namespace
+
+template <class Sum>
+void finish_tile(const Problem& problem, const Arguments& arguments, const Tile& tile, const Scratch<Sum>& scratch) {
+  if (problem.d.dtype == DType::i32) return finish_in<double>(problem, arguments, tile, scratch);
+  finish_in<float>(problem, arguments, tile, scratch);
+}
+
+template void finish_tile(const Problem&, const Arguments&, const Tile&, const Scratch<float>&);
+template void finish_tile(const Problem&, const Arguments&, const Tile&, const Scratch<std::uint32_t>&);
+
+}  // namespace raddle::detail::cpu
