@@ -49,10 +49,8 @@ class MultistageGemm {
   using Product = WarpProduct<Config>;
   using TileSums = typename Product::Result;
 
-  static constexpr int kSlices = Config.tile_k / Product::kSliceK;
   static constexpr int kAhead = Config.stages - 1;
   static constexpr int kStageBytes = stage_bytes(Config);
-  static_assert(kSlices % 2 == 0, "two slices take turns in the registers, and a step starts on the first");
 
   static RADDLE_DEVICE SharedAddress address(int stage) {
     return arch::shared_base() + static_cast<u32>(stage * kStageBytes);
@@ -85,22 +83,21 @@ class MultistageGemm {
 
     int reading = 0;
     int writing = kAhead;
-    typename Product::Slice slices[2] = {Product::load(address(0), lane, 0)};
+    // Each load comes after the product that frees its registers. ptxas moves it up as far as spare ones allow.
+    typename Product::Slice slice = Product::load(address(0), lane, 0);
     RADDLE_NO_UNROLL
     for (int step = work.begin; step < work.end; ++step) {
+      request(step + kAhead, writing);
       RADDLE_UNROLL
-      for (int slice = 0; slice < kSlices; ++slice) {
-        if (slice + 1 < kSlices) {
-          slices[(slice + 1) % 2] = Product::load(address(reading), lane, (slice + 1) * Product::kSliceK);
-          if (slice == 0) request(step + kAhead, writing);
-        } else {
-          await_next_stage();
-          writing = reading;
-          reading = reading + 1 == Config.stages ? 0 : reading + 1;
-          if (step + 1 < work.end) slices[0] = Product::load(address(reading), lane, 0);
-        }
-        Product::multiply(sums, slices[slice % 2]);
+      for (int k = Product::kSliceK; k < Config.tile_k; k += Product::kSliceK) {
+        Product::multiply(sums, slice);
+        slice = Product::load(address(reading), lane, k);
       }
+      await_next_stage();
+      writing = reading;
+      reading = reading + 1 == Config.stages ? 0 : reading + 1;
+      Product::multiply(sums, slice);
+      if (step + 1 < work.end) slice = Product::load(address(reading), lane, 0);
     }
     return sums;
   }

@@ -30,6 +30,9 @@ RADDLE_DEVICE int round_to_int(double value) { return value == value ? __double2
 RADDLE_DEVICE float multiply(float a, float b) { return __fmul_rn(a, b); }
 RADDLE_DEVICE float add(float a, float b) { return __fadd_rn(a, b); }
 RADDLE_DEVICE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+RADDLE_DEVICE double multiply(double a, double b) { return __dmul_rn(a, b); }
+RADDLE_DEVICE double add(double a, double b) { return __dadd_rn(a, b); }
+RADDLE_DEVICE double multiply_add(double a, double b, double c) { return __fma_rn(a, b, c); }
 
 /// Within 2 units in the last place; results under 2^-126 are flushed to zero.
 RADDLE_DEVICE float exp2_approx(float x) {

@@ -154,14 +154,9 @@ class Finisher {
   }
 
   [[nodiscard]] RADDLE_DEVICE Real combine(Real value, Real c, TileOrigin place) const {
-    if constexpr (kEpilogue.d_type == DType::i32) {
-      value *= static_cast<double>(alpha_);
-      if constexpr (kEpilogue.has_c) value = __builtin_fma(static_cast<double>(beta_), c, value);
-      if constexpr (kEpilogue.bias != Bias::none) value += load_bias(place);
-    } else {
-      if constexpr (kEpilogue.has_c) value = arch::multiply_add(beta_, c, value);
-      if constexpr (kEpilogue.bias != Bias::none) value = arch::add(value, load_bias(place));
-    }
+    if constexpr (kEpilogue.d_type == DType::i32) value = arch::multiply(Real{alpha_}, value);
+    if constexpr (kEpilogue.has_c) value = arch::multiply_add(Real{beta_}, c, value);
+    if constexpr (kEpilogue.bias != Bias::none) value = arch::add(value, load_bias(place));
     return activate<kEpilogue.activation>(value);
   }
 
