@@ -4,7 +4,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "src/plan/planner.hpp"
+#include "src/plan/tuning.hpp"
 #include "src/plan/validate.hpp"
 
 namespace raddle::detail {
@@ -12,7 +12,7 @@ namespace {
 
 /// Everything that happens on a miss.
 StepList plan_afresh(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
-  return make_steps(problem, gpu, preferences);
+  return make_tuned_steps(problem, gpu, preferences);
 }
 
 /// Refers to the caller's own objects, so that a look-up copies no string.

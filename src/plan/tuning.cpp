@@ -1,0 +1,207 @@
+#include "src/plan/tuning.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <cstdio>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "raddle/error.hpp"
+#include "src/jit/shared_library.hpp"
+#include "src/plan/names.hpp"
+#include "src/plan/planner.hpp"
+#include "src/plan/small_file.hpp"
+
+namespace raddle::detail {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int kVersion = 1;
+constexpr const char* kFormat = "raddle-tuning";
+constexpr int kMaxDepth = 64;
+
+/// Null if `object` is no object or lacks the field.
+const Json& field(const Json& object, const char* name) {
+  static const Json kAbsent;
+  const auto found = object.find(name);
+  return found == object.end() ? kAbsent : *found;
+}
+
+Json to_json(const Matrix& matrix) {
+  return {{"type", std::string(name_of(matrix.dtype))},
+          {"shape", {matrix.batch, matrix.rows, matrix.columns}},
+          {"strides", {matrix.batch_stride, matrix.row_stride, matrix.column_stride}},
+          {"aligned", matrix.base_aligned}};
+}
+
+/// The part of an entry that says where it applies.
+Json to_json(const Problem& problem, const Gpu& gpu) {
+  Json entry = {{"gpu", {{"name", gpu.name}, {"arch", gpu.arch}, {"sms", gpu.sms}}},
+                {"problem",
+                 {{"a", to_json(problem.a)},
+                  {"b", to_json(problem.b)},
+                  {"d", to_json(problem.d)},
+                  {"activation", std::string(name_of(problem.activation))},
+                  {"tf32", problem.tf32}}}};
+  if (problem.c) entry["problem"]["c"] = to_json(*problem.c);
+  if (problem.bias) entry["problem"]["bias"] = to_json(*problem.bias);
+  return entry;
+}
+
+Json to_json(const Winner& winner) {
+  Json entry = to_json(winner.problem, *winner.gpu);
+  entry["kernel"] = winner.kernel;
+  entry["schedule"] = {{"split", std::string(name_of(winner.schedule.split))},
+                       {"slices", winner.schedule.slices},
+                       {"raster", std::string(name_of(winner.schedule.raster))},
+                       {"raster_group", winner.schedule.raster_group}};
+  entry["microseconds"] = std::round(winner.microseconds * 1000) / 1000;
+  return entry;
+}
+
+/// Made of the fields that this version knows, so that others change nothing.
+std::string key_of(const Json& entry) {
+  std::string key;
+  const auto add = [&key](const Json& object, std::initializer_list<const char*> names) {
+    for (const char* name : names) key += field(object, name).dump() + ' ';
+  };
+  const Json& problem = field(entry, "problem");
+  add(field(entry, "gpu"), {"name", "arch", "sms"});
+  add(problem, {"activation", "tf32"});
+  for (const char* matrix : {"a", "b", "c", "bias", "d"}) {
+    add(field(problem, matrix), {"type", "shape", "strides", "aligned"});
+  }
+  return key;
+}
+
+template <class Enum>
+std::optional<Enum> enum_of(const Json& value) {
+  return value.is_string() ? parse_name<Enum>(value.get_ref<const std::string&>()) : std::nullopt;
+}
+
+std::optional<int> count_of(const Json& value) {
+  if (!value.is_number_unsigned() || value.get<std::uint64_t>() > std::numeric_limits<int>::max()) return std::nullopt;
+  return value.get<int>();
+}
+
+/// With no kernel if this version cannot make sense of the entry.
+Preferences forced_by(const Json& entry) {
+  const Json& kernel = field(entry, "kernel");
+  const Json& schedule = field(entry, "schedule");
+  const auto split = enum_of<Split>(field(schedule, "split"));
+  const auto slices = count_of(field(schedule, "slices"));
+  const auto raster = enum_of<Raster>(field(schedule, "raster"));
+  const auto group = count_of(field(schedule, "raster_group"));
+  if (!kernel.is_string() || !split || !slices || !raster || !group) return {};
+  return {.kernel = kernel.get<std::string>(), .schedule = {*split, *slices, *raster, *group}};
+}
+
+/// Copying and printing JSON recurse, so depth must be bounded before parsing.
+bool too_deep(const std::string& text) {
+  int depth = 0;
+  bool in_string = false;
+  for (std::size_t at = 0; at < text.size() && depth <= kMaxDepth; ++at) {
+    const char letter = text[at];
+    if (letter == '\\') ++at;
+    if (letter == '"') in_string = !in_string;
+    if (!in_string && (letter == '[' || letter == '{')) ++depth;
+    if (!in_string && (letter == ']' || letter == '}')) --depth;
+  }
+  return depth > kMaxDepth;
+}
+
+Json parse_document(const std::string& path, const std::string& text) {
+  const auto refusal = [&path](const std::string& reason) {
+    return Error(Error::Kind::invalid_argument, fmt::format("the tuning file {} {}", path, reason));
+  };
+  if (text.empty()) return {{"format", kFormat}, {"version", kVersion}, {"entries", Json::array()}};
+  if (too_deep(text)) throw refusal(fmt::format("is damaged: it nests more than {} deep", kMaxDepth));
+  Json document;
+  try {
+    document = Json::parse(text);
+  } catch (const Json::exception& error) {
+    throw refusal(fmt::format("is damaged: {:.200}", error.what()));
+  }
+  if (field(document, "format") != kFormat) throw refusal(fmt::format(R"(lacks "format": "{}")", kFormat));
+  const int version = count_of(field(document, "version")).value_or(0);
+  if (version == 0) throw refusal(R"(is damaged: "version" must be a positive whole number)");
+  if (version > kVersion) {
+    throw refusal(fmt::format("has version {}, but this raddle reads up to version {}", version, kVersion));
+  }
+  if (!field(document, "entries").is_array()) throw refusal(R"(is damaged: "entries" must be a list)");
+  return document;
+}
+
+/// One entry a line, which suits diff and grep.
+std::string print_document(const Json& document) {
+  std::string text = "{\n";
+  for (const auto& item : document.items()) {
+    if (item.key() != "entries") text += fmt::format("  {}: {},\n", Json(item.key()).dump(), item.value().dump());
+  }
+  text += R"(  "entries": [)";
+  const char* separator = "\n    ";
+  for (const Json& entry : field(document, "entries")) text += std::exchange(separator, ",\n    ") + entry.dump();
+  return text + "\n  ]\n}\n";
+}
+
+}  // namespace
+
+void save_winners(const std::string& path, std::span<const Winner> winners) {
+  edit_small_file(path, [&](const std::string& text) {
+    Json document = parse_document(path, text);
+    Json& entries = document["entries"];
+    std::unordered_map<std::string, std::size_t> places;
+    for (std::size_t place = 0; place < entries.size(); ++place) places[key_of(entries[place])] = place;
+    for (const Winner& winner : winners) {
+      const Json entry = to_json(winner);
+      const std::size_t place = places.emplace(key_of(entry), entries.size()).first->second;
+      entries[place].merge_patch(entry);
+    }
+    return print_document(document);
+  });
+}
+
+Tuning::Tuning(std::string path, Warn warn) : path_(std::move(path)), warn_(std::move(warn)) {
+  if (path_.empty()) return;
+  try {
+    const Json document = parse_document(path_, read_small_file(path_));
+    for (const Json& entry : field(document, "entries")) entries_[key_of(entry)] = forced_by(entry);
+  } catch (const Error& error) {
+    warn_(fmt::format("{}; planning without a tuning file", error.what()));
+  }
+}
+
+StepList Tuning::steps(const Problem& problem, const Gpu& gpu, const Preferences& preferences) const {
+  if (entries_.empty() || preferences != Preferences{}) return make_steps(problem, gpu, preferences);
+  const auto found = entries_.find(key_of(to_json(problem, gpu)));
+  if (found == entries_.end()) return make_steps(problem, gpu, preferences);
+
+  const Preferences& forced = found->second;
+  try {
+    // The name acts as a pattern, which another kernel may match.
+    StepList tuned = make_steps(problem, gpu, forced);
+    if (tuned.choice && kernel_name(tuned.choice->kernel) == forced.kernel) return tuned;
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::no_kernel && error.kind() != Error::Kind::invalid_argument) throw;
+  }
+  if (!warned_.exchange(true)) {
+    warn_(
+        fmt::format("the tuning file {} has a kernel ({:.200}) or schedule for {}x{}x{} that this raddle lacks; the "
+                    "planner chooses for all such entries until `raddle tune` is run again",
+                    path_, Json(forced.kernel).dump(), problem.m(), problem.n(), problem.k()));
+  }
+  return make_steps(problem, gpu, preferences);
+}
+
+StepList make_tuned_steps(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
+  if (preferences != Preferences{}) return make_steps(problem, gpu, preferences);
+  // Never destroyed, since other threads may still plan while the process exits.
+  static const Tuning& tuning = *new Tuning(environment(kTuningFileVariable), [](const std::string& message) {
+    std::fputs(fmt::format("raddle: warning: {}\n", message).c_str(), stderr);
+  });
+  return tuning.steps(problem, gpu, preferences);
+}
+
+}  // namespace raddle::detail

@@ -1,0 +1,50 @@
+// The tuning file: the measured winners that `raddle tune` saves and the library prefers to the planner's picks.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <span>
+#include <string>
+#include <unordered_map>
+
+#include "src/plan/steps.hpp"
+
+namespace raddle::detail {
+
+inline constexpr const char* kTuningFileVariable = "RADDLE_TUNING_FILE";
+
+struct Winner {
+  const Gpu* gpu = nullptr;
+  Problem problem;
+  std::string kernel;
+  Schedule schedule;
+  double microseconds = 0;
+};
+
+/// Adds the winners to the file, each in place of any entry for its GPU and problem. Everything else in the file is
+/// kept. Throws Error (invalid_argument), and leaves the file alone, if it is damaged or of a newer version.
+void save_winners(const std::string& path, std::span<const Winner> winners);
+
+/// A tuning file, read once. Safe to use from many threads.
+class Tuning {
+ public:
+  using Warn = std::function<void(const std::string&)>;
+
+  /// A file that cannot be used gives one warning and no entries. An empty path gives neither.
+  Tuning(std::string path, Warn warn);
+
+  /// make_steps(), with the file's entry if there is one and the preferences are the defaults. The first entry that
+  /// can no longer run gives a warning.
+  [[nodiscard]] StepList steps(const Problem& problem, const Gpu& gpu, const Preferences& preferences) const;
+
+ private:
+  std::string path_;
+  Warn warn_;
+  std::unordered_map<std::string, Preferences> entries_;
+  mutable std::atomic<bool> warned_{false};
+};
+
+/// Tuning::steps() for the file that RADDLE_TUNING_FILE names when it is first needed. Warnings go to stderr.
+StepList make_tuned_steps(const Problem& problem, const Gpu& gpu, const Preferences& preferences);
+
+}  // namespace raddle::detail
