@@ -1,0 +1,198 @@
+// Random data, expected results and their comparison, one element at a time. The host and the GPU run the same code.
+#pragma once
+
+#include "kernels/base.cuh"
+
+#ifdef __CUDACC__
+#include "kernels/arch/convert.cuh"
+#else
+#include <bit>
+#include <cmath>
+
+#include "src/numeric/convert.hpp"
+#endif
+
+namespace raddle::detail::cli {
+
+/// No random value is larger in magnitude.
+inline constexpr int kLargestInteger = 127;
+inline constexpr double kLargestNormal = 6;
+
+/// A batch of matrices. Strides count elements.
+struct Strided {
+  void* data = nullptr;
+  DType type = DType::f32;
+  i64 row_stride = 0;
+  i64 column_stride = 0;
+  i64 batch_stride = 0;
+
+  [[nodiscard]] RADDLE_DEVICE i64 offset(i64 batch, i64 row, i64 column) const {
+    return batch * batch_stride + row * row_stride + column * column_stride;
+  }
+};
+
+/// `copies` packed arrays of `count` elements, each `pitch` elements after the one before.
+struct Copies {
+  void* data = nullptr;
+  DType type = DType::f32;
+  i64 count = 0;
+  i64 pitch = 0;
+  int copies = 1;
+};
+
+/// Gives every copy the same random values.
+struct FillJob {
+  Copies target;
+  u64 seed = 0;
+  bool tf32 = false;  // only values that tf32 holds, so that the product does not depend on how they are rounded
+};
+
+/// Computes D in f64. An absent C or bias has no data.
+struct ReferenceJob {
+  Strided a;
+  Strided b;
+  Strided c;
+  Strided bias;
+  Strided d;  // of doubles, whatever its type says
+  i64 m = 0;
+  i64 n = 0;
+  i64 k = 0;
+  i64 batch = 0;
+  double alpha = 1;
+  double beta = 0;
+  Activation activation = Activation::none;
+};
+
+/// A result may differ from the expected x by absolute + relative * |x|, once both are clamped to +-limit.
+struct Tolerance {
+  double absolute = 0;
+  double relative = 0;
+  double limit = 0;
+};
+
+/// Zero bits mean that nothing is wrong.
+struct Tally {
+  unsigned long long wrong = 0;  // NOLINT(google-runtime-int): the type of CUDA's atomics
+  unsigned long long last = 0;   // NOLINT(google-runtime-int): the highest offset of a wrong element
+};
+
+struct CompareJob {
+  Copies result;
+  const double* expected = nullptr;
+  Tolerance tolerance;
+  Tally* total = nullptr;  // added to
+};
+
+#ifdef __CUDACC__
+RADDLE_DEVICE float float_of(u32 bits) { return __uint_as_float(bits); }
+RADDLE_DEVICE u32 bits_of(float value) { return __float_as_uint(value); }
+RADDLE_DEVICE float widen_half(u16 bits) { return arch::widen_f16(bits); }
+RADDLE_DEVICE u32 narrow(DType type, float value) {
+  return type == DType::f16 ? arch::pack_pair<DType::f16>(value, 0) : arch::pack_pair<DType::bf16>(value, 0);
+}
+#else
+inline float float_of(u32 bits) { return std::bit_cast<float>(bits); }
+inline u32 bits_of(float value) { return std::bit_cast<u32>(value); }
+inline float widen_half(u16 bits) { return f16_to_float(bits); }
+inline u32 narrow(DType type, float value) { return type == DType::f16 ? float_to_f16(value) : float_to_bf16(value); }
+#endif
+
+RADDLE_DEVICE double decode(DType type, u32 bits) {
+  if (type == DType::bf16) return float_of(bits << 16);
+  if (type == DType::f16) return widen_half(static_cast<u16>(bits));
+  if (type == DType::f32) return float_of(bits);
+  return type == DType::i8 ? static_cast<signed char>(bits) : static_cast<int>(bits);
+}
+
+RADDLE_DEVICE double load(const void* data, DType type, i64 offset) {
+  if (size_of(type) == 1) return decode(type, static_cast<const u8*>(data)[offset]);
+  if (size_of(type) == 2) return decode(type, static_cast<const u16*>(data)[offset]);
+  return decode(type, static_cast<const u32*>(data)[offset]);
+}
+
+RADDLE_DEVICE void store_bits(void* data, DType type, i64 offset, u32 bits) {
+  if (size_of(type) == 1) {
+    static_cast<u8*>(data)[offset] = static_cast<u8>(bits);
+  } else if (size_of(type) == 2) {
+    static_cast<u16*>(data)[offset] = static_cast<u16>(bits);
+  } else {
+    static_cast<u32*>(data)[offset] = bits;
+  }
+}
+
+/// SplitMix64's output at any position, so that no element depends on another.
+RADDLE_DEVICE u64 random_word(u64 seed, i64 index) {
+  u64 word = (seed << 48) + (seed >> 16) + (static_cast<u64>(index) + 1) * 0x9e3779b97f4a7c15UL;
+  word = (word ^ (word >> 30)) * 0xbf58476d1ce4e5b9UL;
+  word = (word ^ (word >> 27)) * 0x94d049bb133111ebUL;
+  return word ^ (word >> 31);
+}
+
+/// Box and Muller's transform.
+RADDLE_DEVICE float random_normal(u64 word) {
+  constexpr float kUnit = 1.0F / (1 << 24);
+  const float radius = sqrtf(-2 * logf(static_cast<float>(static_cast<u32>(word >> 40) + 1) * kUnit));
+  return radius * cosf(6.2831853F * kUnit * static_cast<float>(static_cast<u32>(word) >> 8));
+}
+
+RADDLE_DEVICE u32 random_bits(const FillJob& job, i64 index) {
+  const DType type = job.target.type;
+  const u64 word = random_word(job.seed, index);
+  if (type == DType::i8 || type == DType::i32) {
+    return static_cast<u32>(word >> 32) % (2 * kLargestInteger + 1) - kLargestInteger;
+  }
+  const float value = random_normal(word);
+  if (type != DType::f32) return narrow(type, value);
+  return job.tf32 ? bits_of(value) & 0xffffe000U : bits_of(value);
+}
+
+RADDLE_DEVICE void fill_element(const FillJob& job, i64 index) {
+  const Copies& target = job.target;
+  const u32 bits = random_bits(job, index);
+  for (int copy = 0; copy < target.copies; ++copy) {
+    store_bits(target.data, target.type, copy * target.pitch + index, bits);
+  }
+}
+
+RADDLE_DEVICE double activate(Activation activation, double x) {
+  if (activation == Activation::relu) return x < 0 ? 0 : x;
+  if (activation == Activation::gelu) return x * erfc(x * -0.70710678118654752) / 2;
+  if (activation == Activation::silu) return x / (1 + exp(-x));
+  return x;
+}
+
+/// Turns one element of the bare product, already in `job.d`, into the expected result.
+RADDLE_DEVICE void finish_element(const ReferenceJob& job, i64 index) {
+  const i64 column = index % job.n;
+  const i64 row = index / job.n % job.m;
+  const i64 batch = index / job.n / job.m;
+  double& element = static_cast<double*>(job.d.data)[job.d.offset(batch, row, column)];
+  double value = job.alpha * element;
+  if (job.c.data != nullptr) value += job.beta * load(job.c.data, job.c.type, job.c.offset(batch, row, column));
+  if (job.bias.data != nullptr) value += load(job.bias.data, job.bias.type, job.bias.offset(batch, row, column));
+  element = activate(job.activation, value);
+}
+
+/// NaN passes through.
+RADDLE_DEVICE double clamped(double value, double limit) {
+  if (value > limit) return limit;
+  return value < -limit ? -limit : value;
+}
+
+RADDLE_DEVICE void compare_element(const CompareJob& job, i64 index, Tally& tally) {
+  const Copies& result = job.result;
+  const double expected = clamped(job.expected[index], job.tolerance.limit);
+  const double allowed = job.tolerance.absolute + job.tolerance.relative * fabs(expected);
+  for (int copy = 0; copy < result.copies; ++copy) {
+    const i64 offset = copy * result.pitch + index;
+    if (fabs(clamped(load(result.data, result.type, offset), job.tolerance.limit) - expected) <= allowed) continue;
+    ++tally.wrong;
+    if (static_cast<u64>(offset) > tally.last) tally.last = static_cast<u64>(offset);
+  }
+}
+
+/// The shape of the GPU's launches.
+inline constexpr int kCheckThreads = 256;
+inline constexpr int kReferenceTile = 128;
+
+}  // namespace raddle::detail::cli

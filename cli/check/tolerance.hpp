@@ -1,0 +1,18 @@
+// How far rounding can move a right answer.
+#pragma once
+
+#include "cli/check/arithmetic.cuh"
+#include "cli/input/workload.hpp"
+
+namespace raddle::detail::cli {
+
+/// Where an implementation may round.
+enum class Rounding : unsigned char {
+  once,          // sums stay f32 or int32 until the end, as raddle promises
+  partial_sums,  // a split K may be added up in D's type, as cuBLASLt does
+};
+
+/// For the random data of FillJob.
+Tolerance tolerance_for(const Workload& workload, Rounding rounding);
+
+}  // namespace raddle::detail::cli

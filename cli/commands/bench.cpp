@@ -1,0 +1,207 @@
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "cli/commands/commands.hpp"
+#include "cli/commands/report.hpp"
+#include "cli/commands/target.hpp"
+#include "cli/input/suite.hpp"
+#include "cli/input/text.hpp"
+#include "cli/measure/cublaslt.hpp"
+#include "cli/measure/timing.hpp"
+#include "src/plan/names.hpp"
+
+namespace raddle::detail::cli {
+namespace {
+
+constexpr double kLoadMicroseconds = 150'000;
+constexpr double kTotalMicroseconds = 400'000;
+constexpr int kLeastRounds = 4;
+constexpr double kSelectionMicroseconds = 60'000;  // spent on finding the fastest of cuBLASLt's picks
+
+struct BenchRow {
+  SuiteRow suite;
+  Run run{};  // without steps if no kernel matched
+  Outcome outcome{};
+  std::optional<double> microseconds{};
+  std::optional<double> baseline_microseconds{};
+
+  [[nodiscard]] std::optional<double> ratio() const {
+    if (!microseconds || !baseline_microseconds) return std::nullopt;
+    return *baseline_microseconds / *microseconds;
+  }
+};
+
+Record bench_columns(const BenchRow& row, Device device) {
+  Record record = suite_columns(row.suite);
+  add_choice_columns(record, row.run.steps ? row.run.kernel() : "", row.run.steps ? row.run.schedule() : Schedule{});
+  record.insert(record.end(), {{"time_us", number_cell(row.microseconds)},
+                               {"baseline_us", number_cell(row.baseline_microseconds)},
+                               {"ratio", number_cell(row.ratio())},
+                               {"tflops", number_cell(teraflops(row.suite.workload, row.microseconds.value_or(NAN)))},
+                               {"disposition", disposition_name(row.outcome.disposition)},
+                               {"dtype", input_type_text(row.suite.workload)},
+                               {"device", device_name(device)}});
+  return record;
+}
+
+void print_row(const BenchRow& row) {
+  const auto cell = [](std::optional<double> value, int decimals) {
+    return value ? fmt::format("{:.{}f}", *value, decimals) : "-";
+  };
+  const auto rate = row.microseconds ? std::optional(teraflops(row.suite.workload, *row.microseconds)) : std::nullopt;
+  say("{:<22} {:>9} {:>9} {:>6} {:>7} {}", printable(row.suite.name), cell(row.microseconds, 2),
+      cell(row.baseline_microseconds, 2), cell(row.ratio(), 3), cell(rate, 1),
+      row.outcome.good() ? row.run.label() : disposition_name(row.outcome.disposition));
+}
+
+/// Each class's geometric mean and worst row.
+void print_summary(const std::vector<BenchRow>& rows) {
+  struct Class {
+    std::size_t rows = 0;
+    std::size_t measured = 0;
+    double log_sum = 0;
+    const BenchRow* worst = nullptr;
+  };
+  std::vector<std::string> order;
+  std::unordered_map<std::string, Class> classes;
+  for (const BenchRow& row : rows) {
+    Class& group = classes[row.suite.group];
+    if (group.rows++ == 0) order.push_back(row.suite.group);
+    if (!row.ratio()) continue;
+    ++group.measured;
+    group.log_sum += std::log(*row.ratio());
+    if (group.worst == nullptr || row.ratio() < group.worst->ratio()) group.worst = &row;
+  }
+  say("\n{:<12} {:>7} {:>8} {:>6}", "class", "rows", "geomean", "worst");
+  for (const std::string& name : order) {
+    const Class& group = classes[name];
+    const std::string count = fmt::format("{}/{}", group.measured, group.rows);
+    if (group.worst == nullptr) {
+      say("{:<12} {:>7} {:>8} {:>6}", printable(name), count, "-", "-");
+    } else {
+      say("{:<12} {:>7} {:>8.3f} {:>6.3f} {}", printable(name), count,
+          std::exp(group.log_sum / static_cast<double>(group.measured)), *group.worst->ratio(),
+          printable(group.worst->suite.name));
+    }
+  }
+}
+
+/// The fastest of cuBLASLt's picks that give a right result.
+std::optional<Contender> find_baseline(const CublasLt& library, const Operands& operands, const std::string& name) {
+  std::vector<Contender> right;
+  int number = 0;
+  for (const Launch& pick : library.picks(operands)) {
+    const std::string what = fmt::format("{}: cuBLASLt's pick {}", name, ++number);
+    Contender contender;
+    const Outcome outcome = attempt(operands.machine(), what, [&] {
+      contender = record_window(operands, pick, kDefaultWindowMicroseconds);
+      return operands.verify(contender.replay, contender.sets, Rounding::partial_sums);
+    });
+    if (outcome.good()) {
+      right.push_back(std::move(contender));
+    } else {
+      complain(fmt::format("{} is left out: {}", what, outcome.reason));
+    }
+  }
+  if (right.empty()) {
+    complain(fmt::format("{}: cuBLASLt has no way to run this, so there is no baseline", name));
+    return std::nullopt;
+  }
+  const std::vector<double> times =
+      interleave(operands.machine(), right, rounds_lasting(right, kSelectionMicroseconds, 2), 0);
+  return right[static_cast<std::size_t>(std::min_element(times.begin(), times.end()) - times.begin())];
+}
+
+class Bench {
+ public:
+  explicit Bench(const Flags& flags)
+      : window_(parse_window(flags.window_ms, kDefaultWindowMicroseconds)),
+        choice_(parse_choice(flags.choice)),
+        suite_(read_suite(flags.suite)),
+        target_(Target::for_running(flags.device, choice_)),
+        machine_(target_.make_machine()) {}
+
+  int run(const Flags& flags) {
+    refuse_to_overwrite(flags.suite, "--output", flags.output);
+    std::vector<BenchRow> rows = plan_rows();
+    CsvWriter output("--output", flags.output, bench_columns({}, {}));
+    precompiler_.build();  // a kernel that does not compile fails in its own row
+    open_baseline();
+
+    ExitCode exit_code;
+    say("{:<22} {:>9} {:>9} {:>6} {:>7} kernel split/slices raster/group", "name",
+        machine_->is_gpu() ? "us" : "host us", "baseline", "ratio", "TFLOP/s");
+    for (BenchRow& row : rows) {
+      std::string what = printable(row.suite.name);
+      if (row.outcome.good()) {
+        what += ": " + row.run.label();
+        row.outcome = attempt(*machine_, what, [&] { return measure(row); });
+      }
+      output.write(bench_columns(row, target_.device()));
+      print_row(row);
+      exit_code.count(what, row.outcome);
+    }
+    if (baseline_) print_summary(rows);
+    return exit_code.value();
+  }
+
+ private:
+  std::vector<BenchRow> plan_rows() {
+    std::vector<BenchRow> rows;
+    for (const SuiteRow& suite_row : suite_) {
+      BenchRow& row = rows.emplace_back(BenchRow{suite_row});
+      try {
+        row.run = target_.best_run(suite_row.workload, choice_);
+        target_.add_kernels(precompiler_, row.run);
+      } catch (const Error& error) {
+        if (!is_no_match(error)) throw;
+        row.outcome = {Disposition::not_supported, error.what()};
+      }
+    }
+    return rows;
+  }
+
+  void open_baseline() {
+    if (!machine_->is_gpu()) return say("Baseline: none without a GPU.");
+    try {
+      baseline_.emplace(*machine_);
+      say("Baseline: cuBLASLt {}. Windows of {} ms; ratio = baseline time / our time.", baseline_->version(),
+          window_ / 1000);
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::unavailable) throw;
+      say("Baseline: none, because {}", error.what());
+    }
+  }
+
+  std::optional<std::string> measure(BenchRow& row) const {
+    const Operands operands(*machine_, row.suite.workload, row.run.steps->workspace_bytes);
+    std::vector<Contender> sides{record_window(operands, operands.gemm(row.run.options), window_)};
+    if (auto mismatch = operands.verify(sides[0].replay, sides[0].sets)) return mismatch;
+    if (baseline_) {
+      if (auto fastest = find_baseline(*baseline_, operands, printable(row.suite.name))) {
+        fastest->fit_window(window_);
+        sides.push_back(std::move(*fastest));
+      }
+    }
+    const int rounds = machine_->is_gpu() ? rounds_lasting(sides, kTotalMicroseconds, kLeastRounds) : 1;
+    const std::vector<double> times = interleave(*machine_, sides, rounds, kLoadMicroseconds);
+    row.microseconds = times[0];
+    if (times.size() > 1) row.baseline_microseconds = times[1];
+    return std::nullopt;
+  }
+
+  double window_;
+  Choice choice_;
+  std::vector<SuiteRow> suite_;
+  Target target_;
+  std::unique_ptr<Machine> machine_;
+  std::optional<CublasLt> baseline_;
+  Precompiler precompiler_;
+};
+
+}  // namespace
+
+int bench_command(const Flags& flags) { return Bench(flags).run(flags); }
+
+}  // namespace raddle::detail::cli

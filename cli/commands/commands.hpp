@@ -1,0 +1,38 @@
+// The commands. Each returns the exit code, or throws UsageError or Error.
+#pragma once
+
+#include <string>
+
+#include "cli/input/flags.hpp"
+
+namespace raddle::detail::cli {
+
+/// Every flag, as typed. A command offers those that it reads.
+struct Flags {
+  ProblemFlags problem;
+  ChoiceFlags choice;
+  DeviceFlags device;
+  SuiteFlags suite;
+  std::string output;
+  std::string log;
+  std::string warmup_iterations;
+  std::string profiling_iterations;
+  std::string profiling_enabled;
+  std::string verification_enabled;
+  std::string print_kernel_before_running;
+  std::string window_ms;
+  std::string candidates;
+  std::string check;
+  std::string all;
+  std::string expression;
+};
+
+int profile_command(const Flags& flags);
+int bench_command(const Flags& flags);
+int tune_command(const Flags& flags);
+int explain_command(const Flags& flags);
+int kernels_command(const Flags& flags);
+int warm_command(const Flags& flags);
+int layout_command(const Flags& flags);
+
+}  // namespace raddle::detail::cli

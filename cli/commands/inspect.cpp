@@ -1,0 +1,175 @@
+// The commands that run no GEMM.
+#include <unistd.h>
+
+#include <algorithm>
+#include <set>
+
+#include "cli/commands/commands.hpp"
+#include "cli/commands/report.hpp"
+#include "cli/commands/target.hpp"
+#include "cli/input/suite.hpp"
+#include "cli/input/text.hpp"
+#include "src/cuda/compiler.hpp"
+#include "src/jit/disk_cache.hpp"
+#include "src/layout/expression.hpp"
+#include "src/plan/names.hpp"
+#include "src/plan/planner.hpp"
+#include "src/plan/tuning.hpp"
+#include "src/plan/validate.hpp"
+
+namespace raddle::detail::cli {
+namespace {
+
+std::string_view without_last_newline(std::string_view text) {
+  if (text.ends_with('\n')) text.remove_suffix(1);
+  return text;
+}
+
+void require_nvrtc_target(const Target& target, std::string_view what) {
+  if (target.device().kind == Device::Kind::cuda) return;
+  throw UsageError("--device is {}, but {} builds kernels for a GPU: use --arch instead", device_name(target.device()),
+                   what);
+}
+
+/// The problem flags once for each input type and each storage order of A, B and D.
+std::vector<ProblemFlags> every_type_and_order(const ProblemFlags& flags) {
+  if (!flags.a.empty() || !flags.b.empty() || !flags.d.empty()) {
+    throw UsageError("--all chooses the types and orders itself, so --A, --B and --D cannot be given with it");
+  }
+  std::vector<ProblemFlags> variants;
+  for (const char* type : {"bf16", "f16", "tf32", "f32", "s8"}) {
+    for (unsigned orders = 0; orders < 8; ++orders) {
+      const auto order = [orders](unsigned bit) { return (orders & bit) != 0 ? "column" : "row"; };
+      ProblemFlags& variant = variants.emplace_back(flags);
+      variant.a = fmt::format("{}:{}", type, order(1));
+      variant.b = fmt::format("{}:{}", type, order(2));
+      variant.d = fmt::format("*:{}", order(4));
+    }
+  }
+  return variants;
+}
+
+std::vector<KernelConfig> matching_kernels(const Flags& flags, const Target& target) {
+  const Gpu& gpu = target.require_gpu("kernels");
+  const std::vector<std::string> patterns = parse_patterns("--kernels", flags.choice.kernels);
+  const bool all = parse_boolean("--all", flags.all, false);
+  std::vector<KernelConfig> kernels;
+  std::set<std::string> seen;
+  for (const ProblemFlags& variant : all ? every_type_and_order(flags.problem) : std::vector{flags.problem}) {
+    const Sweep sweep(variant);
+    for (std::size_t index = 0; index < sweep.size(); ++index) {
+      try {
+        for (const KernelConfig& kernel : known_kernels(target.problem(sweep[index]), gpu)) {
+          const std::string name = kernel_name(kernel);
+          if (matches_any(patterns, name) && seen.insert(name).second) kernels.push_back(kernel);
+        }
+      } catch (const Error& error) {
+        // An epilogue need not suit every type.
+        if (!all || error.kind() != Error::Kind::unsupported_type) throw;
+      }
+    }
+  }
+  if (kernels.empty()) {
+    throw UsageError("no kernel for these types and orders matches --kernels={}",
+                     quoted_text(patterns.empty() ? "*" : flags.choice.kernels));
+  }
+  return kernels;
+}
+
+int check_kernels(const std::vector<KernelConfig>& kernels) {
+  constexpr std::size_t kBatch = 64;  // so that a long check shows progress
+  Precompiler precompiler;
+  std::size_t faulty = 0;
+  for (std::size_t index = 0; index < kernels.size(); ++index) {
+    precompiler.add(kernels[index]);
+    if ((index + 1) % kBatch != 0 && index + 1 != kernels.size()) continue;
+    for (const auto& [name, diagnosis] : precompiler.build()) {
+      say("{:<5} {:>3} registers  {}", diagnosis.faults.empty() ? "ok" : "FAULT", diagnosis.registers, name);
+      for (const std::string& fault : diagnosis.faults) say("      {}", fault);
+      if (!diagnosis.faults.empty()) ++faulty;
+    }
+  }
+  say("{} kernels checked, {} with faults", kernels.size(), faulty);
+  return faulty == 0 ? 0 : kExitFailure;
+}
+
+std::vector<Workload> workloads_to_warm(const Flags& flags) {
+  if (flags.suite.path.empty()) return Sweep(flags.problem).all();
+  std::vector<Workload> workloads;
+  for (const SuiteRow& row : read_suite(flags.suite)) workloads.push_back(row.workload);
+  return workloads;
+}
+
+void add_kernels_for_any_m(Precompiler& precompiler, const Target& target, const Workload& workload,
+                           const Choice& choice) {
+  Preferences preferences = preferences_of(choice.options);
+  for (const std::string& pattern : choice.kernels.empty() ? std::vector<std::string>{""} : choice.kernels) {
+    preferences.kernel = pattern;
+    for (const KernelConfig& kernel : kernels_for_any_m(target.problem(workload), *target.gpu(), preferences)) {
+      precompiler.add(kernel);
+    }
+  }
+}
+
+}  // namespace
+
+int explain_command(const Flags& flags) {
+  const Sweep sweep(flags.problem);
+  const Choice choice = parse_choice(flags.choice);
+  const Target target = Target::for_planning(flags.device);
+  for (std::size_t index = 0; index < sweep.size(); ++index) {
+    const Run run = target.best_run(sweep[index], choice);
+    if (index > 0) say("");
+    say_line(without_last_newline(Plan(run.steps).explain()));
+    if (run.steps->preferences != preferences_of(run.options)) {
+      say("The kernel and the schedule come from the file that {} names.", kTuningFileVariable);
+    }
+  }
+  return 0;
+}
+
+int kernels_command(const Flags& flags) {
+  const Target target = Target::for_planning(flags.device);
+  const std::vector<KernelConfig> kernels = matching_kernels(flags, target);
+  if (parse_boolean("--check", flags.check, false)) return check_kernels(kernels);
+  for (const KernelConfig& kernel : kernels) say_line(kernel_name(kernel));
+  return 0;
+}
+
+int warm_command(const Flags& flags) {
+  const std::vector<Workload> workloads = workloads_to_warm(flags);
+  const Choice choice = parse_choice(flags.choice);
+  const Target target = Target::for_planning(flags.device);
+  require_nvrtc_target(target, "warm");
+  Precompiler precompiler;
+  for (const Workload& workload : workloads) {
+    if (flags.suite.path.empty() && flags.problem.m.empty()) {
+      add_kernels_for_any_m(precompiler, target, workload, choice);
+    } else {
+      const Run run = target.best_run(workload, choice);
+      for (const Step& step : run.steps->steps) precompiler.add(step.kernel);
+    }
+  }
+  const std::vector<Precompiler::Built> built = precompiler.build_or_throw();
+  // The library shrugs off a cache that it cannot write, but here that is the whole job.
+  const std::string cache = cache_directory().string();
+  if (!built.empty() && access((cache + "/.").c_str(), W_OK) != 0) {
+    throw Error(Error::Kind::failed, fmt::format("cannot write to the cache, {}; RADDLE_CACHE_DIR moves it", cache));
+  }
+  for (const Precompiler::Built& kernel : built) say_line(kernel.name);
+  say("{} kernels for sm_{} are in {}", built.size(), target.gpu()->arch, cache);
+  return 0;
+}
+
+int layout_command(const Flags& flags) {
+  try {
+    const layout::Evaluation result = layout::evaluate_expression(flags.expression);
+    say_line(result.text);
+    if (!result.table.empty()) say_line(without_last_newline(result.table));
+    return 0;
+  } catch (const layout::LayoutError& error) {
+    throw UsageError("layout: {}", error.what());
+  }
+}
+
+}  // namespace raddle::detail::cli

@@ -1,0 +1,149 @@
+#include "cli/commands/target.hpp"
+
+#include <algorithm>
+#include <exception>
+
+#include "cli/check/source.hpp"
+#include "cli/commands/report.hpp"
+#include "cli/input/text.hpp"
+#include "src/api/steps_for.hpp"
+#include "src/plan/names.hpp"
+#include "src/plan/planner.hpp"
+
+namespace raddle::detail::cli {
+namespace {
+
+/// Absent for `auto`.
+std::optional<Device> parse_device(std::string_view text) {
+  const std::string word = lower_case(trim(text));
+  if (word.empty() || word == "auto") return std::nullopt;
+  if (word == "cuda") return Device::cuda();
+  if (word == "sim") return Device::sim();
+  if (word == "cpu") return Device::cpu();
+  throw UsageError("--device is {}, but must be auto, cuda, sim or cpu", quoted_text(text));
+}
+
+}  // namespace
+
+std::string Run::kernel() const {
+  const std::string name = Plan(steps).kernel();
+  return name.empty() ? "none" : name;
+}
+
+Schedule Run::schedule() const { return steps->choice ? steps->choice->schedule : Schedule{}; }
+
+std::string Run::label() const {
+  if (!steps->choice) return kernel();
+  const Schedule chosen = schedule();
+  return fmt::format("{} {}/{} {}/{}", kernel(), name_of(chosen.split), chosen.slices, name_of(chosen.raster),
+                     chosen.raster_group);
+}
+
+Target Target::for_running(const DeviceFlags& flags, const Choice& choice) {
+  const std::optional<Device> asked = parse_device(flags.device);
+  const int arch = parse_arch(flags.arch);
+  const Device device = asked ? *asked : (cuda_device_count() > 0 ? Device::cuda() : Device::cpu());
+  if (device == Device::cpu() && (!choice.kernels.empty() || choice.options.schedule != Schedule{} || arch != 0)) {
+    throw UsageError("{}he cpu device has no kernels, schedules or architectures to choose from: use --device=sim",
+                     asked ? "T" : "No GPU was found, and t");
+  }
+  const Gpu* gpu = gpu_for(device, arch, Purpose::run);
+  if (gpu == nullptr) {
+    say("Device: cpu{}. Times are host times.", asked ? "" : " (no GPU was found, so this falls back to the CPU)");
+  } else if (device == Device::sim()) {
+    say("Device: sim (sm_{}, {} SMs). Times are host times of the simulator, not a GPU's.", gpu->arch, gpu->sms);
+  } else {
+    say("Device: {} ({}, sm_{}, {} SMs)", device_name(device), gpu->name, gpu->arch, gpu->sms);
+  }
+  // On a GPU, an arch would make plan() describe a typical card instead of the one that runs.
+  return {device, device == Device::sim() ? arch : 0, gpu};
+}
+
+Target Target::for_planning(const DeviceFlags& flags) {
+  const std::optional<Device> asked = parse_device(flags.device);
+  int arch = parse_arch(flags.arch);
+  if (!asked && arch == 0 && cuda_device_count() == 0) {
+    complain("no GPU was found, so this is for a typical sm_90; --arch chooses another");
+    arch = 90;
+  }
+  const Device device = asked.value_or(Device::cuda());
+  return {device, arch, gpu_for(device, arch, Purpose::plan)};
+}
+
+const Gpu& Target::require_gpu(std::string_view command) const {
+  if (gpu_ == nullptr) throw UsageError("{} works on kernels, and the cpu device has none: use cuda or sim", command);
+  return *gpu_;
+}
+
+std::unique_ptr<Machine> Target::make_machine() const {
+  return device_.kind == Device::Kind::cuda ? make_gpu_machine(device_.index) : make_host_machine(device_);
+}
+
+Problem Target::problem(const Workload& workload) const {
+  const Views views = unbound_views(workload, device_);
+  return validate(views.a, views.b, views.d, views.epilogue, {.allow_tf32 = workload.tf32}, Purpose::plan).problem;
+}
+
+std::vector<Candidate> Target::matching(const Workload& workload, const Choice& choice) const {
+  const Gpu& gpu = require_gpu("--kernels");
+  const Problem normalised = problem(workload);
+  Preferences preferences = preferences_of(choice.options);
+  if (choice.kernels.empty()) return candidates(normalised, gpu, preferences);
+
+  std::vector<Candidate> found;
+  std::vector<std::string> earlier;
+  std::exception_ptr refusal;
+  for (const std::string& pattern : choice.kernels) {
+    preferences.kernel = pattern;
+    try {
+      for (const Candidate& candidate : candidates(normalised, gpu, preferences)) {
+        if (earlier.empty() || !matches_any(earlier, kernel_name(candidate.kernel))) found.push_back(candidate);
+      }
+    } catch (const Error& error) {
+      if (!is_no_match(error)) throw;
+      if (!refusal) refusal = std::current_exception();
+    }
+    earlier.push_back(pattern);
+  }
+  if (found.empty() && refusal) std::rethrow_exception(refusal);
+  // One pattern's candidates keep the planner's own order.
+  if (choice.kernels.size() > 1) {
+    std::stable_sort(found.begin(), found.end(), [](const Candidate& one, const Candidate& other) {
+      return one.estimate.microseconds < other.estimate.microseconds;
+    });
+  }
+  return found;
+}
+
+Run Target::plan_run(const Workload& workload, Options options) const {
+  options.arch = arch_;
+  options.allow_tf32 = workload.tf32;
+  const Views views = unbound_views(workload, device_);
+  auto steps = steps_for(views.a, views.b, views.d, views.epilogue, options);
+  return {std::move(options), std::move(steps)};
+}
+
+Run Target::best_run(const Workload& workload, const Choice& choice) const {
+  if (choice.kernels.size() > 1) {
+    const std::vector<Candidate> found = matching(workload, choice);
+    if (!found.empty()) return forced_run(workload, choice, found.front());
+  }
+  Options options = choice.options;
+  if (!choice.kernels.empty()) options.kernel = choice.kernels.front();
+  return plan_run(workload, std::move(options));
+}
+
+Run Target::forced_run(const Workload& workload, const Choice& choice, const Candidate& candidate) const {
+  Options options = choice.options;
+  options.kernel = kernel_name(candidate.kernel);
+  options.schedule = candidate.schedule;
+  return plan_run(workload, std::move(options));
+}
+
+void Target::add_kernels(Precompiler& precompiler, const Run& run) const {
+  if (device_.kind != Device::Kind::cuda) return;
+  precompiler.add(check_kernels_source(gpu_->arch));
+  for (const Step& step : run.steps->steps) precompiler.add(step.kernel);
+}
+
+}  // namespace raddle::detail::cli

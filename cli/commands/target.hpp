@@ -1,0 +1,69 @@
+// The device that a command works for, and the plans that the library makes there.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cli/input/flags.hpp"
+#include "cli/measure/machine.hpp"
+#include "cli/measure/precompile.hpp"
+#include "raddle/error.hpp"
+#include "src/plan/steps.hpp"
+
+namespace raddle::detail::cli {
+
+/// One way to run a workload: the options that ask for it, and what the library makes of them.
+struct Run {
+  Options options;
+  std::shared_ptr<const StepList> steps;
+
+  /// The multiplying kernel's name; "cpu" on that device, and "none" if D is empty.
+  [[nodiscard]] std::string kernel() const;
+  /// All zeros and `automatic` if there is no kernel.
+  [[nodiscard]] Schedule schedule() const;
+  /// The kernel and its schedule, for people.
+  [[nodiscard]] std::string label() const;
+};
+
+class Target {
+ public:
+  /// `auto` is the GPU if there is one, else the CPU. Prints which device it is.
+  static Target for_running(const DeviceFlags& flags, const Choice& choice);
+  /// `auto` is a typical card of --arch, else the GPU, else (saying so on stderr) a typical sm_90.
+  static Target for_planning(const DeviceFlags& flags);
+
+  [[nodiscard]] Device device() const { return device_; }
+  /// Null for the cpu back end.
+  [[nodiscard]] const Gpu* gpu() const { return gpu_; }
+  /// Throws UsageError for the cpu back end, which `command` cannot serve.
+  [[nodiscard]] const Gpu& require_gpu(std::string_view command) const;
+  [[nodiscard]] std::unique_ptr<Machine> make_machine() const;
+
+  /// Throws Error if the library refuses the workload.
+  [[nodiscard]] Problem problem(const Workload& workload) const;
+
+  /// The planner's candidates that match any of the patterns, fastest first. Throws Error (no_kernel) if none does.
+  [[nodiscard]] std::vector<Candidate> matching(const Workload& workload, const Choice& choice) const;
+
+  /// What the library does when it is left to choose or, given patterns, the fastest match.
+  [[nodiscard]] Run best_run(const Workload& workload, const Choice& choice) const;
+  [[nodiscard]] Run forced_run(const Workload& workload, const Choice& choice, const Candidate& candidate) const;
+
+  /// On a GPU, adds the run's kernels and those that verify it.
+  void add_kernels(Precompiler& precompiler, const Run& run) const;
+
+ private:
+  Target(Device device, int arch, const Gpu* gpu) : device_(device), arch_(arch), gpu_(gpu) {}
+
+  [[nodiscard]] Run plan_run(const Workload& workload, Options options) const;
+
+  Device device_;
+  int arch_;
+  const Gpu* gpu_;
+};
+
+/// Whether the error says only that the kernel or schedule asked for cannot run this problem.
+inline bool is_no_match(const Error& error) { return error.kind() == Error::Kind::no_kernel; }
+
+}  // namespace raddle::detail::cli

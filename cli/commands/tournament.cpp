@@ -1,0 +1,138 @@
+#include "cli/commands/tournament.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cli/measure/timing.hpp"
+
+namespace raddle::detail::cli {
+namespace {
+
+constexpr int kMostCallsInFirstPass = 64;  // recording a call costs more than running a small one
+constexpr std::size_t kFinalists = 4;
+constexpr int kFinalRounds = 6;
+constexpr double kFinalWindows = 4;  // a final window is as long as this many of the first pass
+constexpr double kLoadMicroseconds = 10'000;
+
+std::size_t largest_workspace(const std::vector<Entrant>& entrants) {
+  std::size_t bytes = 0;
+  for (const Entrant& entrant : entrants) bytes = std::max(bytes, entrant.run.steps->workspace_bytes);
+  return bytes;
+}
+
+class Tournament {
+ public:
+  Tournament(Machine& machine, const Workload& workload, const std::string& name, std::vector<Entrant>& entrants,
+             const TournamentRules& rules)
+      : machine_(machine),
+        operands_(machine, workload, largest_workspace(entrants)),
+        name_(name),
+        entrants_(entrants),
+        rules_(rules) {}
+
+  /// Returns the entrants that are right, fastest first.
+  std::vector<Entrant*> first_pass() {
+    std::vector<Entrant*> right;
+    std::vector<Contender> contenders;
+    for (Entrant& entrant : entrants_) {
+      if (rules_.announce) say("  running {}", entrant.run.label());
+      if (auto contender = enter(entrant, [&](const Launch& launch) { return record_short(entrant, launch); })) {
+        right.push_back(&entrant);
+        contenders.push_back(std::move(*contender));
+      }
+    }
+    if (right.empty()) return right;
+
+    // A short graph covers only some sets. At each end of a round, where one would run twice running and find them in
+    // the cache, the pacer goes through them all.
+    const bool paced = pacer_ && operands_.all_sets().count > 2;
+    if (paced) {
+      contenders.insert(contenders.begin(), *pacer_);
+      contenders.push_back(*pacer_);
+    }
+    const std::vector<double> times = interleave(machine_, contenders, machine_.is_gpu() ? 2 : 1, kLoadMicroseconds);
+    for (std::size_t index = 0; index < right.size(); ++index) {
+      right[index]->first_microseconds = times[index + (paced ? 1 : 0)];
+    }
+    std::stable_sort(right.begin(), right.end(), [](const Entrant* one, const Entrant* other) {
+      return one->first_microseconds < other->first_microseconds;
+    });
+    return right;
+  }
+
+  const Entrant* final_rounds(const std::vector<Entrant*>& ranking) {
+    std::vector<Entrant*> finalists;
+    std::vector<Contender> contenders;
+    const auto record = [this](const Launch& launch) {
+      return record_window(operands_, launch, kFinalWindows * rules_.window_microseconds);
+    };
+    for (Entrant* entrant : ranking) {
+      if (finalists.size() >= kFinalists && entrant != &entrants_.front()) continue;
+      if (auto contender = enter(*entrant, record)) {
+        finalists.push_back(entrant);
+        contenders.push_back(std::move(*contender));
+      }
+    }
+    if (finalists.empty()) return nullptr;
+    const std::vector<double> times =
+        interleave(machine_, contenders, machine_.is_gpu() ? kFinalRounds : 1, kLoadMicroseconds);
+    for (std::size_t index = 0; index < finalists.size(); ++index) finalists[index]->final_microseconds = times[index];
+    return finalists[static_cast<std::size_t>(std::min_element(times.begin(), times.end()) - times.begin())];
+  }
+
+ private:
+  /// Records the entrant's calls and verifies their replay.
+  std::optional<Contender> enter(Entrant& entrant, const std::function<Contender(const Launch&)>& record) const {
+    Contender contender;
+    entrant.outcome = attempt(machine_, fmt::format("{}: {}", name_, entrant.run.label()), [&] {
+      contender = record(operands_.gemm(entrant.run.options));
+      return operands_.verify(contender.replay, contender.sets);
+    });
+    if (!entrant.outcome.good()) return std::nullopt;
+    return contender;
+  }
+
+  /// A small graph, sized without running it: by its estimate, scaled by how the first entrant's turned out.
+  Contender record_short(const Entrant& entrant, const Launch& launch) {
+    if (!machine_.is_gpu()) return record_calls(operands_, launch, {}, 1);
+    if (!pacer_) {
+      pacer_ = record_window(operands_, launch, 0);
+      pacer_estimate_ = entrant.estimate.microseconds;
+    }
+    const double slowdown = entrant.estimate.microseconds / pacer_estimate_;
+    const double expected = pacer_->rough_microseconds * (slowdown > 1 ? std::min(slowdown, 100.0) : 1);
+    const double wanted = std::max(std::round(rules_.window_microseconds / expected), 2.0);
+    int calls = static_cast<int>(std::min<double>(wanted, kMostCallsInFirstPass));
+
+    // It takes whole rotations, or else the sets after those of the entrant before.
+    const int sets = operands_.all_sets().count;
+    if (calls >= sets) calls = calls / sets * sets;
+    if (next_set_ + calls > sets) next_set_ = 0;
+    const SetRange range{next_set_, std::min(calls, sets)};
+    next_set_ += range.count;
+
+    Contender contender = record_calls(operands_, launch, range, calls);
+    contender.rough_microseconds = expected;
+    if (range.count == sets) contender.fit_window(rules_.window_microseconds);
+    return contender;
+  }
+
+  Machine& machine_;
+  Operands operands_;
+  const std::string& name_;
+  std::vector<Entrant>& entrants_;
+  TournamentRules rules_;
+  std::optional<Contender> pacer_;  // one rotation of the first entrant
+  double pacer_estimate_ = 0;
+  int next_set_ = 0;
+};
+
+}  // namespace
+
+const Entrant* run_tournament(Machine& machine, const Workload& workload, const std::string& name,
+                              std::vector<Entrant>& entrants, const TournamentRules& rules) {
+  Tournament tournament(machine, workload, name, entrants, rules);
+  return tournament.final_rounds(tournament.first_pass());
+}
+
+}  // namespace raddle::detail::cli

@@ -1,0 +1,181 @@
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <numeric>
+
+#include "cli/commands/commands.hpp"
+#include "cli/commands/tournament.hpp"
+#include "cli/input/suite.hpp"
+#include "cli/input/text.hpp"
+#include "src/jit/parallel.hpp"
+#include "src/jit/shared_library.hpp"
+#include "src/plan/small_file.hpp"
+#include "src/plan/tuning.hpp"
+
+namespace raddle::detail::cli {
+namespace {
+
+constexpr const char* kDefaultTuningFile = "raddle-tuning.json";
+constexpr double kFirstWindowMicroseconds = 500;
+constexpr int kDefaultCandidates = 32;
+constexpr int kDefaultCandidatesOnSim = 3;
+constexpr std::size_t kRowsInABatch = 64;  // planned and compiled together, and held in memory
+
+struct TuneRow {
+  const SuiteRow* suite = nullptr;
+  std::vector<Entrant> entrants;
+  Outcome outcome;
+};
+
+Record log_columns(const SuiteRow& row, const Entrant& entrant, bool pick) {
+  Record record = suite_columns(row);
+  const Run& run = entrant.run;
+  add_choice_columns(record, run.options.kernel, run.options.schedule);
+  record.insert(record.end(), {{"predicted_us", number_cell(entrant.estimate.microseconds)},
+                               {"predicted_dram_bytes", fmt::format("{:.0f}", entrant.estimate.dram_bytes)},
+                               {"predicted_l2_bytes", fmt::format("{:.0f}", entrant.estimate.l2_bytes)},
+                               {"first_us", number_cell(entrant.first_microseconds)},
+                               {"final_us", number_cell(entrant.final_microseconds)},
+                               {"pick", pick ? "1" : "0"},
+                               {"disposition", disposition_name(entrant.outcome.disposition)},
+                               {"dtype", input_type_text(row.workload)}});
+  return record;
+}
+
+std::string tuning_path(const Flags& flags) {
+  if (!flags.output.empty()) return flags.output;
+  const std::string named = environment(kTuningFileVariable);
+  return named.empty() ? kDefaultTuningFile : named;
+}
+
+class Tuner {
+ public:
+  explicit Tuner(const Flags& flags)
+      : rules_{parse_window(flags.window_ms, kFirstWindowMicroseconds),
+               parse_boolean("--print-kernel-before-running", flags.print_kernel_before_running, false)},
+        choice_(parse_choice(flags.choice)),
+        suite_(read_suite(flags.suite)),
+        target_(Target::for_running(flags.device, choice_)),
+        gpu_(target_.require_gpu("tune")),
+        machine_(target_.make_machine()),
+        limit_(static_cast<std::size_t>(parse_integer(
+            "--candidates", flags.candidates, 0, machine_->is_gpu() ? kDefaultCandidates : kDefaultCandidatesOnSim))),
+        path_(tuning_path(flags)) {
+    refuse_to_overwrite(flags.suite, "--log", flags.log);
+    static_cast<void>(target_.problem(suite_.front().workload));
+    save();  // finds a file that cannot be used before any time is spent
+    if (same_file(path_, flags.log)) throw UsageError("--log is {}, which is the tuning file", flags.log);
+    log_.emplace("--log", flags.log, log_columns({}, {}, false));
+  }
+
+  int run() {
+    say("{:<22} {:>5} {:>9} {:>9} {:>9} winner split/slices raster/group", "name", "tried", "pick us", "best us",
+        "pick/best");
+    try {
+      for (std::size_t first = 0; first < suite_.size(); first += kRowsInABatch) {
+        for (TuneRow& row : prepare(first, std::min(kRowsInABatch, suite_.size() - first))) tune(row);
+      }
+    } catch (const Error&) {
+      save();
+      throw;
+    }
+    save();
+    print_summary();
+    return exit_code_.value();
+  }
+
+ private:
+  std::vector<TuneRow> prepare(std::size_t first, std::size_t count) {
+    std::vector<TuneRow> rows(count);
+    run_in_parallel(count, [&](std::size_t index) { rows[index] = plan_row(suite_[first + index]); });
+    for (const TuneRow& row : rows) {
+      for (const Entrant& entrant : row.entrants) target_.add_kernels(precompiler_, entrant.run);
+    }
+    precompiler_.build_or_throw();
+    return rows;
+  }
+
+  [[nodiscard]] TuneRow plan_row(const SuiteRow& suite_row) const {
+    TuneRow row{&suite_row, {}, {}};
+    std::vector<Candidate> found;
+    try {
+      found = target_.matching(suite_row.workload, choice_);
+    } catch (const Error& error) {
+      if (!is_no_match(error)) throw;
+      row.outcome = {Disposition::not_supported, error.what()};
+    }
+    if (limit_ != 0 && found.size() > limit_) found.resize(limit_);
+    for (const Candidate& candidate : found) {
+      row.entrants.push_back({target_.forced_run(suite_row.workload, choice_, candidate), candidate.estimate});
+    }
+    return row;
+  }
+
+  void tune(TuneRow& row) {
+    const std::string name = printable(row.suite->name);
+    const Entrant* winner = nullptr;
+    if (row.outcome.good()) {
+      row.outcome = attempt(*machine_, name, [&] {
+        winner = run_tournament(*machine_, row.suite->workload, name, row.entrants, rules_);
+        return std::nullopt;
+      });
+    }
+    exit_code_.count(name, row.outcome);
+    if (!row.outcome.good()) return;
+    for (const Entrant& entrant : row.entrants) {
+      log_->write(log_columns(*row.suite, entrant, &entrant == &row.entrants.front()));
+      exit_code_.count(fmt::format("{}: {}", name, entrant.run.label()), entrant.outcome);
+    }
+    if (winner != nullptr) keep(name, row, *winner);
+  }
+
+  void keep(const std::string& name, const TuneRow& row, const Entrant& winner) {
+    const double best = winner.final_microseconds.value_or(0);
+    const double pick = row.entrants.front().final_microseconds.value_or(NAN);
+    say("{:<22} {:>5} {:>9.2f} {:>9.2f} {:>9.3f} {}", name, row.entrants.size(), pick, best, pick / best,
+        winner.run.label());
+    if (std::isfinite(pick / best)) losses_.emplace_back(pick / best, name);
+    unsaved_.push_back({&gpu_, winner.run.steps->problem, winner.run.kernel(), winner.run.schedule(), best});
+    ++winners_;
+    // An interrupted run keeps nearly all that it found, and a large file is not rewritten for every row.
+    if (std::chrono::steady_clock::now() - last_save_ > std::chrono::seconds(5)) save();
+  }
+
+  void save() {
+    save_winners(path_, unsaved_);
+    unsaved_.clear();
+    last_save_ = std::chrono::steady_clock::now();
+  }
+
+  void print_summary() const {
+    say("Saved {} winners in {}; the library reads it when {} names it.", winners_, path_, kTuningFileVariable);
+    if (losses_.empty()) return;
+    const double sum = std::accumulate(losses_.begin(), losses_.end(), 0.0,
+                                       [](double total, const auto& loss) { return total + loss.first; });
+    const auto& [worst, name] = *std::max_element(losses_.begin(), losses_.end());
+    say("Pick's time / best time over {} rows: mean {:.3f}, worst {:.3f} ({})", losses_.size(),
+        sum / static_cast<double>(losses_.size()), worst, name);
+  }
+
+  TournamentRules rules_;
+  Choice choice_;
+  std::vector<SuiteRow> suite_;
+  Target target_;
+  const Gpu& gpu_;
+  std::unique_ptr<Machine> machine_;
+  std::size_t limit_;  // of candidates a row; 0 for none
+  std::string path_;
+  std::optional<CsvWriter> log_;
+  Precompiler precompiler_;
+  ExitCode exit_code_;
+  std::vector<Winner> unsaved_;
+  std::size_t winners_ = 0;
+  std::chrono::steady_clock::time_point last_save_;
+  std::vector<std::pair<double, std::string>> losses_;  // pick's time / best time, and the row's name
+};
+
+}  // namespace
+
+int tune_command(const Flags& flags) { return Tuner(flags).run(); }
+
+}  // namespace raddle::detail::cli

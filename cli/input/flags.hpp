@@ -1,0 +1,108 @@
+// The flags that several commands share, as typed, and what they mean. An empty string is a flag that was not given.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/input/workload.hpp"
+#include "raddle/options.hpp"
+
+namespace raddle::detail::cli {
+
+inline constexpr std::size_t kMaxProblems = 1'000'000;
+
+struct ProblemFlags {
+  std::string m;
+  std::string n;
+  std::string k;
+  std::string batch_count;
+  std::string a;
+  std::string b;
+  std::string c;
+  std::string d;
+  std::string alpha;
+  std::string beta;
+  std::string bias;
+  std::string activation;
+};
+
+/// What narrows the planner's choice.
+struct ChoiceFlags {
+  std::string kernels;
+  std::string split_k_mode;
+  std::string split_k_slices;
+  std::string raster_order;
+  std::string swizzle_size;
+  std::string sm_limit;
+  std::string batch_invariant;
+};
+
+struct DeviceFlags {
+  std::string device;
+  std::string arch;
+};
+
+struct SuiteFlags {
+  std::string path;
+  std::string classes;
+  std::string names;
+  std::string dtype;
+};
+
+// Each of these throws UsageError, which names `flag`. `fallback` is the value of a flag that was not given.
+std::int64_t parse_integer(std::string_view flag, std::string_view text, std::int64_t least, std::int64_t fallback);
+double parse_real(std::string_view flag, std::string_view text, double fallback);
+bool parse_boolean(std::string_view flag, std::string_view text, bool fallback);
+
+/// --window-ms, in microseconds.
+double parse_window(std::string_view text, double fallback_microseconds);
+
+/// Extents and inclusive ranges (first:last[:step]), separated by commas.
+std::vector<std::int64_t> parse_extents(std::string_view flag, std::string_view text, std::int64_t fallback);
+
+/// row, t, column, col or n, in any letter case.
+std::optional<Order> to_order(std::string_view text);
+
+/// The types and the epilogue, without the sizes.
+Workload parse_types(const ProblemFlags& flags);
+
+/// Likewise for --dtype, the type of both inputs.
+Workload parse_dtype(std::string_view text);
+
+/// Every combination of the sizes, M changing fastest.
+class Sweep {
+ public:
+  explicit Sweep(const ProblemFlags& flags);
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] Workload operator[](std::size_t index) const;
+  [[nodiscard]] std::vector<Workload> all() const;
+
+ private:
+  Workload types_;
+  std::array<std::vector<std::int64_t>, 4> extents_;  // M, N, K, batch
+  std::size_t size_ = 1;
+};
+
+/// The patterns of a flag such as --kernels; none if it was not given.
+std::vector<std::string> parse_patterns(std::string_view flag, std::string_view text);
+
+/// True also if there are no patterns.
+bool matches_any(const std::vector<std::string>& patterns, std::string_view name);
+
+struct Choice {
+  Options options;  // with no kernel
+  std::vector<std::string> kernels;
+};
+
+Choice parse_choice(const ChoiceFlags& flags);
+
+/// 90 for "sm_90", and 0 if the flag was not given.
+int parse_arch(std::string_view text);
+
+}  // namespace raddle::detail::cli

@@ -1,0 +1,200 @@
+// The command line. This is the only file that includes CLI11; values stay text until a command reads them.
+#include <CLI/CLI.hpp>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "cli/commands/commands.hpp"
+#include "cli/commands/report.hpp"
+#include "cli/input/text.hpp"
+#include "cli/measure/precompile.hpp"
+#include "raddle/error.hpp"
+
+namespace raddle::detail::cli {
+namespace {
+
+CLI::Option* add(CLI::App& app, const char* name, std::string& value, const char* kind, const char* help) {
+  return app.add_option(name, value, help)->type_name(kind);
+}
+
+/// Takes --name, --name=true and --name=false.
+void add_switch(CLI::App& app, const std::string& name, std::string& value, const char* help) {
+  app.add_flag(name, value, help);
+}
+
+std::vector<CLI::Option*> add_problem(CLI::App& app, ProblemFlags& flags) {
+  return {add(app, "--m", flags.m, "LIST", "Rows of A and D: numbers and first:last[:step] ranges (1024)"),
+          add(app, "--n", flags.n, "LIST", "Columns of B and D (1024)"),
+          add(app, "--k", flags.k, "LIST", "Columns of A and rows of B (1024)"),
+          add(app, "--batch_count,--batch-count", flags.batch_count, "LIST", "Matrices in a batch (1)"),
+          add(app, "--A", flags.a, "TYPE[:ORDER]", "f16, bf16, tf32, f32 or s8; row or column (bf16:row)"),
+          add(app, "--B", flags.b, "TYPE[:ORDER]", "(A's type, column)"),
+          add(app, "--C", flags.c, "TYPE[:ORDER]", "Read if beta is not 0 (like D)"),
+          add(app, "--D", flags.d, "TYPE[:ORDER]", "f16, bf16, f32 or s32 (A's type, or s32 for s8; row)"),
+          add(app, "--alpha", flags.alpha, "NUMBER", "Scales A B (1)"),
+          add(app, "--beta", flags.beta, "NUMBER", "Scales C (0)"),
+          add(app, "--bias", flags.bias, "TYPE[:ORDER]", "Adds a row (1xN) or a column (Mx1) (none)"),
+          add(app, "--activation", flags.activation, "NAME", "none, relu, gelu or silu (none)")};
+}
+
+void add_kernels(CLI::App& app, ChoiceFlags& flags) {
+  add(app, "--kernels", flags.kernels, "PATTERNS", "Only kernels whose names match one of these; * matches anything");
+}
+
+void add_schedule(CLI::App& app, ChoiceFlags& flags) {
+  add_kernels(app, flags);
+  add(app, "--split_k_mode,--split-k-mode", flags.split_k_mode, "NAME",
+      "none, serial, parallel, cluster, stream_k or hybrid (automatic)");
+  add(app, "--split_k_slices,--split-k-slices", flags.split_k_slices, "N", "Blocks that share a tile (automatic)");
+  add(app, "--raster_order,--raster-order", flags.raster_order, "NAME", "along_m or along_n (automatic)");
+  add(app, "--swizzle_size,--swizzle-size", flags.swizzle_size, "N", "Width of a raster group (automatic)");
+}
+
+void add_choice(CLI::App& app, ChoiceFlags& flags) {
+  add_schedule(app, flags);
+  add(app, "--sm_limit,--sm-limit", flags.sm_limit, "N", "Occupy at most this many SMs (all)");
+  add_switch(app, "--batch_invariant,--batch-invariant", flags.batch_invariant, "Keep a row's bits independent of M");
+}
+
+void add_device(CLI::App& app, DeviceFlags& flags) {
+  add(app, "--device", flags.device, "NAME", "auto, cuda, sim or cpu (auto)");
+  add(app, "--arch", flags.arch, "NAME", "sm_80, sm_86, sm_89 or sm_90: the GPU to plan for, or to simulate");
+}
+
+CLI::Option* add_suite(CLI::App& app, SuiteFlags& flags) {
+  CLI::Option* suite = add(app, "suite", flags.path, "FILE", "A CSV file with the columns class, name, m, n, k, a, b");
+  add(app, "--class", flags.classes, "PATTERNS", "Only rows whose class matches")->needs(suite);
+  add(app, "--name", flags.names, "PATTERNS", "Only rows whose name matches")->needs(suite);
+  add(app, "--dtype", flags.dtype, "TYPE", "Of the suite's A and B: f16, bf16, tf32, f32 or s8 (bf16)")->needs(suite);
+  return suite;
+}
+
+void add_announce(CLI::App& app, Flags& flags) {
+  add_switch(app, "--print-kernel-before-running", flags.print_kernel_before_running, "Helps to find one that hangs");
+}
+
+void describe_profile(CLI::App& app, Flags& flags) {
+  add_problem(app, flags.problem);
+  add_choice(app, flags.choice);
+  add_device(app, flags.device);
+  add(app, "--warmup-iterations", flags.warmup_iterations, "N", "Untimed calls (10 on a GPU, else 0)");
+  add(app, "--profiling-iterations", flags.profiling_iterations, "N", "Timed calls (100; 3 on cpu; 1 on sim)");
+  add_switch(app, "--verification-enabled", flags.verification_enabled, "=false skips the check of the result");
+  add_switch(app, "--profiling-enabled", flags.profiling_enabled, "=false makes one plain call and times nothing");
+  add_announce(app, flags);
+  add(app, "--output", flags.output, "FILE", "data.csv writes data.gemm.csv");
+}
+
+void describe_bench(CLI::App& app, Flags& flags) {
+  add_suite(app, flags.suite)->required();
+  add_choice(app, flags.choice);
+  add_device(app, flags.device);
+  add(app, "--window-ms", flags.window_ms, "NUMBER", "How long each side runs in its turn (2)");
+  add(app, "--output", flags.output, "FILE", "Write the results to this CSV file");
+}
+
+void describe_tune(CLI::App& app, Flags& flags) {
+  add_suite(app, flags.suite)->required();
+  add_schedule(app, flags.choice);
+  add_device(app, flags.device);
+  add(app, "--candidates", flags.candidates, "N", "How many of the planner's best to try; 0 is all (32; 3 on sim)");
+  add(app, "--window-ms", flags.window_ms, "NUMBER", "How long a candidate runs in its turn in the first pass (0.5)");
+  add_announce(app, flags);
+  add(app, "--output", flags.output, "FILE", "The tuning file (RADDLE_TUNING_FILE, else raddle-tuning.json)");
+  add(app, "--log", flags.log, "FILE", "Write every candidate's estimate and times to this CSV file");
+}
+
+void describe_explain(CLI::App& app, Flags& flags) {
+  add_problem(app, flags.problem);
+  add_choice(app, flags.choice);
+  add_device(app, flags.device);
+}
+
+void describe_kernels(CLI::App& app, Flags& flags) {
+  add_problem(app, flags.problem);
+  add_kernels(app, flags.choice);
+  add_device(app, flags.device);
+  add_switch(app, "--all", flags.all, "For every input type and storage order");
+  add_switch(app, "--check", flags.check, "Build them, and fail on spills or serialised WGMMA");
+}
+
+void describe_warm(CLI::App& app, Flags& flags) {
+  CLI::Option* suite = add_suite(app, flags.suite);
+  for (CLI::Option* option : add_problem(app, flags.problem)) option->excludes(suite);
+  add_choice(app, flags.choice);
+  add_device(app, flags.device);
+}
+
+void describe_layout(CLI::App& app, Flags& flags) {
+  add(app, "expression", flags.expression, "TEXT", "Such as 'composition((4,3):(3,1), 6:2)'")->required();
+}
+
+struct Command {
+  const char* name;
+  const char* help;
+  void (*describe)(CLI::App&, Flags&);
+  int (*run)(const Flags&);
+};
+
+constexpr Command kCommands[] = {
+    {"profile", "Verify and time a GEMM, or a sweep of them", describe_profile, profile_command},
+    {"bench", "Time a suite of shapes beside cuBLASLt", describe_bench, bench_command},
+    {"tune", "Measure candidates for a suite of shapes and save the winners", describe_tune, tune_command},
+    {"explain", "Show a GEMM's steps, its kernel and why", describe_explain, explain_command},
+    {"kernels", "List the kernels for a GEMM, or check how they compile", describe_kernels, kernels_command},
+    {"warm", "Build kernels into the disk cache; without --m, for every M", describe_warm, warm_command},
+    {"layout", "Evaluate an expression of the layout algebra", describe_layout, layout_command},
+};
+
+/// CLI11 would take the next word as the value of "--name=", and a command takes an empty value for an absent flag.
+void refuse_empty_values(int count, char** words) {
+  for (int index = 1; index < count; ++index) {
+    const std::string_view word = words[index];
+    if (word.starts_with("--") && word.find('=') == word.size() - 1) throw UsageError("{} has no value", word);
+    if (word.empty()) throw UsageError("argument {} is empty", index);
+  }
+}
+
+int run(int count, char** words) {
+  if (count == 2 && std::strcmp(words[1], kWorkerCommand) == 0) return run_compile_worker();
+  refuse_empty_values(count, words);
+
+  Flags flags;
+  CLI::App app("Verifies, times, explains and tunes raddle's matrix products.", "raddle");
+  app.set_version_flag("--version", "raddle " RADDLE_VERSION);
+  app.require_subcommand(0, 1);
+  app.footer("Exit codes: 0, all right; 1, a wrong result or a failed run; 2, bad usage or no match.");
+  for (const Command& command : kCommands) command.describe(*app.add_subcommand(command.name, command.help), flags);
+  try {
+    app.parse(count, words);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kExitUsage;
+  }
+  for (const Command& command : kCommands) {
+    if (app.got_subcommand(command.name)) return command.run(flags);
+  }
+  throw UsageError("a command is needed\n\n{}", app.help());
+}
+
+int exit_code_for(const std::exception& exception) {
+  if (dynamic_cast<const UsageError*>(&exception) != nullptr) return kExitUsage;
+  const auto* error = dynamic_cast<const Error*>(&exception);
+  if (error == nullptr) return kExitFailure;
+  const Error::Kind kind = error->kind();
+  const bool refused =
+      kind == Error::Kind::invalid_argument || kind == Error::Kind::unsupported_type || kind == Error::Kind::no_kernel;
+  return refused ? kExitUsage : kExitFailure;
+}
+
+}  // namespace
+}  // namespace raddle::detail::cli
+
+int main(int count, char** words) {
+  namespace cli = raddle::detail::cli;
+  try {
+    return cli::run(count, words);
+  } catch (const std::exception& exception) {
+    cli::complain(exception.what());
+    return cli::exit_code_for(exception);
+  }
+}

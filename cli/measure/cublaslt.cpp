@@ -1,0 +1,181 @@
+#include "cli/measure/cublaslt.hpp"
+
+#include <cublasLt.h>
+#include <fmt/core.h>
+
+#include <array>
+#include <cstdint>
+
+#include "raddle/error.hpp"
+#include "src/cuda/nvrtc.hpp"
+#include "src/jit/shared_library.hpp"
+
+#define RADDLE_CUBLASLT_FUNCTIONS(X)      \
+  X(cublasLtCreate)                       \
+  X(cublasLtDestroy)                      \
+  X(cublasLtGetStatusName)                \
+  X(cublasLtGetVersion)                   \
+  X(cublasLtMatmul)                       \
+  X(cublasLtMatmulAlgoGetHeuristic)       \
+  X(cublasLtMatmulDescCreate)             \
+  X(cublasLtMatmulDescDestroy)            \
+  X(cublasLtMatmulDescSetAttribute)       \
+  X(cublasLtMatmulPreferenceCreate)       \
+  X(cublasLtMatmulPreferenceDestroy)      \
+  X(cublasLtMatmulPreferenceSetAttribute) \
+  X(cublasLtMatrixLayoutCreate)           \
+  X(cublasLtMatrixLayoutDestroy)
+
+#define RADDLE_CUBLASLT(function, ...) check(api().function(__VA_ARGS__), #function)
+
+namespace raddle::detail::cli {
+namespace {
+
+constexpr int kPicks = 8;
+constexpr std::uint64_t kWorkspaceBytes = std::uint64_t{32} << 20;
+
+struct Api {
+#define RADDLE_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  RADDLE_CUBLASLT_FUNCTIONS(RADDLE_DECLARE)
+#undef RADDLE_DECLARE
+};
+
+/// That of NVRTC's CUDA version, which the driver is known to run: beside it, or wherever the loader finds one.
+SharedLibrary open_library() {
+  const cuda::Nvrtc& nvrtc = cuda::nvrtc();
+  const std::string name = fmt::format("libcublasLt.so.{}", nvrtc.version / 1000);
+  const std::string folder = nvrtc.path.substr(0, nvrtc.path.rfind('/') + 1);
+  for (const std::string& path : {folder + name, folder + "../../cublas/lib/" + name, name}) {
+    if (SharedLibrary library(path); library) return library;
+  }
+  throw Error(Error::Kind::unavailable,
+              fmt::format("{} is neither in {} nor on the loader's path: install cuBLAS", name, folder));
+}
+
+const Api& api() {
+  static const Api kApi = [] {
+    const SharedLibrary library = open_library();
+    Api functions;
+#define RADDLE_BIND(name) library.bind(#name, functions.name);
+    RADDLE_CUBLASLT_FUNCTIONS(RADDLE_BIND)
+#undef RADDLE_BIND
+    return functions;
+  }();
+  return kApi;
+}
+
+void check(cublasStatus_t status, const char* what) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  throw Error(Error::Kind::failed, fmt::format("{} failed: {}", what, api().cublasLtGetStatusName(status)));
+}
+
+template <class Handle>
+using Shared = std::shared_ptr<std::remove_pointer_t<Handle>>;
+
+cudaDataType_t data_type(DType type) {
+  switch (type) {
+    case DType::f16:
+      return CUDA_R_16F;
+    case DType::bf16:
+      return CUDA_R_16BF;
+    case DType::f32:
+      return CUDA_R_32F;
+    case DType::i8:
+      return CUDA_R_8I;
+    case DType::i32:
+      break;
+  }
+  return CUDA_R_32I;
+}
+
+/// cuBLASLt is column-major, so it computes the transpose, B^T A^T. To it, a row-major matrix's memory is the
+/// transpose already, and a column-major one's is the matrix itself.
+Shared<cublasLtMatrixLayout_t> make_layout(const Tensor& tensor, std::int64_t rows, std::int64_t columns) {
+  const std::int64_t inner = tensor.order == Order::row ? columns : rows;
+  const std::int64_t outer = tensor.order == Order::row ? rows : columns;
+  cublasLtMatrixLayout_t layout = nullptr;
+  RADDLE_CUBLASLT(cublasLtMatrixLayoutCreate, &layout, data_type(tensor.type), static_cast<std::uint64_t>(inner),
+                  static_cast<std::uint64_t>(outer), inner);
+  return {layout, api().cublasLtMatrixLayoutDestroy};
+}
+
+Shared<cublasLtMatmulDesc_t> make_operation(const Workload& workload) {
+  const bool integers = workload.a.type == DType::i8;
+  const cublasComputeType_t real = workload.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  cublasLtMatmulDesc_t handle = nullptr;
+  RADDLE_CUBLASLT(cublasLtMatmulDescCreate, &handle, integers ? CUBLAS_COMPUTE_32I : real,
+                  integers ? CUDA_R_32I : CUDA_R_32F);
+  Shared<cublasLtMatmulDesc_t> operation(handle, api().cublasLtMatmulDescDestroy);
+  const auto set = [handle](cublasLtMatmulDescAttributes_t attribute, const Tensor& tensor) {
+    const std::int32_t transform = tensor.order == Order::row ? CUBLAS_OP_N : CUBLAS_OP_T;
+    RADDLE_CUBLASLT(cublasLtMatmulDescSetAttribute, handle, attribute, &transform, sizeof transform);
+  };
+  set(CUBLASLT_MATMUL_DESC_TRANSA, workload.b);
+  set(CUBLASLT_MATMUL_DESC_TRANSB, workload.a);
+  return operation;
+}
+
+Shared<cublasLtMatmulPreference_t> make_preference() {
+  cublasLtMatmulPreference_t handle = nullptr;
+  RADDLE_CUBLASLT(cublasLtMatmulPreferenceCreate, &handle);
+  Shared<cublasLtMatmulPreference_t> preference(handle, api().cublasLtMatmulPreferenceDestroy);
+  RADDLE_CUBLASLT(cublasLtMatmulPreferenceSetAttribute, handle, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                  &kWorkspaceBytes, sizeof kWorkspaceBytes);
+  // Every set starts on such a multiple. The alignment of the pitches it reads from the layouts.
+  constexpr std::uint32_t kAlignment = 256;
+  for (const auto attribute :
+       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+    RADDLE_CUBLASLT(cublasLtMatmulPreferenceSetAttribute, handle, attribute, &kAlignment, sizeof kAlignment);
+  }
+  return preference;
+}
+
+}  // namespace
+
+struct CublasLt::State {
+  Shared<cublasLtHandle_t> handle;
+  Memory workspace;
+};
+
+CublasLt::CublasLt(Machine& machine) {
+  cublasLtHandle_t handle = nullptr;
+  RADDLE_CUBLASLT(cublasLtCreate, &handle);
+  state_ = std::make_shared<const State>(State{{handle, api().cublasLtDestroy}, machine.allocate(kWorkspaceBytes)});
+}
+
+std::size_t CublasLt::version() const { return api().cublasLtGetVersion(); }
+
+std::vector<Launch> CublasLt::picks(const Operands& operands) const {
+  const Workload& workload = operands.workload();
+  const auto operation = make_operation(workload);
+  const auto a = make_layout(workload.a, workload.m, workload.k);
+  const auto b = make_layout(workload.b, workload.k, workload.n);
+  const auto d = make_layout(workload.d, workload.m, workload.n);
+
+  std::array<cublasLtMatmulHeuristicResult_t, kPicks> results{};
+  int count = 0;
+  const cublasStatus_t status =
+      api().cublasLtMatmulAlgoGetHeuristic(state_->handle.get(), operation.get(), b.get(), a.get(), d.get(), d.get(),
+                                           make_preference().get(), kPicks, results.data(), &count);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
+  check(status, "cublasLtMatmulAlgoGetHeuristic");
+
+  std::vector<Launch> launches;
+  for (std::size_t index = 0; index < static_cast<std::size_t>(count); ++index) {
+    if (results[index].state != CUBLAS_STATUS_SUCCESS) continue;
+    launches.emplace_back([state = state_, &operands, operation, a, b, d, algorithm = results[index].algo](int set) {
+      static constexpr float kRealOne = 1;
+      static constexpr std::int32_t kIntegerOne = 1;
+      static constexpr std::int32_t kZero = 0;  // in either type
+      const Views views = operands.views(set);
+      const void* one = views.a.dtype == DType::i8 ? static_cast<const void*>(&kIntegerOne) : &kRealOne;
+      RADDLE_CUBLASLT(cublasLtMatmul, state->handle.get(), operation.get(), one, views.b.data, b.get(), views.a.data,
+                      a.get(), &kZero, views.d.data, d.get(), views.d.data, d.get(), &algorithm, state->workspace.get(),
+                      kWorkspaceBytes, static_cast<cudaStream_t>(operands.machine().stream()));
+    });
+  }
+  return launches;
+}
+
+}  // namespace raddle::detail::cli

@@ -1,0 +1,42 @@
+// Fills the disk cache on all cores. NVRTC locks some of its stages, so the work goes to processes, not threads.
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "src/cuda/compiler.hpp"
+#include "src/plan/steps.hpp"
+
+namespace raddle::detail::cli {
+
+/// The hidden command with which the program starts itself as a worker.
+inline constexpr const char* kWorkerCommand = "--compile-worker";
+
+/// Compiles the sources on standard input.
+int run_compile_worker();
+
+/// Collects kernels and builds each once.
+class Precompiler {
+ public:
+  void add(KernelSource source);
+  void add(const KernelConfig& kernel);
+
+  struct Built {
+    std::string name;
+    cuda::Diagnosis diagnosis;
+
+    [[nodiscard]] bool compiled() const { return diagnosis.registers != 0 || diagnosis.faults.empty(); }
+  };
+
+  /// Builds what was added since the last time.
+  std::vector<Built> build();
+  /// Likewise, but throws Error (failed) with the compiler's message if a kernel does not compile.
+  std::vector<Built> build_or_throw();
+
+ private:
+  std::set<std::string> known_;
+  std::vector<KernelSource> waiting_;
+};
+
+}  // namespace raddle::detail::cli

@@ -1,0 +1,91 @@
+#include "cli/measure/timing.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace raddle::detail::cli {
+namespace {
+
+constexpr int kMaxCallsInAGraph = 1024;
+constexpr double kShortestCallMicroseconds = 0.5;  // keeps the counts finite when a call launches nothing
+
+/// The nearest count to `total / each`, from 1 to `most`.
+int count_to_fill(double total, double each, int most) {
+  return each > 0 ? static_cast<int>(std::clamp(std::round(total / each), 1.0, static_cast<double>(most))) : 1;
+}
+
+Work window_of(const Contender& contender) {
+  return [&contender] { contender.run_window(); };
+}
+
+Contender record_loaded(const Operands& operands, const Launch& launch, SetRange sets, int calls) {
+  const auto work = [=] {
+    for (int call = 0; call < calls; ++call) launch(sets.first + call % sets.count);
+  };
+  return {.replay = operands.machine().record(work), .sets = sets, .calls = calls};
+}
+
+}  // namespace
+
+void Contender::fit_window(double microseconds) {
+  replays = count_to_fill(microseconds, rough_microseconds * calls, 1 << 24);
+}
+
+Contender record_calls(const Operands& operands, const Launch& launch, SetRange sets, int calls) {
+  // A first call loads kernels, which a library may be unable to do during a capture.
+  if (operands.machine().is_gpu()) launch(sets.first);
+  return record_loaded(operands, launch, sets, calls);
+}
+
+Contender record_window(const Operands& operands, const Launch& launch, double microseconds) {
+  Machine& machine = operands.machine();
+  const SetRange sets = operands.all_sets();
+  Contender contender = record_calls(operands, launch, sets, sets.count);
+  if (!machine.is_gpu()) return contender;
+
+  // A graph's first replay includes its upload, and starts on an idle GPU.
+  const double rotation =
+      std::max(machine.time({contender.replay, contender.replay})[1], kShortestCallMicroseconds * sets.count);
+  const int rotations = count_to_fill(std::min(microseconds, kDefaultWindowMicroseconds), rotation,
+                                      std::max(kMaxCallsInAGraph / sets.count, 1));
+  if (rotations > 1) contender = record_loaded(operands, launch, sets, rotations * sets.count);
+  contender.rough_microseconds = rotation / sets.count;
+  contender.fit_window(microseconds);
+  return contender;
+}
+
+std::vector<double> interleave(Machine& machine, const std::vector<Contender>& contenders, int rounds,
+                               double load_microseconds) {
+  const std::size_t count = contenders.size();
+  std::vector<Work> windows;
+  for (double load = 0; machine.is_gpu() && (windows.empty() || load < load_microseconds);) {
+    const Contender& contender = contenders[windows.size() % count];
+    windows.push_back(window_of(contender));
+    load += std::max(contender.window_microseconds(), kShortestCallMicroseconds);
+  }
+
+  const std::size_t untimed = windows.size();
+  std::vector<std::size_t> turns;
+  for (int round = 0; round < rounds; ++round) {
+    for (std::size_t place = 0; place < count; ++place) {
+      turns.push_back(round % 2 == 0 ? place : count - 1 - place);
+      windows.push_back(window_of(contenders[turns.back()]));
+    }
+  }
+
+  const std::vector<double> times = machine.time(windows);
+  std::vector<double> means(count);
+  for (std::size_t turn = 0; turn < turns.size(); ++turn) {
+    const Contender& contender = contenders[turns[turn]];
+    means[turns[turn]] += times[untimed + turn] / contender.calls / contender.replays / rounds;
+  }
+  return means;
+}
+
+int rounds_lasting(const std::vector<Contender>& contenders, double microseconds, int least) {
+  double round = 0;
+  for (const Contender& contender : contenders) round += contender.window_microseconds();
+  return std::max(2 * count_to_fill(microseconds, 2 * round, 1 << 12), least);
+}
+
+}  // namespace raddle::detail::cli

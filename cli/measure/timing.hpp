@@ -1,0 +1,42 @@
+// Timing by interleaved windows. A GPU's clock swings with its power draw, so whatever is compared must take turns.
+#pragma once
+
+#include <vector>
+
+#include "cli/measure/operands.hpp"
+
+namespace raddle::detail::cli {
+
+inline constexpr double kDefaultWindowMicroseconds = 2000;
+
+/// Recorded calls, and how often a window replays them.
+struct Contender {
+  Work replay;
+  SetRange sets;  // those that the calls use
+  int calls = 1;
+  int replays = 1;
+  double rough_microseconds = 0;  // of one call; 0 on the host
+
+  [[nodiscard]] double window_microseconds() const { return rough_microseconds * calls * replays; }
+  void run_window() const {
+    for (int done = 0; done < replays; ++done) replay();
+  }
+  /// Sets `replays` so that a window lasts about this long, or one replay.
+  void fit_window(double microseconds);
+};
+
+/// Records `calls` calls, which take the `sets` in turn.
+Contender record_calls(const Operands& operands, const Launch& launch, SetRange sets, int calls);
+
+/// Records whole rotations of all the sets, for a window of about this length. On the host a window is one call.
+Contender record_window(const Operands& operands, const Launch& launch, double microseconds);
+
+/// Loads a GPU with the contenders' windows for `load_microseconds`, and at least for one. Then gives each a window in
+/// every round, forwards and backwards in turn (A B B A). Returns each one's mean microseconds a call.
+std::vector<double> interleave(Machine& machine, const std::vector<Contender>& contenders, int rounds,
+                               double load_microseconds);
+
+/// An even number of rounds, at least `least`, that lasts about this long.
+int rounds_lasting(const std::vector<Contender>& contenders, double microseconds, int least);
+
+}  // namespace raddle::detail::cli

@@ -1,0 +1,131 @@
+// Flags, suite files and CSV.
+#include <gmock/gmock.h>
+
+#include "cli/commands/profile_columns.hpp"
+#include "cli/input/suite.hpp"
+#include "cli/input/text.hpp"
+
+namespace raddle::detail::cli {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+std::string refusal_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const UsageError& error) {
+    return error.what();
+  }
+  return "no refusal";
+}
+
+TEST(Flags, ListsAndRanges) {
+  EXPECT_THAT(parse_extents("--m", "7, 1:3,16:50:16,0", 1), ElementsAre(7, 1, 2, 3, 16, 32, 48, 0));
+  EXPECT_THAT(parse_extents("--m", "2147483646:2147483647:5", 1), ElementsAre(2147483646));
+  for (const char* bad : {"-1", "2147483648", "1.5", "4k", "1,,2", "1:", "4:2", "1:4:0", "1:2:3:4", "1:1000001"}) {
+    EXPECT_THAT(refusal_of([&] { parse_extents("--m", bad, 1); }), testing::StartsWith("--m")) << bad;
+  }
+}
+
+TEST(Flags, SweepsChangeMFastestAndHaveALimit) {
+  ProblemFlags flags;
+  flags.m = "1,2";
+  flags.k = "3,4";
+  std::vector<std::string> shapes;
+  for (const Workload& workload : Sweep(flags).all()) shapes.push_back(shape_text(workload));
+  EXPECT_THAT(shapes, ElementsAre("1x1024x3", "2x1024x3", "1x1024x4", "2x1024x4"));
+
+  flags.m = flags.k = "1:1000";
+  EXPECT_EQ(Sweep(flags).size(), kMaxProblems);
+  flags.n = "1,2";
+  EXPECT_THAT(refusal_of([&] { Sweep{flags}; }), HasSubstr("at most 1000000 problems"));
+}
+
+TEST(Flags, TypesFollowA) {
+  const auto types = [](const char* a, const char* b) {
+    ProblemFlags flags;
+    flags.a = a;
+    flags.b = b;
+    const Workload w = parse_types(flags);
+    return fmt::format("{} {} {}", tensor_text(w.a, w.tf32), tensor_text(w.b, w.tf32), tensor_text(w.d));
+  };
+  EXPECT_EQ(types("", ""), "bf16:row bf16:column bf16:row");
+  EXPECT_EQ(types("F16:n", ""), "f16:column f16:column f16:row");
+  EXPECT_EQ(types("", "int8:t"), "s8:row s8:row s32:row");
+  EXPECT_EQ(types("tf32", "*:row"), "tf32:row tf32:row f32:row");
+  EXPECT_THAT(refusal_of([&] { types("tf32", "f32"); }), HasSubstr("both or neither"));
+  EXPECT_THAT(refusal_of([&] { types("f64", ""); }), HasSubstr("--A has the type 'f64'"));
+  EXPECT_THAT(refusal_of([&] { types("", "f16:diagonal"); }), HasSubstr("--B has the order 'diagonal'"));
+}
+
+TEST(Profile, CountsAndNamesFilesAsCutlassDoes) {
+  Workload workload{.m = 128, .n = 128, .k = 8192};
+  EXPECT_EQ(byte_count(workload), 4227072);
+  EXPECT_EQ(flop_count(workload), 268468224);
+  workload.c = Tensor{DType::f32};
+  EXPECT_EQ(byte_count(workload), 4194304 + 2 * 4 * 128 * 128);
+  EXPECT_EQ(profile_path("data.csv"), "data.gemm.csv");
+  EXPECT_EQ(profile_path("runs.csv/data"), "runs.csv/data.gemm.csv");
+}
+
+std::string summary(std::string_view suite) {
+  std::string text;
+  for (const SuiteRow& row : parse_suite(suite, {})) {
+    for (const auto& [name, value] : suite_columns(row)) text += value + "|";
+  }
+  return text;
+}
+
+TEST(Suite, ReadsFilesAsPeopleSaveThem) {
+  const std::string clean = "class,name,m,n,k,a,b\nbig,one,1,20,300,row,column\nbig,twö,4,5,6,column,row\n";
+  std::string utf16 = "\xff\xfe";
+  for (const char16_t unit : std::u16string(u"class\tname\tm\tn\tk\ta\tb\r\nbig\tone\t1\t20\t300\trow\tcolumn\r\n"
+                                            u"big\ttwö\t4\t5\t6\tcolumn\trow")) {
+    utf16 += {static_cast<char>(unit), '\0'};
+  }
+  for (const std::string& variant : std::vector<std::string>{
+           clean,
+           utf16,
+           "\xef\xbb\xbf" + clean,
+           "Shapes, for the 12\" rack\n\n" + clean + ",,,,,,\n\n",
+           "sep=;\r\nclass;name;m;n;k;a;b\r\nbig;one;1;20,00;300;row;column\r\nbig;twö;4;5;6;column;row\r\n",
+           "class,name,m,n,k,a,b,\rbig,one,1.0,20,300,row,column,\r\rbig,twö,4,5,6,column,row,",
+           "\"Class\", \"Name\" , M ,N,K,A,B\n big , \"one\" ,\"1\", 20,300,ROW,Column\nbig,twö,4,5,6,col,t\n",
+           "b,a,note,k,n,m,name,class\ncolumn,row,\"a, \"\"b\"\"\nc\",300,20,1,one,big\nrow,column,,6,5,4,twö,big\n",
+       }) {
+    EXPECT_EQ(summary(variant), "big|one|1|20|300|row|column|big|twö|4|5|6|column|row|") << variant;
+  }
+  EXPECT_EQ(summary("m,n,k\n1,2,3"), "all|1x2x3|1|2|3|row|column|");
+}
+
+TEST(Suite, ErrorsNameLineAndColumn) {
+  for (const auto& [text, message] : std::vector<std::pair<const char*, const char*>>{
+           {"", "line 1, column 1: no header"},
+           {"title\nm,n,depth\n1,2,3\n", "line 2, column 4: the header has no column 'k'"},
+           {"m,n,k,M\n", "line 1, column 4: a second column is named 'm'"},
+           {"m,n,k\n", "line 2, column 1: no rows"},
+           {"m,n,k\n\n1,x,3\n", "line 3, column 2: n is 'x'"},
+           {"m,n,k\n1,2\n", "line 2, column 3: k is empty"},
+           {"m,n,k\n1,2,0\n", "line 2, column 3: k is '0'"},
+           {"m,n,k\n1,2,2147483648\n", "from 1 to 2147483647"},
+           {"m;n;k\n4.000;2;3\n", "line 2, column 1: m is '4.000'"},
+           {"m,n,k\n4,096,2,3\n", "line 2, column 4: '3' lies past"},
+           {"name,m,n,k,a\n\"two\nlines\",1,2,3,row\nx,1,2,3,up\n", "line 4, column 5: a is 'up'"},
+           {"m,n,k\n1,\"2,3\n", "line 2, column 2: a quote is opened"},
+       }) {
+    EXPECT_THAT(refusal_of([suite = text] { summary(suite); }), HasSubstr(message));
+  }
+}
+
+TEST(Csv, NoCellRunsAsAFormula) {
+  EXPECT_EQ(csv_cell("=1+1"), "'=1+1");
+  EXPECT_EQ(csv_cell(" @SUM(A1,A2)"), "\"' @SUM(A1,A2)\"");
+  EXPECT_EQ(csv_cell("-2+3"), "'-2+3");
+  EXPECT_EQ(csv_cell("a;=1"), "\"a;'=1\"");
+  EXPECT_EQ(csv_cell("-1.5"), "-1.5");
+  EXPECT_EQ(csv_cell("say \"a-b\""), "\"say \"\"a-b\"\"\"");
+}
+
+}  // namespace
+}  // namespace raddle::detail::cli

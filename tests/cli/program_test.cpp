@@ -1,0 +1,191 @@
+// The program, as a user runs it.
+#include <gmock/gmock.h>
+
+#include "raddle/view.hpp"
+#include "tests/cli/scratch.hpp"
+
+namespace raddle::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsSupersetOf;
+using testing::Pair;
+using testing::StartsWith;
+
+constexpr const char* kNoGpu = "CUDA_VISIBLE_DEVICES=";
+constexpr const char* kSuite = "class,name,m,n,k,a,b\nx,=one,72,40,136,row,column\ny,two,33,24,40,column,row\n";
+
+class Program : public testing::Test {
+ protected:
+  Program() { scratch_.write("suite.csv", kSuite); }
+
+  /// Expects success, and gives what was printed.
+  std::string run(const std::string& arguments, const std::string& variables = "") const {  // NOLINT
+    const Finished finished = scratch_.raddle(arguments, variables);
+    EXPECT_EQ(finished.exit_code, 0) << arguments << "\n" << finished.err;
+    return finished.out;
+  }
+
+  Scratch scratch_;
+};
+
+TEST_F(Program, ProfileFallsBackToTheCpuAndWritesCutlassColumns) {
+  EXPECT_THAT(run("profile --m=0,128 --n=128 --k=8192 --A=f16 --output=data.csv", kNoGpu),
+              testing::AllOf(HasSubstr("falls back to the CPU"), HasSubstr("host time")));
+  EXPECT_THAT(scratch_.read("data.gemm.csv"),
+              StartsWith("Problem,Provider,OperationKind,Operation,Disposition,Status,gemm_kind,m,n,k,A,B,C,D,alpha,"
+                         "beta,split_k_mode,split_k_slices,batch_count,raster_order,runtime_input_datatype_a,"
+                         "runtime_input_datatype_b,use_pdl,enable_sm90_mixed_dtype_shuffle_test,swizzle_size,op_class,"
+                         "accum,cta_m,cta_n,cta_k,cluster_m,cluster_n,cluster_k,cluster_m_fallback,cluster_n_fallback,"
+                         "cluster_k_fallback,stages,warps_m,warps_n,warps_k,inst_m,inst_n,inst_k,min_cc,max_cc,Bytes,"
+                         "Flops,Flops/Byte,Runtime,GB/s,GFLOPs,"));
+  const std::vector<Row> rows = scratch_.table("data.gemm.csv");
+  ASSERT_EQ(rows.size(), 2);
+  EXPECT_THAT(rows[1], IsSupersetOf(Row{{"Problem", "2"},
+                                        {"Disposition", "passed"},
+                                        {"Bytes", "4227072"},
+                                        {"Flops", "268468224"},
+                                        {"Flops/Byte", "63"},
+                                        {"clock", "host"}}));
+}
+
+TEST_F(Program, ProfileDescribesTheKernelThatRan) {
+  run("profile --device=sim --m=200 --n=136 --k=328 --kernels='pingpong_128x128x64_1x1*_ab_,"
+      "cooperative_128x128x64_1x1*_ab_' --split_k_slices=2 --split_k_mode=serial --raster_order=along_m "
+      "--profiling-enabled=false --output=data");
+  std::map<std::string, std::string> warps;
+  for (const Row& row : scratch_.table("data.gemm.csv")) {
+    EXPECT_THAT(row, IsSupersetOf(Row{{"Disposition", "passed"},
+                                      {"cta_m", "128"},
+                                      {"cta_n", "128"},
+                                      {"Runtime", ""},
+                                      {"split_k_mode", "serial"},
+                                      {"split_k_slices", "2"},
+                                      {"raster_order", "along_m"}}));
+    warps[row.at("Operation").substr(5, 4)] = row.at("warps_m");
+  }
+  EXPECT_THAT(warps, ElementsAre(Pair("coop", "8"), Pair("ping", "4")));
+}
+
+TEST_F(Program, BenchWritesTheFileNamedAndHasNoRatioWithoutAGpu) {
+  run("bench suite.csv --device=cpu --dtype=s8 --output=out.txt");
+  EXPECT_THAT(scratch_.read("out.txt"), StartsWith("class,name,m,n,k,a,b,kernel,"));
+  const std::vector<Row> rows = scratch_.table("out.txt");
+  ASSERT_EQ(rows.size(), 2);
+  EXPECT_THAT(rows[0],
+              IsSupersetOf(Row{{"name", "'=one"}, {"disposition", "passed"}, {"baseline_us", ""}, {"ratio", ""}}));
+  EXPECT_GT(std::stod(rows[0].at("time_us")), 0);
+
+  run("bench suite.csv --device=cpu --class=Y --output=out.txt");
+  EXPECT_THAT(scratch_.table("out.txt"), ElementsAre(testing::Contains(Pair("name", "two"))));
+}
+
+TEST_F(Program, BenchHasAVerifiedBaselineOnAGpu) {
+  if (cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
+  const Finished finished = scratch_.raddle("bench suite.csv --output=out.csv");
+  EXPECT_EQ(finished.exit_code, 0) << finished.err;
+  EXPECT_THAT(finished.out, HasSubstr("geomean"));
+  for (const Row& row : scratch_.table("out.csv")) EXPECT_NE(row.at("ratio"), "") << finished.err;
+}
+
+TEST_F(Program, TheLibraryRunsWhatTuneSaved) {
+  const std::string device = cuda_device_count() > 0 ? " --device=cuda" : " --device=sim";
+  const std::string tuned = "RADDLE_TUNING_FILE=tuned.json";
+  // The planner never picks this family on Hopper, nor this raster group.
+  EXPECT_THAT(
+      run("tune suite.csv --name=one --kernels=multistage --swizzle_size=5 --candidates=2 --log=log.csv" + device,
+          tuned),
+      HasSubstr("Pick's time / best time over 1 rows"));
+  const std::vector<Row> log = scratch_.table("log.csv");
+  ASSERT_EQ(log.size(), 2);
+  EXPECT_EQ(log[0].at("pick") + log[1].at("pick"), "10");
+  const Row& winner = log[std::stod(log[1].at("final_us")) < std::stod(log[0].at("final_us")) ? 1 : 0];
+
+  const std::string profile = "profile --m=72 --n=40 --k=136 --output=data.csv" + device;
+  run(profile, tuned);
+  EXPECT_THAT(scratch_.table("data.gemm.csv").at(0),
+              IsSupersetOf(Row{{"Operation", winner.at("kernel")}, {"swizzle_size", "5"}, {"Disposition", "passed"}}));
+  EXPECT_THAT(run("explain --m=72 --n=40 --k=136" + device, tuned), HasSubstr("RADDLE_TUNING_FILE"));
+  EXPECT_THAT(run("explain --m=72 --n=40 --k=136" + device), testing::Not(HasSubstr("RADDLE_TUNING_FILE")));
+}
+
+TEST_F(Program, ExplainPlansWithoutAGpu) {
+  const Finished finished = scratch_.raddle("explain --m=4096 --n=4096 --k=4096", kNoGpu);
+  EXPECT_EQ(finished.exit_code, 0);
+  EXPECT_THAT(finished.err, HasSubstr("no GPU was found"));
+  EXPECT_EQ(finished.out, run("explain --m=4096 --n=4096 --k=4096 --arch=sm_90"));
+  EXPECT_THAT(run("explain --arch=sm_86"), HasSubstr("sm86_multistage"));
+}
+
+TEST_F(Program, KernelsListsAndChecks) {
+  const std::string all = run("kernels --all --arch=sm_90");
+  for (const char* part : {"_tf32_", "_i8_i32_", "_f16_f16_ntn", "multistage"}) EXPECT_THAT(all, HasSubstr(part));
+  const std::string first = all.substr(0, all.find('\n'));
+  EXPECT_THAT(run("kernels --all --arch=sm_90 --check --kernels=" + first),
+              HasSubstr("1 kernels checked, 0 with faults"));
+}
+
+TEST_F(Program, WarmFillsTheCacheOrSaysThatItCannot) {
+  const std::string warm = "warm --arch=sm_90 --m=1 --n=64 --k=65";  // a repack too, so workers do the job
+  const std::string printed = run(warm, "RADDLE_CACHE_DIR=.");
+  std::vector<std::string> files = scratch_.files();
+  std::erase(files, "suite.csv");
+  EXPECT_GE(files.size(), 2);
+  EXPECT_THAT(printed, HasSubstr(std::to_string(files.size()) + " kernels for sm_90"));
+
+  const Finished finished =
+      scratch_.raddle("warm --arch=sm_90 --m=1 --n=64 --k=64", "RADDLE_CACHE_DIR=suite.csv/cache");
+  EXPECT_EQ(finished.exit_code, 1);
+  EXPECT_THAT(finished.err, HasSubstr("cannot write to the cache"));
+}
+
+TEST_F(Program, LayoutPrintsItsResultFirst) {
+  EXPECT_THAT(run("layout 'composition((4,3):(3,1), 4:2)'"), StartsWith("(2,2):(6,1)\n"));
+}
+
+TEST_F(Program, BadUsageExitsWith2AndSaysWhy) {
+  scratch_.write("bad.csv", "m,n,k\n1,2,three\n");
+  scratch_.write("huge.csv", std::string((16 << 20) + 1, '\n'));
+  for (const auto& [arguments, message] : std::vector<std::pair<const char*, const char*>>{
+           {"", "a command is needed"},
+           {"profile --colour=red", "--colour"},
+           {"profile --m= --n=4", "--m= has no value"},
+           {"profile --m=-4", "--m is '-4'"},
+           {"profile --alpha=nan", "--alpha is 'nan'"},
+           {"profile --C=void --beta=1", "--beta is 1"},
+           {"profile --A=f16 --B=bf16 --device=cpu", "f16"},
+           {"profile --device=tpu", "--device is 'tpu'"},
+           {"profile --device=cpu --kernels=pingpong", "--device=sim"},
+           {"profile --device=sim --kernels=nothing", "nothing"},
+           {"profile --device=cpu --m=2147483647 --n=2147483647", "too large"},
+           {"profile --device=cpu --output=missing/data.csv", "cannot write missing/data.gemm.csv"},
+           {"bench missing.csv", "cannot read missing.csv"},
+           {"bench huge.csv", "16 MB"},
+           {"bench bad.csv", "bad.csv: line 2, column 3"},
+           {"bench suite.csv --class=z", "no row"},
+           {"bench suite.csv --window-ms=0", "--window-ms is '0'"},
+           {"bench suite.csv --device=cpu --output=./suite.csv", "the suite itself"},
+           {"tune suite.csv --device=cpu", "use cuda or sim"},
+           {"tune suite.csv --device=sim --output=suite.csv", "is damaged"},
+           {"explain --arch=sm_70", "--arch is 'sm_70'"},
+           {"kernels --arch=sm_80 --kernels=pingpong", "no kernel"},
+           {"warm suite.csv --m=4", "excludes"},
+           {"layout 'composition('", "column"},
+       }) {
+    const Finished finished = scratch_.raddle(arguments);
+    EXPECT_EQ(finished.exit_code, 2) << arguments;
+    EXPECT_THAT(finished.err, HasSubstr(message)) << arguments;
+  }
+  EXPECT_EQ(scratch_.read("suite.csv"), kSuite);
+}
+
+TEST_F(Program, AFailedRunExitsWith1) {
+  const Finished finished = scratch_.raddle("profile --device=cpu --m=100000000 --n=100000000 --k=1");
+  EXPECT_EQ(finished.exit_code, 1);
+  EXPECT_THAT(finished.err, HasSubstr("out of memory: the operands need"));
+  EXPECT_EQ(scratch_.raddle("profile --device=cuda", kNoGpu).exit_code, 1);
+}
+
+}  // namespace
+}  // namespace raddle::test

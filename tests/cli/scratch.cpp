@@ -1,0 +1,60 @@
+#include "tests/cli/scratch.hpp"
+
+#include <fmt/core.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <stdexcept>
+
+#include "cli/input/csv.hpp"
+#include "src/plan/small_file.hpp"
+#include "tests/support/paths.hpp"
+
+namespace raddle::test {
+
+Scratch::Scratch() : folder_(std::filesystem::temp_directory_path() / "raddle-cli-XXXXXX") {
+  if (mkdtemp(folder_.data()) == nullptr) throw std::runtime_error("cannot create " + folder_);
+}
+
+Scratch::~Scratch() {
+  std::error_code ignored;
+  std::filesystem::remove_all(folder_, ignored);
+}
+
+void Scratch::write(const std::string& name, const std::string& text) const { std::ofstream(path(name)) << text; }
+
+std::string Scratch::read(const std::string& name) const { return detail::read_small_file(path(name)); }
+
+std::vector<std::string> Scratch::files() const {
+  std::vector<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(folder_)) names.push_back(entry.path().filename());
+  std::erase_if(names, [](const std::string& name) { return name.starts_with(".std"); });
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+std::vector<Row> Scratch::table(const std::string& name) const {
+  const std::string text = read(name);
+  detail::cli::CsvReader reader(text, ',', 1);
+  const std::vector<std::string> header = reader.next();
+  std::vector<Row> rows;
+  while (!reader.done()) {
+    const std::vector<std::string> cells = reader.next();
+    if (cells.size() != header.size()) throw std::runtime_error(name + " has a row that does not fit its header");
+    Row& row = rows.emplace_back();
+    for (std::size_t index = 0; index < cells.size(); ++index) row[header[index]] = cells[index];
+  }
+  return rows;
+}
+
+Finished Scratch::raddle(const std::string& arguments, const std::string& variables) const {
+  const int status = std::system(fmt::format("cd '{}' && RADDLE_TUNING_FILE= {} '{}' {} >.stdout 2>.stderr", folder_,
+                                             variables, cli_path(), arguments)
+                                     .c_str());
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read(".stdout"), read(".stderr")};
+}
+
+}  // namespace raddle::test

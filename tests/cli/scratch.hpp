@@ -1,0 +1,39 @@
+// A temporary folder in which a test keeps files and runs the program.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace raddle::test {
+
+struct Finished {
+  int exit_code = -1;
+  std::string out;
+  std::string err;
+};
+
+using Row = std::map<std::string, std::string>;
+
+class Scratch {
+ public:
+  Scratch();
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch();
+
+  [[nodiscard]] std::string path(const std::string& name) const { return folder_ + "/" + name; }
+  void write(const std::string& name, const std::string& text) const;
+  [[nodiscard]] std::string read(const std::string& name) const;
+  [[nodiscard]] std::vector<std::string> files() const;
+  /// The rows of a CSV file, each by column name.
+  [[nodiscard]] std::vector<Row> table(const std::string& name) const;
+
+  /// Runs `raddle arguments` in the folder. `variables` is shell text, as "A=1 B=2"; no tuning file is inherited.
+  [[nodiscard]] Finished raddle(const std::string& arguments, const std::string& variables = "") const;
+
+ private:
+  std::string folder_;
+};
+
+}  // namespace raddle::test

@@ -1,0 +1,142 @@
+#include "src/plan/tuning.hpp"
+
+#include <gmock/gmock.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "raddle/error.hpp"
+#include "src/plan/names.hpp"
+#include "src/plan/planner.hpp"
+#include "src/plan/small_file.hpp"
+#include "tests/cli/scratch.hpp"
+
+namespace raddle::detail {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::ThrowsMessage;
+
+constexpr const char* kKernel = "sm90_cooperative_128x128x64_1x1_s4_w8x1_ab_bf16_bf16_tnt";
+constexpr Schedule kOddSchedule{Split::serial, 7, Raster::along_m, 3};  // one that the planner would not choose
+
+Problem problem_of(std::int64_t m) {
+  return {.a = {DType::bf16, m, 4096, 1, 4096, 1},
+          .b = {DType::bf16, 4096, 256, 1, 1, 4096},
+          .d = {DType::bf16, m, 256, 1, 256, 1}};
+}
+
+class TuningFile : public testing::Test {
+ protected:
+  TuningFile() {
+    gpu_.name = "Test card";
+    scratch_.write("t.json", read_small_file(RADDLE_SOURCE_DIR + std::string("/tests/cli/tuning-v1.json")));
+  }
+
+  Tuning open() {
+    return {path_, [this](const std::string& message) { warnings_.push_back(message); }};
+  }
+  Schedule schedule_for(const Tuning& tuning, std::int64_t m, const Preferences& preferences = {}) const {
+    return tuning.steps(problem_of(m), gpu_, preferences).choice.value().schedule;
+  }
+  [[nodiscard]] Schedule planners(std::int64_t m, const Preferences& preferences = {}) const {
+    return make_steps(problem_of(m), gpu_, preferences).choice.value().schedule;
+  }
+  void save(std::int64_t m, const Schedule& schedule = kOddSchedule) const {
+    save_winners(path_, std::vector<Winner>{{&gpu_, problem_of(m), kKernel, schedule, 1}});
+  }
+
+  test::Scratch scratch_;
+  std::string path_ = scratch_.path("t.json");
+  Gpu gpu_ = reference_gpu(90);
+  std::vector<std::string> warnings_;
+};
+
+TEST_F(TuningFile, Version1Applies) {
+  const StepList steps = open().steps(problem_of(512), gpu_, {});
+  EXPECT_EQ(kernel_name(steps.choice.value().kernel), kKernel);
+  EXPECT_EQ(steps.choice.value().schedule, kOddSchedule);
+  EXPECT_NE(planners(512), kOddSchedule);
+  EXPECT_THAT(warnings_, IsEmpty());
+}
+
+TEST_F(TuningFile, AppliesOnlyToItsGpuAndProblemWhenNothingIsForced) {
+  const Tuning tuning = open();
+  for (const Preferences& preferences :
+       {Preferences{.sm_limit = 132}, Preferences{.batch_invariant = true}, Preferences{.kernel = kKernel},
+        Preferences{.schedule = {.raster_group = 3}}}) {
+    EXPECT_EQ(schedule_for(tuning, 512, preferences), planners(512, preferences));
+  }
+  EXPECT_EQ(schedule_for(tuning, 513), planners(513));
+  gpu_.name = "Another card";
+  EXPECT_EQ(schedule_for(tuning, 512), planners(512));
+  EXPECT_THAT(warnings_, IsEmpty());
+}
+
+TEST_F(TuningFile, WhatIsGoneFallsBackWithOneWarning) {
+  const Tuning tuning = open();
+  for (const int m : {64, 32, 64}) EXPECT_EQ(schedule_for(tuning, m), planners(m));
+  EXPECT_THAT(warnings_, ElementsAre(HasSubstr("sm90_retired")));
+}
+
+TEST_F(TuningFile, SavingReplacesItsOwnEntriesAndKeepsTheRest) {
+  constexpr Schedule kOther{Split::serial, 5, Raster::along_n, 2};
+  save(512, kOther);
+  save(640);
+  EXPECT_EQ(schedule_for(open(), 512), kOther);
+  EXPECT_EQ(schedule_for(open(), 640), kOddSchedule);
+  const std::string text = scratch_.read("t.json");
+  for (const char* kept : {"Do not regenerate", "sm90_retired", "spiral", R"("clock":1980)", R"("extra":1)",
+                           R"("author":"a later release")", "of a later release"}) {
+    EXPECT_THAT(text, HasSubstr(kept));
+  }
+  EXPECT_THAT(text, testing::Not(HasSubstr("12.5")));
+  EXPECT_THAT(scratch_.files(), ElementsAre("t.json"));
+}
+
+TEST_F(TuningFile, WritersAtTheSameTimeLoseNothing) {
+  {
+    std::vector<std::jthread> writers;
+    for (int m = 600; m < 608; ++m) writers.emplace_back([this, m] { save(m); });
+  }
+  const Tuning tuning = open();
+  for (int m = 600; m < 608; ++m) EXPECT_EQ(schedule_for(tuning, m), kOddSchedule) << m;
+}
+
+TEST_F(TuningFile, SavesThroughALinkAndOnlyToRegularFiles) {
+  path_ = scratch_.path("link.json");
+  ASSERT_EQ(symlink("t.json", path_.c_str()), 0);
+  save(640);
+  EXPECT_THAT(scratch_.read("t.json"), HasSubstr("[1,640,256]"));
+  path_ = scratch_.path("pipe");
+  ASSERT_EQ(mkfifo(path_.c_str(), 0600), 0);
+  EXPECT_THAT([&] { save(640); }, ThrowsMessage<Error>(HasSubstr("not a regular file")));
+}
+
+TEST_F(TuningFile, OneThatCannotBeUsedIsReportedAndNeverOverwritten) {
+  for (const auto& [text, reason] : std::vector<std::pair<std::string, std::string>>{
+           {scratch_.read("t.json").substr(0, 400), "is damaged"},
+           {"m,n,k\n1,2,3\n", "is damaged"},
+           {"[]", "lacks \"format\""},
+           {R"({"format":"raddle-tuning","version":2,"entries":{}})", "has version 2"},
+           {R"({"format":"raddle-tuning","version":"1","entries":[]})", "\"version\" must be"},
+           {R"({"format":"raddle-tuning","version":1})", "\"entries\" must be"},
+           {std::string(100'000, '[') + std::string(100'000, ']'), "nests more than 64"},
+           {std::string(kMaxFileBytes + 1, ' '), "16 MB"},
+       }) {
+    scratch_.write("t.json", text);
+    warnings_.clear();
+    EXPECT_EQ(schedule_for(open(), 512), planners(512));
+    EXPECT_THAT(warnings_, ElementsAre(HasSubstr(reason)));
+    EXPECT_THAT([&] { save(512); }, ThrowsMessage<Error>(HasSubstr(reason)));
+    struct stat status {};
+    ASSERT_EQ(stat(path_.c_str(), &status), 0);
+    EXPECT_EQ(static_cast<std::size_t>(status.st_size), text.size());
+  }
+}
+
+}  // namespace
+}  // namespace raddle::detail

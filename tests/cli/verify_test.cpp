@@ -1,0 +1,244 @@
+// Verification must pass right answers and fail wrong ones; timing must take turns.
+#include <gmock/gmock.h>
+
+#include <barrier>
+#include <cstring>
+#include <mutex>
+#include <thread>
+
+#include "cli/check/source.hpp"
+#include "cli/commands/report.hpp"
+#include "cli/input/flags.hpp"
+#include "cli/measure/timing.hpp"
+#include "raddle/error.hpp"
+#include "src/cuda/compiler.hpp"
+
+// Enough of CUDA to run kernels.cu on host threads, a block at a time.
+namespace {
+struct Index {
+  unsigned x = 0;
+};
+thread_local Index threadIdx;
+thread_local Index blockIdx;
+constexpr Index gridDim{2};
+std::barrier<> block_barrier(raddle::detail::cli::kCheckThreads);
+std::mutex atomics;
+
+void __syncthreads() { block_barrier.arrive_and_wait(); }
+void atomicAdd(auto* total, auto value) {
+  const std::lock_guard lock(atomics);
+  *total += value;
+}
+void atomicMax(auto* total, auto value) {
+  const std::lock_guard lock(atomics);
+  *total = std::max(*total, value);
+}
+}  // namespace
+
+#define __global__
+#define __launch_bounds__(threads)
+#define __shared__ static
+#include "cli/check/kernels.cu"  // NOLINT(bugprone-suspicious-include)
+
+namespace raddle::detail::cli {
+namespace {
+
+using testing::HasSubstr;
+using testing::Optional;
+
+/// Host memory with a cache to rotate past, the GPU's kernels on threads, and windows that last 1, 2, 3... us.
+class ThreadedMachine final : public Machine {
+ public:
+  [[nodiscard]] Device device() const override { return Device::cpu(); }
+  [[nodiscard]] void* stream() const override { return nullptr; }
+  [[nodiscard]] std::size_t cache_bytes() const override { return 100'000; }
+  Memory allocate(std::size_t bytes) override { return host_->allocate(bytes); }
+  void poison(void* data, std::size_t bytes) override { host_->poison(data, bytes); }
+  void read(void* target, const void* source, std::size_t bytes) override { host_->read(target, source, bytes); }
+  void wait() override {}
+  Work record(Work work) override { return work; }
+
+  void fill(const FillJob& job) override {
+    launch([&] { check_fill(job); });
+  }
+  void compute_reference(const ReferenceJob& job) override {
+    launch([&] { check_multiply(job); });
+    launch([&] { check_finish(job); });
+  }
+  Tally compare(CompareJob job) override {
+    Tally tally;
+    job.total = &tally;
+    launch([&] { check_compare(job); });
+    return tally;
+  }
+  std::vector<double> time(const std::vector<Work>& windows) override {
+    std::vector<double> times;
+    for (const Work& window : windows) {
+      window();
+      times.push_back(static_cast<double>(times.size() + 1));
+    }
+    return times;
+  }
+
+ private:
+  static void launch(const Work& kernel) {
+    std::vector<std::jthread> threads(kCheckThreads);
+    for (unsigned thread = 0; thread < kCheckThreads; ++thread) {
+      threads[thread] = std::jthread([&kernel, thread] {
+        threadIdx.x = thread;
+        for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {
+          kernel();
+          __syncthreads();
+        }
+      });
+    }
+  }
+
+  std::unique_ptr<Machine> host_ = make_host_machine(Device::cpu());
+};
+
+Workload workload_of(const char* dtype, i64 m, i64 n, i64 k) {
+  Workload workload = parse_dtype(dtype);
+  workload.m = m;
+  workload.n = n;
+  workload.k = k;
+  return workload;
+}
+
+class Verify : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (GetParam() == "cuda" && cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
+    if (GetParam() == "cuda") machine_ = make_gpu_machine(0);
+    if (GetParam() == "host") machine_ = make_host_machine(Device::cpu());
+    if (GetParam() == "threads") machine_ = std::make_unique<ThreadedMachine>();
+  }
+
+  /// Runs the library on the last set, with the views as `spoil` leaves them.
+  std::optional<std::string> verdict(const Workload& workload, const std::function<void(Views&)>& spoil) {
+    const Operands operands(*machine_, workload, 0);
+    const int set = operands.all_sets().count - 1;
+    Views views = operands.views(set);
+    spoil(views);
+    const Options options{.stream = machine_->stream(), .allow_tf32 = workload.tf32};
+    return operands.verify([&] { gemm(views.a, views.b, views.d, views.epilogue, options); }, {set, 1});
+  }
+
+  std::unique_ptr<Machine> machine_;
+};
+
+TEST_P(Verify, PassesRightAnswers) {
+  unsigned variant = 0;
+  for (const char* dtype : {"bf16", "f16", "tf32", "f32", "s8"}) {
+    Workload workload = workload_of(dtype, 131, 141, 37);
+    workload.batch = 1 + variant % 2;
+    workload.a.order = (variant & 1) != 0 ? Order::row : Order::column;
+    workload.b.order = (variant & 2) != 0 ? Order::row : Order::column;
+    workload.d.order = variant % 3 != 0 ? Order::row : Order::column;
+    if (workload.a.type != DType::i8) {
+      workload.alpha = -0.5F;
+      workload.beta = 2;
+      workload.c = Tensor{workload.d.type, workload.a.order};
+      workload.bias = Tensor{DType::f32, workload.b.order};
+      workload.activation = static_cast<Activation>(variant);
+    }
+    EXPECT_EQ(verdict(workload, [](Views&) {}), std::nullopt) << dtype;
+    ++variant;
+  }
+}
+
+TEST_P(Verify, FailsZerosAndADroppedSliceOfK) {
+  for (const char* dtype : {"bf16", "tf32", "s8"}) {
+    // The bound grows with K, but the threads are slow at barriers.
+    const Workload workload = workload_of(dtype, 16, 16, GetParam() == "threads" ? 256 : 65536);
+    EXPECT_EQ(verdict(workload, [](Views&) {}), std::nullopt) << dtype;
+    EXPECT_NE(verdict(workload, [](Views& views) { views.epilogue.alpha = 0.0; }), std::nullopt) << dtype;
+    EXPECT_NE(verdict(workload, [](Views& views) { views.a.shape[1] = views.b.shape[0] -= 8; }), std::nullopt) << dtype;
+  }
+}
+
+TEST_P(Verify, FindsARowThatWasNotWritten) {
+  EXPECT_THAT(verdict(workload_of("bf16", 40, 24, 8), [](Views& views) { views.a.shape[0] = views.d.shape[0] = 39; }),
+              Optional(HasSubstr("24 of 960 elements are wrong; the last, D[0,39,23], is -nan")));
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Verify, testing::Values("host", "threads", "cuda"),
+                         [](const auto& instance) { return instance.param; });
+
+TEST(VerifyAllSets, FindsOneWrongElementInAnyOfThem) {
+  ThreadedMachine machine;
+  const Operands operands(machine, workload_of("f32", 64, 64, 64), 0);
+  const SetRange sets = operands.all_sets();
+  ASSERT_GT(sets.count, 3);
+  const Contender contender = record_calls(operands, operands.gemm({}), sets, sets.count);
+  EXPECT_EQ(operands.verify(contender.replay, sets), std::nullopt);
+  const auto spoiled = [&] {
+    contender.replay();
+    static_cast<float*>(operands.views(2).d.data)[3 * 64 + 5] += 0.01F;
+  };
+  EXPECT_THAT(operands.verify(spoiled, sets),
+              Optional(testing::AllOf(testing::StartsWith("1 of"), HasSubstr("D[0,3,5]"))));
+}
+
+TEST(RandomData, IsStandardNormal) {
+  constexpr int kCount = 200'000;
+  double sum = 0;
+  double squares = 0;
+  double products = 0;
+  for (i64 index = 0; index < kCount; ++index) {
+    const double value = random_normal(random_word(1, index));
+    sum += value;
+    squares += value * value;
+    products += value * random_normal(random_word(2, index));
+  }
+  EXPECT_NEAR(sum / kCount, 0, 0.01);
+  EXPECT_NEAR(squares / kCount, 1, 0.015);
+  EXPECT_NEAR(products / kCount, 0, 0.01);
+  EXPECT_LT(random_normal(0), kLargestNormal);
+}
+
+TEST(CheckKernels, CompileWithoutSpills) {
+  for (const int arch : {80, 90}) {
+    const cuda::CompiledKernel kernel = cuda::compile(check_kernels_source(arch));
+    for (const char* name : {"check_fill", "check_multiply", "check_finish", "check_compare"}) {
+      EXPECT_THAT(kernel.log, HasSubstr(fmt::format("entry function '{}'", name)));
+    }
+    EXPECT_THAT(kernel.log, testing::Not(testing::ContainsRegex("[1-9][0-9]* bytes spill")));
+  }
+}
+
+TEST(Timing, RotatesPastTheCache) {
+  EXPECT_EQ(sets_to_rotate(240 << 20, 50 << 20), 2);
+  EXPECT_EQ(sets_to_rotate(1 << 20, 50 << 20), 250);
+  EXPECT_EQ(sets_to_rotate(0, 50 << 20), 512);
+  EXPECT_EQ(sets_to_rotate(1 << 20, 0), 1);
+}
+
+TEST(Timing, TakesTurnsSoThatDriftCancels) {
+  ThreadedMachine machine;
+  std::string order;
+  const std::vector<Contender> sides{{.replay = [&] { order += 'A'; }, .sets = {}},
+                                     {.replay = [&] { order += 'b'; }, .sets = {}, .calls = 5, .replays = 2}};
+  EXPECT_THAT(interleave(machine, sides, 4, 0), testing::ElementsAre(testing::DoubleEq(4.5), testing::DoubleEq(0.45)));
+  EXPECT_EQ(order, "AbbbbAAbbbbA");
+}
+
+TEST(ExitCodes, AWrongOrFailedRowOutweighsAllOthers) {
+  ThreadedMachine machine;
+  const Outcome right = attempt(machine, "row", [] { return std::nullopt; });
+  const Outcome wrong = attempt(machine, "row", [] { return "bad"; });
+  const Outcome failed = attempt(machine, "row", []() -> std::string { throw Error(Error::Kind::failed, "bad"); });
+  const Outcome unmatched{Disposition::not_supported, "no kernel"};
+  const auto code = [](std::initializer_list<Outcome> outcomes) {
+    ExitCode total;
+    for (const Outcome& outcome : outcomes) total.count("row", outcome);
+    return total.value();
+  };
+  EXPECT_EQ(code({right, unmatched}), 0);
+  EXPECT_EQ(code({wrong, right}), 1);
+  EXPECT_EQ(code({right, failed, unmatched}), 1);
+  EXPECT_EQ(code({unmatched}), 2);
+}
+
+}  // namespace
+}  // namespace raddle::detail::cli
