@@ -14,7 +14,8 @@ const Gpu& gpu(int arch);
 /// kernel breaks a rule of the hardware.
 void run(const StepList& steps, const Arguments& arguments);
 
-/// Seeds the order of threads and the delays in this thread's later runs. RADDLE_SIM_SEED sets the first seed.
+/// Seeds the order of threads and the delays in this thread's next run; each run after it takes the next number.
+/// RADDLE_SIM_SEED sets the first seed.
 void set_seed(std::uint64_t seed);
 
 }  // namespace raddle::detail::sim

@@ -1,0 +1,20 @@
+// The arithmetic of mma.sync and WGMMA: one product over 32 bytes of K.
+#pragma once
+
+#include "kernels/base.cuh"
+
+namespace raddle::detail::sim {
+
+inline constexpr int kDepthWords = 8;  // of 4 bytes
+
+/// Word w of row r is at words[w * rows + r].
+struct OperandWords {
+  const u32* words;
+  int rows;
+};
+
+/// Sets sums[column * a.rows + row], or adds to it. A has 16 or 64 rows, and B a multiple of 8 up to 256. The sums are
+/// the bits of Sum<input>. Each dot product is formed in f32, in the order of K, and then added.
+void multiply_tiles(DType input, OperandWords a, OperandWords b, bool accumulate, u32* sums);
+
+}  // namespace raddle::detail::sim
