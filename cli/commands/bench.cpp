@@ -10,6 +10,7 @@
 #include "cli/measure/cublaslt.hpp"
 #include "cli/measure/timing.hpp"
 #include "src/plan/names.hpp"
+#include "src/plan/tuning.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -128,6 +129,8 @@ class Bench {
     CsvWriter output("--output", flags.output, bench_columns({}, {}));
     precompiler_.build();  // a kernel that does not compile fails in its own row
     open_baseline();
+    const auto tuned = std::count_if(rows.begin(), rows.end(), [](const BenchRow& row) { return row.run.is_tuned(); });
+    if (tuned > 0) say("Tuned: {} of {} rows follow the file that {} names.", tuned, rows.size(), kTuningFileVariable);
 
     ExitCode exit_code;
     say("{:<22} {:>9} {:>9} {:>6} {:>7} kernel split/slices raster/group", "name",

@@ -121,7 +121,7 @@ int explain_command(const Flags& flags) {
     const Run run = target.best_run(sweep[index], choice);
     if (index > 0) say("");
     say_line(without_last_newline(Plan(run.steps).explain()));
-    if (run.steps->preferences != preferences_of(run.options)) {
+    if (run.is_tuned()) {
       say("The kernel and the schedule come from the file that {} names.", kTuningFileVariable);
     }
   }

@@ -32,6 +32,8 @@ std::string Run::kernel() const {
 
 Schedule Run::schedule() const { return steps->choice ? steps->choice->schedule : Schedule{}; }
 
+bool Run::is_tuned() const { return steps && steps->preferences != preferences_of(options); }
+
 std::string Run::label() const {
   if (!steps->choice) return kernel();
   const Schedule chosen = schedule();

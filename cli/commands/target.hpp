@@ -22,6 +22,8 @@ struct Run {
   [[nodiscard]] std::string kernel() const;
   /// All zeros and `automatic` if there is no kernel.
   [[nodiscard]] Schedule schedule() const;
+  /// Whether the choice comes from the tuning file.
+  [[nodiscard]] bool is_tuned() const;
   /// The kernel and its schedule, for people.
   [[nodiscard]] std::string label() const;
 };

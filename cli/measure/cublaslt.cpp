@@ -45,8 +45,8 @@ SharedLibrary open_library() {
   const cuda::Nvrtc& nvrtc = cuda::nvrtc();
   const std::string name = fmt::format("libcublasLt.so.{}", nvrtc.version / 1000);
   const std::string folder = nvrtc.path.substr(0, nvrtc.path.rfind('/') + 1);
-  for (const std::string& path : {folder + name, folder + "../../cublas/lib/" + name, name}) {
-    if (SharedLibrary library(path); library) return library;
+  for (const std::string& place : {folder, folder + "../../cublas/lib/", std::string()}) {
+    if (SharedLibrary library(place + name); library) return library;
   }
   throw Error(Error::Kind::unavailable,
               fmt::format("{} is neither in {} nor on the loader's path: install cuBLAS", name, folder));

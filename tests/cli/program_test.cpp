@@ -106,6 +106,7 @@ TEST_F(Program, TheLibraryRunsWhatTuneSaved) {
   run(profile, tuned);
   EXPECT_THAT(scratch_.table("data.gemm.csv").at(0),
               IsSupersetOf(Row{{"Operation", winner.at("kernel")}, {"swizzle_size", "5"}, {"Disposition", "passed"}}));
+  EXPECT_THAT(run("bench suite.csv --name=one" + device, tuned), HasSubstr("Tuned: 1 of 1 rows"));
   EXPECT_THAT(run("explain --m=72 --n=40 --k=136" + device, tuned), HasSubstr("RADDLE_TUNING_FILE"));
   EXPECT_THAT(run("explain --m=72 --n=40 --k=136" + device), testing::Not(HasSubstr("RADDLE_TUNING_FILE")));
 }
