@@ -8,6 +8,7 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})
 target_link_libraries(test_support PUBLIC raddle GTest::gtest GTest::gmock)
 target_compile_options(test_support PRIVATE ${light_optimisation})
+set_property(SOURCE support/reference.cpp support/tensor.cpp PROPERTY COMPILE_OPTIONS -O3)
 file(RELATIVE_PATH source_from_bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${PROJECT_SOURCE_DIR})
 set_property(SOURCE support/paths.cpp PROPERTY COMPILE_DEFINITIONS RADDLE_SOURCE_FROM_BIN="${source_from_bin}")
 
@@ -31,3 +32,10 @@ foreach(folder IN LISTS folders)
     add_subdirectory(${folder})
   endif()
 endforeach()
+
+if(RADDLE_INSTALL)
+  add_test(NAME examples/BuildAndRunAgainstAnInstalledCopy
+           COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/installed_example.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
+  set_tests_properties(examples/BuildAndRunAgainstAnInstalledCopy PROPERTIES TIMEOUT 600 ENVIRONMENT
+                       "CMAKE=${CMAKE_COMMAND};CXX=${CMAKE_CXX_COMPILER};CXXFLAGS=${CMAKE_CXX_FLAGS}")
+endif()

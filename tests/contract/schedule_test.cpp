@@ -1,0 +1,168 @@
+// Splits, rasters, SM limits, and the promises about bits. Graphs, streams and threads are in tests/cuda.
+#include <cstring>
+
+#include "src/plan/steps.hpp"
+#include "src/sim/backend.hpp"
+#include "tests/contract/target.hpp"
+
+namespace raddle::test {
+namespace {
+
+constexpr Split kSplits[] = {Split::none,    Split::serial,   Split::parallel,
+                             Split::cluster, Split::stream_k, Split::hybrid};
+
+const detail::Step& multiplying_step(const detail::StepList& list) {
+  return *std::find_if(list.steps.begin(), list.steps.end(),
+                       [](const detail::Step& step) { return step.kernel.multiplies(); });
+}
+
+class Scheduling : public OnTarget {
+ protected:
+  /// Six tiles, of five steps or more.
+  static Case six_tiles(Schedule schedule, int sm_limit = 0) {
+    return {.m = 200, .n = 264, .k = 300, .options = {.sm_limit = sm_limit, .schedule = schedule}};
+  }
+
+  /// The split must really cut K, and be right with an epilogue that would show if it ran twice.
+  static void check_split(Schedule schedule, int sm_limit = 0) {
+    Case in_place = six_tiles(schedule, sm_limit);
+    in_place.c_is_d = true;
+    Trial call = trial(with_addends(in_place));
+    EXPECT_GT(multiplying_step(*call.steps()).schedule.shares, 0) << describe(call.spec);
+    EXPECT_TRUE(call.passes());
+  }
+
+  static testing::AssertionResult works_or_is_refused(const Case& spec) {
+    Trial call = trial(spec);
+    try {
+      std::ignore = call.steps();
+    } catch (const Error&) {
+      return call.is_refused(Error::Kind::no_kernel);
+    }
+    return call.passes();
+  }
+};
+RADDLE_ON_EVERY_FAMILY(Scheduling);
+
+TEST_P(Scheduling, SerialSplit) {
+  for (const int slices : {2, 3, 5}) check_split({Split::serial, slices});
+  check_split({Split::serial, 4}, 2);
+}
+
+TEST_P(Scheduling, ParallelSplit) {
+  for (const int slices : {2, 5}) check_split({Split::parallel, slices});
+  check_split({Split::parallel, 3}, 2);
+}
+
+TEST_P(Scheduling, ClusterSplit) {
+  if (!hopper()) GTEST_SKIP() << "clusters need sm_90";
+  check_split({Split::cluster, 2});
+  for (const int slices : {3, 4, 5}) EXPECT_TRUE(works_or_is_refused(six_tiles({Split::cluster, slices})));
+}
+
+TEST_P(Scheduling, StreamK) {
+  check_split({Split::stream_k}, 4);
+  check_split({Split::stream_k}, 5);
+  EXPECT_TRUE(passes(six_tiles({Split::stream_k})));
+}
+
+TEST_P(Scheduling, Hybrid) {
+  for (const int slices : {1, 2}) check_split({Split::hybrid, slices}, 4);
+}
+
+TEST_P(Scheduling, SplitsKeepInt32SumsAndBatchesApart) {
+  for (const Split split : {Split::serial, Split::parallel, Split::stream_k}) {
+    Trial call = trial(with_inputs(DType::i8, {.m = 20, .n = 24, .k = 1041, .batch = 3, .d = {DType::i32}}));
+    call.spec.options.schedule.split = split;
+    call.a.fill(127);
+    call.b.for_each([&](Index at) { call.b.set(at, at.column == at.batch ? 127 : call.b.get(at)); });
+    EXPECT_TRUE(call.passes());
+  }
+}
+
+TEST_P(Scheduling, AnyForcedSplitWorksOrIsRefusedBeforeLaunch) {
+  for (const Split split : kSplits) {
+    for (const auto& [k, slices] : {std::pair{64, 16}, {0, 0}, {0, 2}, {1, 1}, {65, 2}, {200, 0}, {200, INT32_MAX}}) {
+      EXPECT_TRUE(works_or_is_refused({.m = 20, .n = 24, .k = k, .options = {.schedule = {split, slices}}}));
+    }
+  }
+}
+
+TEST_P(Scheduling, EveryRasterCoversEveryTile) {
+  for (const Raster raster : {Raster::along_m, Raster::along_n}) {
+    for (const int group : {1, 2, INT32_MAX}) {
+      EXPECT_TRUE(passes({.m = 520, .n = 260, .k = 16, .options = {.schedule = {Split::none, 0, raster, group}}}));
+    }
+  }
+}
+
+TEST_P(Scheduling, SmLimitBoundsEveryLaunch) {
+  for (const int limit : {1, 2, 7, 131}) {
+    for (const Split split : {Split::automatic, Split::stream_k}) {
+      Case spec = six_tiles({split}, limit);
+      spec.a.offset = 1;  // a repack as well
+      if (limit == 1 && GetParam().name == "cooperative") spec.options.kernel = "cooperative_128x128x*_1x1_*_ab_";
+      Trial call = trial(spec);
+      EXPECT_TRUE(call.passes());
+      const auto steps = call.steps();
+      for (const detail::Step& step : steps->steps) {
+        EXPECT_TRUE(limit >= steps->gpu->sms || step.launch.blocks <= limit) << describe(spec);
+      }
+    }
+  }
+}
+
+TEST_P(Scheduling, TheSameCallGivesTheSameBits) {
+  for (const Schedule schedule : {Schedule{Split::stream_k}, Schedule{Split::serial, 4}}) {
+    Trial call = trial({.m = 130, .n = 130, .k = 520, .values = Values::reals, .options = {.schedule = schedule}});
+    ASSERT_TRUE(call.passes());
+    for (unsigned repeat = 0; repeat < (on(Device::sim()) ? 3 : 1000); ++repeat) {
+      detail::sim::set_seed(repeat + 100);
+      // Every other call writes something else, so a stale D or a stale partial sum cannot pass.
+      gemm(call.a.view(), call.b.view(), call.d.view(), {.alpha = -1}, call.spec.options);
+      call.launch(call.spec.options);
+      ASSERT_TRUE(call.d.unchanged()) << "repeat " << repeat << " of " << describe(call.spec);
+    }
+  }
+}
+
+class Invariance : public OnTarget {};
+RADDLE_ON_EVERY_TARGET(Invariance);
+RADDLE_ON(SimPlanner, Invariance, unforced(Device::sim()));
+RADDLE_ON(CudaPlanner, Invariance, unforced(Device::cuda()));
+
+TEST_P(Invariance, ARowsBitsDependNeitherOnMNorItsPlaceNorTheSmLimit) {
+  constexpr std::int64_t kN = 40;
+  const std::int64_t k = on(Device::sim()) ? 200 : 3000;  // deep enough for the planner to want a split
+  Case spec{.m = 1, .n = kN, .k = k, .values = Values::reals, .options = {.batch_invariant = true}};
+  Trial alone = trial(spec);
+  ASSERT_TRUE(alone.passes());
+
+  const int fewest_sms = GetParam().name == "cooperative" ? 2 : 1;
+  for (const auto& [m, row, sm_limit] : {std::tuple{17, 16, 7}, {257, 130, fewest_sms}, {1024, 1001, 131}}) {
+    spec.m = m;
+    spec.options.sm_limit = sm_limit;
+    Trial many = trial(spec);
+    alone.a.for_each([&, at_row = row](Index at) { many.a.set({0, at_row, at.column}, alone.a.get(at)); });
+    alone.b.for_each([&](Index at) { many.b.set(at, alone.b.get(at)); });
+    ASSERT_TRUE(many.passes());
+    EXPECT_EQ(std::memcmp(many.d.element({0, row, 0}), alone.d.element({}), kN * sizeof(float)), 0) << "M " << m;
+  }
+}
+
+class Architecture : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(Sim, Architecture, testing::Values(80, 86, 89), testing::PrintToStringParamName());
+
+TEST_P(Architecture, OlderGpusRunTheMultistageKernel) {
+  // The largest tile is the one that might not fit their shared memory.
+  Trial call(Device::sim(), {.m = 200, .n = 264, .k = 328, .options = {.kernel = "128x256", .arch = GetParam()}});
+  EXPECT_TRUE(Plan(call.steps()).kernel().starts_with("sm" + std::to_string(GetParam()) + "_multistage"));
+  EXPECT_TRUE(call.passes());
+  call.spec.options.schedule = {Split::cluster, 2};
+  EXPECT_TRUE(call.is_refused(Error::Kind::no_kernel, "cluster"));
+  call.spec.options = {.kernel = "pingpong", .arch = GetParam()};
+  EXPECT_TRUE(call.is_refused(Error::Kind::no_kernel, "pingpong"));
+}
+
+}  // namespace
+}  // namespace raddle::test

@@ -1,0 +1,73 @@
+#include "tests/support/reference.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "src/numeric/convert.hpp"
+
+namespace raddle::test {
+namespace {
+
+std::vector<double> dense_copy(const Tensor& tensor, std::int64_t batch, bool tf32) {
+  std::vector<double> values;
+  for (std::int64_t row = 0; row < tensor.extents().row; ++row) {
+    for (std::int64_t column = 0; column < tensor.extents().column; ++column) {
+      const double value = tensor.get({batch, row, column});
+      values.push_back(tf32 ? detail::round_to_tf32(static_cast<float>(value)) : value);
+    }
+  }
+  return values;
+}
+
+std::vector<double> product(const std::vector<double>& a, const std::vector<double>& b, std::size_t m, std::size_t n,
+                            std::size_t k) {
+  std::vector<double> sums(m * n);
+  for (std::size_t row = 0; row < m; ++row) {
+    for (std::size_t inner = 0; inner < k; ++inner) {
+      const double factor = a[row * k + inner];
+      for (std::size_t column = 0; column < n; ++column) sums[row * n + column] += factor * b[inner * n + column];
+    }
+  }
+  return sums;
+}
+
+}  // namespace
+
+Sums reference_sums(const Tensor& a, const Tensor& b, std::int64_t batch, bool tf32, bool with_magnitudes) {
+  const auto m = static_cast<std::size_t>(a.extents().row);
+  const auto n = static_cast<std::size_t>(b.extents().column);
+  const auto k = static_cast<std::size_t>(a.extents().column);
+  std::vector<double> left = dense_copy(a, batch, tf32);
+  std::vector<double> right = dense_copy(b, batch, tf32);
+  Sums sums{product(left, right, m, n, k), {}};
+  if (a.view().dtype == DType::i8) {
+    for (double& sum : sums.values) sum = static_cast<std::int32_t>(static_cast<std::int64_t>(sum));  // wraps
+  }
+  if (with_magnitudes) {
+    for (double& value : left) value = std::abs(value);
+    for (double& value : right) value = std::abs(value);
+    sums.magnitudes = product(left, right, m, n, k);
+  }
+  return sums;
+}
+
+double reference_activation(Activation activation, double x) {
+  if (activation == Activation::relu) return x < 0 ? 0 : x;
+  if (activation == Activation::gelu) return x * (1 + std::erf(x / std::sqrt(2.0))) / 2;
+  if (activation == Activation::silu) return x * (1 + std::tanh(x / 2)) / 2;
+  return x;
+}
+
+double rounded(DType type, double value) {
+  std::array<std::byte, 4> element{};
+  detail::store_element(type, element.data(), value);
+  return detail::load_element(type, element.data());
+}
+
+double rounding_error(DType type, double magnitude) {
+  if (type == DType::f16) return std::max(magnitude * 0x1p-11, 0x1p-25);
+  return magnitude * (type == DType::bf16 ? 0x1p-8 : 0x1p-24);
+}
+
+}  // namespace raddle::test
