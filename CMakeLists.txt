@@ -48,6 +48,8 @@ target_compile_features(raddle PUBLIC cxx_std_20)
 target_link_libraries(raddle PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 # The epilogue's roundings are documented, so the compiler may not fuse them.
 set_property(SOURCE src/cpu/finish.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=off)
+# Below -O2, GCC leaves the wide registers in a state that slows every later SSE instruction.
+set_property(SOURCE src/sim/tensor_core.cpp PROPERTY COMPILE_OPTIONS -O2 -ffp-contract=off)
 
 # The CLI, the tests and the Python module see the private headers and what those include; an installed copy does not.
 target_include_directories(

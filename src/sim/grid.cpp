@@ -68,6 +68,7 @@ class Scheduler {
     grid_.yield_mask = pick({1, 7, 63});
     eagerness_ = pick({0, 1, 4, 16});
     slowness_ = pick({0, 4, 8});
+    stay_ = pick({4, 32, 256});
     grid_.resident.resize(draw(4) == 0 ? 1 : resident_clusters());
     grid_.unstarted.resize(static_cast<std::size_t>(shape_.blocks / shape_.cluster));
     std::iota(grid_.unstarted.rbegin(), grid_.unstarted.rend(), 0);
@@ -139,6 +140,7 @@ class Scheduler {
       thread.lane = static_cast<u32>(index % kWarpSize);
       if (thread.lane == 0) {
         warp.lanes = &thread;
+        warp.cluster = &block.cluster;
         warp.registers = std::min(registers, 256);
         warp.slow = slow_block || draw(32) < slowness_;
       }
@@ -147,11 +149,26 @@ class Scheduler {
     }
   }
 
+  /// An index into the ready warps. For the sake of the caches it is mostly one of the cluster that ran last.
+  std::size_t choose_warp() {
+    const std::vector<Warp*>& ready = grid_.ready;
+    choices_.clear();
+    if (draw(stay_) != 0) {
+      for (std::size_t index = 0; index < ready.size(); ++index) {
+        if (ready[index]->cluster == latest_) choices_.push_back(index);
+      }
+    }
+    while (true) {
+      const std::size_t index = choices_.empty() ? draw(ready.size()) : choices_[draw(choices_.size())];
+      if (!ready[index]->slow || draw(16) == 0) return index;
+    }
+  }
+
   /// Runs one warp until none of its lanes can go on.
   void run_warp() {
-    std::size_t index = draw(grid_.ready.size());
-    while (grid_.ready[index]->slow && draw(16) != 0) index = draw(grid_.ready.size());
+    const std::size_t index = choose_warp();
     Warp& warp = *grid_.ready[index];
+    latest_ = warp.cluster;
     warp.first_lane = static_cast<u32>(draw(kWarpSize));
     switch_context(grid_.scheduler, next_lane(warp).context);
     if (grid_.failure) std::rethrow_exception(grid_.failure);
@@ -160,10 +177,10 @@ class Scheduler {
     warp.queued = false;
     grid_.ready[index] = grid_.ready.back();
     grid_.ready.pop_back();
-    const Cluster* const cluster = &warp.lanes->block->cluster;
-    if (cluster->live_threads > 0) return;
+    if (latest_->live_threads > 0) return;
     std::size_t place = 0;
-    while (grid_.resident[place].get() != cluster) ++place;
+    while (grid_.resident[place].get() != latest_) ++place;
+    latest_ = nullptr;
     start_cluster(place);
   }
 
@@ -182,6 +199,9 @@ class Scheduler {
   LaunchShape shape_;
   u64 eagerness_ = 0;  // of 32 turns, how many go to the copy engine while a warp could run
   u64 slowness_ = 0;   // of 32 blocks, and of 32 warps, how many seldom get a turn
+  u64 stay_ = 1;       // the mean number of turns that a cluster takes in a row
+  const Cluster* latest_ = nullptr;
+  std::vector<std::size_t> choices_;
 };
 
 }  // namespace

@@ -74,6 +74,7 @@ struct Thread {
 /// Each mask has a bit for each lane.
 struct Warp {
   Thread* lanes = nullptr;
+  const Cluster* cluster = nullptr;
   u32 live = 0;
   u32 ready = 0;
   u32 deferred = 0;  // ready once another warp has had a chance

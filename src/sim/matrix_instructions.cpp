@@ -38,6 +38,11 @@ void for_each_row(Thread& leader, u32 count, Access access) {
   leader.actor.thread = own;
 }
 
+void release_warp_seldom(Thread& leader) {
+  if (grid_of(leader).random() % 8 == 0) return release_warp(leader);
+  release_warp_now(leader);
+}
+
 constexpr std::size_t kRowAddresses = 4UL * kWarpSize;  // in `offered`, after the matrices
 
 void load_matrices(Site site, SharedAddress row, bool transpose, u32* words) {
@@ -50,7 +55,7 @@ void load_matrices(Site site, SharedAddress row, bool transpose, u32* words) {
       std::memcpy(&warp.offered[4 * lane], chunk, kChunkBytes);
     });
     pass_matrices(warp, transpose);
-    release_warp(thread);
+    release_warp_seldom(thread);
   }
   for (u32 i = 0; i < 4; ++i) words[i] = warp.results[i * kWarpSize + thread.lane];
 }
@@ -67,7 +72,7 @@ void store_matrices(Site site, SharedAddress row, bool transpose, const u32* wor
     std::byte* const chunk = shared.write(warp.offered[kRowAddresses + lane], kChunkBytes, shared.tag(thread.actor));
     std::memcpy(chunk, &warp.results[4 * lane], kChunkBytes);
   });
-  release_warp(thread);
+  release_warp_seldom(thread);
 }
 
 /// A's four words are its matrices (top, bottom) x (first, second 16 bytes of K), and B's two follow K likewise.
@@ -83,7 +88,7 @@ void mma_sync(Site site, DType input, void* sums, const u32* a, u64 b) {
   warp.offered[kB + (word + 4) * 8 + row] = static_cast<u32>(b >> 32);
   if (meet_whole_warp(thread)) {
     multiply_tiles(input, {warp.offered.data(), 16}, {&warp.offered[kB], 8}, false, warp.results.data());
-    release_warp(thread);
+    release_warp_now(thread);
   }
 #pragma GCC unroll 4
   for (std::size_t i = 0; i < 4; ++i) {

@@ -3,10 +3,9 @@
 #include <array>
 #include <memory>
 
-// Nearly all of a simulated product's arithmetic is here. Every product of two elements is exact in f32, short of
-// underflow, so the clones give the same bits.
+// Nearly all of a simulated product's arithmetic is here.
 #ifdef __x86_64__
-#define RADDLE_WIDE_CLONES __attribute__((target_clones("arch=haswell", "default")))
+#define RADDLE_WIDE_CLONES __attribute__((target_clones("avx2", "default")))
 #else
 #define RADDLE_WIDE_CLONES
 #endif
@@ -20,7 +19,7 @@ using Floats = float __attribute__((vector_size(4 * kLanes), aligned(4), may_ali
 using Ints = int __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
 using Words = u32 __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
 
-struct Scratch {
+struct alignas(64) Scratch {
   std::array<float, kMaxDepth * 64UL> a;
   std::array<float, kMaxDepth * 256UL> b;
 };

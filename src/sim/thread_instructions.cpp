@@ -19,7 +19,7 @@ int shuffle(Site site, int value, int lane) {
   warp.offered[thread.lane] = static_cast<u32>(value);
   if (meet_warp(thread)) {
     std::copy_n(warp.offered.begin(), kWarpSize, warp.results.begin());
-    release_warp(thread);
+    release_warp_now(thread);
   }
   return static_cast<int>(warp.results[source]);
 }
@@ -29,7 +29,7 @@ bool elect_one(Site site) {
   Warp& warp = *thread.warp;
   if (meet_warp(thread)) {
     warp.results[0] = static_cast<u32>(std::countr_zero(warp.live));
-    release_warp(thread);
+    release_warp_now(thread);
   }
   return thread.lane == warp.results[0];
 }

@@ -36,23 +36,10 @@ void report_divergence(const Actor& other) {
   fault("needs the whole warp, but another lane is at {}", describe(other));
 }
 
-bool meet_whole_warp(Thread& thread) {
-  const Warp& warp = *thread.warp;
-  if (warp.arrived != 0 && warp.meeting->site.line != thread.actor.site.line) report_divergence(*warp.meeting);
-  if (!meet_warp(thread)) return false;
-  if (warp.live != kAllLanes) fault("needs the whole warp, but only lanes {:#010x} have not exited", warp.live);
-  return true;
-}
-
 void release_warp(Thread& leader) {
-  Warp& warp = *leader.warp;
-  const u32 lanes = std::exchange(warp.arrived, 0);
-  if (gives_way(leader)) {
-    warp.deferred |= lanes;
-    suspend(leader);
-  } else {
-    warp.ready |= lanes & ~leader.bit();
-  }
+  if (!gives_way(leader)) return release_warp_now(leader);
+  leader.warp->deferred |= std::exchange(leader.warp->arrived, 0);
+  suspend(leader);
 }
 
 void leave_warp(Thread& thread) {

@@ -33,8 +33,9 @@ inline Thread& next_lane(Warp& warp) {
   return warp.lanes[lane];
 }
 
-/// Passes straight to another lane of the warp if one is ready, and else to the scheduler.
-inline void suspend(Thread& thread) {
+/// Passes straight to another lane of the warp if one is ready, and else to the scheduler. It is inlined, like its
+/// callers, because the processor mispredicts every return between a switch and the kernel.
+[[gnu::always_inline]] inline void suspend(Thread& thread) {
   Warp& warp = *thread.warp;
   switch_context(thread.context, warp.ready != 0 ? next_lane(warp).context : grid_of(thread).scheduler);
 }
@@ -55,7 +56,7 @@ void maybe_yield(Thread& thread);
 
 /// Gathers the lanes that have not exited. True in the last to arrive, which does the work of all and then calls
 /// release_warp(); false in the others, after that.
-inline bool meet_warp(Thread& thread) {
+[[gnu::always_inline]] inline bool meet_warp(Thread& thread) {
   Warp& warp = *thread.warp;
   if (warp.arrived == 0) {
     warp.meeting = &thread.actor;
@@ -72,9 +73,21 @@ inline bool meet_warp(Thread& thread) {
 }
 
 /// Likewise for an instruction that all 32 lanes must execute together.
-bool meet_whole_warp(Thread& thread);
+[[gnu::always_inline]] inline bool meet_whole_warp(Thread& thread) {
+  const Warp& warp = *thread.warp;
+  if (warp.arrived != 0 && warp.meeting->site.line != thread.actor.site.line) report_divergence(*warp.meeting);
+  if (!meet_warp(thread)) return false;
+  if (warp.live != kAllLanes) fault("needs the whole warp, but only lanes {:#010x} have not exited", warp.live);
+  return true;
+}
 
+/// Lets the warp go on, at seeded times only after others have had a turn.
 void release_warp(Thread& leader);
+
+/// Lets it go on at once. Changing warps costs cache misses, and after most instructions it could show nothing new.
+inline void release_warp_now(Thread& leader) {
+  leader.warp->ready |= std::exchange(leader.warp->arrived, 0) & ~leader.bit();
+}
 
 /// Takes an exiting thread out of its warp, whose other lanes may be waiting only for it.
 void leave_warp(Thread& thread);
