@@ -59,7 +59,7 @@ target_include_directories(raddle SYSTEM PUBLIC $<BUILD_INTERFACE:${RADDLE_CUDA_
 target_link_libraries(raddle PUBLIC $<BUILD_INTERFACE:fmt::fmt-header-only>
                                     $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
-if(RADDLE_BUILD_CLI AND EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
+if(RADDLE_BUILD_CLI)
   add_subdirectory(cli)
 endif()
 if(SKBUILD AND RADDLE_BUILD_PYTHON AND EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)

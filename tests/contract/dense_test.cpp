@@ -153,6 +153,14 @@ TEST_P(Dense, Int8SumsStayInt32) {
   EXPECT_EQ(call.d.get({0, 0, 63}), 16790289);  // odd, and past 2^24
 }
 
+TEST_P(Dense, Int8SumsWrap) {
+  Trial call = trial(with_inputs(i8, {.m = 2, .n = 3, .k = 140000, .d = {i32}}));
+  call.a.fill(-128);
+  call.b.fill(-128);
+  EXPECT_TRUE(call.passes());
+  EXPECT_LT(call.d.get({}), 0);
+}
+
 TEST_P(Dense, AnInt32OutputRoundsToEvenAndSaturates) {
   Case spec = ragged(i8, i32, kRow, kColumn, kRow);
   spec.c = spec.bias = {i32};

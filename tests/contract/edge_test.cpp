@@ -39,8 +39,6 @@ TEST_P(Edge, EveryKUpToTheDepthOfThePipeline) {
   const int tile_k = steps->choice ? steps->choice->kernel.tile_k : 256;
   const int stages = steps->choice ? steps->choice->kernel.stages : 2;
   for (int k = 0; k <= stages * tile_k + 1; ++k) {
-    // The simulator is slow, so it takes each K of the first instruction and those around the end of each stage.
-    if (on(Device::sim()) && k > 17 && (k + 1) % tile_k > 2) continue;
     ASSERT_TRUE(passes({.m = 20, .n = 24, .k = k}));
   }
 }

@@ -26,14 +26,6 @@ TEST_P(Gpu, ManyWavesOfTiles) {
   }
 }
 
-TEST_P(Gpu, Int8SumsWrap) {
-  Trial call = trial(with_inputs(DType::i8, {.m = 2, .n = 3, .k = 140000, .d = {DType::i32}}));
-  call.a.fill(-128);
-  call.b.fill(-128);
-  EXPECT_TRUE(call.passes());
-  EXPECT_LT(call.d.get({}), 0);
-}
-
 /// Each test takes gigabytes, so it goes through the families itself and they never run side by side.
 class Huge : public OnTarget {
  protected:

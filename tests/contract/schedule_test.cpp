@@ -116,7 +116,7 @@ TEST_P(Scheduling, TheSameCallGivesTheSameBits) {
   for (const Schedule schedule : {Schedule{Split::stream_k}, Schedule{Split::serial, 4}}) {
     Trial call = trial({.m = 130, .n = 130, .k = 520, .values = Values::reals, .options = {.schedule = schedule}});
     ASSERT_TRUE(call.passes());
-    for (unsigned repeat = 0; repeat < (on(Device::sim()) ? 3 : 1000); ++repeat) {
+    for (unsigned repeat = 0; repeat < (on(Device::sim()) ? 5 : 1000); ++repeat) {
       detail::sim::set_seed(repeat + 100);
       // Every other call writes something else, so a stale D or a stale partial sum cannot pass.
       gemm(call.a.view(), call.b.view(), call.d.view(), {.alpha = -1}, call.spec.options);
