@@ -108,8 +108,13 @@ class HopperGemm {
     Scheduler scheduler(schedule_, worker_);
     Cursor cursor;
 
-    arch::wait_for_prior_grid();
+#ifdef RADDLE_X_EARLY
     arch::release_next_grid();
+#endif
+    arch::wait_for_prior_grid();
+#ifndef RADDLE_X_LATE
+    arch::release_next_grid();
+#endif
     const Finisher<Config> finisher(params_.product.epilogue);
 
     int count = 0;

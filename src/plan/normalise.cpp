@@ -113,7 +113,9 @@ Product normalise(const Problem& given, bool swap) {
   product.d = oriented(Buffer::d, problem.d);
   epilogue.d_type = problem.d.dtype;
   epilogue.d_column_major = row_major == swap;
-  epilogue.d_aligned = rows_are_aligned(row_major ? problem.d : problem.d.transposed());
+  // A single line could do without a pitch, but then it would need kernels of its own.
+  const Matrix lines = row_major ? problem.d : problem.d.transposed();
+  epilogue.d_aligned = rows_are_aligned(lines) && (lines.rows > 1 || lines.columns * size_of(lines.dtype) % 16 == 0);
   epilogue.activation = problem.activation;
   if (problem.c) {
     product.c = oriented(Buffer::c, *problem.c);

@@ -1,0 +1,168 @@
+// The kernels' own scheduler, run on the host.
+#include "kernels/schedule/scheduler.cuh"
+
+#include <gtest/gtest.h>
+
+#include <map>
+#include <random>
+#include <set>
+#include <tuple>
+
+#include "kernels/reduction/counter.cuh"
+#include "src/plan/deal.hpp"
+#include "tests/plan/problems.hpp"
+
+namespace raddle::detail {
+namespace {
+
+int draw(std::mt19937& random, int low, int high) { return std::uniform_int_distribution(low, high)(random); }
+
+TEST(Divisor, AgreesWithDivision) {
+  std::mt19937 random(1);
+  constexpr int kLargest = 0x7fffffff;
+  for (int trial = 0; trial < 20000; ++trial) {
+    const int divisor = trial < 31 ? 1 << trial : draw(random, 1, kLargest >> draw(random, 0, 30));
+    const int multiple = kLargest / divisor * divisor;
+    for (const int dividend : {0, divisor - 1, divisor, multiple - 1, multiple, kLargest, draw(random, 0, kLargest)}) {
+      ASSERT_EQ(dividend / Divisor(divisor), dividend / divisor) << dividend << " / " << divisor;
+      ASSERT_EQ(dividend % Divisor(divisor), dividend % divisor) << dividend << " % " << divisor;
+    }
+  }
+}
+
+TEST(Raster, VisitsEveryPatchOnce) {
+  std::mt19937 random(2);
+  for (int trial = 0; trial < 500; ++trial) {
+    const int rows = draw(random, 1, 20);
+    const int columns = draw(random, 1, 20);
+    const int batch = draw(random, 1, 3);
+    const RasterOrder order(rows, columns, draw(random, 1, 24), trial % 2 == 0);
+    std::set<std::tuple<int, int, int>> seen;
+    for (int patch = 0; patch < rows * columns * batch; ++patch) {
+      const auto [m, n, matrix] = order.place(patch);
+      ASSERT_TRUE(m >= 0 && m < rows && n >= 0 && n < columns && matrix >= 0 && matrix < batch);
+      ASSERT_TRUE(seen.emplace(m, n, matrix).second);
+    }
+  }
+}
+
+TEST(Raster, SweepsBandsBackAndForth) {
+  const std::vector<std::pair<int, int>> expected{{0, 0}, {1, 0}, {0, 1}, {1, 1}, {0, 2},
+                                                  {1, 2}, {2, 2}, {2, 1}, {2, 0}};
+  for (int patch = 0; patch < 9; ++patch) {
+    const PatchPlace along_n = RasterOrder(3, 3, 2, false).place(patch);
+    const PatchPlace along_m = RasterOrder(3, 3, 2, true).place(patch);
+    EXPECT_EQ(std::pair(along_n.m, along_n.n), expected[static_cast<std::size_t>(patch)]);
+    EXPECT_EQ(std::pair(along_m.n, along_m.m), expected[static_cast<std::size_t>(patch)]);
+  }
+}
+
+/// Each patch's pieces, by where they begin.
+std::vector<std::map<int, Work>> pieces_of(const TileSchedule& tiles) {
+  std::vector<std::map<int, Work>> pieces(static_cast<std::size_t>(tiles.whole_patches + tiles.shared_patches));
+  for (int worker = 0; worker < tiles.workers; ++worker) {
+    Scheduler scheduler(tiles, worker);
+    int previous = 0;
+    int count = 0;
+    for (Work work; scheduler.next(work); ++count) {
+      EXPECT_GE(work.patch, previous) << "a worker's patches never go back";
+      previous = work.patch;
+      EXPECT_TRUE(pieces.at(static_cast<std::size_t>(work.patch)).emplace(work.begin, work).second);
+    }
+    EXPECT_TRUE(tiles.reduction != Reduction::cluster || count == 1);
+  }
+  return pieces;
+}
+
+/// The pieces tile K, and the reduction finds each one where its sharer leaves it, in a slot of its own.
+void check_patch(const TileSchedule& tiles, int patch, const std::map<int, Work>& pieces, std::set<int>& slots) {
+  ASSERT_FALSE(pieces.empty());
+  int covered = 0;
+  for (const auto& [begin, work] : pieces) {
+    ASSERT_EQ(begin, covered);
+    ASSERT_TRUE(work.steps() > 0 || tiles.steps == 0);
+    covered = work.end;
+  }
+  ASSERT_EQ(covered, tiles.steps);
+  if (pieces.size() == 1) return;
+
+  const int shared_patch = patch - tiles.whole_patches;
+  const Sharers who = tiles.sharers(shared_patch);
+  ASSERT_EQ(static_cast<std::size_t>(who.count), pieces.size());
+  int index = 0;
+  for (const auto& [begin, work] : pieces) {
+    ASSERT_EQ(work.share, who.first + index);
+    const int slot = tiles.slot(shared_patch, who, index);
+    const bool second_of_two = tiles.reduction == Reduction::serial && who.count == 2 && index == 1;
+    ASSERT_EQ(slots.insert(slot).second, !second_of_two);
+    ASSERT_TRUE(slot < tiles.slot_count() || tiles.reduction == Reduction::cluster);
+    ASSERT_TRUE(slot == work.share || (index == 0 && tiles.reduction == Reduction::serial));
+    ++index;
+  }
+}
+
+TEST(Scheduler, DoesEveryStepOfEveryPatchOnceForAnySmCount) {
+  std::mt19937 random(3);
+  const KernelConfig kernel{.tile_m = 64, .tile_n = 8, .tile_k = 64, .stages = 4, .warps_m = 4, .warps_n = 1};
+  std::map<Split, int> shared;
+  for (int trial = 0; trial < 6000; ++trial) {
+    Grid grid{draw(random, 1, 24), draw(random, 1, 24), 0, draw(random, 0, 40), 1, trial % 150 + 1};
+    grid.patches = grid.patches_m * grid.patches_n * draw(random, 1, 2);
+    const auto split = static_cast<Split>(draw(random, 1, 6));
+    const int slices = split == Split::none || split == Split::stream_k ? 1 : draw(random, 1, 9);
+    const Deal dealt = deal(grid, kernel, {split, slices, Raster::along_n, 4}, h100());
+    if (dealt.refusal != nullptr) continue;
+    const TileSchedule& tiles = dealt.tiles;
+    SCOPED_TRACE(trial);
+    ASSERT_EQ(tiles.whole_patches + tiles.shared_patches, grid.patches);
+    ASSERT_TRUE(tiles.workers <= grid.max_workers || tiles.reduction == Reduction::cluster);
+    shared[split] += tiles.shares > 0 ? 1 : 0;
+    std::set<int> slots;
+    int patch = 0;
+    for (const auto& pieces : pieces_of(tiles)) ASSERT_NO_FATAL_FAILURE(check_patch(tiles, patch++, pieces, slots));
+  }
+  for (const Split split : {Split::serial, Split::parallel, Split::cluster, Split::stream_k, Split::hybrid}) {
+    EXPECT_GT(shared[split], 500);
+  }
+}
+
+TEST(Scheduler, StreamKGivesEveryWorkerTheSameStepsToWithinOne) {
+  const KernelConfig kernel{.tile_m = 128, .tile_n = 128, .tile_k = 64, .stages = 4, .warps_m = 8, .warps_n = 1};
+  for (const Split split : {Split::stream_k, Split::hybrid}) {
+    const TileSchedule tiles = deal({20, 15, 300, 50, 1, 132}, kernel, {split, 1, Raster::along_n, 8}, h100()).tiles;
+    ASSERT_EQ(tiles.workers, 132);
+    for (int worker = 0; worker < tiles.workers; ++worker) {
+      int steps = 0;
+      Scheduler scheduler(tiles, worker);
+      for (Work work; scheduler.next(work);) steps += work.steps();
+      EXPECT_NEAR(steps, 300 * 50 / 132.0, 1);
+    }
+  }
+}
+
+TEST(Counter, ReadsItsOwnWordsAndNoOthers) {
+  for (int tickets = 0; tickets < 40; ++tickets) {
+    for (int deliveries = 0; deliveries <= tickets; ++deliveries) {
+      EXPECT_EQ(CounterCode::tickets(CounterCode::word(tickets, deliveries), 40), tickets);
+    }
+  }
+  EXPECT_EQ(CounterCode::tickets(CounterCode::word(40, 39), 40), CounterCode::kInvalid);
+  for (const u64 fill : {u64{0}, ~u64{0}, u64{0x7fc000007fc00000}, u64{0x7fc07fc07fc07fc0}}) {
+    for (u64 added = 0; added < 1000; ++added) {
+      EXPECT_EQ(CounterCode::tickets(fill + added * CounterCode::kTicket, CounterCode::kMaxSharers),
+                CounterCode::kInvalid);
+    }
+  }
+}
+
+TEST(Counter, NoticesAnyTwoBytesOverwrittenByTheMemorysLastUser) {
+  for (int shift = 0; shift <= 48; shift += 8) {
+    for (u64 change = 1; change <= 0xffff; ++change) {
+      ASSERT_EQ(CounterCode::tickets(CounterCode::kIdle ^ (change << shift), CounterCode::kMaxSharers),
+                CounterCode::kInvalid);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace raddle::detail
