@@ -1,0 +1,69 @@
+// raddle._native. Its functions are described in raddle/_native.pyi.
+#include "python/native/module.hpp"
+
+#include <nanobind/stl/string.h>
+
+#include "raddle/error.hpp"
+#include "src/cuda/compiler.hpp"
+#include "src/cuda/nvrtc.hpp"
+#include "src/plan/names.hpp"
+
+namespace raddle::detail::python {
+namespace {
+
+PyObject* exception_for(Error::Kind kind) {
+  switch (kind) {
+    case Error::Kind::invalid_argument:
+    case Error::Kind::no_kernel:
+      return PyExc_ValueError;
+    case Error::Kind::unsupported_type:
+      return PyExc_TypeError;
+    case Error::Kind::out_of_memory:
+      return PyExc_MemoryError;
+    case Error::Kind::unavailable:
+    case Error::Kind::failed:
+      break;
+  }
+  return PyExc_RuntimeError;
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    PyErr_SetString(exception_for(error.kind()), error.what());
+  }
+}
+
+}  // namespace
+
+Options options_from(const nb::tuple& fields) {
+  Options options;
+  options.batch_invariant = nb::cast<bool>(fields[0]);
+  options.sm_limit = nb::cast<int>(fields[1]);
+  options.kernel = nb::cast<std::string>(fields[2]);
+  options.allow_tf32 = nb::cast<bool>(fields[3]);
+  return options;
+}
+
+std::optional<Activation> activation_from(nb::handle name) {
+  if (name.is_none()) return Activation::none;
+  std::string text;
+  if (!nb::try_cast(name, text) || text == name_of(Activation::none)) return std::nullopt;
+  return parse_name<Activation>(text);
+}
+
+}  // namespace raddle::detail::python
+
+NB_MODULE(_native, module) {
+  using namespace raddle::detail;
+  nanobind::register_exception_translator(python::translate);
+  module.attr("version") = RADDLE_VERSION;
+  module.def("add_nvrtc_folder", cuda::add_nvrtc_folder);
+  module.def("nvrtc_path", [] { return cuda::nvrtc().path; });
+  python::bind_torch_tensors(module);
+  python::bind_torch_matmul(module);
+#ifdef RADDLE_WITH_XLA
+  python::bind_xla(module);
+#endif
+}

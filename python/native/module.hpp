@@ -1,0 +1,26 @@
+// What the files of raddle._native share.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <optional>
+#include <string_view>
+
+#include "raddle/dtype.hpp"
+#include "raddle/options.hpp"
+
+namespace raddle::detail::python {
+
+namespace nb = nanobind;
+
+/// From a raddle._options.Options.
+Options options_from(const nb::tuple& fields);
+
+/// From None or a name; nothing for any other value.
+std::optional<Activation> activation_from(nb::handle name);
+
+void bind_torch_tensors(nb::module_& module);
+void bind_torch_matmul(nb::module_& module);
+void bind_xla(nb::module_& module);
+
+}  // namespace raddle::detail::python

@@ -1,0 +1,182 @@
+// Handlers for XLA's foreign function interface, which is all headers: JAX is not linked.
+//
+// XLA tells a handler no layouts, so raddle.jax demands row-major for every buffer and marks transposes by attributes.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+#include <xla/ffi/api/ffi.h>
+
+#include "python/native/module.hpp"
+#include "raddle/raddle.hpp"
+#include "src/plan/names.hpp"
+
+namespace raddle::detail::python {
+namespace {
+
+namespace ffi = xla::ffi;
+
+template <class T>
+T value_of(ffi::ErrorOr<T> result) {
+  if (result.has_error()) throw Error(Error::Kind::invalid_argument, result.error().message());
+  return *result;
+}
+
+template <class Enum>
+Enum named(std::string_view name) {
+  if (const std::optional<Enum> value = parse_name<Enum>(name)) return *value;
+  throw Error(Error::Kind::invalid_argument, "raddle does not know the name '" + std::string(name) + "'");
+}
+
+DType type_of(ffi::DataType type) {
+  switch (type) {
+    case ffi::F16:
+      return DType::f16;
+    case ffi::BF16:
+      return DType::bf16;
+    case ffi::F32:
+      return DType::f32;
+    case ffi::S8:
+      return DType::i8;
+    case ffi::S32:
+      return DType::i32;
+    default:
+      throw Error(Error::Kind::unsupported_type, "XLA passed a buffer of a type that raddle lacks");
+  }
+}
+
+View packed(void* data, DType type, std::span<const std::int64_t> shape, Device device) {
+  std::vector<std::int64_t> strides(shape.size(), 1);
+  for (std::size_t axis = shape.size(); axis > 1; --axis) strides[axis - 2] = strides[axis - 1] * shape[axis - 1];
+  return {data, type, shape, strides, device};
+}
+
+View view_of(const ffi::AnyBuffer& buffer, Device device) {
+  const auto shape = buffer.dimensions();
+  return packed(buffer.untyped_data(), type_of(buffer.element_type()), {shape.begin(), shape.size()}, device);
+}
+
+Options options_of(const ffi::Dictionary& attributes) {
+  Options options;
+  options.batch_invariant = value_of(attributes.get<bool>("batch_invariant"));
+  options.sm_limit = value_of(attributes.get<std::int32_t>("sm_limit"));
+  options.kernel = value_of(attributes.get<std::string_view>("kernel"));
+  options.allow_tf32 = value_of(attributes.get<bool>("allow_tf32"));
+  return options;
+}
+
+/// The inputs are A and B, then those of C, bias, alpha and beta that the attributes announce.
+void run_matmul(const ffi::RemainingArgs& inputs, const ffi::RemainingRets& results, const ffi::Dictionary& attributes,
+                Device device, const Options& options) {
+  std::size_t used = 0;
+  const auto next = [&] { return view_of(value_of(inputs.get<ffi::AnyBuffer>(used++)), device); };
+  const auto flag = [&](std::string_view name) { return value_of(attributes.get<bool>(name)); };
+  const auto factor = [&](std::string_view transposed) { return flag(transposed) ? next().transposed() : next(); };
+  const auto scalar = [&](std::string_view on_device, std::string_view number) {
+    return flag(on_device) ? Scalar::on_device(static_cast<const float*>(next().data))
+                           : Scalar(value_of(attributes.get<float>(number)));
+  };
+
+  const View a = factor("transpose_a");
+  const View b = factor("transpose_b");
+  Epilogue epilogue{.activation = named<Activation>(value_of(attributes.get<std::string_view>("activation")))};
+  if (flag("has_c")) epilogue.c = next();
+  if (flag("has_bias")) epilogue.bias = next();
+  epilogue.alpha = scalar("has_alpha", "alpha");
+  epilogue.beta = scalar("has_beta", "beta");
+  gemm(a, b, view_of(*value_of(results.get<ffi::AnyBuffer>(0)), device), epilogue, options);
+}
+
+ffi::ErrorCode code_for(Error::Kind kind) {
+  switch (kind) {
+    case Error::Kind::invalid_argument:
+    case Error::Kind::unsupported_type:
+    case Error::Kind::no_kernel:
+      return ffi::ErrorCode::kInvalidArgument;
+    case Error::Kind::unavailable:
+      return ffi::ErrorCode::kFailedPrecondition;
+    case Error::Kind::out_of_memory:
+      return ffi::ErrorCode::kResourceExhausted;
+    case Error::Kind::failed:
+      break;
+  }
+  return ffi::ErrorCode::kInternal;
+}
+
+/// No exception may reach XLA.
+template <class Work>
+ffi::Error reported(const Work& work) {
+  try {
+    work();
+    return ffi::Error::Success();
+  } catch (const Error& error) {
+    return {code_for(error.kind()), error.what()};
+  } catch (const std::exception& error) {
+    return ffi::Error::Internal(error.what());
+  }
+}
+
+using Operation = decltype(run_matmul);
+
+template <Operation& kRun>
+ffi::Error on_cpu(ffi::RemainingArgs inputs, ffi::RemainingRets results, ffi::Dictionary attributes) {
+  return reported([&] { kRun(inputs, results, attributes, Device::cpu(), options_of(attributes)); });
+}
+
+/// The scratch goes back when the handler returns. XLA hands it out again only to later work on the stream.
+template <Operation& kRun>
+ffi::Error on_cuda(ffi::RemainingArgs inputs, ffi::RemainingRets results, ffi::Dictionary attributes, void* stream,
+                   std::int32_t index, ffi::ScratchAllocator scratch) {
+  return reported([&] {
+    Options options = options_of(attributes);
+    options.stream = stream;
+    options.allocator = [&](std::size_t bytes) { return scratch.Allocate(bytes, 16).value_or(nullptr); };
+    kRun(inputs, results, attributes, Device::cuda(index), options);
+  });
+}
+
+auto cpu_binding() { return ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attrs(); }
+
+auto cuda_binding() {
+  return cpu_binding().Ctx<ffi::PlatformStream<void*>>().Ctx<ffi::DeviceOrdinal>().Ctx<ffi::ScratchAllocator>();
+}
+
+XLA_FFI_DEFINE_HANDLER(kCpuMatmul, on_cpu<run_matmul>, cpu_binding());
+XLA_FFI_DEFINE_HANDLER(kCudaMatmul, on_cuda<run_matmul>, cuda_binding());
+
+nb::list handlers() {
+  nb::list all;
+  const auto add = [&](const char* target, const char* platform, XLA_FFI_Handler* handler) {
+    all.append(nb::make_tuple(target, platform, nb::capsule(reinterpret_cast<void*>(handler))));
+  };
+  add("raddle_matmul", "cpu", kCpuMatmul);
+  add("raddle_matmul", "CUDA", kCudaMatmul);
+  return all;
+}
+
+using Described = std::tuple<std::string, std::vector<std::int64_t>>;  // a type's name and a shape
+
+/// A handler's errors reach Python late and all as one type, so raddle.jax asks here while it traces and lowers.
+void check_matmul(const Described& a, const Described& b, const Described& d, const std::optional<Described>& c,
+                  const std::optional<Described>& bias, double beta, const std::string& activation,
+                  const nb::tuple& option_fields, bool on_gpu) {
+  const auto view = [on_gpu](const Described& operand) {
+    const auto& [type, shape] = operand;
+    return packed(nullptr, named<DType>(type), shape, on_gpu ? Device::cuda() : Device::cpu());
+  };
+  Epilogue epilogue{.beta = beta, .activation = named<Activation>(activation)};
+  if (c) epilogue.c = view(*c);
+  if (bias) epilogue.bias = view(*bias);
+  plan(view(a), view(b), view(d), epilogue, options_from(option_fields));
+}
+
+}  // namespace
+
+void bind_xla(nb::module_& module) {
+  module.def("xla_handlers", handlers);
+  const auto given = nb::arg();
+  const auto optional = nb::arg().none();
+  module.def("check_matmul", check_matmul, given, given, given, optional, optional, given, given, given, given);
+}
+
+}  // namespace raddle::detail::python

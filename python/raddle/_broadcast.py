@@ -1,0 +1,135 @@
+"""Brings operands that broadcast as NumPy's matmul does to the library's form: matrices, with at most one batch axis.
+
+torch.compile traces this file, so it keeps to plain Python.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+
+Shape = tuple[int, ...]
+
+
+class Array(Protocol):
+    @property
+    def shape(self) -> Sequence[Any]: ...
+    def reshape(self, shape: Shape, /) -> Self: ...
+
+
+T = TypeVar("T", bound=Array)
+BroadcastTo = Callable[[T, Shape], T]
+
+
+class Operands(NamedTuple, Generic[T]):
+    a: T
+    b: T
+    c: T | None
+    bias: T | None
+
+
+def text(shape: Sequence[int]) -> str:
+    return "x".join([f"{extent}" for extent in shape]) or "a scalar"
+
+
+def normalise(operands: Operands[T], broadcast_to: BroadcastTo[T]) -> tuple[Operands[T], Shape]:
+    """Returns the operands for the library, and the shape to give its result."""
+    a, b, c, bias = operands
+    a_shape, b_shape = tuple(a.shape), tuple(b.shape)
+    batch = _batch_of_product(a_shape, b_shape)
+    rows = a_shape[-2:-1]  # these are empty for a vector
+    columns = b_shape[-1:] if len(b_shape) > 1 else ()
+    result = batch + rows + columns
+    m, n = (rows or (1,))[0], (columns or (1,))[0]
+
+    def as_matrices(name: str, addend: T) -> T:
+        shape = _padded(tuple(addend.shape), len(result))
+        if len(shape) > len(result) or not _stretches(shape, result):
+            raise ValueError(f"matmul: {name} is {text(addend.shape)}, but it must broadcast to {text(result)}")
+        matrix = (shape[len(batch)] if rows else 1, shape[-1] if columns else 1)
+        return _reshaped(addend, shape[: len(batch)] + matrix)
+
+    if c is not None:
+        c = as_matrices("c", c)
+        c = _stretched(c, (*c.shape[:-2], m, n), broadcast_to)
+    if bias is not None:
+        given, bias = bias.shape, as_matrices("bias", bias)
+        if bias.shape[-2] == 1:
+            bias = _stretched(bias, (*bias.shape[:-1], n), broadcast_to)
+        elif bias.shape[-1] != 1:
+            raise ValueError(
+                f"matmul: bias is {text(given)} and the result is {text(result)}, but bias must hold one value a "
+                "column or one a row; pass a whole matrix as c, with beta=1"
+            )
+    a = a if rows else a.reshape((1, *a_shape))
+    b = b if columns else b.reshape((*b_shape, 1))
+    return with_one_batch_axis(Operands(a, b, c, bias), batch, broadcast_to), result
+
+
+def with_one_batch_axis(operands: Operands[T], batch: Shape, broadcast_to: BroadcastTo[T]) -> Operands[T]:
+    """An operand that the whole batch shares loses its batch axes. One that only a part of it shares is copied."""
+    count = 1
+    for extent in batch:
+        count *= extent
+
+    def flat(x: T) -> T:
+        matrix = tuple(x.shape[-2:])
+        if all(extent == 1 for extent in x.shape[:-2]):
+            return _reshaped(x, matrix)
+        return _reshaped(_stretched(x, batch + matrix, broadcast_to), (count, *matrix))
+
+    a, b, c, bias = operands
+    return Operands(flat(a), flat(b), None if c is None else flat(c), None if bias is None else flat(bias))
+
+
+def map_over_new_axis(
+    operands: Operands[T], mapped: Sequence[bool], size: int, broadcast_to: BroadcastTo[T]
+) -> tuple[Operands[T], Shape]:
+    """For vmap: merges the first axis of the `mapped` operands into the library's batch axis.
+
+    Returns the operands, and the batch axes to give the result.
+    """
+    shapes = [
+        () if x is None else tuple(x.shape[1:] if is_mapped else x.shape)
+        for x, is_mapped in zip(operands, mapped, strict=True)
+    ]
+    inner = max([shape[:-2] for shape in shapes], key=lambda axes: (len(axes), axes != (1,)))
+    aligned: list[Any] = [
+        x.reshape((size, *_padded(shape, len(inner) + 2))) if x is not None and is_mapped else x
+        for x, is_mapped, shape in zip(operands, mapped, shapes, strict=True)
+    ]
+    return with_one_batch_axis(Operands(*aligned), (size, *inner), broadcast_to), (size, *inner)
+
+
+def _batch_of_product(a: Shape, b: Shape) -> Shape:
+    def refuse(rule: str) -> ValueError:
+        return ValueError(f"matmul: A is {text(a)} and B is {text(b)}, but {rule}")
+
+    if not a or not b:
+        raise refuse("each needs at least one axis")
+    if a[-1] != b[-2:][0]:
+        raise refuse(f"A's columns ({a[-1]}) must equal B's rows ({b[-2:][0]})")
+    rank = max(len(a), len(b))
+    a_batch, b_batch = _padded(a, rank)[:-2], _padded(b, rank)[:-2]
+    batch = tuple([y if x == 1 else x for x, y in zip(a_batch, b_batch, strict=True)])
+    if not _stretches(b_batch, batch):
+        raise refuse("on each batch axis their extents must be equal, or one of them 1")
+    return batch
+
+
+def _padded(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def _stretches(shape: Shape, target: Shape) -> bool:
+    return all(extent == 1 or extent == wanted for extent, wanted in zip(shape, target, strict=True))
+
+
+def _has_shape(x: Array, shape: Shape) -> bool:
+    return len(x.shape) == len(shape) and tuple(x.shape) == shape
+
+
+def _reshaped(x: T, shape: Shape) -> T:
+    return x if _has_shape(x, shape) else x.reshape(shape)
+
+
+def _stretched(x: T, shape: Shape, broadcast_to: BroadcastTo[T]) -> T:
+    return x if _has_shape(x, shape) else broadcast_to(x, shape)

@@ -1,0 +1,61 @@
+from collections.abc import Callable
+from types import ModuleType
+
+import torch
+
+from ._options import Options
+
+version: str
+
+def add_nvrtc_folder(folder: str, /) -> None: ...
+def nvrtc_path() -> str:
+    """Opens NVRTC, or raises a RuntimeError that says what to install."""
+
+_Empty = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
+
+def attach_torch(
+    torch: ModuleType,
+    empty_on_cpu: _Empty | None,
+    empty_on_gpu: _Empty | None,
+    current_gpu: Callable[[], int] | None,
+    /,
+) -> None:
+    """Without the last three, tensors are allocated by `new_empty`."""
+
+def torch_matmul(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    c: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    alpha: float | torch.Tensor,
+    beta: float | torch.Tensor,
+    activation: str | None,
+    out: torch.Tensor | None,
+    out_dtype: torch.dtype | None,
+    options: Options,
+    from_dispatcher: bool,
+    /,
+) -> torch.Tensor | None:
+    """Returns None, having written nothing, unless the arguments map straight onto the library's `gemm`.
+
+    If they do, but autograd must record the call, returns NotImplemented.
+    """
+
+def xla_handlers() -> list[tuple[str, str, object]]:
+    """The target's name, the platform and the capsule of each. A build without jaxlib lacks this function."""
+
+_Described = tuple[str, tuple[int, ...]]
+
+def check_matmul(
+    a: _Described,
+    b: _Described,
+    d: _Described,
+    c: _Described | None,
+    bias: _Described | None,
+    beta: float,
+    activation: str,
+    options: Options,
+    on_gpu: bool,
+    /,
+) -> None:
+    """Raises what `gemm` would for packed operands of these types and shapes."""

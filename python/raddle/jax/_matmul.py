@@ -1,0 +1,73 @@
+"""The public `matmul`: checks and broadcasting, in front of the primitive."""
+
+import numbers
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+from .._arguments import TYPE_NAMES, Activation, check_activation, unknown_type
+from .._broadcast import Operands, normalise, text
+from ._context import current_options
+from ._primitive import Settings, product
+
+
+def matmul(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    c: ArrayLike | None = None,
+    alpha: ArrayLike = 1.0,
+    beta: ArrayLike = 0.0,
+    bias: ArrayLike | None = None,
+    activation: Activation | None = None,
+    out_dtype: DTypeLike | None = None,
+) -> jax.Array:
+    """Returns `activation(alpha * (a @ b) + beta * c + bias)`, summed in float32 or int32 and rounded once.
+
+    Args:
+        a, b: Both float16, bfloat16, float32 or int8. Shapes broadcast as in `jax.numpy.matmul`.
+        c: Broadcasts to the result. It is not read if `beta` is 0.
+        alpha, beta: Numbers, or arrays of one element.
+        bias: Broadcasts to the result, with one value a column or one a row.
+        activation: "relu", "gelu" (exact) or "silu".
+        out_dtype: By default int32 for int8 operands, else the operands' type.
+
+    Raises:
+        TypeError, ValueError: The call was refused.
+    """
+    check_activation(activation)
+    given = Operands(
+        _array("a", a),
+        _array("b", b),
+        None if c is None else _array("c", c),
+        None if bias is None else _array("bias", bias),
+    )
+    if out_dtype is None:
+        out_dtype = jnp.int32 if given.a.dtype == jnp.int8 else given.a.dtype
+    dtype = jnp.dtype(out_dtype)
+    if dtype.name not in TYPE_NAMES:
+        raise unknown_type("out_dtype", dtype)
+    operands, shape = normalise(given, jnp.broadcast_to)
+    settings = Settings(dtype, current_options(), activation)
+    return product(operands, _scalar("alpha", alpha), _scalar("beta", beta), settings).reshape(shape)
+
+
+def _array(name: str, value: object) -> jax.Array:
+    if not isinstance(value, (jax.Array, np.ndarray, np.generic)):
+        raise TypeError(f"matmul: {name} is a {type(value).__name__}, but it must be an array")
+    array = jnp.asarray(value)
+    if array.dtype.name not in TYPE_NAMES:
+        raise unknown_type(name, array.dtype)
+    return array
+
+
+def _scalar(name: str, value: object) -> float | jax.Array:
+    if isinstance(value, numbers.Real):
+        return float(value)
+    if not isinstance(value, (jax.Array, np.ndarray, np.generic)) or jnp.iscomplexobj(value):
+        raise TypeError(f"matmul: {name} is {value!r}, but it must be a real number or an array that holds one")
+    if value.size != 1:
+        raise ValueError(f"matmul: {name} is {text(value.shape)}, but it must have one element")
+    return jnp.asarray(value, jnp.float32).reshape(())

@@ -1,0 +1,124 @@
+"""The public `matmul`: checks, autocast and broadcasting, in front of the operators."""
+
+import numbers
+
+import torch
+from torch import Tensor
+
+from .._arguments import TYPE_NAMES, Activation, check_activation, unknown_type
+from .._broadcast import Operands, Shape, normalise, text
+from .._native import torch_matmul
+from . import _operators
+from ._context import current, has_autocast, is_unobserved
+
+_TYPES = tuple(getattr(torch, name) for name in TYPE_NAMES)
+
+
+def matmul(
+    a: Tensor,
+    b: Tensor,
+    *,
+    c: Tensor | None = None,
+    alpha: float | Tensor = 1.0,
+    beta: float | Tensor = 0.0,
+    bias: Tensor | None = None,
+    activation: Activation | None = None,
+    out: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Returns `activation(alpha * (a @ b) + beta * c + bias)`, summed in float32 or int32 and rounded once.
+
+    Args:
+        a, b: Both float16, bfloat16, float32 or int8, with any strides. Shapes broadcast as in `torch.matmul`.
+        c: Broadcasts to the result. It is not read if `beta` is 0, and it may be `out`.
+        alpha, beta: Numbers, or tensors of one element on the operands' device.
+        bias: Broadcasts to the result, with one value a column or one a row.
+        activation: "relu", "gelu" (exact) or "silu".
+        out: Receives the result, and must have its shape. No gradient flows through it.
+        out_dtype: By default that of `out`, else int32 for int8 operands, else the operands'.
+
+    Raises:
+        TypeError, ValueError: The call was refused, and nothing was written.
+    """
+    if is_unobserved() and not has_autocast():
+        result = torch_matmul(a, b, c, bias, alpha, beta, activation, out, out_dtype, current.options, False)
+        if result is NotImplemented:
+            dtype = _result_type(a, None, out_dtype)
+            return _operators.dispatch(Operands(a, b, c, bias), alpha, beta, activation, dtype, current.options)
+        if result is not None:
+            if out is not None:
+                torch.autograd.graph.increment_version(out)
+            return result
+
+    _check_tensor("a", a, a)
+    for name, tensor in (("b", b), ("c", c), ("bias", bias), ("out", out)):
+        if tensor is not None or name == "b":
+            _check_tensor(name, tensor, a)
+    if out is None and has_autocast():
+        a, b = _autocast(a), _autocast(b)
+    check_activation(activation)
+    alpha, beta = _scalar("alpha", alpha, a), _scalar("beta", beta, a)
+    out_dtype = _result_type(a, out, out_dtype)
+    operands, shape = normalise(Operands(a, b, c, bias), torch.broadcast_to)
+    rank = max(a.dim(), b.dim())
+
+    if out is None:
+        result = _operators.product(operands, alpha, beta, activation, out_dtype, current.options)
+        return result if result.dim() == len(shape) == rank else result.view(shape)
+    _check_out(out, shape, (a, b, c, bias, alpha, beta))
+    inner_shape = _operators.result_shape(operands.a, operands.b)
+    if rank <= 3 or out.is_contiguous():  # then its batch axes make one
+        _operators.product_into(out.view(inner_shape), operands, alpha, beta, activation, current.options)
+    else:
+        out.copy_(_operators.product(operands, alpha, beta, activation, out_dtype, current.options).view(shape))
+    return out
+
+
+def _check_tensor(name: str, tensor: object, a: Tensor) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"matmul: {name} is a {type(tensor).__name__}, but it must be a torch.Tensor")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError(f"matmul: {name} is sparse, nested or otherwise not strided, but it must be a dense tensor")
+    if tensor.dtype not in _TYPES:
+        raise unknown_type(name, tensor.dtype)
+    if tensor.device != a.device:
+        raise ValueError(f"matmul: {name} is on {tensor.device} and a is on {a.device}, but all must be on one device")
+
+
+def _autocast(factor: Tensor) -> Tensor:
+    """C and the bias keep their types: the epilogue reads any."""
+    device = factor.device.type
+    if factor.is_floating_point() and device != "meta" and torch.is_autocast_enabled(device):
+        return factor.to(torch.get_autocast_dtype(device))
+    return factor
+
+
+def _scalar(name: str, value: object, a: Tensor) -> float | Tensor:
+    if isinstance(value, (float, int, numbers.Real, torch.SymFloat, torch.SymInt)):
+        return float(value)
+    if not isinstance(value, Tensor) or value.is_complex():
+        raise TypeError(f"matmul: {name} is {value!r}, but it must be a real number or a tensor that holds one")
+    if value.numel() != 1:
+        raise ValueError(f"matmul: {name} is {text(value.shape)}, but it must have one element")
+    scalar = value.reshape(()).float()
+    _check_tensor(name, scalar, a)
+    return scalar
+
+
+def _result_type(a: Tensor, out: Tensor | None, out_dtype: torch.dtype | None) -> torch.dtype:
+    if out_dtype is None:
+        return out.dtype if out is not None else torch.int32 if a.dtype == torch.int8 else a.dtype
+    if out_dtype not in _TYPES:
+        raise unknown_type("out_dtype", out_dtype)
+    if out is not None and out.dtype != out_dtype:
+        raise TypeError(f"matmul: out is {out.dtype} and out_dtype is {out_dtype}, but they must agree")
+    return out_dtype
+
+
+def _check_out(out: Tensor, shape: Shape, inputs: tuple[Tensor | float | None, ...]) -> None:
+    if tuple(out.shape) != shape:
+        raise ValueError(f"matmul: out is {text(out.shape)}, but it must have the result's shape, {text(shape)}")
+    if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in (out, *inputs)):
+        raise ValueError("matmul: an argument requires a gradient, but none flows through out; use torch.no_grad()")
+    if not torch.compiler.is_compiling() and out.is_neg():
+        raise ValueError("matmul: out is a lazily negated view, but it must be plain memory")

@@ -1,0 +1,25 @@
+"""A test that takes `device` runs on the CPU and on a GPU. `-m gpu` selects those that need one."""
+
+import os
+
+import pytest
+import torch
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch and other test processes share the GPU
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.default_generator.manual_seed(0)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")

@@ -1,0 +1,132 @@
+"""raddle.torch under fake tensors, torch.compile and torch.export."""
+
+import pytest
+import torch
+from cases import exact, values
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch._subclasses import FakeTensorMode
+
+from raddle.torch import Linear, matmul, options
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+
+
+def compiled(function, backend="aot_eager"):
+    return torch.compile(function, fullgraph=True, dynamic=True, backend=backend)
+
+
+def leaf(*shape, device="cpu", dtype=torch.float32):
+    return values(*shape, device=device, dtype=dtype).requires_grad_()
+
+
+def settings(activation=None, dtype=torch.float32):
+    return 1.0, 0.5, activation, dtype, False, 0, "", False
+
+
+def test_opcheck(device):
+    a, b, c = (leaf(*shape, device=device) for shape in [(24, 64), (64, 32), (24, 32)])
+    torch.library.opcheck(torch.ops.raddle._matmul.default, (a, b, c, None, None, None, *settings()))
+
+
+def test_opcheck_with_out(device):
+    a, b, c, out = (values(*shape, device=device) for shape in [(24, 64), (64, 32), (24, 32), (24, 32)])
+    torch.library.opcheck(torch.ops.raddle._matmul_into.default, (out, a, b, c, None, None, None, *settings()))
+
+
+@pytest.mark.parametrize("activation", ["relu", "gelu", "silu"])
+def test_opcheck_with_every_argument(activation):
+    tensors = leaf(2, 4, 5), values(3, 5).T.requires_grad_(), leaf(4, 3), leaf(1, 3), leaf(), leaf()
+    torch.library.opcheck(torch.ops.raddle._matmul.default, (*tensors, *settings(activation, torch.bfloat16)))
+
+
+def test_fake_and_meta_tensors():
+    with FakeTensorMode():
+        result = matmul(torch.empty(5, 2, 3, 4, dtype=torch.int8), torch.empty(4, 6, dtype=torch.int8))
+    assert (result.shape, result.dtype) == ((5, 2, 3, 6), torch.int32)
+    assert Linear(4, 6, device="meta")(torch.empty(3, 4, device="meta")).shape == (3, 6)
+    with pytest.raises(ValueError, match="A's columns"):
+        matmul(torch.empty(3, 4, device="meta"), torch.empty(5, 6, device="meta"))
+
+
+@pytest.mark.parametrize("batch", [(), (3,), (2, 3)])
+def test_one_graph_serves_every_size(batch):
+    def function(x, weight, bias, c, alpha):
+        return matmul(x, weight.T, bias=bias, c=c, alpha=alpha, beta=0.5, activation="gelu")
+
+    counter = CompileCounterWithBackend("aot_eager")
+    fast = compiled(function, counter)
+    for rows in (7, 12, 40):
+        inputs = leaf(*batch, rows, 16), leaf(8, 16), leaf(8), leaf(rows, 1), leaf(1)
+        got, want = fast(*inputs), function(*inputs)
+        assert torch.equal(got, want)
+        torch.testing.assert_close(torch.autograd.grad(got.sum(), inputs), torch.autograd.grad(want.sum(), inputs))
+    assert counter.frame_count == 1
+    for rows in (1, 0):
+        inputs = leaf(*batch, rows, 16), *inputs[1:3], leaf(rows, 1), leaf(1)
+        assert torch.equal(fast(*inputs), function(*inputs))
+
+
+def test_inductor(device):
+    """The graph holds nothing but views and products, so Inductor has no kernel to compile."""
+    layer = Linear(64, 32, bias=False, device=device)
+    layer.load_state_dict({"weight": values(32, 64)})
+    x, cotangent = leaf(24, 64, device=device), values(24, 32, device=device)
+    result = compiled(layer, "inductor")(x)
+    result.backward(cotangent)
+    assert torch.equal(result, exact(x, layer.weight.T))
+    assert torch.equal(x.grad, exact(cotangent, layer.weight))
+    assert torch.equal(layer.weight.grad, exact(cotangent.T, x))
+
+
+def test_numbers_may_change_between_calls():
+    a, b = values(4, 5), values(5, 3)
+    fast = compiled(lambda a, b, alpha: matmul(a, b, alpha=alpha))
+    for alpha in (2.0, 0.5, 3):
+        assert torch.equal(fast(a, b, alpha), alpha * exact(a, b))
+
+
+def test_out_may_be_c():
+    a, b, out = values(4, 5), values(5, 3), values(4, 3)
+    want = exact(a, b) + out
+    compiled(lambda a, b, out: matmul(a, b, c=out, beta=1.0, out=out))(a, b, out)
+    assert torch.equal(out, want)
+
+
+def test_autocast():
+    a, b = leaf(4, 5), leaf(5, 3)
+    with torch.autocast("cpu", torch.float16):
+        result = compiled(matmul)(a, b)
+    assert result.dtype == torch.float16
+    assert torch.equal(result, exact(a.half(), b))
+
+
+def test_options_hold_in_compiled_graphs():
+    def inside(a, b):
+        with options(allow_tf32=True):
+            return matmul(a, b)
+
+    def value_and_gradient(function):
+        a = torch.ones(32, 32, requires_grad=True)
+        result = function(a, torch.full((32, 32), 1 + 2.0**-12))  # 1 in tf32
+        result.sum().backward()
+        return {*result.flatten().tolist(), *a.grad.flatten().tolist()}
+
+    fast = compiled(matmul)
+    assert value_and_gradient(fast) == {32 + 2.0**-7}
+    assert value_and_gradient(options(allow_tf32=True, sm_limit=2)(fast)) == {32}
+    assert value_and_gradient(compiled(inside)) == {32}
+    assert value_and_gradient(fast) == {32 + 2.0**-7}
+    with options(kernel="none has this name"), pytest.raises(ValueError, match="none has this name"):
+        value_and_gradient(fast)
+
+
+def test_export():
+    layer = Linear(16, 8)
+    program = torch.export.export(layer, (values(3, 16),), dynamic_shapes=[{0: torch.export.Dim("rows", min=2)}])
+    x = values(11, 16)
+    assert torch.equal(program.module()(x), layer(x))
