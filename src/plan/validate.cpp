@@ -27,7 +27,7 @@ std::string joined(const std::array<std::int64_t, kMaxRank>& values, int count, 
 }
 
 std::string shape_of(const ConstView& view) { return joined(view.shape, view.rank, "x"); }
-std::string strides_of(const ConstView& view) { return "(" + joined(view.strides, view.rank, ", ") + ")"; }
+std::string strides_of(const ConstView& view) { return fmt::format("({})", joined(view.strides, view.rank, ", ")); }
 
 template <class Enum>
 void check_enum(std::string_view name, Enum value) {
