@@ -2,48 +2,175 @@
 
 #include <algorithm>
 #include <cmath>
+#include <initializer_list>
 
 #include "kernels/geometry.cuh"
 #include "src/plan/resources.hpp"
 #include "src/plan/traffic.hpp"
 
 namespace raddle::detail {
+namespace {
+
+/// All times are in nanoseconds.
+class Model {
+ public:
+  Model(const Product& product, const KernelConfig& kernel, const Grid& grid, const Deal& deal, const Gpu& gpu,
+        const Rates& rates)
+      : product_(product),
+        kernel_(kernel),
+        grid_(grid),
+        deal_(deal),
+        tiles_(deal.tiles),
+        gpu_(gpu),
+        rates_(rates),
+        geometry_(kernel.uses_wgmma() ? hopper_geometry(kernel) : HopperGeometry{}),
+        output_bytes_(real(product.m()) * real(product.n()) * real(product.batch()) * size_of(kernel.epilogue.d_type)),
+        tile_bytes_(output_bytes_ / real(grid.patches * grid.members)) {}
+
+  /// Steps can be skewed, so that blocks do not meet in L2.
+  [[nodiscard]] double skewed_bytes(double dram_bytes, double l2_bytes) const {
+    if (tiles_.shares == 0 || tiles_.shares % tiles_.shared_patches == 0) return 0;
+    const double share = tiles_.shared_patches / real(grid_.patches);
+    const double overflow = std::clamp(dram_bytes * share / real(gpu_.l2_bytes) - 0.25, 0.0, 1.0);
+    return std::max(l2_bytes - dram_bytes, 0.0) * share * overflow * rates_.stream_skew;
+  }
+
+  [[nodiscard]] double time(double dram_bytes, double l2_bytes) const {
+    const Occupancy place = occupancy();
+    const double whole = ceil_div(tiles_.whole_patches, place.workers);
+    const double shares = ceil_div(tiles_.shares, place.workers);
+    const double share_steps = shares == 0 ? 0 : ceil_div(tiles_.shared_patches * grid_.steps, tiles_.shares);
+    const double steps = whole * grid_.steps + shares * share_steps;
+    const double pieces = whole + (shares == 0 ? 0 : shares * std::ceil(share_steps / grid_.steps));
+
+    const double step = step_time(place.blocks_per_sm);
+    const double work = steps * step + (pieces - 1) * exposed_between_tiles(steps / pieces * step);
+    const double last_wave = std::min(1.0, place.workers / real(grid_.patches)) * output_bytes_;
+    const double dram = (dram_bytes + output_bytes_) / dram_rate();
+    const double l2 = l2_bytes / rates_.l2_read + (output_bytes_ - last_wave) / rates_.l2_write;
+    const double power = rates_.l2_energy * l2 + rates_.dram_energy * dram;
+    return overlapped({start() + overlapped({work + power, l2}) + shares * reduction() + last_store(last_wave),
+                       dram + start()}) +
+           repacks();
+  }
+
+ private:
+  struct Occupancy {
+    int workers;  // at once
+    double blocks_per_sm;
+  };
+
+  /// Limits that overlap: the largest counts, and the others more as they come near it.
+  [[nodiscard]] double overlapped(std::initializer_list<double> limits) const {
+    double sum = 0;
+    for (const double limit : limits) sum += std::pow(limit, rates_.sharpness);
+    return std::pow(sum, 1 / rates_.sharpness);
+  }
+
+  [[nodiscard]] double dram_rate() const { return gpu_.dram_bytes_per_second * 1e-9 * rates_.dram_efficiency; }
+
+  [[nodiscard]] Occupancy occupancy() const {
+    if (tiles_.reduction != Reduction::cluster) {
+      return {tiles_.workers, std::ceil(real(std::int64_t{tiles_.workers} * grid_.members) / gpu_.sms)};
+    }
+    const int alone = gpu_.clusters.at(static_cast<std::size_t>(deal_.cluster)) * deal_.cluster / grid_.members;
+    const int workers = std::min(tiles_.workers, alone * resident_blocks(kernel_, gpu_));
+    return {workers, real(ceil_div(workers, alone))};
+  }
+
+  [[nodiscard]] double step_time(double blocks_per_sm) const {
+    const double k_bytes = kernel_.tile_k * size_of(kernel_.input);
+    // Hopper's tensor cores take 4096 products of a byte a cycle.
+    const double tensor = kernel_.tile_m * kernel_.tile_n * k_bytes / 4096 * rates_.cycle;
+    const double ingress = stage_bytes(kernel_) / rates_.ingress * blocks_per_sm;
+    const double latency = (rates_.load_latency + (grid_.members > 1 ? rates_.multicast_latency : 0)) /
+                           (kernel_.stages - 1);
+    if (!kernel_.uses_wgmma()) {
+      const bool exact = kernel_.input == DType::f32 && !kernel_.tf32;
+      const double slowdown = exact ? 10 : gpu_.arch == 90 ? 1.7 : 2.2;
+      const double reads = (kernel_.tile_m * kernel_.warps_n + kernel_.tile_n * kernel_.warps_m) * k_bytes;
+      return overlapped({tensor * slowdown * blocks_per_sm, 2 * reads / rates_.shared_read * blocks_per_sm, ingress, latency});
+    }
+    const double reads = kernel_.tile_m / kWgmmaRows * (kWgmmaRows + kernel_.tile_n) * k_bytes / rates_.shared_read;
+    const double boxes = operand_shape(kernel_, Side::a).slabs() + operand_shape(kernel_, Side::b).slabs() - 2;
+    const double math = std::max(tensor, reads) * blocks_per_sm + (kernel_.warps_m == 4 ? rates_.lone_consumer : 0);
+    return overlapped({math, ingress + boxes * rates_.narrow_slab, latency}) + rates_.step_overhead;
+  }
+
+  /// What the tensor cores wait between one tile and the next.
+  [[nodiscard]] double exposed_between_tiles(double mainloop) const {
+    if (!kernel_.uses_wgmma()) return rates_.load_latency + tile_bytes_ / rates_.direct_store;
+    const double rate = kernel_.epilogue.d_aligned ? rates_.store : rates_.thread_store;
+    const double finish = rates_.tile_overhead + tile_bytes_ / rates_.finish;
+    if (kernel_.family == Family::pingpong) {
+      return overlapped({mainloop, (mainloop + finish + tile_bytes_ / rate + geometry_.rounds * rates_.round) / 2,
+                         tile_bytes_ / rate}) - mainloop;
+    }
+    const int waits = std::max(0, geometry_.rounds - geometry_.held_rounds - (kernel_.epilogue.d_aligned ? 1 : 0));
+    const double exposed = finish + waits * (rates_.round + tile_bytes_ / rate / geometry_.rounds);
+    return overlapped({mainloop + exposed, tile_bytes_ / rate + geometry_.rounds * rates_.round}) - mainloop;
+  }
+
+  [[nodiscard]] double start() const {
+    return rates_.launch + (geometry_.blocks_per_sm == 1 ? rates_.full_sm_launch : 0) +
+           (deal_.cluster > 1 ? rates_.cluster_launch : 0);
+  }
+
+  [[nodiscard]] double last_store(double wave_bytes) const {
+    if (tiles_.reduction != Reduction::serial) return 0;
+    const double rate = !kernel_.uses_wgmma() ? rates_.direct_store : kernel_.epilogue.d_aligned ? rates_.store : rates_.thread_store;
+    return tile_bytes_ / rates_.finish + geometry_.rounds * rates_.round + overlapped({tile_bytes_ / rate, wave_bytes / rates_.l2_write});
+  }
+
+  [[nodiscard]] double reduction() const {
+    if (tiles_.shares == 0) return 0;
+    const double partial = partial_bytes(kernel_);
+    const double slices = real(tiles_.shares) / tiles_.shared_patches;
+    const double blocks = std::min(tiles_.shares, tiles_.workers) * grid_.members;
+    if (tiles_.reduction == Reduction::cluster) {
+      return rates_.cluster_latency + partial / rates_.cluster_exchange + tile_bytes_ / slices / rates_.direct_store;
+    }
+    if (tiles_.reduction == Reduction::parallel) {
+      return overlapped({partial / rates_.partial_write, partial * blocks / rates_.l2_write}) + rates_.reduce_launch +
+             slices * rates_.reduce_latency + partial * blocks / rates_.l2_read + output_bytes_ / gpu_.sms / rates_.direct_store;
+    }
+    const bool even = tiles_.shares % tiles_.shared_patches == 0;
+    const double others = even ? slices - 1 : slices <= 1 ? 1 : std::ceil(slices);
+    const double writes = !even && slices > 1 ? 2 : 1;
+    const double batches = kernel_.uses_wgmma() ? geometry_.sums / 4.0 / geometry_.epilogue_batch : partial / 8192;
+    return rates_.serial_latency +
+           writes * overlapped({partial / rates_.partial_write, partial * blocks * others / (others + 1) / rates_.l2_write}) +
+           others * (partial / rates_.partial_read + batches * rates_.gather_latency);
+  }
+
+  [[nodiscard]] double repacks() const {
+    const int count = (product_.a.source ? 1 : 0) + (product_.b.source ? 1 : 0);
+    return count * rates_.launch + 2 * real(product_.repack_bytes) / dram_rate();
+  }
+
+  const Product& product_;
+  const KernelConfig& kernel_;
+  const Grid& grid_;
+  const Deal& deal_;
+  const TileSchedule& tiles_;
+  const Gpu& gpu_;
+  const Rates& rates_;
+  HopperGeometry geometry_;
+  double output_bytes_;
+  double tile_bytes_;  // of D, on average
+};
+
+}  // namespace
 
 Estimate estimate(const Product& product, const KernelConfig& kernel, const Grid& grid, const Schedule& schedule,
-                  const Deal& deal, const Gpu& gpu) {
-  const TileSchedule& tiles = deal.tiles;
+                  const Deal& deal, const Gpu& gpu, const Rates& rates) {
+  const Model model(product, kernel, grid, deal, gpu, rates);
   Estimate result;
-  result.dram_bytes = dram_read_bytes(product, kernel, grid, schedule, gpu);
   result.l2_bytes = l2_read_bytes(product, grid);
-  result.waves = static_cast<double>(grid.patches) / grid.max_workers;
-
-  const double clock = 1600;  // cycles a microsecond
-  const double k_bytes = kernel.tile_k * size_of(kernel.input);
-  double mma = kernel.tile_m * std::max(kernel.tile_n, 64) * k_bytes / 4096;
-  if (!kernel.uses_wgmma()) mma = kernel.tile_m * kernel.tile_n * k_bytes / 2400 * resident_blocks(kernel, gpu);
-  const double step = std::max({mma, stage_bytes(kernel) / 64.0, 1000.0 / (kernel.stages - 1)}) / clock;
-  int at_once = tiles.workers;
-  if (tiles.reduction == Reduction::cluster) {
-    at_once = std::min(at_once, gpu.clusters.at(static_cast<std::size_t>(deal.cluster)) * schedule.slices *
-                                    resident_blocks(kernel, gpu));
-  }
-  const double whole = ceil_div(tiles.whole_patches, at_once);
-  double steps = whole * grid.steps;
-  const double tile_bytes = kernel.tile_m * kernel.tile_n * size_of(kernel.epilogue.d_type);
-  double extra = 2 + tile_bytes / 30e3 + whole * (kernel.family == Family::pingpong ? 0.05 : 0.3);
-  if (tiles.shares > 0) {
-    steps += ceil_div(tiles.shares, at_once) * ceil_div(tiles.shared_patches * grid.steps, tiles.shares);
-    const double sharers = std::max(2.0, std::ceil(1.0 * tiles.shares / tiles.shared_patches));
-    const double move = partial_bytes(kernel) / 50e3;
-    extra += tiles.reduction == Reduction::cluster    ? 0.7 + move
-             : tiles.reduction == Reduction::parallel ? 2.5 + 2 * move
-                                                      : 1 + sharers * (move + 0.4);
-  }
-  const double dram = (result.dram_bytes + static_cast<double>(grid.patches) * grid.members * tile_bytes) /
-                      (gpu.dram_bytes_per_second * 0.9e-6);
-  const double l2 = result.l2_bytes / 6e6;
-  result.microseconds = extra + std::pow(std::pow(steps * step, 8) + std::pow(dram, 8) + std::pow(l2, 8), 0.125) +
-                        2 * static_cast<double>(product.repack_bytes) / 2.8e6;
+  result.dram_bytes = dram_read_bytes(product, kernel, grid, schedule, gpu);
+  result.dram_bytes += model.skewed_bytes(result.dram_bytes, result.l2_bytes);
+  result.waves = real(grid.patches) / grid.max_workers;
+  result.microseconds = model.time(result.dram_bytes, result.l2_bytes) / 1000;
   return result;
 }
 

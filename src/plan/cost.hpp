@@ -2,10 +2,11 @@
 #pragma once
 
 #include "src/plan/deal.hpp"
+#include "src/plan/rates.hpp"
 
 namespace raddle::detail {
 
 Estimate estimate(const Product& product, const KernelConfig& kernel, const Grid& grid, const Schedule& schedule,
-                  const Deal& deal, const Gpu& gpu);
+                  const Deal& deal, const Gpu& gpu, const Rates& rates = {});
 
 }  // namespace raddle::detail

@@ -1,5 +1,6 @@
 // A plan in words.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -15,6 +16,14 @@ std::string describe(const Schedule& schedule) {
   const std::string slices = schedule.slices > 1 ? fmt::format(" x{}", schedule.slices) : "";
   return fmt::format("{}{}, {} by {}", schedule.split == Split::none ? "whole tiles" : name_of(schedule.split), slices,
                      name_of(schedule.raster), schedule.raster_group);
+}
+
+std::string describe(const Gpu& gpu) {
+  std::string text = fmt::format("{} (sm_{}, {} SMs", gpu.name, gpu.arch, gpu.sms);
+  if (gpu.clusters[2] > 0) {
+    text += fmt::format("; clusters of 2 to 8 at once: {}", fmt::join(gpu.clusters.begin() + 2, gpu.clusters.end(), " "));
+  }
+  return text + ")";
 }
 
 std::string why_repacked(const Step& step) {
@@ -89,7 +98,7 @@ std::string explain(const StepList& steps) {
   if (problem.d.empty()) return text + "D is empty, so nothing runs\n";
   if (steps.gpu == nullptr) return text + "device: cpu, with plain loops and no kernels\n";
 
-  text += fmt::format("device: {} (sm_{}, {} SMs)\nsteps:\n", steps.gpu->name, steps.gpu->arch, steps.gpu->sms);
+  text += fmt::format("device: {}\nsteps:\n", describe(*steps.gpu));
   for (std::size_t index = 0; index < steps.steps.size(); ++index) {
     text += fmt::format("  {}. {}", index + 1, describe(steps.steps[index]));
   }

@@ -10,8 +10,6 @@ namespace {
 /// The share of L2 that holds on to operands. Its two halves each keep a copy of what their own SMs read.
 constexpr double kUsefulL2 = 0.5;
 
-double real(std::int64_t value) { return static_cast<double>(value); }
-
 /// One operand, as the raster meets it.
 struct Panels {
   double count;  // of patch rows, or columns

@@ -5,6 +5,8 @@
 
 namespace raddle::detail {
 
+inline double real(std::int64_t value) { return static_cast<double>(value); }
+
 /// Bytes of A and B that go from DRAM to L2, with none of them there at the start. `schedule` names a raster.
 double dram_read_bytes(const Product& product, const KernelConfig& kernel, const Grid& grid, const Schedule& schedule,
                        const Gpu& gpu);

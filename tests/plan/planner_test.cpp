@@ -128,7 +128,8 @@ TEST(Planner, ChoosesByRegime) {
   const Candidate large = choice(16384, 16384, 16384);
   EXPECT_GE(large.kernel.tile_m * large.kernel.tile_n, 128 * 256);
   EXPECT_EQ(large.kernel.cluster_m * large.kernel.cluster_n, 2);
-  const Candidate plain_order = choice(16384, 16384, 16384, {.schedule = {.raster_group = 1}});
+  const Candidate plain_order =
+      choice(16384, 16384, 16384, {.kernel = kernel_name(large.kernel), .schedule = {.raster_group = 1}});
   EXPECT_GT(plain_order.estimate.dram_bytes, 3 * large.estimate.dram_bytes);
 }
 
