@@ -66,7 +66,7 @@ Context Fibres::fresh(std::size_t index) {
 
 void Fibres::add_slab() {
   void* slab = mmap(nullptr, kSlabBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (slab == MAP_FAILED) {  // NOLINT(performance-no-int-to-ptr)
+  if (slab == MAP_FAILED) {
     throw Error(Error::Kind::out_of_memory, fmt::format("sim: cannot map {} bytes for threads' stacks", kSlabBytes));
   }
   slabs_.push_back(slab);

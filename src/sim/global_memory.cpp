@@ -65,7 +65,7 @@ Allowance::Allowance(std::string name, const void* first, const Matrix& matrix, 
   }
 }
 
-std::int64_t Allowance::reach(std::int64_t offset, std::size_t axes) const {  // NOLINT(misc-no-recursion)
+std::int64_t Allowance::reach(std::int64_t offset, std::size_t axes) const {
   if (axes == 0) return std::max<std::int64_t>(0, run_ - offset);
   const Axis& axis = axes_[axes - 1];
   // More than one index can cover the offset only where strides interleave.

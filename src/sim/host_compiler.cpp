@@ -130,7 +130,7 @@ std::vector<std::string> compiler_command() {
   const std::string chosen = environment("RADDLE_HOST_CXX");
   std::vector<std::string> command{chosen.empty() ? "c++" : chosen,
                                    "-std=c++20",
-                                   "-O2",
+                                   "-O3",
                                    "-ffp-contract=off",
                                    "-fno-strict-aliasing",
                                    "-fvisibility=hidden",

@@ -15,7 +15,7 @@ void pass_matrices(Warp& warp, bool transpose) {
     return;
   }
   const auto source = read_as<std::array<u16, 256>>(warp.offered.data());
-  std::array<u16, 256> target;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::array<u16, 256> target;
   for (std::size_t matrix = 0; matrix < 256; matrix += 64) {
     for (std::size_t row = 0; row < 8; ++row) {
 #pragma GCC unroll 8

@@ -76,7 +76,7 @@ RADDLE_WIDE_CLONES void multiply(DType input, OperandWords a, OperandWords b, bo
   const long depth = kMaxDepth / size_of(input);
   for (long column = 0; column < b.rows; column += 4) {
     for (long row = 0; row < a.rows; row += 2L * kLanes) {
-      Floats dots[4][2] = {};  // NOLINT(modernize-avoid-c-arrays): a template argument would lose the attributes
+      Floats dots[4][2] = {};  // not std::array: a template argument would lose the attributes
       for (long k = 0; k < depth; ++k) {
         const auto* left = reinterpret_cast<const Floats*>(scratch.a.data() + k * a.rows + row);
         const float* right = scratch.b.data() + k * b.rows + column;
