@@ -7,7 +7,7 @@ if(SKBUILD)
 endif()
 option(RADDLE_BUILD_CLI "Build the raddle program" ${standalone})
 option(RADDLE_BUILD_TESTS "Build the tests" ${standalone})
-option(RADDLE_BUILD_PYTHON "Build the Python module, for Python_EXECUTABLE" ${SKBUILD})
+option(RADDLE_BUILD_PYTHON "Build the Python module, for Python_EXECUTABLE" OFF)
 option(RADDLE_INSTALL "Install the library, its headers and its CMake package" ${standalone})
 option(RADDLE_WERROR "Treat compiler warnings as errors" OFF)
 

@@ -58,7 +58,7 @@ lint-python: $(VENV)/installed
 lint: configure lint-python
 	@scripts/install-packages lint
 	@echo clang-format && clang-format --dry-run --Werror $(SOURCES)
-	run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet '^$(CURDIR)/(cli|src|tests)/'
+	run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet '^$(CURDIR)/(cli|python|src|tests)/'
 
 format: $(VENV)/installed
 	@scripts/install-packages lint

@@ -51,8 +51,8 @@ def assert_equal(got, want):
     jax.tree.map(lambda x, y: np.testing.assert_array_equal(x, y, strict=True), got, want)
 
 
-@pytest.mark.parametrize("dtype", [*FLOATS, torch.int8], ids=str)
-def test_values_and_gradients_match_float64(device, dtype):
+@pytest.mark.parametrize(("seed", "dtype"), list(enumerate([*FLOATS, torch.int8])), ids=str)
+def test_values_and_gradients_match_float64(device, dtype, seed):
     def check(case):
         arrays = {name: to_jax(x) for name, x in case.tensors().items()}
 
@@ -72,7 +72,7 @@ def test_values_and_gradients_match_float64(device, dtype):
             got = gradients(arrays, to_jax(cotangent))
             case.check_gradients([to_torch(got[name]) for name in case.wanted], cotangent)
 
-    check_examples(cases(dtype), check, seed=3, examples=30 if device == "cpu" else 3, device=device)
+    check_examples(cases(dtype), check, seed=seed, examples=30 if device == "cpu" else 3, device=device)
 
 
 def test_public_names():

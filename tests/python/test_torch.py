@@ -55,8 +55,7 @@ class Calls(TorchDispatchMode):
         return operator(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-@pytest.mark.parametrize("dtype", [*FLOATS, torch.int8], ids=str)
+@pytest.mark.parametrize(("seed", "dtype"), list(enumerate([*FLOATS, torch.int8] * 2)), ids=str)
 def test_values_and_gradients_match_float64(device, dtype, seed):
     def check(example):
         case, layouts, summed = example

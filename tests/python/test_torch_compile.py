@@ -97,6 +97,13 @@ def test_out_may_be_c():
     assert torch.equal(out, want)
 
 
+def test_vmap():
+    a, b = leaf(4, 5), leaf(5, 3)
+    result = compiled(torch.vmap(matmul, (0, None)))(a, b)
+    assert torch.equal(result, exact(a, b))
+    assert torch.equal(torch.autograd.grad(result.sum(), b)[0], exact(a.T, torch.ones(4, 3)))
+
+
 def test_autocast():
     a, b = leaf(4, 5), leaf(5, 3)
     with torch.autocast("cpu", torch.float16):

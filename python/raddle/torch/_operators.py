@@ -3,6 +3,8 @@
 The options are arguments of the operators, so that they hold in a compiled graph and on autograd's threads.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -220,20 +222,22 @@ def _addend_gradient(grad: Tensor, addend: _Form, scale: float | Tensor) -> Tens
     return (grad.float() * scale if is_scaled else grad).to(addend.dtype).reshape(addend.shape)
 
 
-def _vmap(info: Any, axes: tuple[int | None, ...], *arguments: Any) -> tuple[Tensor, int]:
+def _vmap(run: Callable[..., Tensor], info: Any, axes: tuple[int | None, ...], *arguments: Any) -> tuple[Tensor, int]:
     moved = [x if axis is None else x.movedim(axis, 0) for x, axis in zip(arguments, axes, strict=True)]
     mapped = [axis is not None for axis in axes]
     if any(mapped[4:]):  # a launch has one alpha and one beta
         rows = [[x[i] if m else x for x, m in zip(moved, mapped, strict=True)] for i in range(info.batch_size)]
-        return torch.stack([_repeat(_Call(*row), Operands(*row[:4])) for row in rows]), 0
+        return torch.stack([run(*row) for row in rows]), 0
     if not any(mapped[:2]):  # the factors decide the result's shape
         moved[0], mapped[0] = moved[0].expand(info.batch_size, *moved[0].shape), True
     operands, batch = map_over_new_axis(Operands(*moved[:4]), mapped[:4], info.batch_size, torch.broadcast_to)
-    result = _repeat(_Call(*moved), operands)
+    result = run(*operands, *moved[4:])
     return result.view(*batch, *result.shape[-2:]), 0
 
 
-def _repeat(call: _Call, operands: Operands[Tensor]) -> Tensor:
+def _product_of(*arguments: Any) -> Tensor:
+    """`product`, given the operator's arguments."""
+    call, operands = _Call(*arguments), Operands(*arguments[:4])
     return product(operands, call.alpha, call.beta, call.activation, call.out_dtype, call.options)
 
 
@@ -246,7 +250,7 @@ class _RaddleMatmul(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         with torch._C._AutoDispatchBelowAutograd():
-            result = _repeat(_Call(*arguments), Operands(*arguments[:4]))
+            result = _product_of(*arguments)
         _setup_context(ctx, arguments, result)
         return result
 
@@ -269,7 +273,7 @@ class _TransformedMatmul(torch.autograd.Function):
 
     setup_context = staticmethod(_setup_context)
     backward = staticmethod(_backward)
-    vmap = staticmethod(_vmap)
+    vmap = staticmethod(functools.partial(_vmap, _product_of))
 
 
 for _key in ("CPU", "CUDA"):
@@ -278,4 +282,4 @@ for _key in ("CPU", "CUDA"):
 _library.impl("_matmul", _autograd_kernel, "Autograd")
 torch.library.register_fake(_matmul, _fake, lib=_library)
 torch.library.register_fake(_matmul_into, lambda *_: None, lib=_library)
-torch.library.register_vmap(_matmul, _vmap, lib=_library)
+torch.library.register_vmap(_matmul, functools.partial(_vmap, _matmul), lib=_library)
