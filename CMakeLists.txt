@@ -56,8 +56,10 @@ target_include_directories(
   raddle PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
                 $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_include_directories(raddle SYSTEM PUBLIC $<BUILD_INTERFACE:${RADDLE_CUDA_INCLUDE_DIR}>)
-target_link_libraries(raddle PUBLIC $<BUILD_INTERFACE:fmt::fmt-header-only>
-                                    $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+target_link_libraries(raddle PUBLIC $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+# Only fmt's headers: src/fmt_library.cpp stands in for its library.
+target_include_directories(
+  raddle SYSTEM PUBLIC "$<BUILD_INTERFACE:$<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>>")
 
 if(RADDLE_BUILD_CLI)
   add_subdirectory(cli)

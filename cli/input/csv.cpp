@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "cli/input/text.hpp"
+#include "src/joined.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -118,7 +119,7 @@ void CsvWriter::write(const Record& record) {
 }
 
 void CsvWriter::write_line(const std::vector<std::string>& cells) {
-  const std::string line = fmt::format("{}\n", fmt::join(cells, ","));
+  const std::string line = detail::joined(cells, ",") + "\n";
   if (std::fwrite(line.data(), 1, line.size(), file_.get()) != line.size() || std::fflush(file_.get()) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot write " + path_);
   }

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "cli/input/text.hpp"
+#include "src/joined.hpp"
 #include "src/plan/names.hpp"
 #include "src/plan/validate.hpp"
 
@@ -17,7 +18,7 @@ template <class Enum>
 Enum parse_enum(std::string_view flag, std::string_view text, Enum fallback) {
   if (text.empty()) return fallback;
   if (const auto value = parse_name<Enum>(lower_case(trim(text)))) return *value;
-  throw UsageError("{} is {}, but must be one of {}", flag, quoted_text(text), fmt::join(names<Enum>(), ", "));
+  throw UsageError("{} is {}, but must be one of {}", flag, quoted_text(text), detail::joined(names<Enum>(), ", "));
 }
 
 /// A tensor flag, with what it leaves open absent.

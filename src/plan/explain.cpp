@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "src/joined.hpp"
 #include "src/plan/names.hpp"
 #include "src/plan/planner.hpp"
 
@@ -21,7 +22,7 @@ std::string describe(const Schedule& schedule) {
 std::string describe(const Gpu& gpu) {
   std::string text = fmt::format("{} (sm_{}, {} SMs", gpu.name, gpu.arch, gpu.sms);
   if (gpu.clusters[2] > 0) {
-    text += fmt::format("; clusters of 2 to 8 at once: {}", fmt::join(gpu.clusters.begin() + 2, gpu.clusters.end(), " "));
+    text += fmt::format("; clusters of 2 to 8 at once: {}", joined(std::span(gpu.clusters).subspan(2), " "));
   }
   return text + ")";
 }

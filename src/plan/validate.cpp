@@ -2,8 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
+#include <span>
 
+#include "src/joined.hpp"
 #include "src/plan/names.hpp"
 #include "src/plan/overlap.hpp"
 #include "src/plan/refuse.hpp"
@@ -18,16 +19,13 @@ bool aligned(const void* pointer, std::uintptr_t power_of_two) {
   return (reinterpret_cast<std::uintptr_t>(pointer) & (power_of_two - 1)) == 0;
 }
 
-std::string joined(const std::array<std::int64_t, kMaxRank>& values, int count, std::string_view separator) {
-  std::string text;
-  for (std::size_t axis = 0; axis < static_cast<std::size_t>(count); ++axis) {
-    text += fmt::format("{}{}", axis == 0 ? "" : separator, values[axis]);
-  }
-  return text;
+std::string shape_of(const ConstView& view) {
+  return joined(std::span(view.shape).first(static_cast<std::size_t>(view.rank)), "x");
 }
 
-std::string shape_of(const ConstView& view) { return joined(view.shape, view.rank, "x"); }
-std::string strides_of(const ConstView& view) { return fmt::format("({})", joined(view.strides, view.rank, ", ")); }
+std::string strides_of(const ConstView& view) {
+  return fmt::format("({})", joined(std::span(view.strides).first(static_cast<std::size_t>(view.rank)), ", "));
+}
 
 template <class Enum>
 void check_enum(std::string_view name, Enum value) {

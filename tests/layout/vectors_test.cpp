@@ -12,7 +12,7 @@ namespace {
 Layout evaluate_layout(const std::string& text) { return std::get<Layout>(evaluate_expression(text).value); }
 
 TEST(LayoutVectors, AgreeWithPycuteAsFunctions) {
-  std::ifstream file(RADDLE_SOURCE_DIR "/tests/layout/vectors.tsv");
+  std::ifstream file(std::string(RADDLE_SOURCE_DIR) + "/tests/layout/vectors.tsv");
   int checked = 0;
   for (std::string line; std::getline(file, line);) {
     if (line.starts_with('#')) continue;
