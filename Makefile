@@ -16,6 +16,7 @@ SOURCES = $(shell find cli examples include kernels python src tests -name '*.[c
 ALONGSIDE = raddle_cli
 
 .PHONY: build configure run python test test-python lint lint-python format clean
+.NOTPARALLEL:
 
 build: configure
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -44,7 +45,7 @@ python: configure
 	cmake --build $(BUILD) --parallel $(JOBS) --target _native
 
 test: ALONGSIDE = all
-test: test-python
+test: test-python build
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 
 test-python: python

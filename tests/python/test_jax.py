@@ -65,7 +65,7 @@ def test_values_and_gradients_match_float64(device, dtype, seed):
             return pull_back(cotangent)[0]
 
         result = jax.jit(call)(arrays)
-        assert {place.platform for place in result.devices()} == {"cpu" if device == "cpu" else "gpu"}
+        assert result.devices() == {jax.devices(device)[0]}
         case.check_value(to_torch(result))
         if case.wanted:
             cotangent = case.cotangent(result.shape)
