@@ -52,10 +52,6 @@ constexpr int held_rounds(const KernelConfig& config, const HopperGeometry& geom
   const int piece_registers = geometry.piece.bytes() / (4 * kWarpgroupSize);
   // The first round finds the buffer free, and TMA then stores it in the background. Threads cannot.
   int first = config.epilogue.d_aligned ? 1 : 0;
-#ifdef RADDLE_X_HOLD
-  first = RADDLE_X_HOLD;
-  if (first > geometry.rounds) return 0;
-#endif
   while (first < geometry.rounds && (geometry.pieces - first * geometry.pieces_per_round) * piece_registers > spare) {
     ++first;
   }

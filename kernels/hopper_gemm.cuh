@@ -51,11 +51,7 @@ class HopperGemm {
   static constexpr HopperGeometry kGeometry = hopper_geometry(Config);
   static constexpr bool kPingPong = Config.family == Family::pingpong;
   /// Steps between the held rounds of the last tile: time enough for the round before to leave the buffer.
-#ifdef RADDLE_X_DRAIN
-  static constexpr int kStepsPerHeldRound = RADDLE_X_DRAIN;
-#else
   static constexpr int kStepsPerHeldRound = 4;
-#endif
 
   [[nodiscard]] RADDLE_DEVICE TileOrigin origin_of(const Work& work) const {
     return tile_origin(Config, schedule_.raster.place(work.patch), member_);
@@ -79,11 +75,8 @@ class HopperGemm {
       if (first) {
         // While the kernel before this one drains, DRAM can already work. These are hints that return no data: should
         // that kernel still write the operands, it does so in L2, where the loads below will look.
-#ifndef RADDLE_X_PREFETCH
-#define RADDLE_X_PREFETCH Config.stages
-#endif
         RADDLE_NO_UNROLL
-        for (int step = work.begin; step < smaller(work.end, work.begin + RADDLE_X_PREFETCH); ++step) {
+        for (int step = work.begin; step < smaller(work.end, work.begin + Config.stages); ++step) {
           a.prefetch(step);
           b.prefetch(step);
         }
@@ -108,13 +101,8 @@ class HopperGemm {
     Scheduler scheduler(schedule_, worker_);
     Cursor cursor;
 
-#ifdef RADDLE_X_EARLY
-    arch::release_next_grid();
-#endif
     arch::wait_for_prior_grid();
-#ifndef RADDLE_X_LATE
     arch::release_next_grid();
-#endif
     const Finisher<Config> finisher(params_.product.epilogue);
 
     int count = 0;

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cstdlib>
-
 #include "src/plan/names.hpp"
 #include "src/plan/resources.hpp"
 
@@ -46,15 +44,14 @@ KernelSource kernel_source(const KernelConfig& config) {
   const KernelTemplate kernel = template_of(config);
   const Resources resources = resources_of(config);
   const std::string name = kernel_name(config);
-  const char* const experiment = std::getenv("RADDLE_X");
   return {name,
-          fmt::format("{}\n#include \"kernels/{}.cuh\"\n"
+          fmt::format("#include \"kernels/{}.cuh\"\n"
                       "namespace raddle::detail {{\n"
                       "static constexpr KernelConfig kConfig{};\n"
                       "RADDLE_KERNEL({}, {}, {}, {}) {{ {}<kConfig>(params).run(); }}\n"
                       "}}\n",
-                      experiment == nullptr ? "" : experiment, kernel.header, initialiser(config), name, kernel.params,
-                      resources.threads, resources.blocks_per_sm, kernel.type),
+                      kernel.header, initialiser(config), name, kernel.params, resources.threads,
+                      resources.blocks_per_sm, kernel.type),
           config.arch};
 }
 

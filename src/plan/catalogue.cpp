@@ -22,7 +22,47 @@ struct HopperShape {
   Family family = Family::cooperative;
 };
 
-std::vector<HopperShape> hopper_shapes() {
+enum class Orientation { as_given, swapped, narrow };  // narrow puts the tile's N along M, unless N itself is small
+
+struct StandardShape {
+  HopperShape shape;
+  Orientation orientation;
+};
+
+constexpr HopperShape half_sm(int tile_m, int tile_n, int cluster_m = 1) {
+  return {tile_m, tile_n, cluster_m, 1, true};
+}
+constexpr HopperShape pingpong(int tile_m, int tile_n, int cluster_m, int cluster_n) {
+  return {tile_m, tile_n, cluster_m, cluster_n, false, 128, Family::pingpong};
+}
+
+/// With two reductions and two repacks, these are the 24 kernels that any M on one weight can need. Between them their
+/// tiles fit most waves closely.
+constexpr std::array<StandardShape, 20> kStandardShapes{{
+    {{128, 256, 2, 1}, Orientation::as_given},
+    {{128, 256, 2, 1}, Orientation::swapped},
+    {{128, 224, 2, 1}, Orientation::swapped},
+    {{128, 192, 2, 1}, Orientation::swapped},
+    {{128, 160, 2, 1}, Orientation::swapped},
+    {{128, 128, 2, 1}, Orientation::swapped},
+    {{128, 128, 1, 1}, Orientation::as_given},
+    {{128, 96, 1, 2}, Orientation::as_given},
+    {{192, 192, 1, 2}, Orientation::as_given},
+    {{192, 160, 1, 2}, Orientation::as_given},
+    {{192, 144, 1, 2}, Orientation::swapped},
+    {{192, 128, 1, 2}, Orientation::swapped},
+    {{192, 96, 1, 2}, Orientation::swapped},
+    {{256, 144, 1, 2}, Orientation::swapped},
+    {pingpong(128, 128, 2, 1), Orientation::as_given},
+    {half_sm(64, 128, 2), Orientation::swapped},
+    {half_sm(64, 128), Orientation::as_given},
+    {half_sm(64, 64), Orientation::as_given},
+    {half_sm(64, 32), Orientation::narrow},
+    {half_sm(64, 16), Orientation::narrow},
+}};
+
+/// The standard shapes and their neighbours, each of which is best for some product.
+std::vector<HopperShape> all_hopper_shapes() {
   std::vector<HopperShape> shapes;
   const auto clustered = [&](HopperShape shape) {
     for (const auto& [m, n] : {std::pair{1, 1}, {2, 1}, {1, 2}}) {
@@ -34,15 +74,15 @@ std::vector<HopperShape> hopper_shapes() {
   for (const int n : {64, 96, 128, 144, 160, 176, 192, 208, 224, 256}) clustered({128, n});
   for (const int n : {96, 128, 144, 160, 192}) clustered({192, n});
   for (const int n : {64, 96, 128, 144, 160}) clustered({256, n});
-  for (const int n : {128, 192}) clustered({.tile_m = 128, .tile_n = n, .family = Family::pingpong});
-  for (const int n : {128, 256}) clustered({.tile_m = 64, .tile_n = n, .family = Family::pingpong});
+  for (const int n : {128, 192}) clustered(pingpong(128, n, 1, 1));
+  for (const int n : {128, 256}) clustered(pingpong(64, n, 1, 1));
   for (const int n : {8, 16, 32, 64, 128}) {
-    shapes.push_back({.tile_m = 64, .tile_n = n, .half_sm = true});
+    shapes.push_back(half_sm(64, n));
     shapes.push_back({.tile_m = 64, .tile_n = n, .k_bytes = 256});
     if (n <= 32) shapes.push_back({.tile_m = 64, .tile_n = n, .half_sm = true, .k_bytes = 256});
   }
-  for (const int n : {64, 128}) shapes.push_back({.tile_m = 64, .tile_n = n, .cluster_m = 2, .half_sm = true});
-  for (const int n : {16, 32, 64}) shapes.push_back({.tile_m = 128, .tile_n = n, .half_sm = true});
+  for (const int n : {64, 128}) shapes.push_back(half_sm(64, n, 2));
+  for (const int n : {16, 32, 64}) shapes.push_back(half_sm(128, n));
   shapes.push_back({128, 256, 2, 2});
   return shapes;
 }
@@ -109,6 +149,22 @@ KernelConfig multistage_config(const MultistageShape& shape, bool exact, const P
   return config;
 }
 
+void add_if_valid(std::vector<KernelConfig>& kernels, const KernelConfig& config, const Gpu& gpu) {
+  if (broken_rule(config, gpu) == nullptr) kernels.push_back(config);
+}
+
+bool is_exact_f32(const Product& product) { return product.input() == DType::f32 && !product.tf32; }
+
+/// Only in the orientation in which D is row-major: they store from their registers, which hold pairs along a row.
+std::vector<KernelConfig> multistage_kernels(const Product& product, const Gpu& gpu) {
+  std::vector<KernelConfig> kernels;
+  if (product.epilogue.d_column_major) return kernels;
+  for (const MultistageShape& shape : is_exact_f32(product) ? kExactShapes : kTensorCoreShapes) {
+    add_if_valid(kernels, multistage_config(shape, is_exact_f32(product), product, gpu), gpu);
+  }
+  return kernels;
+}
+
 /// Takes `prefix` and then a number off the front of `text`.
 bool take(std::string_view& text, std::string_view prefix, int& number) {
   if (!text.starts_with(prefix)) return false;
@@ -120,19 +176,22 @@ bool take(std::string_view& text, std::string_view prefix, int& number) {
 
 }  // namespace
 
-std::vector<KernelConfig> catalogue(const Product& product, const Gpu& gpu) {
+std::vector<KernelConfig> standard_kernels(const Product& product, const Gpu& gpu) {
+  if (gpu.arch != 90 || is_exact_f32(product)) return multistage_kernels(product, gpu);
+  const std::int64_t weight_columns = product.swapped ? product.m() : product.n();
   std::vector<KernelConfig> kernels;
-  const auto offer = [&](const KernelConfig& config) {
-    if (broken_rule(config, gpu) == nullptr) kernels.push_back(config);
-  };
-  for (const HopperShape& shape : hopper_shapes()) offer(hopper_config(shape, product, gpu));
-  // The multistage kernel stores from its registers, which hold pairs along a row.
-  if (!product.epilogue.d_column_major) {
-    const bool exact = product.input() == DType::f32 && !product.tf32;
-    for (const MultistageShape& shape : exact ? kExactShapes : kTensorCoreShapes) {
-      offer(multistage_config(shape, exact, product, gpu));
-    }
+  for (const auto& [shape, orientation] : kStandardShapes) {
+    const bool swapped =
+        orientation == Orientation::narrow ? weight_columns > 2 * shape.tile_n : orientation == Orientation::swapped;
+    if (swapped == product.swapped) add_if_valid(kernels, hopper_config(shape, product, gpu), gpu);
   }
+  return kernels;
+}
+
+std::vector<KernelConfig> all_kernels(const Product& product, const Gpu& gpu) {
+  std::vector<KernelConfig> kernels;
+  for (const HopperShape& shape : all_hopper_shapes()) add_if_valid(kernels, hopper_config(shape, product, gpu), gpu);
+  for (const KernelConfig& kernel : multistage_kernels(product, gpu)) kernels.push_back(kernel);
   return kernels;
 }
 

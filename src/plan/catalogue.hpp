@@ -9,8 +9,12 @@
 
 namespace raddle::detail {
 
-/// The kernels for this product's types, orders and orientation that run on `gpu`.
-std::vector<KernelConfig> catalogue(const Product& product, const Gpu& gpu);
+/// The kernels that the planner chooses from unasked, for this product's types, orders and orientation. They do not
+/// depend on M, and in both orientations together they are at most 20.
+std::vector<KernelConfig> standard_kernels(const Product& product, const Gpu& gpu);
+
+/// Those and the others that a pattern can ask for.
+std::vector<KernelConfig> all_kernels(const Product& product, const Gpu& gpu);
 
 /// The kernel that `pattern` spells out, as in "pingpong_64x192x64_2x1_s5_w4x1", which need not be in the catalogue,
 /// nor be valid.

@@ -51,7 +51,7 @@ class Model {
     const double power = rates_.l2_energy * l2 + rates_.dram_energy * dram;
     return overlapped({start() + overlapped({work + power, l2}) + shares * reduction() + last_store(last_wave),
                        dram + start()}) +
-           repacks();
+           rates_.work_energy * work + repacks();
   }
 
  private:
@@ -83,13 +83,14 @@ class Model {
     // Hopper's tensor cores take 4096 products of a byte a cycle.
     const double tensor = kernel_.tile_m * kernel_.tile_n * k_bytes / 4096 * rates_.cycle;
     const double ingress = stage_bytes(kernel_) / rates_.ingress * blocks_per_sm;
-    const double latency = (rates_.load_latency + (grid_.members > 1 ? rates_.multicast_latency : 0)) /
-                           (kernel_.stages - 1);
+    const double latency =
+        (rates_.load_latency + (grid_.members > 1 ? rates_.multicast_latency : 0)) / (kernel_.stages - 1);
     if (!kernel_.uses_wgmma()) {
       const bool exact = kernel_.input == DType::f32 && !kernel_.tf32;
       const double slowdown = exact ? 10 : gpu_.arch == 90 ? 1.7 : 2.2;
       const double reads = (kernel_.tile_m * kernel_.warps_n + kernel_.tile_n * kernel_.warps_m) * k_bytes;
-      return overlapped({tensor * slowdown * blocks_per_sm, 2 * reads / rates_.shared_read * blocks_per_sm, ingress, latency});
+      return overlapped(
+          {tensor * slowdown * blocks_per_sm, 2 * reads / rates_.shared_read * blocks_per_sm, ingress, latency});
     }
     const double reads = kernel_.tile_m / kWgmmaRows * (kWgmmaRows + kernel_.tile_n) * k_bytes / rates_.shared_read;
     const double boxes = operand_shape(kernel_, Side::a).slabs() + operand_shape(kernel_, Side::b).slabs() - 2;
@@ -104,7 +105,8 @@ class Model {
     const double finish = rates_.tile_overhead + tile_bytes_ / rates_.finish;
     if (kernel_.family == Family::pingpong) {
       return overlapped({mainloop, (mainloop + finish + tile_bytes_ / rate + geometry_.rounds * rates_.round) / 2,
-                         tile_bytes_ / rate}) - mainloop;
+                         tile_bytes_ / rate}) -
+             mainloop;
     }
     const int waits = std::max(0, geometry_.rounds - geometry_.held_rounds - (kernel_.epilogue.d_aligned ? 1 : 0));
     const double exposed = finish + waits * (rates_.round + tile_bytes_ / rate / geometry_.rounds);
@@ -118,8 +120,11 @@ class Model {
 
   [[nodiscard]] double last_store(double wave_bytes) const {
     if (tiles_.reduction != Reduction::serial) return 0;
-    const double rate = !kernel_.uses_wgmma() ? rates_.direct_store : kernel_.epilogue.d_aligned ? rates_.store : rates_.thread_store;
-    return tile_bytes_ / rates_.finish + geometry_.rounds * rates_.round + overlapped({tile_bytes_ / rate, wave_bytes / rates_.l2_write});
+    const double rate = !kernel_.uses_wgmma()        ? rates_.direct_store
+                        : kernel_.epilogue.d_aligned ? rates_.store
+                                                     : rates_.thread_store;
+    return tile_bytes_ / rates_.finish + geometry_.rounds * rates_.round +
+           overlapped({tile_bytes_ / rate, wave_bytes / rates_.l2_write});
   }
 
   [[nodiscard]] double reduction() const {
@@ -132,14 +137,16 @@ class Model {
     }
     if (tiles_.reduction == Reduction::parallel) {
       return overlapped({partial / rates_.partial_write, partial * blocks / rates_.l2_write}) + rates_.reduce_launch +
-             slices * rates_.reduce_latency + partial * blocks / rates_.l2_read + output_bytes_ / gpu_.sms / rates_.direct_store;
+             slices * rates_.reduce_latency + partial * blocks / rates_.l2_read +
+             output_bytes_ / gpu_.sms / rates_.direct_store;
     }
     const bool even = tiles_.shares % tiles_.shared_patches == 0;
     const double others = even ? slices - 1 : slices <= 1 ? 1 : std::ceil(slices);
     const double writes = !even && slices > 1 ? 2 : 1;
     const double batches = kernel_.uses_wgmma() ? geometry_.sums / 4.0 / geometry_.epilogue_batch : partial / 8192;
     return rates_.serial_latency +
-           writes * overlapped({partial / rates_.partial_write, partial * blocks * others / (others + 1) / rates_.l2_write}) +
+           writes * overlapped(
+                        {partial / rates_.partial_write, partial * blocks * others / (others + 1) / rates_.l2_write}) +
            others * (partial / rates_.partial_read + batches * rates_.gather_latency);
   }
 

@@ -25,6 +25,13 @@ class Orientations {
   [[nodiscard]] const Product& of(const KernelConfig& kernel) const { return products_.at(kernel.swap_ab ? 1 : 0); }
   [[nodiscard]] const std::array<Product, 2>& both() const { return products_; }
 
+  /// What `list` gives for each.
+  [[nodiscard]] std::vector<KernelConfig> kernels(decltype(all_kernels)& list, const Gpu& gpu) const {
+    std::vector<KernelConfig> found = list(products_[0], gpu);
+    for (const KernelConfig& kernel : list(products_[1], gpu)) found.push_back(kernel);
+    return found;
+  }
+
  private:
   std::array<Product, 2> products_;
 };
@@ -34,15 +41,8 @@ void add_once(std::vector<T>& list, const T& item) {
   if (std::find(list.begin(), list.end(), item) == list.end()) list.push_back(item);
 }
 
-std::vector<KernelConfig> whole_catalogue(const Orientations& products, const Gpu& gpu) {
-  std::vector<KernelConfig> kernels = catalogue(products.both()[0], gpu);
-  const std::vector<KernelConfig> swapped = catalogue(products.both()[1], gpu);
-  kernels.insert(kernels.end(), swapped.begin(), swapped.end());
-  return kernels;
-}
-
 std::vector<KernelConfig> matching_kernels(const Orientations& products, const Gpu& gpu, const std::string& pattern) {
-  std::vector<KernelConfig> kernels = whole_catalogue(products, gpu);
+  std::vector<KernelConfig> kernels = products.kernels(all_kernels, gpu);
   const std::string example = kernel_name(kernels.front());
   const char* rule = nullptr;
   for (const Product& product : products.both()) {
@@ -62,14 +62,10 @@ std::vector<KernelConfig> matching_kernels(const Orientations& products, const G
                                 gpu.arch, pattern, example));
 }
 
-/// Where WGMMA can do the job, the multistage kernel runs only on request.
 std::vector<KernelConfig> eligible_kernels(const Orientations& products, const Gpu& gpu,
                                            const Preferences& preferences) {
-  if (!preferences.kernel.empty()) return matching_kernels(products, gpu, preferences.kernel);
-  std::vector<KernelConfig> kernels = whole_catalogue(products, gpu);
-  if (kernels.front().uses_wgmma())
-    std::erase_if(kernels, [](const KernelConfig& kernel) { return !kernel.uses_wgmma(); });
-  return kernels;
+  return preferences.kernel.empty() ? products.kernels(standard_kernels, gpu)
+                                    : matching_kernels(products, gpu, preferences.kernel);
 }
 
 [[noreturn]] void refuse_schedule(const Problem& problem, const Preferences& preferences, const char* rule) {
@@ -131,7 +127,7 @@ std::vector<KernelConfig> kernels_for_any_m(const Problem& problem, const Gpu& g
 }
 
 std::vector<KernelConfig> known_kernels(const Problem& problem, const Gpu& gpu) {
-  return whole_catalogue(Orientations(problem), gpu);
+  return Orientations(problem).kernels(all_kernels, gpu);
 }
 
 }  // namespace raddle::detail

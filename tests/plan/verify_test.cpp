@@ -52,7 +52,7 @@ TEST(Verify, RefusesRepacksThatDoNotMatchTheirReader) {
   expect_refused(
       list, [](StepList& wrong) { wrong.steps[0].kernel.swap_ab = false; }, "source's shape");
   expect_refused(
-      list, [](StepList& wrong) { wrong.steps[1].d.offset = 16; }, "scratch is its own");
+      list, [](StepList& wrong) { wrong.steps[1].d.offset = wrong.steps[0].d.offset = 0; }, "scratch is its own");
   expect_refused(
       list, [](StepList& wrong) { wrong.workspace_bytes = 1024; }, "inside the workspace");
 }
