@@ -15,7 +15,7 @@ SOURCES = $(shell find cli examples include kernels python src tests -name '*.[c
 # What to compile while the Python packages download.
 ALONGSIDE = raddle_cli
 
-.PHONY: build configure run python test test-python lint lint-python format clean
+.PHONY: build configure run python test test-python memcheck lint lint-python format clean
 .NOTPARALLEL:
 
 build: configure
@@ -50,6 +50,10 @@ test: test-python build
 
 test-python: python
 	PYTHONPATH=$(abspath $(BUILD))/python/site $(VENV)/bin/python -m pytest -q -n $(JOBS) --maxprocesses 12
+
+# Needs a GPU.
+memcheck: build
+	compute-sanitizer --tool memcheck --error-exitcode 1 $(BUILD)/bin/contract_tests --gtest_filter='Cuda/Edge.*'
 
 lint-python: $(VENV)/installed
 	$(VENV)/bin/ruff check

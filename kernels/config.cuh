@@ -21,10 +21,10 @@ enum class Bias : u8 { none, per_column, per_row };
 struct EpilogueConfig {
   DType d_type = DType::f32;
   bool d_column_major = false;
-  bool d_aligned = false;  // unit stride; base and other strides are multiples of 16 bytes
+  bool d_aligned = false;  // unit stride; the base, the other strides and a line's length are multiples of 16 bytes
   bool has_c = false;
   DType c_type = DType::f32;
-  bool c_aligned = false;  // likewise, row-major and of even width, so that it is read in pairs
+  bool c_aligned = false;  // row-major, of even width, and with lines that start on multiples of 16 bytes
   Bias bias = Bias::none;
   DType bias_type = DType::f32;
   Activation activation = Activation::none;

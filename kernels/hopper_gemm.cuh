@@ -3,8 +3,9 @@
 // take whole tiles in turn, so that one multiplies while the other stores.
 //
 // Contract: A and B have a unit stride along the config's majors, and bases and other strides that are multiples of 16
-// bytes. So has D if the config says that it is aligned. Sizes are free. Every piece of work has at least one
-// step: for a K of 0 that step lies outside the tensor maps, so it reads nothing and multiplies zeros.
+// bytes. So has D if the config says that it is aligned, and then the length of its lines is one too. Sizes are free.
+// Every piece of work has at least one step: for a K of 0 that step lies outside the tensor maps, so it reads nothing
+// and multiplies zeros.
 #pragma once
 
 #include "kernels/epilogue/staged_store.cuh"

@@ -1,5 +1,6 @@
 // The copy engine (TMA). Every tensor map has rank 3, and a box is named by its first element, innermost axis first.
-// The first coordinate is a multiple of 16 bytes. Loads fill what lies outside the tensor with zeros; stores skip it.
+// The first coordinate is a multiple of 16 bytes. Loads fill what lies outside the tensor with zeros. Stores skip it,
+// but only in whole 16-byte words, and their coordinates must not be negative.
 #pragma once
 
 #include "kernels/base.cuh"

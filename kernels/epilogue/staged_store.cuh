@@ -172,6 +172,8 @@ class StagedStore {
     for (int slab = 0; slab < kShape.slabs(); ++slab) {
       const u32 x = (kColumnMajor ? origin.row : origin.column) + static_cast<u32>(slab * kShape.slab_length());
       const u32 y = kColumnMajor ? origin.column : origin.row;
+      if (static_cast<int>(x | y) < 0)
+        continue;  // past the edge of the largest D, where TMA would see a negative index
       arch::tma_store(params_.d, piece + static_cast<u32>(slab * kShape.slab_bytes()), static_cast<int>(x),
                       static_cast<int>(y), origin.batch);
     }

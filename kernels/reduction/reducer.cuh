@@ -28,7 +28,7 @@ class Reducer {
       }
     } else if (schedule.reduction == Reduction::parallel) {
       write_partial<Config>(sums, lane, params_, work_.share, member_);
-    } else if constexpr (Config.arch == 90) {
+    } else if constexpr (Config.arch >= 90) {
       reduce_in_cluster<Config>(sums, lane, warp, schedule.sharers(0).count, finisher, origin);
     }
     pass();

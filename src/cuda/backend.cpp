@@ -1,9 +1,13 @@
 // A repeated call allocates nothing and waits for no lock on its way through this file.
 #include "src/cuda/backend.hpp"
 
+#include <fmt/core.h>
+
 #include <optional>
 #include <vector>
 
+#include "kernels/geometry.cuh"
+#include "raddle/error.hpp"
 #include "src/cuda/compiler.hpp"
 #include "src/cuda/ownership.hpp"
 #include "src/cuda/registry.hpp"
@@ -12,6 +16,7 @@
 #include "src/cuda/workspace.hpp"
 #include "src/jit/parallel.hpp"
 #include "src/plan/launch.hpp"
+#include "src/plan/names.hpp"
 
 namespace raddle::detail::cuda {
 namespace {
@@ -47,6 +52,18 @@ ContextState& current_state(int index) {
   return states.find_or_make(id, [index] { return ContextState(index); });
 }
 
+/// Consumers that ask for more registers than the block was launched with would wait for ever.
+void check_registers(const KernelConfig& config, const CompiledKernel& compiled) {
+  if (!config.uses_wgmma()) return;
+  const HopperGeometry geometry = hopper_geometry(config);
+  const int needed = geometry.consumers * geometry.consumer_registers + geometry.producer_registers;
+  const int given = round_up(diagnose(compiled).registers, 8);
+  if (!geometry.rebalance || given * (geometry.consumers + 1) >= needed) return;
+  throw Error(Error::Kind::failed,
+              fmt::format("gemm: NVRTC gave {} {} registers a thread, too few to share out; use another version of it",
+                          kernel_name(config), given));
+}
+
 void load_missing_kernels(const StepList& steps, Kernels& kernels, int index) {
   std::vector<const KernelConfig*> missing;
   for (const Step& step : steps.steps) {
@@ -56,6 +73,7 @@ void load_missing_kernels(const StepList& steps, Kernels& kernels, int index) {
   run_in_parallel(missing.size(), [&](std::size_t which) {
     const KernelSource source = kernel_source(*missing[which]);
     const CompiledKernel compiled = compile(source);
+    check_registers(*missing[which], compiled);
     kernels.find_or_make(*missing[which], [&] { return Kernel(source.name, compiled, index); });
   });
 }
@@ -82,7 +100,7 @@ void run(const StepList& steps, Arguments arguments, int index, void* stream) {
   auto* const queue = static_cast<CUstream>(stream);
   const ContextScope scope(index);
   check_stream(queue, index);
-  check_memory(steps, arguments, index);
+  check_memory(steps, arguments, index, queue);
 
   // All that can be refused or run out comes before the first launch, so that a failure leaves the outputs untouched.
   ContextState& state = current_state(index);

@@ -10,7 +10,13 @@
 namespace raddle::detail::cuda {
 namespace {
 
-void check_address(const char* name, const void* address, int index) {
+bool is_capturing(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  RADDLE_CUDA(cuStreamGetCaptureInfo, stream, &status, nullptr, nullptr, nullptr, nullptr);
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+void check_address(const char* name, const void* address, int index, CUstream stream) {
   unsigned type = 0;     // stays 0 for memory that CUDA does not know
   unsigned managed = 0;  // the driver may write only its first byte
   int owner = -1;
@@ -19,6 +25,8 @@ void check_address(const char* name, const void* address, int index) {
   std::array<void*, asked.size()> answers{&type, &managed, &owner};
   RADDLE_CUDA(cuPointerGetAttributes, asked.size(), asked.data(), answers.data(), device_address(address));
   if (managed != 0 || type == CU_MEMORYTYPE_HOST || (type == CU_MEMORYTYPE_DEVICE && owner == index)) return;
+  // What a graph allocates has an address but no memory until the graph runs.
+  if (type == 0 && is_capturing(stream)) return;
   const std::string found =
       type == CU_MEMORYTYPE_DEVICE ? fmt::format("memory of cuda:{}", owner) : "pageable host memory or not allocated";
   throw Error(Error::Kind::invalid_argument,
@@ -29,17 +37,17 @@ void check_address(const char* name, const void* address, int index) {
 
 }  // namespace
 
-void check_memory(const StepList& steps, const Arguments& arguments, int index) {
+void check_memory(const StepList& steps, const Arguments& arguments, int index, CUstream stream) {
   const Problem& problem = steps.problem;
-  if (!problem.a.empty()) check_address("A", arguments.a, index);
-  if (!problem.b.empty()) check_address("B", arguments.b, index);
-  if (!problem.d.empty()) check_address("D", arguments.d, index);
-  if (problem.c) check_address("C", arguments.c, index);
-  if (problem.bias) check_address("bias", arguments.bias, index);
-  if (arguments.alpha.address() != nullptr) check_address("alpha", arguments.alpha.address(), index);
-  if (arguments.beta.address() != nullptr) check_address("beta", arguments.beta.address(), index);
+  if (!problem.a.empty()) check_address("A", arguments.a, index, stream);
+  if (!problem.b.empty()) check_address("B", arguments.b, index, stream);
+  if (!problem.d.empty()) check_address("D", arguments.d, index, stream);
+  if (problem.c) check_address("C", arguments.c, index, stream);
+  if (problem.bias) check_address("bias", arguments.bias, index, stream);
+  if (arguments.alpha.address() != nullptr) check_address("alpha", arguments.alpha.address(), index, stream);
+  if (arguments.beta.address() != nullptr) check_address("beta", arguments.beta.address(), index, stream);
   if (steps.workspace_bytes != 0 && arguments.workspace != nullptr) {
-    check_address("workspace", arguments.workspace, index);
+    check_address("workspace", arguments.workspace, index, stream);
   }
 }
 

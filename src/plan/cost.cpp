@@ -92,7 +92,8 @@ class Model {
       return overlapped(
           {tensor * slowdown * blocks_per_sm, 2 * reads / rates_.shared_read * blocks_per_sm, ingress, latency});
     }
-    const double reads = kernel_.tile_m / kWgmmaRows * (kWgmmaRows + kernel_.tile_n) * k_bytes / rates_.shared_read;
+    const double reads =
+        real(kernel_.tile_m) / kWgmmaRows * (kWgmmaRows + kernel_.tile_n) * k_bytes / rates_.shared_read;
     const double boxes = operand_shape(kernel_, Side::a).slabs() + operand_shape(kernel_, Side::b).slabs() - 2;
     const double math = std::max(tensor, reads) * blocks_per_sm + (kernel_.warps_m == 4 ? rates_.lone_consumer : 0);
     return overlapped({math, ingress + boxes * rates_.narrow_slab, latency}) + rates_.step_overhead;

@@ -86,6 +86,10 @@ bool rows_are_aligned(const Matrix& matrix) {
          is_aligned_stride(matrix.row_stride, matrix.dtype) && is_aligned_stride(matrix.batch_stride, matrix.dtype);
 }
 
+bool rows_are_whole_words(const Matrix& matrix) {
+  return rows_are_aligned(matrix) && matrix.columns * size_of(matrix.dtype) % 16 == 0;
+}
+
 bool runs_along_rows(const Matrix& matrix) {
   if (matrix.rows == 1 || matrix.columns == 1) return matrix.rows == 1;
   if (matrix.column_stride == 1 || matrix.row_stride == 1) return matrix.column_stride == 1;
@@ -113,9 +117,7 @@ Product normalise(const Problem& given, bool swap) {
   product.d = oriented(Buffer::d, problem.d);
   epilogue.d_type = problem.d.dtype;
   epilogue.d_column_major = row_major == swap;
-  // A single line could do without a pitch, but then it would need kernels of its own.
-  const Matrix lines = row_major ? problem.d : problem.d.transposed();
-  epilogue.d_aligned = rows_are_aligned(lines) && (lines.rows > 1 || lines.columns * size_of(lines.dtype) % 16 == 0);
+  epilogue.d_aligned = rows_are_whole_words(row_major ? problem.d : problem.d.transposed());
   epilogue.activation = problem.activation;
   if (problem.c) {
     product.c = oriented(Buffer::c, *problem.c);

@@ -11,6 +11,9 @@ namespace raddle::detail {
 /// Whether TMA, cp.async and 16-byte accesses can take the rows of `matrix` as they are.
 bool rows_are_aligned(const Matrix& matrix);
 
+/// Whether TMA can also store them. It writes in 16-byte words, even the one in which a row ends.
+bool rows_are_whole_words(const Matrix& matrix);
+
 /// A as (m, k), or B as (n, k).
 struct Input {
   Operand operand;  // what the kernel reads
@@ -39,7 +42,7 @@ struct Product {
 };
 
 /// The problem itself or, with `swap`, its transpose: D' = B' A'.
-Product normalise(const Problem& problem, bool swap);
+Product normalise(const Problem& given, bool swap);
 
 /// Whether memory runs along the rows of `matrix` rather than down its columns.
 bool runs_along_rows(const Matrix& matrix);

@@ -114,7 +114,7 @@ class StepVerifier {
     const Problem& problem = list_.problem;
     require(step_.d.buffer == Buffer::d && d.dtype == epilogue.d_type, "it writes D, in the kernel's output type");
     require(d.rows * d.columns * d.batch == problem.m() * problem.n() * problem.batch(), "it writes all of D");
-    require(!epilogue.d_aligned || rows_are_aligned(epilogue.d_column_major ? d.transposed() : d),
+    require(!epilogue.d_aligned || rows_are_whole_words(epilogue.d_column_major ? d.transposed() : d),
             "a D that the kernel takes to be aligned is so, in the kernel's order");
     require(epilogue.activation == problem.activation, "it applies the activation that was asked for");
     require(epilogue.has_c == step_.c.has_value() && epilogue.has_c == problem.c.has_value(),

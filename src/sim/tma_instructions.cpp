@@ -88,6 +88,12 @@ void tma_store(Site site, const TensorMap& map, SharedAddress source, BoxOrigin 
   const Box box = box_of(thread, map, origin, source);
   if (origin.x < 0 || origin.y < 0 || origin.z < 0) fault("has a negative coordinate, which only a load may have");
   check_lines(thread, box, check_write);
+  for (u32 index = 0; index < box.lines(); ++index) {
+    const Box::Line line = box.line(index);
+    if (line.global != nullptr && line.end % kChunkBytes != 0) {
+      fault("is clipped inside a 16-byte word, all of which the hardware writes");
+    }
+  }
   SharedMemory& shared = thread.block->shared;
   const SharedMemory::Tag tag = shared.tag(thread.actor);
   for_each_inner_chunk(box, [&](const Box::Line& line, u32 at, u32 bytes) {

@@ -24,7 +24,7 @@ class Dense : public OnTarget {
 
   /// Ragged, and more than one tile in each direction.
   static Case ragged(DType input, DType output, Order a, Order b, Order d) {
-    return {.m = 136, .n = 150, .k = 100, .a = {input, a}, .b = {input, b}, .d = {output, d}};
+    return {.m = 136, .n = 152, .k = 100, .a = {input, a}, .b = {input, b}, .d = {output, d}};
   }
 
   static bool has_exact_f32() { return GetParam().kernel.empty() || GetParam().name == "multistage"; }
@@ -34,6 +34,13 @@ RADDLE_ON_EVERY_TARGET(Dense);
 // The eight storage orders of A, B and D. Each is a kernel of its own, so each also tries other types and epilogues.
 
 TEST_P(Dense, RowColumnRow) { check(ragged(bf16, f32, kRow, kColumn, kRow)); }
+
+// The pitch is aligned, but a TMA store would run on to the end of the last 16 bytes.
+TEST_P(Dense, RowsThatEndInsideAnAlignedWord) {
+  Case spec = ragged(bf16, f32, kRow, kColumn, kRow);
+  spec.n = 150;
+  check(spec);
+}
 
 TEST_P(Dense, RowRowRowToBf16) { check(ragged(bf16, bf16, kRow, kRow, kRow)); }
 

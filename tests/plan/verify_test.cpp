@@ -42,6 +42,14 @@ TEST(Verify, RefusesOperandsThatTheKernelWouldMisread) {
   refused([](Step& step) { --step.schedule.steps; }, "steps cover K");
 }
 
+TEST(Verify, RefusesATmaStoreOfRowsThatEndInsideAWord) {
+  Problem problem = problem_of(512, 150, 256);
+  problem.d.row_stride = 152;
+  expect_refused(
+      make_steps(problem, h100(), {.kernel = "cooperative_128x128*_ab_"}),
+      [](StepList& wrong) { wrong.steps[0].kernel.epilogue.d_aligned = true; }, "takes to be aligned");
+}
+
 TEST(Verify, RefusesRepacksThatDoNotMatchTheirReader) {
   const StepList list = make_steps(problem_of(300, 200, 99, "crr", DType::i8), h100(), {});
   ASSERT_EQ(list.steps.size(), 3U);

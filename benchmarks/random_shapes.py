@@ -1,0 +1,42 @@
+"""Prints a suite of random shapes, for fitting the cost model and for checking the planner on shapes it has not seen."""
+
+import argparse
+import math
+import random
+
+ORDERS = [("row", "column"), ("row", "column"), ("row", "row"), ("column", "row")]
+# Small enough that every candidate of every shape can be timed in about a minute.
+MOST_FLOPS = 1.5e11
+MOST_BYTES = 3e8
+
+
+def draw(dice: random.Random) -> tuple[int, int, int, str, str]:
+    def extent(least: int, most: int, multiple: int) -> int:
+        size = math.exp(dice.uniform(math.log(least), math.log(most)))
+        return max(round(size / multiple), 1) * multiple
+
+    a, b = dice.choice(ORDERS)
+    # M is a column-major A's pitch, and a repack would cost every candidate the same.
+    m = extent(1 if dice.random() < 1 / 3 else 96, 16384, 8 if a == "column" else 1)
+    n = extent(64, 32768, 64 if dice.random() < 2 / 3 else 8)
+    return m, n, extent(128, 32768, 64), a, b
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, required=True)
+    parser.add_argument("--count", type=int, default=100)
+    flags = parser.parse_args()
+
+    dice = random.Random(flags.seed)
+    print("class,name,m,n,k,a,b")
+    printed = 0
+    while printed < flags.count:
+        m, n, k, a, b = draw(dice)
+        if 2 * m * n * k <= MOST_FLOPS and 2 * (m * k + n * k + m * n) <= MOST_BYTES:
+            print(f"random,{m}x{n}x{k}-{a[0]}{b[0]},{m},{n},{k},{a},{b}")
+            printed += 1
+
+
+if __name__ == "__main__":
+    main()
