@@ -1,4 +1,4 @@
-"""Prints a suite of random shapes, for fitting the cost model and for checking the planner on shapes it has not seen."""
+"""Prints a suite of random shapes, to fit the cost model or to check the planner on shapes that it has not seen."""
 
 import argparse
 import math

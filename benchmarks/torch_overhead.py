@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -17,15 +18,17 @@ import torch.nn.functional as F
 
 import raddle.torch
 
+Call = Callable[[], torch.Tensor]
+
 REPLAY_SHAPES = [(16, 4096, 4096), (256, 4096, 4096), (2048, 2048, 2048), (4096, 4096, 4096)]
 CALLS = 100  # in one timed run: too few to fill the GPU's queue, which would make the host wait
 
 
-def operand(*shape, device, requires_grad=False):
+def operand(*shape: int, device: str, requires_grad: bool = False) -> torch.Tensor:
     return torch.randn(shape, dtype=torch.bfloat16, device=device, requires_grad=requires_grad)
 
 
-def host_microseconds(sides, device, rounds):
+def host_microseconds(sides: list[Call], device: str, rounds: int) -> list[float]:
     """The median for a call of each side. The sides take turns."""
     times = [[] for _ in sides]
     for _ in range(rounds + 1):
@@ -39,7 +42,7 @@ def host_microseconds(sides, device, rounds):
     return [statistics.median(record[1:]) for record in times]
 
 
-def eager_pairs(m, n, k, device):
+def eager_pairs(m: int, n: int, k: int, device: str) -> list[tuple[str, Call, Call]]:
     """A name, our call and PyTorch's."""
     matmul = raddle.torch.matmul
     a, b, out = operand(m, k, device=device), operand(n, k, device=device).T, operand(m, n, device=device)
@@ -55,7 +58,7 @@ def eager_pairs(m, n, k, device):
     ]
 
 
-def report_eager(device, rounds):
+def report_eager(device: str, rounds: int) -> None:
     shapes = [(128, 128, 128), (16, 4096, 4096)] if device == "cuda" else [(1, 1, 1)]
     print(f"{'host us a call':<24} {'m x n x k':>16} {'raddle':>8} {'torch':>8} {'ratio':>6}")
     for m, n, k in shapes:
@@ -64,7 +67,7 @@ def report_eager(device, rounds):
             print(f"{name:<24} {f'{m}x{n}x{k}':>16} {ours:8.2f} {theirs:8.2f} {ours / theirs:6.2f}", flush=True)
 
 
-def cpp_microseconds(shapes):
+def cpp_microseconds(shapes: list[tuple[int, int, int]]) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         suite, results = Path(folder, "suite.csv"), Path(folder, "results.csv")
         rows = [f"replay,{m}x{n}x{k},{m},{n},{k},row,column" for m, n, k in shapes]
@@ -74,14 +77,14 @@ def cpp_microseconds(shapes):
         return [float(row["time_us"]) for row in csv.DictReader(results.read_text().splitlines())]
 
 
-def replay_microseconds(m, n, k):
+def replay_microseconds(m: int, n: int, k: int) -> tuple[float, float]:
     """Ours and PyTorch's, as `raddle bench` times: operands that rotate through 5 L2 caches, in windows of 2 ms."""
     set_bytes = 2 * (m * k + n * k + m * n)
     count = math.ceil(5 * torch.cuda.get_device_properties().L2_cache_size / set_bytes)
     new = functools.partial(operand, device="cuda")
     sets = [(new(m, k), new(n, k).T, new(m, n)) for _ in range(count)]
 
-    def record(function, calls):
+    def record(function: Callable[..., torch.Tensor], calls: int) -> torch.cuda.CUDAGraph:
         function(*sets[0][:2], out=sets[0][2])
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
@@ -90,7 +93,7 @@ def replay_microseconds(m, n, k):
                 function(a, b, out=out)
         return graph
 
-    def time_each(graphs):
+    def time_each(graphs: list[torch.cuda.CUDAGraph]) -> list[float]:
         events = [torch.cuda.Event(enable_timing=True) for _ in range(len(graphs) + 1)]
         events[0].record()
         for graph, event in zip(graphs, events[1:], strict=True):
@@ -106,14 +109,14 @@ def replay_microseconds(m, n, k):
     return statistics.mean(times[0::4] + times[3::4]) / calls, statistics.mean(times[1::4] + times[2::4]) / calls
 
 
-def report_replay():
+def report_replay() -> None:
     print(f"\n{'GPU us a call, in a graph':<26} {'from torch':>10} {'from C++':>9} {'ratio':>6} {'torch.mm':>9}")
     for (m, n, k), cpp in zip(REPLAY_SHAPES, cpp_microseconds(REPLAY_SHAPES), strict=True):
         ours, theirs = replay_microseconds(m, n, k)
         print(f"{f'{m}x{n}x{k}':<26} {ours:10.2f} {cpp:9.2f} {ours / cpp:6.3f} {theirs:9.2f}", flush=True)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--rounds", type=int, default=41, help="timed runs of each eager call")

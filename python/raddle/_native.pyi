@@ -32,7 +32,7 @@ def torch_matmul(
     activation: str | None,
     out: torch.Tensor | None,
     out_dtype: torch.dtype | None,
-    options: Options,
+    options: tuple[bool, int, str, bool],
     from_dispatcher: bool,
     /,
 ) -> torch.Tensor | None:

@@ -108,7 +108,10 @@ def test_a_plain_call_bypasses_the_dispatcher():
     assert operators(lambda: matmul(a, b, bias=bias, activation="relu")) == []
     assert operators(lambda: matmul(a.view(2, 3, 4, 64), b)) == []
     assert operators(torch.no_grad()(lambda: matmul(a, weight))) == []
-    assert "raddle::_matmul" in operators(lambda: matmul(a, weight))
+    assert operators(lambda: matmul(a, weight)) == []
+    assert matmul(a, weight).requires_grad
+    with Calls():
+        assert "raddle::_matmul" in operators(lambda: matmul(a, weight))
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, Calls], ids=["direct", "operator"])

@@ -44,7 +44,7 @@ def matmul(
         result = torch_matmul(a, b, c, bias, alpha, beta, activation, out, out_dtype, current.options, False)
         if result is NotImplemented:
             dtype = _result_type(a, None, out_dtype)
-            return _operators.dispatch(Operands(a, b, c, bias), alpha, beta, activation, dtype, current.options)
+            return _operators.record(Operands(a, b, c, bias), alpha, beta, activation, dtype, current.options)
         if result is not None:
             if out is not None:
                 torch.autograd.graph.increment_version(out)

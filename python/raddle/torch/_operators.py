@@ -76,12 +76,16 @@ def product(
     """Takes the shortest way that nothing can tell from the operator."""
     if is_unobserved():
         result = torch_matmul(*operands, alpha, beta, activation, None, out_dtype, options, False)
-        if result is not None and result is not NotImplemented:
+        if result is NotImplemented:
+            return record(operands, alpha, beta, activation, out_dtype, options)
+        if result is not None:
             return result
-    return dispatch(operands, alpha, beta, activation, out_dtype, options)
+    run: Any = _TransformedMatmul.apply if not torch.compiler.is_compiling() and has_func_transform() else _matmul
+    dispatched: Tensor = run(*operands, *_scalars(alpha, beta), activation, out_dtype, *options)
+    return dispatched
 
 
-def dispatch(
+def record(
     operands: Operands[Tensor],
     alpha: float | Tensor,
     beta: float | Tensor,
@@ -89,8 +93,8 @@ def dispatch(
     out_dtype: torch.dtype,
     options: Options,
 ) -> Tensor:
-    run: Any = _TransformedMatmul.apply if not torch.compiler.is_compiling() and has_func_transform() else _matmul
-    result: Tensor = run(*operands, *_scalars(alpha, beta), activation, out_dtype, *options)
+    """For plain tensors that only autograd watches."""
+    result: Tensor = _apply_eagerly(*operands, *_scalars(alpha, beta), activation, out_dtype, *options)
     return result
 
 
@@ -114,9 +118,9 @@ def _scalars(alpha: float | Tensor, beta: float | Tensor) -> tuple[Tensor | None
 
 
 def _run(out: Tensor | None, arguments: tuple[Any, ...]) -> Tensor:
-    call = _Call(*arguments)
-    operands = (call.a, call.b, call.c, call.bias)
-    result = torch_matmul(*operands, call.alpha, call.beta, call.activation, out, call.out_dtype, call.options, True)
+    a, b, c, bias, alpha_tensor, beta_tensor, alpha, beta, activation, out_dtype = arguments[:10]
+    alpha, beta = alpha if alpha_tensor is None else alpha_tensor, beta if beta_tensor is None else beta_tensor
+    result = torch_matmul(a, b, c, bias, alpha, beta, activation, out, out_dtype, arguments[10:], True)
     if result is None:
         raise ValueError("raddle's operators take only what raddle.torch.matmul gives them; call that instead")
     return result
@@ -137,20 +141,26 @@ def _fake(*arguments: Any) -> Tensor:
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     """Keeps only what the wanted gradients need: the rest may be freed, or changed in place."""
-    call = _Call(*inputs)
-    wants_a, wants_b, _, _, wants_alpha, wants_beta = ctx.needs_input_grad[:_TENSORS]
-    recomputes = call.activation in ("gelu", "silu")
+    a, b, c, bias, alpha, beta, _, _, activation = inputs[:9]
+    wants_a, wants_b, wants_c, wants_bias, wants_alpha, wants_beta = ctx.needs_input_grad[:_TENSORS]
+    recomputes = activation in ("gelu", "silu")
     ctx.save_for_backward(
-        call.a if recomputes or wants_b or wants_alpha else None,
-        call.b if recomputes or wants_a or wants_alpha else None,
-        call.c if recomputes or wants_beta else None,
-        call.bias if recomputes else None,
-        call.alpha_tensor,
-        call.beta_tensor,
-        output if call.activation == "relu" else None,
+        a if recomputes or wants_b or wants_alpha else None,
+        b if recomputes or wants_a or wants_alpha else None,
+        c if recomputes or wants_beta else None,
+        bias if recomputes else None,
+        alpha,
+        beta,
+        output if activation == "relu" else None,
     )
     ctx.settings = inputs[_TENSORS:]
-    ctx.forms = [None if x is None else _Form(x.shape, x.dtype, x.stride()) for x in inputs[:4]]
+    ctx.factor_type = a.dtype
+    ctx.forms = (wants_a and _form(a), wants_b and _form(b), wants_c and _form(c), wants_bias and _form(bias))
+
+
+def _form(tensor: Tensor) -> tuple[Shape, torch.dtype, Shape]:
+    """The fields of a _Form, which takes longer to make than a forward pass can spare."""
+    return tensor.shape, tensor.dtype, tensor.stride()
 
 
 class _Form(NamedTuple):
@@ -168,12 +178,12 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     wants_a, wants_b, wants_c, wants_bias, wants_alpha, wants_beta = ctx.needs_input_grad[:_TENSORS]
 
     grad = _before_activation(grad, call, output)
-    narrow = grad.to(a.dtype) if wants_a or wants_b else grad  # both factors of a product must have one type
+    narrow = grad.to(ctx.factor_type) if wants_a or wants_b else grad  # both factors of a product must have one type
     return (
-        _factor_gradient(narrow, call.b.mT, a, call) if wants_a else None,
-        _factor_gradient(call.a.mT, narrow, b, call) if wants_b else None,
-        _addend_gradient(grad, c, call.beta) if wants_c else None,
-        _addend_gradient(grad, bias, 1.0) if wants_bias else None,
+        _factor_gradient(narrow, call.b.mT, _Form(*a), call) if wants_a else None,
+        _factor_gradient(call.a.mT, narrow, _Form(*b), call) if wants_b else None,
+        _addend_gradient(grad, _Form(*c), call.beta) if wants_c else None,
+        _addend_gradient(grad, _Form(*bias), 1.0) if wants_bias else None,
         (grad * _plain_product(call.a, call.b, 1.0, torch.float32, call)).sum() if wants_alpha else None,
         (grad.float() * call.c).sum() if wants_beta and call.c is not None else None,
         *[None] * len(ctx.settings),
@@ -213,7 +223,7 @@ def _factor_gradient(x: Tensor, y: Tensor, factor: _Form, call: _Call) -> Tensor
 
 
 def _addend_gradient(grad: Tensor, addend: _Form, scale: float | Tensor) -> Tensor:
-    if isinstance(scale, float) and scale == 0:
+    if not isinstance(scale, Tensor) and scale == 0:
         return grad.new_zeros(addend.shape, dtype=addend.dtype)
     is_scaled = isinstance(scale, Tensor) or scale != 1
     shape = (1,) * (grad.dim() - len(addend.shape)) + tuple(addend.shape)
@@ -255,6 +265,22 @@ class _RaddleMatmul(torch.autograd.Function):
         return result
 
     backward = staticmethod(_backward)
+
+
+class _EagerMatmul(torch.autograd.Function):
+    """The same straight into the native module, for tensors that it has already looked at."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        result = _run(None, arguments)
+        _setup_context(ctx, arguments, result)
+        return result
+
+    backward = staticmethod(_backward)
+
+
+# Function.apply first searches its arguments for torch.func's wrappers, which takes longer than the product's launch.
+_apply_eagerly: Any = super(torch.autograd.Function, _EagerMatmul).apply  # type: ignore[misc]
 
 
 def _autograd_kernel(*arguments: Any) -> Any:
