@@ -280,7 +280,7 @@ class _EagerMatmul(torch.autograd.Function):
 
 
 # Function.apply first searches its arguments for torch.func's wrappers, which takes longer than the product's launch.
-_apply_eagerly: Any = super(torch.autograd.Function, _EagerMatmul).apply  # type: ignore[misc]
+_apply_eagerly: Any = super(torch.autograd.Function, _EagerMatmul).apply
 
 
 def _autograd_kernel(*arguments: Any) -> Any:
