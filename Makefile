@@ -11,7 +11,7 @@ K ?= 2048
 
 # A build folder keeps the generator that it was made with.
 GENERATOR = $$(test -f $(BUILD)/CMakeCache.txt || ! command -v ninja >/dev/null || echo -GNinja)
-SOURCES = $(shell find cli examples include kernels python src tests -name '*.[ch]pp' -o -name '*.cuh' -o -name '*.cu')
+SOURCES = $(shell find benchmarks cli examples include kernels python src tests -name '*.[ch]pp' -o -name '*.cuh' -o -name '*.cu')
 # What to compile while the Python packages download.
 ALONGSIDE = raddle_cli
 
@@ -63,7 +63,7 @@ lint-python: $(VENV)/installed
 lint: configure lint-python
 	@scripts/install-packages lint
 	@echo clang-format && clang-format --dry-run --Werror $(SOURCES)
-	run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet '^$(CURDIR)/(cli|python|src|tests)/'
+	run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet '^$(CURDIR)/(benchmarks|cli|examples|python|src|tests)/'
 
 format: $(VENV)/installed
 	@scripts/install-packages lint

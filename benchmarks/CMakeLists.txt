@@ -1,2 +1,4 @@
-add_executable(call_cost call_cost.cpp)
-target_link_libraries(call_cost PRIVATE raddle)
+foreach(program call_cost predict)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE raddle)
+endforeach()

@@ -105,7 +105,7 @@ class Repack {
   /// threads read neighbouring words, so the swizzle takes the index of the word from the row.
   static constexpr layout::SwizzledLayout kSquare =
       composition(layout::Swizzle(3, 4, kSide == 128 ? 7 : 6),
-                  make_layout(tuple(kSide, kSide), tuple(kSide * sizeof(Element), sizeof(Element))));
+                  make_layout(tuple(kSide, kSide), tuple(kSide* size_of(Config.input), size_of(Config.input))));
 
   struct Tile {
     int batch;

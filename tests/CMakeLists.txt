@@ -33,6 +33,10 @@ foreach(folder IN LISTS folders)
   endif()
 endforeach()
 
+add_library(lint_kernels OBJECT lint_kernels.cpp)
+target_link_libraries(lint_kernels PRIVATE raddle)
+target_compile_options(lint_kernels PRIVATE -O0)
+
 if(RADDLE_INSTALL)
   add_test(NAME examples/BuildAndRunAgainstAnInstalledCopy
            COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/installed_example.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})

@@ -1,4 +1,4 @@
-// The constants of the cost model, as measured on an H100. Times are in nanoseconds, and rates are in bytes a
+// The constants of the cost model, for Hopper. Times are in nanoseconds, and rates are in bytes a
 // nanosecond.
 #pragma once
 

@@ -1,0 +1,87 @@
+"""Fits the constants in src/plan/rates.hpp to logs of `raddle tune --log`, taken in bf16 on an H100."""
+
+import argparse
+import csv
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import least_squares
+
+Array = NDArray[np.float64]
+
+RATES = Path(__file__).parent.parent / "src/plan/rates.hpp"
+FIELD = re.compile(r"(?<=double )(\w+) = ([^;]+)")
+SHAPE_COLUMNS = ("m", "n", "k", "a", "b")
+CHOICE_COLUMNS = ("kernel", "split", "slices", "raster", "group")
+
+
+class Measurements:
+    def __init__(self, logs: list[Path], predict: str) -> None:
+        rows = [row for log in logs for row in csv.DictReader(log.read_text().splitlines())]
+        self.rows = [row for row in rows if row["disposition"] == "passed"]
+        shapes = [" ".join(row[column] for column in SHAPE_COLUMNS) for row in self.rows]
+        self.shapes, self.shape = np.unique(shapes, return_inverse=True)
+        self.times = np.array([float(row["first_us"]) for row in self.rows])
+        self.best = np.array([self.times[self.shape == shape].min() for shape in range(len(self.shapes))])
+        # What matters is the order among a shape's fastest candidates.
+        weights = (self.best[self.shape] / self.times) ** 5
+        self.weights = weights / np.bincount(self.shape, weights)[self.shape]
+
+        self.model = subprocess.Popen([predict], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        print(len(self.rows), file=self.model.stdin)
+        for row in self.rows:
+            print(*(row[column] for column in SHAPE_COLUMNS + CHOICE_COLUMNS), file=self.model.stdin)
+
+    def predict(self, rates: Array) -> Array:
+        print(*rates, file=self.model.stdin, flush=True)
+        return np.array(self.model.stdout.readline().split(), dtype=float)
+
+    def errors(self, rates: Array) -> Array:
+        """Each candidate's beside its shape's mean, which no choice depends on; and that mean, counted less."""
+        error = np.log(self.predict(rates) / self.times)
+        mean = np.bincount(self.shape, self.weights * error)
+        relative = error - mean[self.shape]
+        softened = relative / (1 + (relative / 0.1) ** 2) ** 0.25
+        return np.concatenate([softened * np.sqrt(self.weights), 0.25 * mean])
+
+    def losses(self, rates: Array) -> Array:
+        """For each shape, the time of the candidate that the model would pick over the best time."""
+        predicted = self.predict(rates)
+        picks = [np.where(self.shape == shape, predicted, np.inf).argmin() for shape in range(len(self.shapes))]
+        return self.times[picks] / self.best
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("logs", type=Path, nargs="+")
+    parser.add_argument("--predict", default="build/bin/predict")
+    parser.add_argument("--write", action="store_true", help="put the result in rates.hpp")
+    flags = parser.parse_args()
+
+    source = RATES.read_text()
+    names, values = zip(*FIELD.findall(source), strict=True)
+    start = np.log(np.array(values, dtype=float))
+    data = Measurements(flags.logs, flags.predict)
+
+    def residuals(logs: Array) -> Array:
+        # A constant that the logs say nothing about stays where it was.
+        return np.concatenate([data.errors(np.exp(logs)), 0.004 * (logs - start)])
+
+    fitted = np.exp(least_squares(residuals, start, bounds=(start - 3, start + 3), max_nfev=30).x)
+    rounded = {name: f"{float(f'{value:.3g}'):g}" for name, value in zip(names, fitted, strict=True)}
+    for name, before in zip(names, values, strict=True):
+        print(f"{name:<20} {before:>8} -> {rounded[name]}")
+    for label, rates in (("before", np.exp(start)), ("after", fitted)):
+        losses = data.losses(rates)
+        print(
+            f"pick / best {label}: mean {losses.mean():.3f}, worst {losses.max():.3f} ({data.shapes[losses.argmax()]})"
+        )
+    if flags.write:
+        RATES.write_text(FIELD.sub(lambda field: f"{field[1]} = {rounded[field[1]]}", source))
+
+
+if __name__ == "__main__":
+    main()
