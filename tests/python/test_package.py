@@ -1,6 +1,7 @@
-"""The package itself: its imports, its search for NVRTC, and its command."""
+"""The package itself: its imports, its search for NVRTC and the driver, and its command."""
 
 import os
+import re
 import subprocess
 import sys
 from importlib import util
@@ -67,6 +68,35 @@ def test_a_product_without_nvrtc_says_what_to_install(tmp_path):
     assert finished.returncode == 1
     assert "RuntimeError: NVRTC" in finished.stderr
     assert "pip install nvidia-cuda-nvrtc" in finished.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "fault"),
+    [(None, "no CUDA driver was found"), ("jit/outdated_cuda.cpp", "the driver runs only CUDA 11.8")],
+    ids=["missing", "old"],
+)
+def test_an_unusable_driver_says_what_to_install(tmp_path, source, fault):
+    driver = tmp_path / "libcuda.so.1"
+    driver.touch()  # the loader stops at a file that it cannot load, so this hides a real driver
+    if source:
+        source = Path(__file__).parents[1] / source
+        subprocess.run([os.environ.get("CXX", "c++"), "-shared", "-fPIC", source, "-o", driver], check=True)
+    search = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("LD_LIBRARY_PATH")]))
+    message = f"{fault}.*: install an NVIDIA driver"
+
+    # Neither framework makes an array on a GPU without a driver, but lowering for one needs none.
+    code = """
+import jax, raddle.jax
+x = jax.ShapeDtypeStruct((8, 8), "bfloat16")
+with raddle.jax.options(kernel="*"):
+    jax.jit(raddle.jax.matmul).trace(x, x).lower(lowering_platforms=("cuda",))
+"""
+    lowered = python("-c", code, LD_LIBRARY_PATH=search, JAX_PLATFORMS="cpu")
+    assert lowered.returncode == 1
+    assert re.search(f"^RuntimeError: {message}", lowered.stderr, re.MULTILINE)
+    profiled = python("-m", "raddle", "profile", "--device=cuda", LD_LIBRARY_PATH=search)
+    assert profiled.returncode == 1
+    assert re.search(message, profiled.stderr)
 
 
 def test_the_command_runs_the_program(tmp_path):
