@@ -80,6 +80,16 @@ std::optional<DType> type_of(nb::dlpack::dtype given) {
   return std::nullopt;
 }
 
+/// Autograd's zeros have no memory, nor has a tensor whose storage was resized to 0, as FSDP does between uses. The
+/// address of such a view is its offset from null. Real ones are seldom so low, which spares most calls the question.
+bool lacks_memory(nb::handle tensor, const void* data, DType type) {
+  constexpr std::uintptr_t kLargestStorage = std::uintptr_t{1} << 40;
+  const auto address = reinterpret_cast<std::uintptr_t>(data);
+  if (address >= kLargestStorage) return false;
+  const auto element_bytes = static_cast<std::uintptr_t>(size_of(type));
+  return address == 0 || address == nb::cast<std::uintptr_t>(tensor.attr("storage_offset")()) * element_bytes;
+}
+
 std::optional<View> borrow(nb::handle tensor) {
   nb::dlpack::dltensor lent;
   if (torch.table->borrow(tensor.ptr(), &lent) != 0) {
@@ -93,8 +103,9 @@ std::optional<View> borrow(nb::handle tensor) {
   }
   const std::span shape(lent.shape, static_cast<std::size_t>(lent.ndim));
   const bool empty = std::find(shape.begin(), shape.end(), 0) != shape.end();
-  if (lent.data == nullptr && !empty) return std::nullopt;  // autograd's zeros have no memory
-  return View(static_cast<std::byte*>(lent.data) + lent.byte_offset, *type, shape, {lent.strides, shape.size()},
+  std::byte* const data = static_cast<std::byte*>(lent.data) + lent.byte_offset;
+  if (!empty && lacks_memory(tensor, data, *type)) return std::nullopt;
+  return View(data, *type, shape, {lent.strides, shape.size()},
               on_gpu ? Device::cuda(lent.device.device_id) : Device::cpu());
 }
 

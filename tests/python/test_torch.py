@@ -336,6 +336,16 @@ def test_refusals(changes, error, message, mode):
     assert (changes.get("out", SQUARE).abs() == 1).all()
 
 
+@pytest.mark.parametrize("name", ["a", "b", "c", "bias", "out"])
+@pytest.mark.parametrize("offset", [0, 1])
+def test_a_tensor_whose_storage_was_freed_is_refused(device, name, offset):
+    square = ones(4, 4, device=device)
+    freed = ones(2, 1 if name == "bias" else 4, 4, device=device)[offset]
+    freed.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match=f"{name}'s storage has been freed"):
+        matmul(**{"a": square, "b": square, "c": square, "beta": 1, name: freed})
+
+
 @pytest.mark.parametrize(
     ("name", "value", "error"),
     [

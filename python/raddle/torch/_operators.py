@@ -122,6 +122,9 @@ def _run(out: Tensor | None, arguments: tuple[Any, ...]) -> Tensor:
     alpha, beta = alpha if alpha_tensor is None else alpha_tensor, beta if beta_tensor is None else beta_tensor
     result = torch_matmul(a, b, c, bias, alpha, beta, activation, out, out_dtype, arguments[10:], True)
     if result is None:
+        for name, x in {"a": a, "b": b, "c": c, "bias": bias, "alpha": alpha, "beta": beta, "out": out}.items():
+            if isinstance(x, Tensor) and x.numel() > 0 and x.untyped_storage().nbytes() == 0:
+                raise ValueError(f"matmul: {name}'s storage has been freed, but it must hold the tensor's elements")
         raise ValueError("raddle's operators take only what raddle.torch.matmul gives them; call that instead")
     return result
 
