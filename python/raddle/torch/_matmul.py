@@ -69,6 +69,8 @@ def matmul(
     inner_shape = _operators.result_shape(operands.a, operands.b)
     if rank <= 3 or out.is_contiguous():  # then its batch axes make one
         _operators.product_into(out.view(inner_shape), operands, alpha, beta, activation, current.options)
+    elif out.numel() > 0 and any(extent > 1 and out.stride(axis) == 0 for axis, extent in enumerate(shape)):
+        raise ValueError(f"matmul: out has strides {out.stride()} and overlaps itself, but each element needs a place")
     else:
         out.copy_(_operators.product(operands, alpha, beta, activation, out_dtype, current.options).view(shape))
     return out
@@ -108,6 +110,8 @@ def _scalar(name: str, value: object, a: Tensor) -> float | Tensor:
 def _result_type(a: Tensor, out: Tensor | None, out_dtype: torch.dtype | None) -> torch.dtype:
     if out_dtype is None:
         return out.dtype if out is not None else torch.int32 if a.dtype == torch.int8 else a.dtype
+    if not isinstance(out_dtype, torch.dtype):
+        raise TypeError(f"matmul: out_dtype is {out_dtype!r}, but it must be a torch.dtype")
     if out_dtype not in _TYPES:
         raise unknown_type("out_dtype", out_dtype)
     if out is not None and out.dtype != out_dtype:
