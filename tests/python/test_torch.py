@@ -284,6 +284,11 @@ def test_vmap_of_grad(mapped, batch):
     torch.testing.assert_close(got, run(lambda a, b, c, bias, alpha, beta: alpha * (a @ b) + beta * c + bias))
 
 
+def test_vmap_over_no_scalars():
+    a, b = torch.ones(4, 5), torch.ones(5, 3)
+    assert torch.vmap(lambda alpha: matmul(a, b, alpha=alpha))(torch.ones(0)).shape == (0, 4, 3)
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_forward_mode_is_refused_not_skipped():
     a, b = pair()

@@ -238,7 +238,9 @@ def _addend_gradient(grad: Tensor, addend: _Form, scale: float | Tensor) -> Tens
 def _vmap(run: Callable[..., Tensor], info: Any, axes: tuple[int | None, ...], *arguments: Any) -> tuple[Tensor, int]:
     moved = [x if axis is None else x.movedim(axis, 0) for x, axis in zip(arguments, axes, strict=True)]
     mapped = [axis is not None for axis in axes]
-    if any(mapped[4:]):  # a launch has one alpha and one beta
+    if info.batch_size == 0:  # no element is computed, so any alpha and beta will do
+        moved[4:] = [x.sum() if m else x for x, m in zip(moved[4:], mapped[4:], strict=True)]
+    elif any(mapped[4:]):  # a launch has one alpha and one beta
         rows = [[x[i] if m else x for x, m in zip(moved, mapped, strict=True)] for i in range(info.batch_size)]
         return torch.stack([run(*row) for row in rows]), 0
     if not any(mapped[:2]):  # the factors decide the result's shape
