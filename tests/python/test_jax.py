@@ -130,6 +130,20 @@ def test_vmap_inside_and_outside_grad(mapped, batch):
     assert_equal(run(ours), run(theirs))
 
 
+@pytest.mark.parametrize("activation", [None, "relu", "gelu", "silu"])
+def test_gradients_need_no_implicit_promotion(activation):
+    shapes = [(2, 4, 5), (5, 3), (4, 3), (3,), (), ()]
+    inputs = [to_jax(values(*shape)).astype(jnp.bfloat16) for shape in shapes]
+
+    def loss(a, b, c, bias, alpha, beta):
+        return matmul(a, b, c=c, bias=bias, alpha=alpha, beta=beta, activation=activation).sum()
+
+    gradients = jax.grad(loss, range(6))
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        strict = gradients(*inputs)
+    assert all(map(jnp.array_equal, strict, gradients(*inputs)))
+
+
 def test_forward_mode_and_second_derivatives():
     def run(function):
         return jax.jit(jax.hessian(lambda *x: (function(*x) ** 2).sum(), (0, 1)))(*inputs)

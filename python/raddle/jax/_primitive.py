@@ -149,17 +149,17 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, settings: Settings)
         "c": lambda c: beta * c.astype(jnp.float32),
         "bias": lambda bias: bias,
         "alpha": lambda scale: scale * times(operands.a, operands.b, 1.0, jnp.float32),
-        "beta": lambda scale: scale * jnp.asarray(operands.c),
+        "beta": lambda scale: scale * jnp.asarray(operands.c, jnp.float32),
     }
     unread = ("c",) if isinstance(beta, float) and beta == 0 else ()
     terms = [
-        shares[name](tangent).astype(jnp.float32)
+        jnp.broadcast_to(shares[name](tangent).astype(jnp.float32), result.shape)
         for name, tangent in zip(settings.inputs, tangents, strict=True)
         if not isinstance(tangent, ad.Zero) and name not in unread
     ]
     if not terms:
         return result, ad.Zero(jax.typeof(result).to_tangent_aval())
-    tangent = jnp.broadcast_to(functools.reduce(jnp.add, terms), result.shape)
+    tangent = functools.reduce(jnp.add, terms)
     if settings.activation == "relu":
         tangent = jnp.where(result <= 0, 0, tangent)
     elif settings.activation is not None:  # the kernel never stored the activation's argument
