@@ -10,11 +10,6 @@
 namespace raddle::detail {
 namespace {
 
-/// Everything that happens on a miss.
-StepList plan_afresh(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
-  return make_tuned_steps(problem, gpu, preferences);
-}
-
 /// Refers to the caller's own objects, so that a look-up copies no string.
 struct Key {
   const Problem& problem;
@@ -61,7 +56,7 @@ class PlanCache {
 
     lock.unlock();  // hits go on while this thread plans
     Entry entry{hash, &key.gpu, preferences_of(key.options), nullptr};
-    entry.steps = std::make_shared<const StepList>(plan_afresh(key.problem, key.gpu, entry.preferences));
+    entry.steps = std::make_shared<const StepList>(make_tuned_steps(key.problem, key.gpu, entry.preferences));
     lock.lock();
     if (const Entry* hit = find(key, hash)) return hit->steps;
 
