@@ -13,6 +13,10 @@ namespace {
 
 constexpr std::size_t kRunnersUp = 7;
 
+std::string counted(std::int64_t count, const char* noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string describe(const Schedule& schedule) {
   const std::string slices = schedule.slices > 1 ? fmt::format(" x{}", schedule.slices) : "";
   return fmt::format("{}{}, {} by {}", schedule.split == Split::none ? "whole tiles" : name_of(schedule.split), slices,
@@ -42,12 +46,13 @@ std::string describe_work(const Step& step) {
   const KernelConfig& kernel = step.kernel;
   const TileSchedule& tiles = step.schedule;
   const int members = kernel.cluster_m * kernel.cluster_n;
-  std::string text =
-      fmt::format("{} whole tiles of {}x{}, in {} steps of {}", std::int64_t{tiles.whole_patches} * members,
-                  kernel.tile_m, kernel.tile_n, tiles.steps, kernel.tile_k);
-  if (tiles.shares > 0) {
-    text += fmt::format("; {} tiles cut into {} shares of K", tiles.shared_patches * members, tiles.shares * members);
-  }
+  const std::int64_t whole = std::int64_t{tiles.whole_patches} * members;
+  const std::int64_t shared = tiles.shares > 0 ? std::int64_t{tiles.shared_patches} * members : 0;
+  std::string text = fmt::format("{} of {}x{}, in {} of {}", counted(whole + shared, "tile"), kernel.tile_m,
+                                 kernel.tile_n, counted(tiles.steps, "step"), kernel.tile_k);
+  if (shared > 0)
+    text += fmt::format("; K is split for {}, into {} in all", shared,
+                        counted(std::int64_t{tiles.shares} * members, "share"));
   if (kernel.swap_ab) text += "; A and B are swapped, so the tiles are of D's transpose";
   if (!kernel.epilogue.d_aligned) text += "; D is not aligned, so the threads store it";
   return text;
@@ -60,8 +65,8 @@ std::string describe(const Step& step) {
     purpose = fmt::format("copies {}, because {}", step.a.value().buffer == Buffer::a ? "A" : "B", why_repacked(step));
   }
   const LaunchShape& launch = step.launch;
-  return fmt::format("{}\n     {}\n     {} blocks of {} threads{}, {} bytes of shared memory\n",
-                     kernel_name(step.kernel), purpose, launch.blocks, launch.threads,
+  return fmt::format("{}\n     {}\n     {} of {} threads{}, {} bytes of shared memory\n", kernel_name(step.kernel),
+                     purpose, counted(launch.blocks, "block"), launch.threads,
                      launch.cluster > 1 ? fmt::format(" in clusters of {}", launch.cluster) : "", launch.shared_bytes);
 }
 
@@ -97,7 +102,6 @@ std::string explain(const StepList& steps) {
                                  problem.batch() == 1 ? "" : fmt::format(" in a batch of {}", problem.batch()),
                                  problem.tf32 ? "tf32" : name_of(problem.a.dtype), name_of(problem.d.dtype));
   if (problem.d.empty()) return text + "D is empty, so nothing runs\n";
-  if (steps.gpu == nullptr) return text + "device: cpu, with plain loops and no kernels\n";
 
   text += fmt::format("device: {}\nsteps:\n", describe(*steps.gpu));
   for (std::size_t index = 0; index < steps.steps.size(); ++index) {

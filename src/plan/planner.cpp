@@ -73,11 +73,15 @@ std::vector<KernelConfig> eligible_kernels(const Orientations& products, const G
   if (rule == nullptr) {
     rule = preferences.batch_invariant ? "batch_invariant allows only whole tiles" : "that mode has no slices";
   }
-  throw Error(
-      Error::Kind::no_kernel,
-      fmt::format("gemm: no kernel{} runs {}x{}x{} with split {}, {} slices and sm_limit {}: {}",
-                  preferences.kernel.empty() ? "" : fmt::format(" that matches '{}'", preferences.kernel), problem.m(),
-                  problem.n(), problem.k(), name_of(forced.split), forced.slices, preferences.sm_limit, rule));
+  std::string asked;
+  const auto add = [&](const std::string& setting) { asked += (asked.empty() ? " with " : " and ") + setting; };
+  if (forced.split != Split::automatic) add(fmt::format("split {}", name_of(forced.split)));
+  if (forced.slices != 0) add(fmt::format("{} slices", forced.slices));
+  if (preferences.sm_limit != 0) add(fmt::format("sm_limit {}", preferences.sm_limit));
+  throw Error(Error::Kind::no_kernel,
+              fmt::format("gemm: no kernel{} runs {}x{}x{}{}: {}",
+                          preferences.kernel.empty() ? "" : fmt::format(" that matches '{}'", preferences.kernel),
+                          problem.m(), problem.n(), problem.k(), asked, rule));
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ std::vector<KernelConfig> kernels_for_any_m(const Problem& problem, const Gpu& g
 /// Every multiplying kernel that the planner knows for this problem's types, orders and epilogue.
 std::vector<KernelConfig> known_kernels(const Problem& problem, const Gpu& gpu);
 
-/// The steps, the kernel, why it won, and the runners-up.
+/// The steps, the kernel, why it won, and the runners-up. The plan must be for a Gpu.
 std::string explain(const StepList& steps);
 
 }  // namespace raddle::detail

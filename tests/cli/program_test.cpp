@@ -119,6 +119,16 @@ TEST_F(Program, ExplainPlansWithoutAGpu) {
   EXPECT_THAT(run("explain --arch=sm_86"), HasSubstr("sm86_multistage"));
 }
 
+TEST_F(Program, ExplainCountsTilesAndNamesOnlyWhatWasForced) {
+  const std::string explain = "explain --arch=sm_90 --m=128 --n=128 ";
+  const std::string one_tile = explain + "--kernels=cooperative_128x128x64_1x1 ";
+  EXPECT_THAT(run(one_tile + "--k=64"), HasSubstr(" 1 tile of 128x128, in 1 step of 64\n     1 block of"));
+  EXPECT_THAT(run(one_tile + "--k=256 --split_k_mode=serial --split_k_slices=2"),
+              HasSubstr(" 1 tile of 128x128, in 4 steps of 64; K is split for 1, into 2 shares in all"));
+  EXPECT_THAT(scratch_.raddle(explain + "--k=64 --split_k_slices=16", kNoGpu).err,
+              HasSubstr("runs 128x128x64 with 16 slices: there are more"));
+}
+
 TEST_F(Program, KernelsListsAndChecks) {
   const std::string all = run("kernels --all --arch=sm_90");
   for (const char* part : {"_tf32_", "_i8_i32_", "_f16_f16_ntn", "multistage"}) EXPECT_THAT(all, HasSubstr(part));
