@@ -16,8 +16,11 @@ namespace {
 
 std::vector<std::string> options_for(int arch) {
   // WGMMA and setmaxnreg exist only in the "a" variant of sm_90.
-  return {"-std=c++20", "-default-device", fmt::format("-arch=sm_{}{}", arch, arch == 90 ? "a" : ""),
-          "--ptxas-options=-v"};
+  std::vector<std::string> options{"-std=c++20", "-default-device",
+                                   fmt::format("-arch=sm_{}{}", arch, arch == 90 ? "a" : ""), "--ptxas-options=-v"};
+  // Where there is a driver, NVRTC has a cache of its own since 12.9. A hit in it comes without ptxas's log.
+  if (nvrtc().version >= 12090) options.emplace_back("--no-cache");
+  return options;
 }
 
 /// One run of NVRTC.

@@ -33,6 +33,12 @@ TEST(CompileCheck, PassesACorrectWgmmaLoop) {
   EXPECT_GT(diagnosis.registers, 32);  // its sums alone
 }
 
+// Beside a driver, NVRTC could take the second from a cache of its own, which keeps no log.
+TEST(CompileCheck, HasTheLogOfAKernelThatDiffersFromAnEarlierOneOnlyInAComment) {
+  const std::string kernel = R"(extern "C" __global__ void twin(int* data) { data[1] = data[0]; } // )";
+  for (const char* comment : {"first", "second"}) EXPECT_GT(check_one({"twin", kernel + comment}).registers, 0);
+}
+
 TEST(CompileCheck, FailsKernelsThatTouchTheirAccumulatorsMidBatch) {
   for (const char* variant : {"early_read", "early_write", "no_wait", "no_fence"}) {
     EXPECT_THAT(check_one(accumulator_fence::source(variant)).faults, Contains(HasSubstr("(C75"))) << variant;
