@@ -20,9 +20,10 @@ CHOICE_COLUMNS = ("kernel", "split", "slices", "raster", "group")
 
 class Measurements:
     def __init__(self, logs: list[Path], predict: str) -> None:
-        rows = [row for log in logs for row in csv.DictReader(log.read_text().splitlines())]
+        # Times compare only within one log, since the clock differs from run to run.
+        rows = [{**row, "log": str(log)} for log in logs for row in csv.DictReader(log.read_text().splitlines())]
         self.rows = [row for row in rows if row["disposition"] == "passed"]
-        shapes = [" ".join(row[column] for column in SHAPE_COLUMNS) for row in self.rows]
+        shapes = [" ".join(row[column] for column in (*SHAPE_COLUMNS, "log")) for row in self.rows]
         self.shapes, self.shape = np.unique(shapes, return_inverse=True)
         self.times = np.array([float(row["first_us"]) for row in self.rows])
         self.best = np.array([self.times[self.shape == shape].min() for shape in range(len(self.shapes))])
@@ -68,9 +69,9 @@ def main() -> None:
 
     def residuals(logs: Array) -> Array:
         # A constant that the logs say nothing about stays where it was.
-        return np.concatenate([data.errors(np.exp(logs)), 0.004 * (logs - start)])
+        return np.concatenate([data.errors(np.exp(logs)), 0.02 * (logs - start)])
 
-    fitted = np.exp(least_squares(residuals, start, bounds=(start - 3, start + 3), max_nfev=30).x)
+    fitted = np.exp(least_squares(residuals, start, bounds=(start - 3, start + 3), max_nfev=14).x)
     rounded = {name: f"{float(f'{value:.3g}'):g}" for name, value in zip(names, fitted, strict=True)}
     for name, before in zip(names, values, strict=True):
         print(f"{name:<20} {before:>8} -> {rounded[name]}")

@@ -45,7 +45,7 @@ Sample read_sample(const Gpu& gpu) {
   const Problem problem{packed_bf16(m, k, a), packed_bf16(k, n, b), packed_bf16(m, n, "row")};
   const Candidate candidate = candidates(problem, gpu, forced).front();
   const Product product = normalise(problem, candidate.kernel.swap_ab);
-  const Grid grid = grid_of(product, candidate.kernel, gpu, 0);
+  const Grid grid = fitted(grid_of(product, candidate.kernel, gpu, 0), candidate.kernel, candidate.schedule);
   return {product, candidate, grid, deal(grid, candidate.kernel, candidate.schedule, gpu)};
 }
 

@@ -42,6 +42,11 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
+/// A ragged tensor map lets each box say where the tensor's lines end. It declares this many lines, and a box is placed
+/// so that its end meets theirs. Two more axes then move it back: one with the lines' own stride, and one whose stride,
+/// taken this many times, is minus that many lines, modulo 2^64.
+inline constexpr int kRaggedLines = 1 << 30;
+
 template <bool Condition, class IfTrue, class IfFalse>
 struct Choose {
   using Type = IfTrue;

@@ -50,7 +50,15 @@ struct KernelConfig {
   int warps_m = 0;    // the math warps that share one output tile
   int warps_n = 0;
   EpilogueConfig epilogue{};
+  int least_n = 0;  // if set, each tile has a width of its own, from this to tile_n
 
+  [[nodiscard]] constexpr bool flexible() const { return least_n != 0; }
+  /// Between the widths that a flexible kernel has WGMMAs for. Each one adds to the time that it takes to compile.
+  [[nodiscard]] constexpr int width_step() const { return tile_n - least_n < 64 && input != DType::i8 ? 8 : 16; }
+  /// The narrowest of them that covers `columns`.
+  [[nodiscard]] constexpr int width_for(int columns) const {
+    return flexible() ? larger(least_n, (columns + width_step() - 1) & -width_step()) : tile_n;
+  }
   [[nodiscard]] constexpr bool uses_wgmma() const {
     return family == Family::cooperative || family == Family::pingpong;
   }

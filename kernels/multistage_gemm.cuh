@@ -28,7 +28,7 @@ class MultistageGemm {
     const Finisher<Config> finisher(params_.product.epilogue);
 
     for (Work work; scheduler.next(work);) {
-      const TileOrigin origin = tile_origin(Config, params_.product.schedule.raster.place(work.patch), 0);
+      const TileOrigin origin = tile_origin(Config, params_.product.schedule, work.patch, 0);
       const Reducer<Config> reducer(params_.product, work, 0, team);
       const TileSums sums = multiply(work, origin, lane);
       const auto store = [&](const WholeTile<Config, TileSums>& tile) {
@@ -65,9 +65,9 @@ class MultistageGemm {
     // Each step is compared with the end, where a counter of steps left could pass zero and switch the loads back on.
     // A step past the end still commits its empty group, so that a wait always counts back the same distance.
     const auto request = [&](int step, int stage) {
-      if (step < work.end) {
-        a.load(step, address(stage));
-        b.load(step, address(stage));
+      if (step < work.steps()) {
+        a.load(work.step(step), address(stage));
+        b.load(work.step(step), address(stage));
       }
       arch::commit_copies();
     };
@@ -78,7 +78,7 @@ class MultistageGemm {
     };
 
     RADDLE_NO_UNROLL
-    for (int stage = 0; stage < kAhead; ++stage) request(work.begin + stage, stage);
+    for (int stage = 0; stage < kAhead; ++stage) request(stage, stage);
     await_next_stage();
 
     int reading = 0;
@@ -86,7 +86,7 @@ class MultistageGemm {
     // Each load comes after the product that frees its registers. ptxas moves it up as far as spare ones allow.
     typename Product::Slice slice = Product::load(address(0), lane, 0);
     RADDLE_NO_UNROLL
-    for (int step = work.begin; step < work.end; ++step) {
+    for (int step = 0; step < work.steps(); ++step) {
       request(step + kAhead, writing);
       RADDLE_UNROLL
       for (int k = Product::kSliceK; k < Config.tile_k; k += Product::kSliceK) {
@@ -97,7 +97,7 @@ class MultistageGemm {
       writing = reading;
       reading = reading + 1 == Config.stages ? 0 : reading + 1;
       Product::multiply(sums, slice);
-      if (step + 1 < work.end) slice = Product::load(address(reading), lane, 0);
+      if (step + 1 < work.steps()) slice = Product::load(address(reading), lane, 0);
     }
     return sums;
   }

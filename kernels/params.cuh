@@ -43,6 +43,18 @@ struct BatchIndex {
   int step = 0;
 };
 
+struct OperandHints {
+  int prefetch_steps = 0;  // asked of L2 while the launch before this one drains
+  bool read_once = false;
+};
+
+/// How a launch overlaps with its neighbours in the stream. None of this changes a result.
+struct Hints {
+  OperandHints a;
+  OperandHints b;
+  int release_steps = 0x7fffffff;  // the next launch may start this many steps before each block's last load
+};
+
 struct HopperParams {
   TensorMap a;
   TensorMap b;
@@ -50,6 +62,8 @@ struct HopperParams {
   ProductParams product;
   BatchIndex a_batch;
   BatchIndex b_batch;
+  Hints hints;
+  int b_box_lines = 0;  // of a flexible kernel, which loads only what its widest tile needs
 };
 
 struct MultistageParams {

@@ -19,7 +19,7 @@ class Reduce {
     constexpr int kWarps = kReduceThreads / kWarpSize;
     const TileSchedule& schedule = params_.product.schedule;
     const int lane = arch::thread_index() % kWarpSize;
-    const int slices = schedule.sharers(0).count;
+    const int slices = schedule.slices;
     const int fragments =
         schedule.shared_patches * params_.tiles_per_patch.value() * params_.fragments_per_tile.value();
 
@@ -33,10 +33,10 @@ class Reduce {
       const int fragment = index % params_.fragments_per_tile;
       const int patch = tile / params_.tiles_per_patch;
       const int member = tile % params_.tiles_per_patch;
-      const TileOrigin place = moved(tile_origin(params_.producer, schedule.raster.place(patch), member),
-                                     fragment / params_.fragments_across * Fragment::kRows,
-                                     fragment % params_.fragments_across * Fragment::kColumns);
-      if (place.row >= params_.product.epilogue.m || place.column >= params_.product.epilogue.n) continue;
+      const TileOrigin place = tile_origin(params_.producer, schedule, patch, member)
+                                   .moved(fragment / params_.fragments_across * Fragment::kRows,
+                                          fragment % params_.fragments_across * Fragment::kColumns);
+      if (place.row >= params_.product.epilogue.m || place.column >= place.column_end) continue;
       finisher.store(add_up(patch * slices, slices, member, fragment * kWarpSize + lane), place, lane);
     }
   }

@@ -47,8 +47,6 @@ void compile_in_worker(std::span<const KernelSource> sources) {
 }  // namespace
 
 int run_compile_worker() {
-  // NVRTC would start the driver for a cache of its own.
-  setenv("CUDA_CACHE_DISABLE", "1", 1);
   std::string message;
   std::array<char, 4096> block{};
   for (ssize_t count = 0; (count = read(STDIN_FILENO, block.data(), block.size())) > 0;) {

@@ -1,4 +1,4 @@
-// The copy engine (TMA). Every tensor map has rank 3, and a box is named by its first element, innermost axis first.
+// The copy engine (TMA). Every tensor has rank 3, and a box is named by its first element, innermost axis first.
 // The first coordinate is a multiple of 16 bytes. Loads fill what lies outside the tensor with zeros. Stores skip it,
 // but only in whole 16-byte words, and their coordinates must not be negative.
 #pragma once
@@ -11,22 +11,37 @@ RADDLE_DEVICE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+/// How long L2 should keep what a load brings in.
+struct CachePolicy {
+  u64 bits = 0;
+};
+
+/// With `read_once`, the lines are the first to go. Any policy from createpolicy, even evict_normal, stops the hardware
+/// from merging different SMs' requests for one line, which costs up to half of L2's rate. So the other is no policy.
+RADDLE_DEVICE CachePolicy cache_policy(bool read_once) {
+  constexpr u64 kNone = u64{1} << 60;
+  u64 first;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
+  return {read_once ? first : kNone};
+}
+
 /// Loads a box, and counts all of its bytes, zero fill included, on `barrier`.
-RADDLE_DEVICE void tma_load(SharedAddress target, const TensorMap& map, SharedAddress barrier, int x, int y, int z) {
+RADDLE_DEVICE void tma_load(SharedAddress target, const TensorMap& map, SharedAddress barrier, int x, int y, int z,
+                            CachePolicy policy) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];" ::
-          "r"(target),
-      "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z)
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(target),
+      "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "l"(policy.bits)
       : "memory");
 }
 
 /// Likewise into each block of the cluster whose bit is set in `ranks`: the same target and barrier addresses in all.
 RADDLE_DEVICE void tma_load_multicast(SharedAddress target, const TensorMap& map, SharedAddress barrier, int x, int y,
-                                      int z, u16 ranks) {
+                                      int z, CachePolicy policy, u16 ranks) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-      " [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(target),
-      "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "h"(ranks)
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
+      " [%0], [%1, {%3, %4, %5}], [%2], %6, %7;" ::"r"(target),
+      "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "h"(ranks), "l"(policy.bits)
       : "memory");
 }
 
@@ -40,6 +55,44 @@ RADDLE_DEVICE void tma_store(const TensorMap& map, SharedAddress source, int x, 
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1];" ::"l"(&map),
                "r"(source), "r"(x), "r"(y), "r"(z)
                : "memory");
+}
+
+/// With a ragged tensor map, the lines from `end` on count as outside the tensor. See kRaggedLines.
+struct RaggedLine {
+  int line;
+  int end;
+
+  RADDLE_DEVICE RaggedLine(int y, int limit) {
+    const int inside = smaller(limit - y, 256);  // no box is longer
+    line = kRaggedLines - inside;
+    end = y + inside;
+  }
+};
+
+RADDLE_DEVICE void tma_store_until(const TensorMap& map, SharedAddress source, int x, int y, int z, int end) {
+  const RaggedLine at(y, end);
+  asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5, %6}], [%1];" ::"l"(&map),
+               "r"(source), "r"(x), "r"(at.line), "r"(z), "r"(at.end), "r"(kRaggedLines)
+               : "memory");
+}
+
+/// A multicast, unless `ranks` is 0.
+RADDLE_DEVICE void tma_load_until(SharedAddress target, const TensorMap& map, SharedAddress barrier, int x, int y,
+                                  int z, int end, u16 ranks) {
+  const RaggedLine at(y, end);
+  if (ranks == 0) {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(target),
+        "l"(&map), "r"(barrier), "r"(x), "r"(at.line), "r"(z), "r"(at.end), "r"(kRaggedLines)
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+        " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;" ::"r"(target),
+        "l"(&map), "r"(barrier), "r"(x), "r"(at.line), "r"(z), "r"(at.end), "r"(kRaggedLines), "h"(ranks)
+        : "memory");
+  }
 }
 
 /// Closes this thread's group of stores.

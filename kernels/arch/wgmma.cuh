@@ -21,7 +21,19 @@ RADDLE_DEVICE void wgmma_wait() {
 
 /// No instruction: it only stops the compiler from moving accesses to `value` across this point.
 RADDLE_DEVICE void pin_register(float& value) { asm volatile("" : "+f"(value)::"memory"); }
-RADDLE_DEVICE void pin_register(int& value) { asm volatile("" : "+r"(value)::"memory"); }
+
+/// Likewise for the sums of a WGMMA of width N. One statement for all of them compiles much faster than one for each.
+template <int N, class T>
+RADDLE_DEVICE void pin_registers(T* sums) {
+#define RADDLE_PIN(n, ...)                              \
+  if constexpr (N == (n) && static_cast<T>(0.5) == 0) { \
+    asm volatile("" : RADDLE_SUMS_##n("+r")::"memory"); \
+  } else if constexpr (N == (n)) {                      \
+    asm volatile("" : RADDLE_SUMS_##n("+f")::"memory"); \
+  }
+  RADDLE_EACH_WIDTH(RADDLE_PIN)
+#undef RADDLE_PIN
+}
 
 /// The parts of the instruction's text that depend on the types and on which operands are MN-major.
 template <DType Input, bool TransposeA, bool TransposeB>

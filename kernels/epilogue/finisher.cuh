@@ -30,12 +30,7 @@ RADDLE_DEVICE T* element_at(const Strided<Void>& matrix, TileOrigin at) {
 
 /// Where value `index` of a lane's quad lies, in the fragment that starts at `fragment`.
 RADDLE_DEVICE TileOrigin quad_place(TileOrigin fragment, int lane, int index) {
-  return {fragment.row + static_cast<u32>(at<Fragment::kRow>(lane, index)),
-          fragment.column + static_cast<u32>(at<Fragment::kColumn>(lane, index)), fragment.batch};
-}
-
-RADDLE_DEVICE TileOrigin moved(TileOrigin origin, int rows, int columns) {
-  return {origin.row + static_cast<u32>(rows), origin.column + static_cast<u32>(columns), origin.batch};
+  return fragment.moved(at<Fragment::kRow>(lane, index), at<Fragment::kColumn>(lane, index));
 }
 
 template <const KernelConfig& Config>
@@ -75,7 +70,7 @@ class Finisher {
       const TileOrigin place = quad_place(fragment, lane, 2 * half);
       const Vector<Real, 2> c = load_c(place);
       const Real left = combine(sums[2 * half], c[0], place);
-      const Real right = combine(sums[2 * half + 1], c[1], moved(place, 0, 1));
+      const Real right = combine(sums[2 * half + 1], c[1], place.moved(0, 1));
       if constexpr (kWords == 2) {
         packed[half] = arch::pack_pair<kEpilogue.d_type>(left, right);
       } else {
@@ -97,7 +92,7 @@ class Finisher {
     RADDLE_UNROLL
     for (int half = 0; half < 2; ++half) {
       const TileOrigin left = quad_place(fragment, lane, 2 * half);
-      const TileOrigin right = moved(left, 0, 1);
+      const TileOrigin right = left.moved(0, 1);
       Element* const target = element_at<Element>(params_.d, left);
       if (kEpilogue.d_aligned && !kEpilogue.d_column_major && inside(right)) {
         arch::store_global(reinterpret_cast<Pair*>(target), pairs[half]);
@@ -121,7 +116,9 @@ class Finisher {
   static RADDLE_DEVICE u32 to_word(double value) { return static_cast<u32>(arch::round_to_int(value)); }
 
   [[nodiscard]] RADDLE_DEVICE bool inside(TileOrigin place) const {
-    return place.row < params_.m && place.column < params_.n;
+    // A kernel parameter takes no register.
+    constexpr bool kFixedWidth = Config.multiplies() && !Config.flexible();
+    return place.row < params_.m && place.column < (kFixedWidth ? params_.n : place.column_end);
   }
 
   /// Two neighbours in a row of C. With a beta of 0 it is never read: it may hold NaN.
@@ -131,7 +128,7 @@ class Finisher {
       Vector<Source, 2> bits{};
       const bool wanted = beta_ != 0;
       const Source* const source = element_at<const Source>(params_.c, left);
-      const bool both = wanted && inside(moved(left, 0, 1));
+      const bool both = wanted && inside(left.moved(0, 1));
       if constexpr (kEpilogue.c_aligned) {
         if (both) bits = arch::load_global(reinterpret_cast<const Vector<Source, 2>*>(source));
       } else {

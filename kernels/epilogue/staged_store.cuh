@@ -18,9 +18,10 @@ class StagedStore {
         warp_(warp),
         barrier_(barrier) {}
 
-  /// `origin` is the warpgroup's first element. No round of the last tile may still be held.
+  /// `origin` is the warpgroup's first element. No round of the last tile may still be held. If `ring_is_free`, nobody
+  /// else will touch the stages again, and each round gets a part of them instead of waiting for the one before.
   template <class Tile>
-  RADDLE_DEVICE void store(const Tile& tile, TileOrigin origin) {
+  RADDLE_DEVICE void store(const Tile& tile, TileOrigin origin, bool ring_is_free) {
     origin_ = origin;
     const auto finish = [&](int piece) {
       Piece packed;
@@ -31,7 +32,7 @@ class StagedStore {
       return packed;
     };
     RADDLE_UNROLL
-    for (int round = 0; round < kFirstHeld; ++round) send(round, finish);
+    for (int round = 0; round < kFirstHeld; ++round) send(round, finish, kFitsRing && ring_is_free);
     RADDLE_UNROLL
     for (int piece = kFirstHeldPiece; piece < kGeometry.pieces; ++piece) held_[piece - kFirstHeldPiece] = finish(piece);
     next_round_ = kFirstHeld;
@@ -80,6 +81,7 @@ class StagedStore {
   static constexpr int kBatch = kGeometry.epilogue_batch;
   static constexpr int kFirstHeld = kGeometry.rounds - kGeometry.held_rounds;
   static constexpr int kFirstHeldPiece = kFirstHeld * kGeometry.pieces_per_round;
+  static constexpr bool kFitsRing = kGeometry.pieces * kPieceBytes <= kGeometry.staging_offset;
   static constexpr bool kColumnMajor = Config.epilogue.d_column_major;
   static constexpr bool kUsesTma = Config.epilogue.d_aligned;
 
@@ -96,23 +98,25 @@ class StagedStore {
   [[nodiscard]] RADDLE_DEVICE bool holding() const {
     return kGeometry.held_rounds > 0 && next_round_ < kGeometry.rounds;
   }
-  [[nodiscard]] RADDLE_DEVICE SharedAddress piece_address(int index) const {
-    return buffer_ + static_cast<u32>(index * kPieceBytes);
-  }
   [[nodiscard]] RADDLE_DEVICE TileOrigin piece_origin(int round, int index) const {
     const int column = (round * kGeometry.pieces_per_round + index) * kGeometry.piece_columns;
-    return moved(origin_, column / Config.tile_n * kWgmmaRows, column % Config.tile_n);
+    return origin_.moved(column / Config.tile_n * kWgmmaRows, column % Config.tile_n);
   }
 
   RADDLE_DEVICE void send_held(int round) const {
-    send(round, [&](int piece) { return held_[piece - kFirstHeldPiece]; });
+    send(
+        round, [&](int piece) { return held_[piece - kFirstHeldPiece]; }, false);
   }
 
   /// `take` gives a piece of the tile by its index.
   template <class Take>
-  RADDLE_DEVICE void send(int round, Take take) const {
+  RADDLE_DEVICE void send(int round, Take take, bool through_ring) const {
+    const SharedAddress first =
+        through_ring ? arch::shared_base() + static_cast<u32>(round * kGeometry.pieces_per_round * kPieceBytes)
+                     : buffer_;
+    const auto piece_address = [first](int index) { return first + static_cast<u32>(index * kPieceBytes); };
     // The round before must have left the buffer. Only the thread that issued its stores can wait for them.
-    if (kUsesTma && leader()) arch::wait_for_tma_reads<0>();
+    if (kUsesTma && !through_ring && leader()) arch::wait_for_tma_reads<0>();
     arch::sync_threads(barrier_, kWarpgroupSize);
     RADDLE_UNROLL
     for (int i = 0; i < pieces_in(round); ++i) stage(take(round * kGeometry.pieces_per_round + i), piece_address(i));
@@ -174,8 +178,13 @@ class StagedStore {
       const u32 y = kColumnMajor ? origin.column : origin.row;
       if (static_cast<int>(x | y) < 0)
         continue;  // past the edge of the largest D, where TMA would see a negative index
-      arch::tma_store(params_.d, piece + static_cast<u32>(slab * kShape.slab_bytes()), static_cast<int>(x),
-                      static_cast<int>(y), origin.batch);
+      const SharedAddress source = piece + static_cast<u32>(slab * kShape.slab_bytes());
+      if constexpr (Config.flexible()) {
+        arch::tma_store_until(params_.d, source, static_cast<int>(x), static_cast<int>(y), origin.batch,
+                              static_cast<int>(origin.column_end));
+      } else {
+        arch::tma_store(params_.d, source, static_cast<int>(x), static_cast<int>(y), origin.batch);
+      }
     }
   }
 
@@ -186,10 +195,11 @@ class StagedStore {
     const EpilogueParams& epilogue = params_.product.epilogue;
     const int element = thread_in_warpgroup() % kShape.length;
     const int first_line = thread_in_warpgroup() / kShape.length;
-    const TileOrigin first = kColumnMajor ? moved(origin, element, first_line) : moved(origin, first_line, element);
-    if (first.row >= epilogue.m || first.column >= epilogue.n) return;
+    const TileOrigin first = kColumnMajor ? origin.moved(element, first_line) : origin.moved(first_line, element);
+    const u32 column_end = Config.flexible() ? origin.column_end : epilogue.n;
+    if (first.row >= epilogue.m || first.column >= column_end) return;
 
-    const u32 lines_left = kColumnMajor ? epilogue.n - first.column : epilogue.m - first.row;
+    const u32 lines_left = kColumnMajor ? column_end - first.column : epilogue.m - first.row;
     const i64 stride = kLinesAtOnce * (kColumnMajor ? epilogue.d.column_stride : epilogue.d.row_stride);
     Element* target = element_at<Element>(epilogue.d, first);
     RADDLE_UNROLL

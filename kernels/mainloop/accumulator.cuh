@@ -41,23 +41,29 @@ class Accumulator {
  public:
   using Result = Sums<Sum<Config.input>, kRowBlocks, Config.tile_n / Fragment::kColumns, kWgmmaRows>;
 
-  /// Starts the product of the stage at `stage`, from row `first_row` of A's tile. Then calls `mainloop` with an
-  /// accumulator to which it can add more stages, waits for all of them, and returns the sums.
+  /// Calls `mainloop` with an accumulator for the rows from `first_row` of A's tile and for `width` columns, to which
+  /// it adds at least one stage. Then waits for all of them, and returns the sums.
   template <class Mainloop>
-  static RADDLE_DEVICE Result run(SharedAddress stage, int first_row, Mainloop mainloop) {
-    Accumulator accumulator(first_row);
-    accumulator.issue(stage, false);
+  static RADDLE_DEVICE Result run(int first_row, int width, Mainloop mainloop) {
+    Accumulator accumulator(first_row, width);
+    accumulator.pin();
     mainloop(accumulator);
     arch::wgmma_wait<0>();
     accumulator.pin();
     return accumulator.sums_;
   }
 
-  /// Starts one more batch.
-  RADDLE_DEVICE void add(SharedAddress stage) { issue(stage, true); }
+  /// Starts on the first stage, if the width is fixed.
+  RADDLE_DEVICE void start(SharedAddress stage) {
+    static_assert(!Config.flexible());
+    issue<Config.tile_n, 0, kSlices>({{stage, first_row_}, {stage, 0}}, true);
+  }
 
-  /// Waits for every batch but the newest, so that their stages can be released.
-  RADDLE_DEVICE void await_older_batches() const { arch::wgmma_wait<1>(); }
+  /// Adds a stage, and calls `older_done` as soon as the stages before it have been read.
+  template <class Done>
+  RADDLE_DEVICE void add(SharedAddress stage, Done older_done) {
+    add_with_width<Config.width_for(0), Config.tile_n>({{stage, first_row_}, {stage, 0}}, older_done);
+  }
 
   Accumulator(const Accumulator&) = delete;
   Accumulator& operator=(const Accumulator&) = delete;
@@ -66,37 +72,64 @@ class Accumulator {
   using TileA = OperandTile<Config, Side::a>;
   using TileB = OperandTile<Config, Side::b>;
 
-  // The first WGMMA overwrites the sums, so they start undefined.
-  RADDLE_DEVICE explicit Accumulator(int first_row) : first_row_(first_row) {}
+  static constexpr int kSliceK = 32 / size_of(Config.input);
+  static constexpr int kSlices = Config.tile_k / kSliceK;
+  static constexpr int kEarlySlices = kSlices / 2;
 
-  RADDLE_DEVICE void issue(SharedAddress stage, bool accumulate) {
-    const MatrixDescriptor<TileA> a(stage, first_row_);
-    const MatrixDescriptor<TileB> b(stage, 0);
-    pin();
+  struct Operands {
+    MatrixDescriptor<TileA> a;
+    MatrixDescriptor<TileB> b;
+  };
+
+  /// ptxas must see where the sums begin, or it keeps the last tile's alive all through its epilogue. With a fixed
+  /// width the first WGMMA overwrites them. A flexible one would cover only some.
+  RADDLE_DEVICE Accumulator(int first_row, int width) : first_row_(first_row), width_(width) {
+    if constexpr (Config.flexible()) sums_ = {};
+  }
+
+  /// A WGMMA's width is part of the instruction, so this bisects for the one to use.
+  template <int Least, int Most, class Done>
+  RADDLE_DEVICE void add_with_width(const Operands& operands, Done older_done) {
+    if constexpr (Least < Most) {
+      constexpr int kStep = Config.width_step();
+      constexpr int kMiddle = (Least + Most) / 2 / kStep * kStep;
+      if (width_ > kMiddle) {
+        add_with_width<kMiddle + kStep, Most>(operands, older_done);
+      } else {
+        add_with_width<Least, kMiddle>(operands, older_done);
+      }
+    } else {
+      issue<Most, 0, kEarlySlices>(operands, false);
+      arch::wgmma_wait<1>();
+      older_done();
+      issue<Most, kEarlySlices, kSlices>(operands, false);
+    }
+  }
+
+  /// One batch: the slices [First, Last) of a stage.
+  template <int Width, int First, int Last>
+  RADDLE_DEVICE void issue(const Operands& operands, bool overwrite) {
     arch::wgmma_fence();
     RADDLE_UNROLL
-    for (int k = 0; k < Config.tile_k; k += 32 / size_of(Config.input)) {
+    for (int k = First * kSliceK; k < Last * kSliceK; k += kSliceK) {
       RADDLE_UNROLL
       for (int block = 0; block < kRowBlocks; ++block) {
-        arch::wgmma<Config.input, Config.tile_n, !TileA::kKMajor, !TileB::kKMajor>(
-            sums_.values[block], a.moved(block * kWgmmaRows, k), b.moved(0, k), accumulate || k > 0);
+        arch::wgmma<Config.input, Width, !TileA::kKMajor, !TileB::kKMajor>(
+            sums_.values[block], operands.a.moved(block * kWgmmaRows, k), operands.b.moved(0, k), !overwrite || k > 0);
       }
     }
     arch::wgmma_commit();
-    pin();
   }
 
   /// Stops the compiler from moving any use of the sums across this point.
   RADDLE_DEVICE void pin() {
     RADDLE_UNROLL
-    for (auto& block : sums_.values) {
-      RADDLE_UNROLL
-      for (auto& sum : block) arch::pin_register(sum);
-    }
+    for (auto& block : sums_.values) arch::pin_registers<Config.tile_n>(block);
   }
 
   Result sums_;
   int first_row_;
+  int width_;
 };
 
 }  // namespace raddle::detail

@@ -15,25 +15,35 @@ class TmaLoader {
   RADDLE_DEVICE TmaLoader(const HopperParams& params, const StageRing<Config>& ring, TileOrigin origin)
       : map_(Which == Side::a ? params.a : params.b),
         ring_(ring),
-        first_(Which == Side::a ? origin.row : origin.column) {
+        first_(Which == Side::a ? origin.row : origin.column),
+        hints_(Which == Side::a ? params.hints.a : params.hints.b),
+        box_lines_(Which == Side::b && Config.flexible() ? params.b_box_lines : Tile::kShape.lines / kSharers) {
     const BatchIndex index = Which == Side::a ? params.a_batch : params.b_batch;
     batch_ = index.first + origin.batch * index.step;
   }
 
+  /// What a step brings into a stage, from this block and its neighbours.
+  [[nodiscard]] RADDLE_DEVICE int bytes() const { return box_lines_ * kSharers * Tile::kShape.line_bytes(); }
+
   RADDLE_DEVICE void load(int step, int stage) const {
+    const arch::CachePolicy policy = arch::cache_policy(hints_.read_once);
     for_each_box(step, [&](int offset, int x, int y) {
       const SharedAddress target = ring_.data(stage) + static_cast<u32>(offset);
       if constexpr (kSharers == 1) {
-        arch::tma_load(target, map_, ring_.full(stage), x, y, batch_);
+        arch::tma_load(target, map_, ring_.full(stage), x, y, batch_, policy);
       } else {
-        arch::tma_load_multicast(target, map_, ring_.full(stage), x, y, batch_,
+        arch::tma_load_multicast(target, map_, ring_.full(stage), x, y, batch_, policy,
                                  ring_.template multicast_ranks<Which>());
       }
     });
   }
 
-  RADDLE_DEVICE void prefetch(int step) const {
-    for_each_box(step, [&](int /*offset*/, int x, int y) { arch::tma_prefetch(map_, x, y, batch_); });
+  /// Asks L2 for the first steps of `work`, if the hints say so.
+  RADDLE_DEVICE void prefetch(const Work& work) const {
+    RADDLE_NO_UNROLL
+    for (int index = 0; index < smaller(work.steps(), hints_.prefetch_steps); ++index) {
+      for_each_box(work.step(index), [&](int /*offset*/, int x, int y) { arch::tma_prefetch(map_, x, y, batch_); });
+    }
   }
 
  private:
@@ -44,9 +54,9 @@ class TmaLoader {
   template <class Visit>
   RADDLE_DEVICE void for_each_box(int step, Visit visit) const {
     constexpr TileShape kShape = Tile::kShape;
-    const int line = ring_.template multicast_index<Which>() * (kShape.lines / kSharers);
+    const int line = ring_.template multicast_index<Which>() * box_lines_;
     const u32 k = static_cast<u32>(step) * Config.tile_k;
-    RADDLE_UNROLL
+    RADDLE_NO_UNROLL  // the producer has few registers, and time to spare
     for (int element = 0; element < kShape.length; element += kShape.slab_length()) {
       const int offset = Tile::kKMajor ? at<Tile::kLayout>(line, element) : at<Tile::kLayout>(element, line);
       visit(Tile::kOffset + offset, static_cast<int>((Tile::kKMajor ? k : first_) + static_cast<u32>(element)),
@@ -57,6 +67,8 @@ class TmaLoader {
   const TensorMap& map_;
   const StageRing<Config>& ring_;
   u32 first_;
+  const OperandHints& hints_;
+  int box_lines_;
   int batch_;
 };
 

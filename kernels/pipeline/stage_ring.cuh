@@ -45,10 +45,8 @@ class StageRing {
       arch::mbarrier_init(full(stage), 1);
       arch::mbarrier_init(empty(stage), kNeighbours * Config.warps_m);
     }
-    if constexpr (Config.family == Family::pingpong) {
-      arch::mbarrier_init(turn(0), Config.warps_m);
-      arch::mbarrier_init(turn(1), Config.warps_m);
-    }
+    arch::mbarrier_init(turn(0), 4);
+    arch::mbarrier_init(turn(1), 4);
     arch::fence_mbarrier_init();
   }
 
@@ -67,9 +65,9 @@ class StageRing {
   [[nodiscard]] RADDLE_DEVICE SharedAddress full(int stage) const { return barrier(stage); }
 
   /// Producer: waits until the stage may be overwritten, and announces its bytes.
-  RADDLE_DEVICE void acquire(Cursor cursor) const {
+  RADDLE_DEVICE void acquire(Cursor cursor, int bytes) const {
     arch::mbarrier_wait(empty(cursor.stage), cursor.parity ^ 1);
-    arch::mbarrier_arrive_expecting(full(cursor.stage), kStageBytes);
+    arch::mbarrier_arrive_expecting(full(cursor.stage), bytes);
   }
 
   /// Producer: keeps the block alive until its neighbours' last arrivals have landed on its barriers.
@@ -106,6 +104,16 @@ class StageRing {
   }
   RADDLE_DEVICE void pass_turn(int consumer, int lane) const {
     if (lane == 0) arch::mbarrier_arrive(turn(consumer ^ 1));
+  }
+
+  /// Cooperative consumers end a tile one after the other: each holds back its last steps until the one before it has
+  /// issued all of its own. One then multiplies while the other stores. A tile that is ordered so must be longer than
+  /// the ring, or the first consumer could get two tiles ahead, where a parity would be mistaken.
+  RADDLE_DEVICE void let_pass(int consumer, int tiles_ordered) const {
+    if (consumer > 0) arch::mbarrier_wait(turn(consumer - 1), static_cast<u32>(tiles_ordered) & 1);
+  }
+  RADDLE_DEVICE void has_passed(int consumer, int lane) const {
+    if (lane == 0 && consumer + 1 < Config.warps_m / 4) arch::mbarrier_arrive(turn(consumer));
   }
 
   /// This block's place among those that share its tile of an operand, and their ranks as a mask.

@@ -60,7 +60,7 @@ RADDLE_DEVICE void reduce_in_cluster(const TileSums& sums, Lane lane, int warp, 
     for (int i = 0; i < kBatch; ++i) {
       const int fragment = first + i;
       finisher.store(totals[i],
-                     moved(origin, fragment / kAcross * Fragment::kRows, fragment % kAcross * Fragment::kColumns),
+                     origin.moved(fragment / kAcross * Fragment::kRows, fragment % kAcross * Fragment::kColumns),
                      lane.index);
     }
   }

@@ -29,7 +29,7 @@ class Reducer {
     } else if (schedule.reduction == Reduction::parallel) {
       write_partial<Config>(sums, lane, params_, work_.share, member_);
     } else if constexpr (Config.arch >= 90) {
-      reduce_in_cluster<Config>(sums, lane, warp, schedule.sharers(0).count, finisher, origin);
+      reduce_in_cluster<Config>(sums, lane, warp, schedule.slices, finisher, origin);
     }
     pass();
   }

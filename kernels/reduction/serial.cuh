@@ -2,7 +2,7 @@
 //
 // A sharer takes a ticket as it starts on the tile. The holder of the last ticket keeps its sums in registers; all the
 // others write theirs to the workspace and move on. So the last one waits only for blocks that hold a ticket, which
-// are already running, and which can themselves be waiting only on earlier patches.
+// are already running, and which can themselves be waiting only on patches that the scheduler dealt earlier.
 #pragma once
 
 #include "kernels/geometry.cuh"

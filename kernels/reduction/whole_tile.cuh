@@ -25,7 +25,7 @@ class WholeTile {
         lane_(lane) {}
 
   [[nodiscard]] RADDLE_DEVICE TileOrigin place(int fragment) const {
-    return moved(origin_, lane_.row + TileSums::row(fragment), lane_.column + TileSums::column(fragment));
+    return origin_.moved(lane_.row + TileSums::row(fragment), lane_.column + TileSums::column(fragment));
   }
 
   /// The elements of D for `Count` fragments from `first` on.
@@ -39,8 +39,7 @@ class WholeTile {
       for (int i = 0; i < Count; ++i) {
         scaled[i] = finisher_.scale(totals[i]);
         // Keeps a scaling in each branch. In the other it doubles as the copy out of WGMMA's registers.
-        RADDLE_UNROLL
-        for (auto& value : scaled[i].values) arch::pin_register(value);
+        arch::pin_registers<Fragment::kColumns>(scaled[i].values);
       }
     } else {
       RADDLE_UNROLL

@@ -18,6 +18,26 @@ struct Sharers {
   int count = 1;
 };
 
+/// Where the tiles of a flexible kernel begin along N. The first `wide` of them are one `step` wider than the rest.
+struct ColumnCut {
+  u32 extent = 0;
+  u32 width = 0;
+  u32 step = 0;
+  u32 wide = 0;
+
+  constexpr ColumnCut() = default;
+  constexpr ColumnCut(u32 columns, u32 tiles, u32 width_step)
+      : extent(columns),
+        width(ceil_div(columns, width_step) / tiles * width_step),
+        step(width_step),
+        wide(ceil_div(columns, width_step) % tiles) {}
+
+  [[nodiscard]] constexpr u32 begin(u32 tile) const {
+    return smaller(tile * width + smaller(tile, wide) * step, extent);
+  }
+  [[nodiscard]] constexpr int widest() const { return static_cast<int>(wide > 0 ? width + step : width); }
+};
+
 /// A patch is the cluster_m x cluster_n tiles that a worker (the blocks of one multicast group) computes together, and
 /// a step is tile_k of K. Patches are numbered in raster order. The first `whole_patches` go whole to the workers in
 /// turn. The steps of all the others form one sequence, which is cut into `shares` even ranges. With a multiple of
@@ -27,12 +47,15 @@ struct Sharers {
 /// every patch; a cluster reduction has one worker a share.
 struct TileSchedule {
   RasterOrder raster;
+  ColumnCut columns;
   int steps = 0;  // in each patch
   int workers = 1;
   int whole_patches = 0;
   int shared_patches = 0;
   int shares = 0;
+  int slices = 0;  // of each shared patch, or 0 under Stream-K
   Reduction reduction = Reduction::serial;
+  Divisor by_shared_patches;
   Divisor by_steps;
   Divisor by_shares;
   Divisor by_shared_steps;
@@ -42,10 +65,19 @@ struct TileSchedule {
     whole_patches -= patches;
     shared_patches = patches;
     shares = count;
+    slices = count % patches == 0 ? count / patches : 0;
     reduction = where;
+    by_shared_patches = Divisor(patches);
     by_steps = Divisor(steps);
     by_shares = Divisor(count);
     by_shared_steps = Divisor(patches * steps);
+  }
+
+  /// Neighbouring workers run close together, where their requests for one line of L2 are merged. So under split-K they
+  /// take the same slice of neighbouring patches, unless they must add up in a cluster.
+  [[nodiscard]] constexpr int first_share(int worker) const {
+    const bool by_slices = slices > 1 && shares <= workers && worker < shares && reduction != Reduction::cluster;
+    return by_slices ? worker % by_shared_patches * slices + worker / by_shared_patches : worker;
   }
 
   /// Where `share` begins in the sequence of shared steps.
@@ -67,7 +99,7 @@ struct TileSchedule {
 
   [[nodiscard]] constexpr int slot_count() const {
     if (shares == 0 || reduction == Reduction::cluster) return 0;
-    return shares % shared_patches == 0 || shares <= shared_patches ? shares : shares + shared_patches;
+    return slices > 0 || shares <= shared_patches ? shares : shares + shared_patches;
   }
 
  private:

@@ -22,7 +22,8 @@ struct TileShape {
   [[nodiscard]] constexpr int slab_length() const { return width() / element_bytes; }
   [[nodiscard]] constexpr int slabs() const { return length / slab_length(); }
   [[nodiscard]] constexpr int slab_bytes() const { return lines * width(); }
-  [[nodiscard]] constexpr int bytes() const { return lines * length * element_bytes; }
+  [[nodiscard]] constexpr int line_bytes() const { return length * element_bytes; }
+  [[nodiscard]] constexpr int bytes() const { return lines * line_bytes(); }
 };
 
 constexpr TileShape tile_shape(int rows, int columns, bool row_major, DType type) {

@@ -25,9 +25,10 @@ namespace {
 struct ConfigHash {
   std::size_t operator()(const KernelConfig& config) const {
     std::size_t hash = 0;
-    for (const int field : {static_cast<int>(config.family), static_cast<int>(config.input), config.tile_m,
-                            config.tile_n, config.stages, config.cluster_m, static_cast<int>(config.a_major),
-                            static_cast<int>(config.b_major), static_cast<int>(config.epilogue.d_type)}) {
+    for (const int field :
+         {static_cast<int>(config.family), static_cast<int>(config.input), config.tile_m, config.tile_n, config.least_n,
+          config.stages, config.cluster_m, static_cast<int>(config.a_major), static_cast<int>(config.b_major),
+          static_cast<int>(config.epilogue.d_type)}) {
       hash = hash * 31 + static_cast<std::size_t>(field);
     }
     return hash;

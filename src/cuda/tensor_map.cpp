@@ -33,11 +33,17 @@ CUtensorMapSwizzle swizzle_mode(int bytes) {
 }  // namespace
 
 TensorMap encode_tensor_map(const TensorMapSpec& spec) {
-  constexpr std::array<cuuint32_t, 3> kEveryElement{1, 1, 1};
+  constexpr std::array<cuuint32_t, 5> kEveryElement{1, 1, 1, 1, 1};
+  constexpr cuuint64_t kLines = kRaggedLines;
+  const auto [line_stride, batch_stride] = spec.stride_bytes;
+  const std::array<cuuint64_t, 5> extents{spec.extents[0], spec.ragged ? kLines : spec.extents[1], spec.extents[2],
+                                          2 * kLines, kLines + 1};
+  const std::array<cuuint64_t, 4> strides{line_stride, batch_stride, line_stride, kTmaStrideLimit - line_stride};
+  const std::array<cuuint32_t, 5> box{spec.box[0], spec.box[1], spec.box[2], 1, 1};
   CUtensorMap map{};
   const CUresult result = driver().cuTensorMapEncodeTiled(
-      &map, element_type(spec), 3, const_cast<void*>(spec.base), spec.extents.data(), spec.stride_bytes.data(),
-      spec.box.data(), kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_mode(spec.swizzle_bytes),
+      &map, element_type(spec), spec.ragged ? 5 : 3, const_cast<void*>(spec.base), extents.data(), strides.data(),
+      box.data(), kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_mode(spec.swizzle_bytes),
       CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result == CUDA_SUCCESS) return std::bit_cast<TensorMap>(map);
   throw_driver_error(

@@ -31,11 +31,11 @@ std::string initialiser(const EpilogueConfig& epilogue) {
 
 std::string initialiser(const KernelConfig& config) {
   const auto& [family, arch, input, tf32, swap_ab, a_major, b_major, tile_m, tile_n, tile_k, stages, cluster_m,
-               cluster_n, warps_m, warps_n, epilogue] = config;
+               cluster_n, warps_m, warps_n, epilogue, least_n] = config;
   return fmt::format(
-      "{{Family::{}, {}, DType::{}, {}, {}, Major{{{}}}, Major{{{}}}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}",
+      "{{Family::{}, {}, DType::{}, {}, {}, Major{{{}}}, Major{{{}}}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}",
       name_of(family), arch, name_of(input), tf32, swap_ab, static_cast<int>(a_major), static_cast<int>(b_major),
-      tile_m, tile_n, tile_k, stages, cluster_m, cluster_n, warps_m, warps_n, initialiser(epilogue));
+      tile_m, tile_n, tile_k, stages, cluster_m, cluster_n, warps_m, warps_n, initialiser(epilogue), least_n);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/geometry.cuh"
+#include "src/plan/hints.hpp"
 #include "src/plan/resources.hpp"
 
 namespace raddle::detail {
@@ -82,7 +83,8 @@ void assemble(StepList& list) {
   const Candidate& choice = list.choice.value();
   const Gpu& gpu = *list.gpu;
   const Product product = normalise(list.problem, choice.kernel.swap_ab);
-  const Grid grid = grid_of(product, choice.kernel, gpu, list.preferences.sm_limit);
+  const Grid grid =
+      fitted(grid_of(product, choice.kernel, gpu, list.preferences.sm_limit), choice.kernel, choice.schedule);
   const Deal dealt = deal(grid, choice.kernel, choice.schedule, gpu);
 
   for (const Input* input : {&product.a, &product.b}) {
@@ -100,7 +102,8 @@ void assemble(StepList& list) {
       .d = product.d,
       .schedule = dealt.tiles,
       .counters = counters,
-      .partials = partials};
+      .partials = partials,
+      .hints = hints_for(product, choice.kernel, grid, dealt, gpu)};
   list.steps.push_back(multiply);
   if (dealt.tiles.reduction == Reduction::parallel) list.steps.push_back(reduce_step(multiply, grid, gpu));
   list.workspace_bytes = static_cast<std::size_t>(partials.offset + partials.bytes);

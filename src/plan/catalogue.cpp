@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <span>
 
 #include "kernels/geometry.cuh"
 #include "src/plan/names.hpp"
@@ -20,6 +21,7 @@ struct HopperShape {
   bool half_sm = false;  // leaves room for a block of the next launch
   int k_bytes = 128;
   Family family = Family::cooperative;
+  int least_n = 0;  // where the orders allow a flexible tile
 };
 
 enum class Orientation { as_given, swapped, narrow };  // narrow puts the tile's N along M, unless N itself is small
@@ -29,33 +31,67 @@ struct StandardShape {
   Orientation orientation;
 };
 
-constexpr HopperShape half_sm(int tile_m, int tile_n, int cluster_m = 1) {
-  return {tile_m, tile_n, cluster_m, 1, true};
+constexpr HopperShape half_sm(int tile_m, int tile_n, int k_bytes = 128) {
+  return {tile_m, tile_n, 1, 1, true, k_bytes};
 }
 constexpr HopperShape pingpong(int tile_m, int tile_n, int cluster_m, int cluster_n) {
   return {tile_m, tile_n, cluster_m, cluster_n, false, 128, Family::pingpong};
 }
 
-/// With two reductions and two repacks, these are the 24 kernels that any M on one weight can need. Between them their
-/// tiles fit most waves closely.
-constexpr std::array<StandardShape, 20> kStandardShapes{{
+constexpr HopperShape flexible(HopperShape shape, int least_n) {
+  shape.least_n = least_n;
+  return shape;
+}
+
+/// Any M on one weight needs at most this many kernels, reductions and repacks included.
+constexpr std::size_t kMostKernels = 24;
+
+/// For a row-major A, whose M follows the tokens. Between them their tiles fit most waves closely. The last make way
+/// for repacks.
+constexpr std::array<StandardShape, 22> kShapesForTokens{{
+    {{128, 256, 2, 1}, Orientation::as_given},
+    {flexible({128, 256, 2, 1}, 200), Orientation::swapped},
+    {flexible({192, 192, 1, 2}, 136), Orientation::swapped},
+    {flexible({192, 128, 1, 1}, 72), Orientation::swapped},
+    {flexible({128, 128, 1, 1}, 72), Orientation::swapped},
+    {pingpong(128, 192, 2, 1), Orientation::as_given},
+    {pingpong(128, 144, 2, 1), Orientation::swapped},
+    {pingpong(128, 128, 2, 1), Orientation::as_given},
+    {{192, 96, 1, 2}, Orientation::as_given},
+    {{192, 96, 1, 2}, Orientation::swapped},
+    {{128, 160, 2, 1}, Orientation::as_given},
+    {{128, 128, 1, 2}, Orientation::swapped},
+    {{128, 96, 2, 1}, Orientation::as_given},
+    {{128, 96, 1, 2}, Orientation::swapped},
+    {{64, 128, 1, 1}, Orientation::as_given},
+    {{64, 128, 1, 2}, Orientation::swapped},
+    {{64, 64, 1, 2}, Orientation::swapped},
+    {half_sm(64, 64), Orientation::swapped},
+    {half_sm(64, 32), Orientation::narrow},
+    {half_sm(64, 16, 256), Orientation::narrow},
+    {{128, 160, 2, 1}, Orientation::swapped},
+    {{64, 96, 1, 1}, Orientation::as_given},
+}};
+
+/// For a column-major A, as in a weight gradient. TMA reads such an operand well only in tiles of whole 128-byte lines.
+constexpr std::array<StandardShape, 20> kShapesForGradients{{
     {{128, 256, 2, 1}, Orientation::as_given},
     {{128, 256, 2, 1}, Orientation::swapped},
-    {{128, 224, 2, 1}, Orientation::swapped},
-    {{128, 192, 2, 1}, Orientation::swapped},
-    {{128, 160, 2, 1}, Orientation::swapped},
-    {{128, 128, 2, 1}, Orientation::swapped},
-    {{128, 128, 1, 1}, Orientation::as_given},
-    {{128, 96, 1, 2}, Orientation::as_given},
     {{192, 192, 1, 2}, Orientation::as_given},
-    {{192, 160, 1, 2}, Orientation::as_given},
-    {{192, 144, 1, 2}, Orientation::swapped},
-    {{192, 128, 1, 2}, Orientation::swapped},
-    {{192, 96, 1, 2}, Orientation::swapped},
-    {{256, 144, 1, 2}, Orientation::swapped},
+    {{192, 192, 1, 2}, Orientation::swapped},
+    {{128, 192, 2, 1}, Orientation::as_given},
+    {{128, 192, 2, 1}, Orientation::swapped},
+    {{128, 128, 2, 1}, Orientation::as_given},
+    {{128, 128, 2, 1}, Orientation::swapped},
+    {{64, 256, 1, 2}, Orientation::swapped},
+    {{64, 192, 2, 1}, Orientation::swapped},
+    {{64, 128, 2, 1}, Orientation::as_given},
+    {{64, 128, 2, 1}, Orientation::swapped},
+    {{64, 64, 1, 2}, Orientation::as_given},
+    {{64, 64, 1, 2}, Orientation::swapped},
+    {pingpong(128, 192, 2, 1), Orientation::as_given},
     {pingpong(128, 128, 2, 1), Orientation::as_given},
-    {half_sm(64, 128, 2), Orientation::swapped},
-    {half_sm(64, 128), Orientation::as_given},
+    {{64, 128, 1, 1}, Orientation::as_given},
     {half_sm(64, 64), Orientation::as_given},
     {half_sm(64, 32), Orientation::narrow},
     {half_sm(64, 16), Orientation::narrow},
@@ -71,19 +107,24 @@ std::vector<HopperShape> all_hopper_shapes() {
       shapes.push_back(shape);
     }
   };
-  for (const int n : {64, 96, 128, 144, 160, 176, 192, 208, 224, 256}) clustered({128, n});
-  for (const int n : {96, 128, 144, 160, 192}) clustered({192, n});
-  for (const int n : {64, 96, 128, 144, 160}) clustered({256, n});
-  for (const int n : {128, 192}) clustered(pingpong(128, n, 1, 1));
-  for (const int n : {128, 256}) clustered(pingpong(64, n, 1, 1));
-  for (const int n : {8, 16, 32, 64, 128}) {
-    shapes.push_back(half_sm(64, n));
-    shapes.push_back({.tile_m = 64, .tile_n = n, .k_bytes = 256});
-    if (n <= 32) shapes.push_back({.tile_m = 64, .tile_n = n, .half_sm = true, .k_bytes = 256});
-  }
-  for (const int n : {64, 128}) shapes.push_back(half_sm(64, n, 2));
+  const auto fixed_and_flexible = [&](HopperShape shape, int least_n) {
+    clustered(shape);
+    clustered(flexible(shape, least_n));
+  };
+  for (const int n : {64, 96, 144, 160, 224}) clustered({128, n});
+  for (const int n : {128, 192, 256}) fixed_and_flexible({128, n}, n - 56);
+  clustered({192, 96});
+  for (const int n : {128, 192}) fixed_and_flexible({192, n}, n - 56);
+  clustered({256, 128});
+  fixed_and_flexible({256, 144}, 88);
+  for (const int n : {128, 144}) clustered(pingpong(128, n, 1, 1));
+  clustered(flexible(pingpong(128, 160, 1, 1), 104));
+  fixed_and_flexible(pingpong(128, 192, 1, 1), 136);
+  for (const int n : {64, 96, 128, 192, 256}) clustered({64, n});
+  for (const int n : {8, 16, 32, 64, 128}) shapes.push_back(half_sm(64, n));
+  for (const int n : {16, 32}) shapes.push_back(half_sm(64, n, 256));
+  shapes.push_back({.tile_m = 64, .tile_n = 32, .cluster_n = 2, .half_sm = true});
   for (const int n : {16, 32, 64}) shapes.push_back(half_sm(128, n));
-  shapes.push_back({128, 256, 2, 2});
   return shapes;
 }
 
@@ -131,6 +172,9 @@ KernelConfig hopper_config(const HopperShape& shape, const Product& product, con
   const bool one_warpgroup = shape.family == Family::pingpong || shape.tile_m == 64 || shape.half_sm;
   config.warps_m = one_warpgroup ? 4 : shape.tile_m == 192 ? 12 : 8;
   config.warps_n = 1;
+  if (config.b_major == Major::k && config.epilogue.d_column_major && shape.least_n != 0) {
+    config.least_n = round_up(shape.least_n, config.input == DType::i8 ? 16 : 8);
+  }
   config.stages = hopper_stages(config, shape.half_sm ? kHopperSharedPerHalfSm : kHopperSharedPerBlock);
   return config;
 }
@@ -150,7 +194,8 @@ KernelConfig multistage_config(const MultistageShape& shape, bool exact, const P
 }
 
 void add_if_valid(std::vector<KernelConfig>& kernels, const KernelConfig& config, const Gpu& gpu) {
-  if (broken_rule(config, gpu) == nullptr) kernels.push_back(config);
+  if (broken_rule(config, gpu) != nullptr) return;
+  if (std::find(kernels.begin(), kernels.end(), config) == kernels.end()) kernels.push_back(config);
 }
 
 bool is_exact_f32(const Product& product) { return product.input() == DType::f32 && !product.tf32; }
@@ -180,7 +225,11 @@ std::vector<KernelConfig> standard_kernels(const Product& product, const Gpu& gp
   if (gpu.arch != 90 || is_exact_f32(product)) return multistage_kernels(product, gpu);
   const std::int64_t weight_columns = product.swapped ? product.m() : product.n();
   std::vector<KernelConfig> kernels;
-  for (const auto& [shape, orientation] : kStandardShapes) {
+  const Input& tokens = product.swapped ? product.b : product.a;
+  std::span<const StandardShape> shapes = kShapesForGradients;
+  if (tokens.major == Major::k) shapes = kShapesForTokens;
+  const std::size_t helpers = product.repack_bytes > 0 ? 4 : 2;
+  for (const auto& [shape, orientation] : shapes.first(std::min(shapes.size(), kMostKernels - helpers))) {
     const bool swapped =
         orientation == Orientation::narrow ? weight_columns > 2 * shape.tile_n : orientation == Orientation::swapped;
     if (swapped == product.swapped) add_if_valid(kernels, hopper_config(shape, product, gpu), gpu);
@@ -201,9 +250,10 @@ std::optional<KernelConfig> spelled_kernel(std::string_view pattern, const Produ
     if (found == std::string_view::npos) continue;
     std::string_view text = pattern.substr(found + name_of(family).size());
     KernelConfig config = config_for(family, product, gpu);
-    if (take(text, "_", config.tile_m) && take(text, "x", config.tile_n) && take(text, "x", config.tile_k) &&
-        take(text, "_", config.cluster_m) && take(text, "x", config.cluster_n) && take(text, "_s", config.stages) &&
-        take(text, "_w", config.warps_m) && take(text, "x", config.warps_n)) {
+    if (!take(text, "_", config.tile_m) || !take(text, "x", config.tile_n)) continue;
+    if (take(text, "to", config.least_n)) std::swap(config.least_n, config.tile_n);
+    if (take(text, "x", config.tile_k) && take(text, "_", config.cluster_m) && take(text, "x", config.cluster_n) &&
+        take(text, "_s", config.stages) && take(text, "_w", config.warps_m) && take(text, "x", config.warps_n)) {
       return config;
     }
   }

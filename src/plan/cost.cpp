@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <initializer_list>
+#include <numeric>
 
 #include "kernels/geometry.cuh"
+#include "src/plan/hints.hpp"
 #include "src/plan/resources.hpp"
 #include "src/plan/traffic.hpp"
 
@@ -29,10 +31,15 @@ class Model {
 
   /// Steps can be skewed, so that blocks do not meet in L2.
   [[nodiscard]] double skewed_bytes(double dram_bytes, double l2_bytes) const {
-    if (tiles_.shares == 0 || tiles_.shares % tiles_.shared_patches == 0) return 0;
+    if (tiles_.shares <= tiles_.shared_patches || tiles_.shares % tiles_.shared_patches == 0) return 0;
     const double share = tiles_.shared_patches / real(grid_.patches);
     const double overflow = std::clamp(dram_bytes * share / real(gpu_.l2_bytes) - 0.25, 0.0, 1.0);
     return std::max(l2_bytes - dram_bytes, 0.0) * share * overflow * rates_.stream_skew;
+  }
+
+  /// The bytes in whole, aligned lines that would keep L2 as busy as these of an operand do.
+  [[nodiscard]] double l2_load(Side side, double bytes, double merged) const {
+    return bytes * (merged + rates_.unmerged * (1 - merged)) * (1 + rates_.l2_straddle * straddling(side));
   }
 
   [[nodiscard]] double time(double dram_bytes, double l2_bytes) const {
@@ -40,17 +47,17 @@ class Model {
     const double whole = ceil_div(tiles_.whole_patches, place.workers);
     const double shares = ceil_div(tiles_.shares, place.workers);
     const double share_steps = shares == 0 ? 0 : ceil_div(tiles_.shared_patches * grid_.steps, tiles_.shares);
-    const double steps = whole * grid_.steps + shares * share_steps;
+    const double steps = std::max(whole * grid_.steps + shares * share_steps, 1.0);
     const double pieces = whole + (shares == 0 ? 0 : shares * std::ceil(share_steps / grid_.steps));
 
-    const double step = step_time(place.blocks_per_sm);
+    const double step = step_time(place.blocks_per_sm, dram_bytes / dram_rate() / steps);
     const double work = steps * step + (pieces - 1) * exposed_between_tiles(steps / pieces * step);
     const double last_wave = std::min(1.0, place.workers / real(grid_.patches)) * output_bytes_;
     const double dram = (dram_bytes + output_bytes_) / dram_rate();
     const double l2 = l2_bytes / rates_.l2_read + (output_bytes_ - last_wave) / rates_.l2_write;
     const double power = rates_.l2_energy * l2 + rates_.dram_energy * dram;
-    return overlapped({start() + overlapped({work + power, l2}) + shares * reduction() + last_store(last_wave),
-                       dram + start()}) +
+    const double end = shares * reduction() + last_store(last_wave);
+    return start() + overlapped({work + power + end, l2 + end, dram + rates_.exposed_end * end}) +
            rates_.work_energy * work + repacks();
   }
 
@@ -62,9 +69,12 @@ class Model {
 
   /// Limits that overlap: the largest counts, and the others more as they come near it.
   [[nodiscard]] double overlapped(std::initializer_list<double> limits) const {
+    return overlapped(limits, rates_.sharpness);
+  }
+  [[nodiscard]] static double overlapped(std::initializer_list<double> limits, double sharpness) {
     double sum = 0;
-    for (const double limit : limits) sum += std::pow(limit, rates_.sharpness);
-    return std::pow(sum, 1 / rates_.sharpness);
+    for (const double limit : limits) sum += std::pow(limit, sharpness);
+    return std::pow(sum, 1 / sharpness);
   }
 
   [[nodiscard]] double dram_rate() const { return gpu_.dram_bytes_per_second * 1e-9 * rates_.dram_efficiency; }
@@ -78,13 +88,47 @@ class Model {
     return {workers, real(ceil_div(workers, alone))};
   }
 
-  [[nodiscard]] double step_time(double blocks_per_sm) const {
+  /// The share of an operand's lines, in a box, that cross from one 128-byte line of memory into the next.
+  [[nodiscard]] double straddling(Side side) const {
+    const Input& input = side == Side::a ? product_.a : product_.b;
+    const Matrix& matrix = input.operand.matrix;
+    const std::int64_t pitch =
+        (input.major == Major::k ? matrix.row_stride : matrix.column_stride) * size_of(matrix.dtype);
+    return std::max(0.0, real(operand_shape(kernel_, side).width() - std::gcd<std::int64_t>(pitch, 128)) / 128);
+  }
+
+  /// The copy engine's time for this block's part of one step of an operand.
+  [[nodiscard]] double copy_time(Side side) const {
+    const TileShape shape = operand_shape(kernel_, side);
+    const double tile = side == Side::a ? kernel_.tile_m : width();
+    const double extent = real(side == Side::a ? product_.m() : product_.n());
+    const double patch = tile * (side == Side::a ? kernel_.cluster_m : kernel_.cluster_n);
+    const double covered = patch * real(side == Side::a ? grid_.patches_m : grid_.patches_n);
+    const double outside = std::clamp((covered - extent) / tile * multicast_count(kernel_, side), 0.0, 1.0);
+    const double lines = real(shape.lines * shape.slabs()) * (side == Side::a ? 1 : tile / kernel_.tile_n);
+    return lines / multicast_count(kernel_, side) *
+           (rates_.request * (1 + rates_.straddle * straddling(side)) +
+            outside * (multicast_count(kernel_, side) > 1 ? rates_.multicast_zero_fill : rates_.zero_fill));
+  }
+
+  /// The mean of the busiest block's tiles, which may have one wide tile more than its due.
+  [[nodiscard]] double width() const {
+    if (!kernel_.flexible()) return kernel_.tile_n;
+    const ColumnCut& cut = tiles_.columns;
+    const double waves = std::ceil(real(grid_.patches) / grid_.max_workers);
+    const double wide = std::ceil(waves * cut.wide / real(grid_.patches_n * kernel_.cluster_n)) / waves;
+    return std::max<double>(kernel_.least_n, cut.width + wide * cut.step);
+  }
+
+  [[nodiscard]] double step_time(double blocks_per_sm, double dram) const {
     const double k_bytes = kernel_.tile_k * size_of(kernel_.input);
     // Hopper's tensor cores take 4096 products of a byte a cycle.
-    const double tensor = kernel_.tile_m * kernel_.tile_n * k_bytes / 4096 * rates_.cycle;
-    const double ingress = stage_bytes(kernel_) / rates_.ingress * blocks_per_sm;
+    const double tensor = kernel_.tile_m * width() * k_bytes / 4096 * rates_.cycle;
+    const double ingress = (kernel_.tile_m + width()) * k_bytes / rates_.ingress * blocks_per_sm;
+    const double dram_load = dram / overlapped({dram, tensor});
     const double latency =
-        (rates_.load_latency + (grid_.members > 1 ? rates_.multicast_latency : 0)) / (kernel_.stages - 1);
+        (rates_.load_latency + dram_load * rates_.queueing + (grid_.members > 1 ? rates_.multicast_latency : 0)) /
+        (kernel_.stages - 0.5);
     if (!kernel_.uses_wgmma()) {
       const bool exact = kernel_.input == DType::f32 && !kernel_.tf32;
       const double slowdown = exact ? 10 : gpu_.arch == 90 ? 1.7 : 2.2;
@@ -92,31 +136,40 @@ class Model {
       return overlapped(
           {tensor * slowdown * blocks_per_sm, 2 * reads / rates_.shared_read * blocks_per_sm, ingress, latency});
     }
-    const double reads =
-        real(kernel_.tile_m) / kWgmmaRows * (kWgmmaRows + kernel_.tile_n) * k_bytes / rates_.shared_read;
-    const double boxes = operand_shape(kernel_, Side::a).slabs() + operand_shape(kernel_, Side::b).slabs() - 2;
-    const double math = std::max(tensor, reads) * blocks_per_sm + (kernel_.warps_m == 4 ? rates_.lone_consumer : 0);
-    return overlapped({math, ingress + boxes * rates_.narrow_slab, latency}) + rates_.step_overhead;
+    const double reads = real(kernel_.tile_m) / kWgmmaRows * (kWgmmaRows + width()) * k_bytes / rates_.shared_read;
+    const double copies = (copy_time(Side::a) + copy_time(Side::b)) * blocks_per_sm;
+    const double math = std::max(tensor, reads) * blocks_per_sm +
+                        (kernel_.warps_m == 4 && geometry_.row_blocks == 1 ? rates_.lone_consumer : 0);
+    return overlapped({math, ingress, copies, latency}, rates_.step_sharpness) + rates_.step_overhead +
+           (kernel_.flexible() ? rates_.flexible_step : 0);
   }
+
+  /// From sums to the staging buffer, for the whole tile however little of it is inside D.
+  [[nodiscard]] double finishing() const { return partial_bytes(kernel_) / rates_.finish; }
 
   /// What the tensor cores wait between one tile and the next.
   [[nodiscard]] double exposed_between_tiles(double mainloop) const {
     if (!kernel_.uses_wgmma()) return rates_.load_latency + tile_bytes_ / rates_.direct_store;
     const double rate = kernel_.epilogue.d_aligned ? rates_.store : rates_.thread_store;
-    const double finish = rates_.tile_overhead + tile_bytes_ / rates_.finish;
+    const double finish = rates_.tile_overhead + finishing();
     if (kernel_.family == Family::pingpong) {
       return overlapped({mainloop, (mainloop + finish + tile_bytes_ / rate + geometry_.rounds * rates_.round) / 2,
                          tile_bytes_ / rate}) -
              mainloop;
     }
     const int waits = std::max(0, geometry_.rounds - geometry_.held_rounds - (kernel_.epilogue.d_aligned ? 1 : 0));
-    const double exposed = finish + waits * (rates_.round + tile_bytes_ / rate / geometry_.rounds);
+    const double exposed = finish + (kernel_.flexible() ? rates_.flexible_tile : 0) +
+                           waits * (rates_.round + tile_bytes_ / rate / geometry_.rounds);
     return overlapped({mainloop + exposed, tile_bytes_ / rate + geometry_.rounds * rates_.round}) - mainloop;
   }
 
   [[nodiscard]] double start() const {
-    return rates_.launch + (geometry_.blocks_per_sm == 1 ? rates_.full_sm_launch : 0) +
-           (deal_.cluster > 1 ? rates_.cluster_launch : 0);
+    const Hints hints = hints_for(product_, kernel_, grid_, deal_, gpu_);
+    // Blocks start late only if they must wait for the SMs of the launch before.
+    const bool late = 2 * tiles_.workers * grid_.members > gpu_.sms * std::max(geometry_.blocks_per_sm, 1);
+    return rates_.launch + (late ? rates_.late_launch : 0) + (deal_.cluster > 1 ? rates_.cluster_launch : 0) +
+           (hints.a.prefetch_steps + hints.b.prefetch_steps > 0 ? 0 : rates_.first_load) +
+           stage_bytes(kernel_) / rates_.first_stage;
   }
 
   [[nodiscard]] double last_store(double wave_bytes) const {
@@ -124,7 +177,7 @@ class Model {
     const double rate = !kernel_.uses_wgmma()        ? rates_.direct_store
                         : kernel_.epilogue.d_aligned ? rates_.store
                                                      : rates_.thread_store;
-    return tile_bytes_ / rates_.finish + geometry_.rounds * rates_.round +
+    return finishing() * (kernel_.warps_m == 4 ? 2 : 1) + geometry_.rounds * rates_.round +
            overlapped({tile_bytes_ / rate, wave_bytes / rates_.l2_write});
   }
 
@@ -145,7 +198,8 @@ class Model {
     const double others = even ? slices - 1 : slices <= 1 ? 1 : std::ceil(slices);
     const double writes = !even && slices > 1 ? 2 : 1;
     const double batches = kernel_.uses_wgmma() ? geometry_.sums / 4.0 / geometry_.epilogue_batch : partial / 8192;
-    return rates_.serial_latency +
+    // Under Stream-K every block gathers, and all of them at the end.
+    return rates_.serial_latency + (even ? 0 : partial * blocks / rates_.stream_gather) +
            writes * overlapped(
                         {partial / rates_.partial_write, partial * blocks * others / (others + 1) / rates_.l2_write}) +
            others * (partial / rates_.partial_read + batches * rates_.gather_latency);
@@ -174,11 +228,14 @@ Estimate estimate(const Product& product, const KernelConfig& kernel, const Grid
                   const Deal& deal, const Gpu& gpu, const Rates& rates) {
   const Model model(product, kernel, grid, deal, gpu, rates);
   Estimate result;
-  result.l2_bytes = l2_read_bytes(product, grid);
+  const PerOperand l2 = l2_read_bytes(product, grid);
+  result.l2_bytes = l2.a + l2.b;
   result.dram_bytes = dram_read_bytes(product, kernel, grid, schedule, gpu);
   result.dram_bytes += model.skewed_bytes(result.dram_bytes, result.l2_bytes);
   result.waves = real(grid.patches) / grid.max_workers;
-  result.microseconds = model.time(result.dram_bytes, result.l2_bytes) / 1000;
+  const PerOperand merged = merged_shares(kernel, grid, schedule);
+  const double l2_load = model.l2_load(Side::a, l2.a, merged.a) + model.l2_load(Side::b, l2.b, merged.b);
+  result.microseconds = model.time(result.dram_bytes, l2_load) / 1000;
   return result;
 }
 

@@ -61,12 +61,25 @@ Grid grid_of(const Product& product, const KernelConfig& kernel, const Gpu& gpu,
   // With a K of 0, the Hopper kernel takes one step of zeros.
   grid.steps =
       std::max(static_cast<int>(ceil_div<std::int64_t>(product.k(), kernel.tile_k)), kernel.uses_wgmma() ? 1 : 0);
+  grid.columns = product.n();
   grid.members = kernel.cluster_m * kernel.cluster_n;
   grid.sm_limit = sm_limit < gpu.sms ? sm_limit : 0;
   // Room for a second Hopper block is left to the next launch.
   grid.max_workers = grid.members > 1 ? gpu.clusters.at(static_cast<std::size_t>(grid.members))
                                       : gpu.sms * (kernel.uses_wgmma() ? 1 : resident_blocks(kernel, gpu));
   if (grid.sm_limit > 0) grid.max_workers = std::min(grid.max_workers, grid.sm_limit / grid.members);
+  return grid;
+}
+
+Grid fitted(Grid grid, const KernelConfig& kernel, const Schedule& schedule) {
+  const bool streams = schedule.split == Split::stream_k || schedule.split == Split::hybrid;
+  if (!kernel.flexible() || streams || grid.max_workers == 0 || grid.patches > kMaxIndex) return grid;
+  const std::int64_t per_column = grid.patches / grid.patches_n;
+  const std::int64_t pieces = per_column * schedule.slices;
+  const std::int64_t room = round_up<std::int64_t>(pieces * grid.patches_n, grid.max_workers) / pieces;
+  // Tiles narrower than the narrowest WGMMA save nothing.
+  grid.patches_n = std::min(room, ceil_div(grid.columns, std::int64_t{kernel.least_n} * kernel.cluster_n));
+  grid.patches = per_column * grid.patches_n;
   return grid;
 }
 
@@ -79,6 +92,8 @@ Deal deal(const Grid& grid, const KernelConfig& kernel, const Schedule& schedule
   TileSchedule& tiles = result.tiles;
   tiles.raster = RasterOrder(static_cast<int>(grid.patches_m), static_cast<int>(grid.patches_n), schedule.raster_group,
                              (schedule.raster == Raster::along_m) != kernel.swap_ab);
+  tiles.columns = ColumnCut(static_cast<u32>(grid.columns), static_cast<u32>(grid.patches_n * kernel.cluster_n),
+                            static_cast<u32>(kernel.width_step()));
   tiles.steps = grid.steps;
   tiles.whole_patches = static_cast<int>(grid.patches);
   result.cluster = grid.members;

@@ -20,9 +20,13 @@ struct Grid {
   int members = 1;      // blocks in a worker
   int max_workers = 0;  // that run at once
   int sm_limit = 0;
+  std::int64_t columns = 0;
 };
 
 Grid grid_of(const Product& product, const KernelConfig& kernel, const Gpu& gpu, int sm_limit);
+
+/// Narrows a flexible kernel's tiles as far as that adds no wave, so that the last wave is nearly full.
+Grid fitted(Grid grid, const KernelConfig& kernel, const Schedule& schedule);
 
 struct Deal {
   const char* refusal = nullptr;  // if set, the rule that the schedule breaks, and nothing else is

@@ -48,10 +48,17 @@ TensorMapSpec map_spec(const void* base, const Matrix& oriented, const TileShape
           .swizzle_bytes = shape.width() == 16 ? 0 : shape.width()};
 }
 
+int box_lines(const Step& step, Side side) {
+  const KernelConfig& kernel = step.kernel;
+  const int sharers = multicast_count(kernel, side);
+  if (side == Side::a || !kernel.flexible()) return operand_shape(kernel, side).lines / sharers;
+  return ceil_div(kernel.width_for(step.schedule.columns.widest()), 8 * sharers) * 8;
+}
+
 BatchIndex encode_input(const Step& step, Side side, const Arguments& arguments, Launcher& launcher, TensorMap& map) {
   const Operand& operand = side == Side::a ? step.a.value() : step.b.value();
   const TileShape shape = operand_shape(step.kernel, side);
-  const int lines = shape.lines / multicast_count(step.kernel, side);
+  const int lines = box_lines(step, side);
   if (operand.matrix.empty()) {
     // A tensor map cannot be empty. This one has a single matrix, near D, and every load asks for the second.
     const auto* const d = static_cast<const std::byte*>(arguments.d);
@@ -68,11 +75,15 @@ BatchIndex encode_input(const Step& step, Side side, const Arguments& arguments,
 HopperParams hopper_params(const Step& step, const Arguments& arguments, Launcher& launcher) {
   HopperParams params{};
   params.product = product_params(step, arguments);
+  params.hints = step.hints;
+  params.b_box_lines = box_lines(step, Side::b);
   params.a_batch = encode_input(step, Side::a, arguments, launcher, params.a);
   params.b_batch = encode_input(step, Side::b, arguments, launcher, params.b);
   if (step.kernel.epilogue.d_aligned) {
     const TileShape piece = piece_shape(step.kernel);
-    params.d = launcher.encode(map_spec(arguments.d, step.d.matrix, piece, piece.lines));
+    TensorMapSpec spec = map_spec(arguments.d, step.d.matrix, piece, piece.lines);
+    spec.ragged = step.kernel.flexible();
+    params.d = launcher.encode(spec);
   }
   return params;
 }

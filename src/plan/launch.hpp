@@ -18,6 +18,7 @@ struct TensorMapSpec {
   std::array<std::uint64_t, 2> stride_bytes{};  // of axes 1 and 2
   std::array<std::uint32_t, 3> box{};
   int swizzle_bytes = 0;  // 32, 64 or 128; 0 for none
+  bool ragged = false;    // see kRaggedLines
 };
 
 class Launcher {

@@ -11,7 +11,7 @@
 namespace raddle::detail {
 namespace {
 
-constexpr std::int64_t kMaxTmaStrideBytes = (std::int64_t{1} << 40) - 1;
+constexpr std::int64_t kMaxTmaStrideBytes = kTmaStrideLimit - 1;
 constexpr std::int64_t kRegionAlignment = 256;
 
 bool is_aligned_stride(std::int64_t stride, DType type) {
@@ -55,7 +55,7 @@ Operand packed_copy(const Matrix& lines, const char* name, std::int64_t& used) {
   if (bytes > static_cast<double>(kMaxTmaStrideBytes)) {
     throw Error(
         Error::Kind::out_of_memory,
-        fmt::format("gemm: {} must be repacked, and its copy would take {:.0f} bytes; the limit is 2^40", name, bytes));
+        fmt::format("gemm: {} must be repacked, and its copy would take {:.0f} bytes; the limit is 2^39", name, bytes));
   }
   Operand copy{Buffer::workspace, used, lines};
   copy.matrix.base_aligned = true;

@@ -90,15 +90,22 @@ std::vector<Candidate> candidates(const Problem& problem, const Gpu& gpu, const 
   if (problem.d.empty()) return {};
   const Orientations products(problem);
   std::vector<Candidate> found;
+  // A larger cluster needs free SMs side by side, which work on other streams could deny it for any length of time.
+  const bool asked =
+      !preferences.kernel.empty() || (preferences.schedule.split == Split::cluster && preferences.schedule.slices > 2);
+  const int largest_cluster = asked ? kMaxClusterSize : 2;
   const char* refusal = nullptr;
   for (const KernelConfig& kernel : eligible_kernels(products, gpu, preferences)) {
     const Product& product = products.of(kernel);
     const Grid grid = grid_of(product, kernel, gpu, preferences.sm_limit);
     const Schedule ordered = with_best_raster(product, kernel, grid, preferences.schedule, gpu);
     for (const Schedule& schedule : splits_to_try(grid, ordered, preferences.batch_invariant)) {
-      const Deal dealt = deal(grid, kernel, schedule, gpu);
-      if (dealt.refusal == nullptr)
-        found.push_back({kernel, schedule, estimate(product, kernel, grid, schedule, dealt, gpu)});
+      const Grid cut = fitted(grid, kernel, schedule);
+      const Deal dealt = deal(cut, kernel, schedule, gpu);
+      if (dealt.cluster > largest_cluster) continue;
+      if (dealt.refusal == nullptr) {
+        found.push_back({kernel, schedule, estimate(product, kernel, cut, schedule, dealt, gpu)});
+      }
       if (refusal == nullptr) refusal = dealt.refusal;
     }
   }

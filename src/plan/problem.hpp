@@ -10,6 +10,9 @@
 
 namespace raddle::detail {
 
+/// Half of what the copy engine takes, which leaves room for a ragged tensor map's stride.
+inline constexpr std::int64_t kTmaStrideLimit = std::int64_t{1} << 39;
+
 /// A batch of strided matrices, without its address. Strides count elements.
 struct Matrix {
   DType dtype = DType::f32;

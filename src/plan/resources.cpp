@@ -32,6 +32,15 @@ const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
   if (config.tile_n > 256 || config.tile_n % (config.input == DType::i8 && config.tile_n > 32 ? 16 : 8) != 0) {
     return "WGMMA's width is a multiple of 8 up to 256 (of 16, for int8 past 32)";
   }
+  if (config.flexible()) {
+    if (config.b_major != Major::k || !config.epilogue.d_column_major) {
+      return "a flexible tile's columns are lines in memory, of B and of D";
+    }
+    if (!in_range(config.least_n, 8, config.tile_n - 8) ||
+        (config.least_n | config.tile_n) % config.width_step() != 0) {
+      return "a flexible tile's widths are multiples of 8 (of 16 for int8, or if they span 64 or more)";
+    }
+  }
   const int members = config.cluster_m * config.cluster_n;
   if (members > kMaxClusterSize || gpu.clusters.at(static_cast<std::size_t>(members)) == 0) {
     return "the cluster does not fit the GPU";
@@ -40,7 +49,9 @@ const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
     if (const char* rule = broken_tma_rule(config, side)) return rule;
   }
   const HopperGeometry geometry = hopper_geometry(config);
-  if (geometry.sums + 40 > geometry.consumer_registers) return "the sums do not fit the registers";
+  // ptxas also wants room for a WGMMA's operands in the registers that a block is launched with.
+  const bool launchable = geometry.consumers < 3 || config.tile_n <= 200;
+  if (geometry.sums + 40 > geometry.consumer_registers || !launchable) return "the sums do not fit the registers";
   if (geometry.pieces_per_round == 0) return "the stages leave no shared memory for the output";
   return nullptr;
 }
@@ -48,6 +59,7 @@ const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
 const char* broken_multistage_rule(const KernelConfig& config) {
   const int threads = config.warps_m * config.warps_n * kWarpSize;
   if (config.cluster_m * config.cluster_n != 1) return "cp.async has no multicast";
+  if (config.flexible()) return "only WGMMA tiles are flexible";
   if (threads > 256) return "the multistage kernel has at most 8 warps";
   if (config.tile_m % (16 * config.warps_m) != 0 || config.tile_n % (16 * config.warps_n) != 0) {
     return "each warp takes a multiple of 16 rows and columns";

@@ -6,8 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "kernels/config.cuh"
-#include "kernels/schedule/tile_schedule.cuh"
+#include "kernels/params.cuh"
 #include "src/plan/gpu.hpp"
 #include "src/plan/problem.hpp"
 
@@ -49,6 +48,7 @@ struct Step {
   KernelConfig producer{};  // of a reduce: the kernel whose partial sums it reads
   Region counters{};
   Region partials{};
+  Hints hints{};
 };
 
 /// What the cost model expects of a candidate, repacks and reduction included.

@@ -10,6 +10,11 @@ namespace {
 /// The share of L2 that holds on to operands. Its two halves each keep a copy of what their own SMs read.
 constexpr double kUsefulL2 = 0.5;
 
+/// About this many SMs with neighbouring blocks have their requests for one line merged. Multicasts are not.
+constexpr double kMergingSms = 16;
+/// What a byte from L2 costs beside one from DRAM.
+constexpr double kL2ByteCost = 0.12;
+
 /// One operand, as the raster meets it.
 struct Panels {
   double count;  // of patch rows, or columns
@@ -46,13 +51,28 @@ double dram_read_bytes(const Product& product, const KernelConfig& kernel, const
   return real(product.batch()) * (across.total() * across_reads + along.total() * along_reads);
 }
 
-double l2_read_bytes(const Product& product, const Grid& grid) {
-  return (real(product.m()) * real(grid.patches_n) + real(product.n()) * real(grid.patches_m)) * real(product.k()) *
-         real(product.batch()) * size_of(product.input());
+PerOperand l2_read_bytes(const Product& product, const Grid& grid) {
+  const double depth = real(product.k()) * real(product.batch()) * size_of(product.input());
+  return {real(product.m()) * real(grid.patches_n) * depth, real(product.n()) * real(grid.patches_m) * depth};
+}
+
+PerOperand merged_shares(const KernelConfig& kernel, const Grid& grid, const Schedule& schedule) {
+  const bool along_m = (schedule.raster == Raster::along_m) != kernel.swap_ab;
+  const double breadth = real(along_m ? grid.patches_n : grid.patches_m);
+  const double length = real(along_m ? grid.patches_m : grid.patches_n);
+  const double slices = schedule.split == Split::cluster ? schedule.slices : 1;
+  const double neighbours = std::clamp(kMergingSms / grid.members / slices, 1.0, breadth * length);
+  // The panels that neighbours read between them, wherever in a band they start.
+  const double width = std::min<double>(schedule.raster_group, breadth);
+  double rows = std::clamp(width, neighbours / length, neighbours);
+  double columns = std::min(1 + (neighbours - 1) / width, length);
+  if (along_m) std::swap(rows, columns);
+  return {kernel.cluster_n > 1 ? 1 : rows / neighbours, kernel.cluster_m > 1 ? 1 : columns / neighbours};
 }
 
 Schedule with_best_raster(const Product& product, const KernelConfig& kernel, const Grid& grid, Schedule forced,
                           const Gpu& gpu) {
+  const PerOperand l2 = l2_read_bytes(product, grid);
   Schedule best = forced;
   double least = std::numeric_limits<double>::infinity();
   for (const Raster raster : {Raster::along_n, Raster::along_m}) {
@@ -60,12 +80,14 @@ Schedule with_best_raster(const Product& product, const KernelConfig& kernel, co
     for (const int group : {8, 16, 12, 6, 4, 24, 32, 2}) {
       const Schedule schedule{forced.split, forced.slices, raster,
                               forced.raster_group > 0 ? forced.raster_group : group};
-      const double bytes = dram_read_bytes(product, kernel, grid, schedule, gpu);
+      const PerOperand merged = merged_shares(kernel, grid, schedule);
+      const double bytes =
+          dram_read_bytes(product, kernel, grid, schedule, gpu) + kL2ByteCost * (l2.a * merged.a + l2.b * merged.b);
       if (bytes < least * 0.99) {
         least = bytes;
         best = schedule;
       }
-      if (forced.raster_group > 0 || grid.patches <= grid.max_workers) break;
+      if (forced.raster_group > 0) break;
     }
   }
   return best;

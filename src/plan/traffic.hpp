@@ -11,10 +11,18 @@ inline double real(std::int64_t value) { return static_cast<double>(value); }
 double dram_read_bytes(const Product& product, const KernelConfig& kernel, const Grid& grid, const Schedule& schedule,
                        const Gpu& gpu);
 
-/// Bytes of A and B that go from L2 to shared memory. A multicast counts once.
-double l2_read_bytes(const Product& product, const Grid& grid);
+struct PerOperand {
+  double a = 0;
+  double b = 0;
+};
 
-/// `forced`, with what it leaves open of the raster set to read the least from DRAM.
+/// Bytes that go from L2 to shared memory. A multicast counts once.
+PerOperand l2_read_bytes(const Product& product, const Grid& grid);
+
+/// The share of them that L2 itself must serve, if the requests of neighbouring SMs for one line always merge.
+PerOperand merged_shares(const KernelConfig& kernel, const Grid& grid, const Schedule& schedule);
+
+/// `forced`, with what it leaves open of the raster set to cost DRAM and L2 the least.
 Schedule with_best_raster(const Product& product, const KernelConfig& kernel, const Grid& grid, Schedule forced,
                           const Gpu& gpu);
 

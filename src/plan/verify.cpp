@@ -137,12 +137,21 @@ class StepVerifier {
     }
   }
 
+  [[nodiscard]] std::int64_t column_tiles() const {
+    const ColumnCut& cut = step_.schedule.columns;
+    const std::int64_t columns = step_.d.matrix.columns;
+    require(cut.extent == columns, "its tiles end where D does");
+    if (!kernel_.flexible()) return ceil_div<std::int64_t>(columns, kernel_.tile_n);
+    require(cut.widest() > 0 && cut.widest() <= kernel_.tile_n, "no tile is wider than the kernel's widest");
+    return cut.width == 0 ? cut.wide : ceil_div<std::int64_t>(columns - std::int64_t{cut.wide} * cut.step, cut.width);
+  }
+
   void check_schedule() const {
     const TileSchedule& tiles = step_.schedule;
     const Matrix& d = step_.d.matrix;
     const int members = kernel_.cluster_m * kernel_.cluster_n;
     const std::int64_t patches = ceil_div<std::int64_t>(d.rows, std::int64_t{kernel_.tile_m} * kernel_.cluster_m) *
-                                 ceil_div<std::int64_t>(d.columns, std::int64_t{kernel_.tile_n} * kernel_.cluster_n);
+                                 ceil_div<std::int64_t>(column_tiles(), kernel_.cluster_n);
     require(std::int64_t{tiles.whole_patches} + tiles.shared_patches == patches * d.batch, "the patches cover D");
     const std::int64_t steps = ceil_div<std::int64_t>(list_.problem.k(), kernel_.tile_k);
     require(tiles.steps == std::max<std::int64_t>(steps, kernel_.uses_wgmma() ? 1 : 0), "the steps cover K");

@@ -49,6 +49,8 @@ TensorMap encode_tensor_map(const TensorMapSpec& spec) {
 Box::Box(const TensorMap& map, BoxOrigin origin, SharedAddress address) : origin_(origin), address_(address) {
   if (map.opaque[0] != kSignature) fault("uses a tensor map that was never encoded");
   spec_ = read_as<Encoded>(&map).spec;
+  if (spec_.ragged != (origin.end >= 0)) fault("must give an end to the lines if, and only if, its map is ragged");
+  if (spec_.ragged) spec_.extents[1] = static_cast<u64>(origin.end);
   if (address % 128 != 0) {
     fault("is misaligned: its box is at byte {} of shared memory, not at a multiple of 128", address - kSharedBase);
   }

@@ -35,7 +35,7 @@ std::vector<Way> ways() {
                                  {kernel, Split::hybrid}});
     if (gpu(0).arch != 90) return result;
   }
-  result.push_back({"", Split::cluster, 2});
+  result.insert(result.end(), {{"", Split::cluster, 2}, {"", Split::automatic}});
   return result;
 }
 

@@ -133,6 +133,25 @@ TEST(Planner, ChoosesByRegime) {
   EXPECT_GT(plain_order.estimate.dram_bytes, 3 * large.estimate.dram_bytes);
 }
 
+TEST(Planner, UnaskedItsClustersFitAnyFewFreeSms) {
+  for (const Problem& problem : {problem_of(128, 128, 8192), problem_of(256, 2112, 7168), problem_of(1, 512, 4096)}) {
+    for (const Candidate& candidate : candidates(problem, h100(), {})) {
+      const int slices = candidate.schedule.split == Split::cluster ? candidate.schedule.slices : 1;
+      EXPECT_LE(slices * candidate.kernel.cluster_m * candidate.kernel.cluster_n, 2);
+    }
+    EXPECT_GE(make_steps(problem, h100(), {.schedule = {Split::cluster, 4}}).steps.front().launch.cluster, 4);
+  }
+}
+
+TEST(Planner, NarrowsFlexibleTilesUntilTheyFillTheLastWave) {
+  const Step step = make_steps(problem_of(8192, 6144, 4096), h100(),
+                               {.kernel = "cooperative_128x200to256x64_2x1", .schedule = {Split::none}})
+                        .steps.front();
+  EXPECT_EQ(step.schedule.whole_patches, 12 * 66);
+  EXPECT_EQ(step.schedule.columns.width, 248U);
+  EXPECT_EQ(step.schedule.columns.wide, 1U);
+}
+
 TEST(Planner, EveryArchitectureHasKernelsThatFitItsSharedMemory) {
   for (const int arch : {80, 86, 89, 90}) {
     for (const DType input : {DType::f16, DType::f32, DType::i8}) {

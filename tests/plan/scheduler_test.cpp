@@ -62,11 +62,19 @@ std::vector<std::map<int, Work>> pieces_of(const TileSchedule& tiles) {
   std::vector<std::map<int, Work>> pieces(static_cast<std::size_t>(tiles.whole_patches + tiles.shared_patches));
   for (int worker = 0; worker < tiles.workers; ++worker) {
     Scheduler scheduler(tiles, worker);
-    int previous = 0;
+    int previous = -1;
     int count = 0;
     for (Work work; scheduler.next(work); ++count) {
-      EXPECT_GE(work.patch, previous) << "a worker's patches never go back";
-      previous = work.patch;
+      const bool streams = tiles.shares > 0 && tiles.shares % tiles.shared_patches != 0;
+      if (work.patch >= tiles.whole_patches) {
+        EXPECT_TRUE(previous < 0 || (streams ? work.patch < previous : work.patch >= previous))
+            << "all workers meet the shared patches in one order";
+        previous = work.patch;
+      }
+      std::set<int> steps;
+      for (int index = 0; index < work.steps(); ++index) steps.insert(work.step(index));
+      EXPECT_TRUE(steps.empty() || (std::ssize(steps) == work.steps() && *steps.begin() == work.begin &&
+                                    *steps.rbegin() == work.end - 1));
       EXPECT_TRUE(pieces.at(static_cast<std::size_t>(work.patch)).emplace(work.begin, work).second);
     }
     EXPECT_TRUE(tiles.reduction != Reduction::cluster || count == 1);
@@ -136,6 +144,38 @@ TEST(Scheduler, StreamKGivesEveryWorkerTheSameStepsToWithinOne) {
       Scheduler scheduler(tiles, worker);
       for (Work work; scheduler.next(work);) steps += work.steps();
       EXPECT_NEAR(steps, 300 * 50 / 132.0, 1);
+    }
+  }
+}
+
+TEST(Scheduler, StreamKKeepsAllWorkersInTwoPhasesOfK) {
+  const KernelConfig kernel{.tile_m = 128, .tile_n = 128, .tile_k = 64, .stages = 4, .warps_m = 8, .warps_n = 1};
+  // Each worker has 80 steps: 1.6 patches.
+  const TileSchedule tiles =
+      deal({8, 20, 160, 50, 1, 100}, kernel, {Split::stream_k, 1, Raster::along_n, 8}, h100()).tiles;
+  std::set<int> phases;
+  for (int worker = 0; worker < tiles.workers; ++worker) {
+    int time = 0;
+    Scheduler scheduler(tiles, worker);
+    for (Work work; scheduler.next(work);) {
+      for (int index = 0; index < work.steps(); ++index) phases.insert((100 + work.step(index) - time++) % 50);
+    }
+  }
+  EXPECT_EQ(phases, (std::set{0, 20}));
+}
+
+TEST(ColumnCut, CoversTheColumnsWithTilesThatDifferByAtMostOneStep) {
+  std::mt19937 random(5);
+  for (int trial = 0; trial < 2000; ++trial) {
+    const auto columns = static_cast<u32>(trial == 0 ? 0x7fffffff : draw(random, 1, 9000));
+    const auto tiles = static_cast<u32>(draw(random, 1, 70));
+    const ColumnCut cut(columns, tiles, trial % 2 == 0 ? 8 : 16);
+    ASSERT_EQ(cut.begin(0), 0U);
+    ASSERT_EQ(cut.begin(tiles), columns);
+    for (u32 tile = 0; tile < tiles; ++tile) {
+      const u32 width = cut.begin(tile + 1) - cut.begin(tile);
+      ASSERT_LE(width, static_cast<u32>(cut.widest()));
+      ASSERT_TRUE(width >= cut.width || cut.begin(tile + 1) == columns);
     }
   }
 }

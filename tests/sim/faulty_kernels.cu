@@ -28,7 +28,7 @@ struct Specimen {
   void start_load() const {
     if (thread != 0) return;
     mbarrier_arrive_expecting(full, kStageBytes);
-    tma_load(stage, params.input_map, full, 0, 0, 0);  // [load]
+    tma_load(stage, params.input_map, full, 0, 0, 0, cache_policy(false));  // [load]
   }
 
   void fill_stage() const {

@@ -31,6 +31,7 @@ struct BoxOrigin {
   int x = 0;
   int y = 0;
   int z = 0;
+  int end = -1;  // of the lines, with a ragged tensor map
 };
 
 /// A WGMMA but for its sums.

@@ -174,13 +174,16 @@ void mma_sync(Sum<Input>* sums, Vector<u32, 4> a, u32 b0, u32 b1, Site site = Si
 
 // tma.cuh
 
+struct CachePolicy {};
+
+inline CachePolicy cache_policy(bool /*read_once*/) { return {}; }
 inline void prefetch_tensor_map(const TensorMap& /*map*/) {}
 inline void tma_load(SharedAddress target, const TensorMap& map, SharedAddress barrier, int x, int y, int z,
-                     Site site = Site::here()) {
+                     CachePolicy /*policy*/, Site site = Site::here()) {
   hardware.tma_load(site, target, map, barrier, {x, y, z}, sim::kOwnBlock);
 }
 inline void tma_load_multicast(SharedAddress target, const TensorMap& map, SharedAddress barrier, int x, int y, int z,
-                               u16 ranks, Site site = Site::here()) {
+                               CachePolicy /*policy*/, u16 ranks, Site site = Site::here()) {
   hardware.tma_load(site, target, map, barrier, {x, y, z}, ranks);
 }
 inline void tma_prefetch(const TensorMap& map, int x, int y, int z, Site site = Site::here()) {
@@ -188,6 +191,14 @@ inline void tma_prefetch(const TensorMap& map, int x, int y, int z, Site site = 
 }
 inline void tma_store(const TensorMap& map, SharedAddress source, int x, int y, int z, Site site = Site::here()) {
   hardware.tma_store(site, map, source, {x, y, z});
+}
+inline void tma_store_until(const TensorMap& map, SharedAddress source, int x, int y, int z, int end,
+                            Site site = Site::here()) {
+  hardware.tma_store(site, map, source, {x, y, z, end});
+}
+inline void tma_load_until(SharedAddress target, const TensorMap& map, SharedAddress barrier, int x, int y, int z,
+                           int end, u16 ranks, Site site = Site::here()) {
+  hardware.tma_load(site, target, map, barrier, {x, y, z, end}, ranks == 0 ? sim::kOwnBlock : ranks);
 }
 inline void commit_tma_stores() { hardware.commit_tma_stores(); }
 template <int Pending>
@@ -205,7 +216,8 @@ void wgmma_wait(Site site = Site::here()) {
   hardware.wgmma_wait(site, Pending);
 }
 inline void pin_register(float& /*value*/) {}
-inline void pin_register(int& /*value*/) {}
+template <int N, class T>
+void pin_registers(T* /*sums*/) {}
 
 template <DType Input, int N, bool TransposeA, bool TransposeB>
 void wgmma(Sum<Input>* sums, u64 a, u64 b, bool accumulate, Site site = Site::here()) {
