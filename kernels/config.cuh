@@ -11,6 +11,15 @@ enum class Family : u8 {
   multistage,   // cp.async + mma.sync
   repack,       // copies an operand into a form that the others can read
   reduce,       // adds up the partial sums of a parallel split
+  table,        // turns group sizes into a table of tiles
+};
+
+/// What groups divide. Masked groups divide rows too, each in a matrix of its own.
+enum class Grouped : u8 {
+  none,
+  rows,   // of the caller's D, which are the kernel's columns
+  depth,  // K
+  list,   // nothing: each is a product of its own
 };
 
 /// Which of an operand's extents is contiguous: K, or the one that it shares with D.
@@ -51,8 +60,13 @@ struct KernelConfig {
   int warps_n = 0;
   EpilogueConfig epilogue{};
   int least_n = 0;  // if set, each tile has a width of its own, from this to tile_n
+  Grouped grouped = Grouped::none;
 
   [[nodiscard]] constexpr bool flexible() const { return least_n != 0; }
+  /// Whether a tile's columns may end before both the tile and D do.
+  [[nodiscard]] constexpr bool ends_early() const {
+    return flexible() || grouped == Grouped::rows || family == Family::reduce;
+  }
   /// Between the widths that a flexible kernel has WGMMAs for. Each one adds to the time that it takes to compile.
   [[nodiscard]] constexpr int width_step() const { return tile_n - least_n < 64 && input != DType::i8 ? 8 : 16; }
   /// The narrowest of them that covers `columns`.

@@ -9,7 +9,19 @@ inline constexpr int kWgmmaRows = 64;
 inline constexpr int kHopperSharedPerBlock = 232448;
 inline constexpr int kHopperSharedPerHalfSm = 115712;
 
-/// Shared memory holds the stages, then each consumer's staging buffer for D, then the barriers.
+inline constexpr int kQueueSlots = 16;
+
+/// A list has no tensor maps, so a warpgroup loads it by cp.async, and every thread looks its jobs up itself.
+constexpr bool has_job_queue(const KernelConfig& config) {
+  return config.grouped == Grouped::rows || config.grouped == Grouped::depth;
+}
+constexpr int queue_bytes(const KernelConfig& config) { return has_job_queue(config) ? kQueueSlots * 40 + 16 : 0; }
+
+/// A grouped tile's tokens come in boxes of this many, so that a narrow tile loads little.
+constexpr int token_box_lines(const KernelConfig& config) { return config.tile_n <= 64 ? 16 : 32; }
+
+/// Shared memory holds the stages, then each consumer's staging buffer for D, then a grouped kernel's queue of
+/// jobs, then the barriers.
 ///
 /// A consumer stores its part of a tile in pieces of 64 rows, as many in a round as its buffer takes. The last
 /// `held_rounds` wait in registers, already rounded, until the next tile's WGMMAs are under way.
@@ -30,6 +42,7 @@ struct HopperGeometry {
   int held_rounds = 0;
   int epilogue_batch = 0;  // fragments that are finished together, and whose loads are in flight at once
   int staging_offset = 0;
+  int queue_offset = 0;
   int barrier_offset = 0;
   int shared_bytes = 0;
 };
@@ -48,6 +61,7 @@ constexpr TileShape piece_shape(const KernelConfig& config) {
 /// Rounds are held only in what the sums and the mainloop leave of the registers.
 constexpr int held_rounds(const KernelConfig& config, const HopperGeometry& geometry) {
   if (config.family == Family::pingpong) return 0;  // the other consumer keeps the tensor cores busy
+  if (config.grouped == Grouped::list) return 0;    // the next tile may have another D
   const int spare = geometry.consumer_registers - geometry.sums - 40;
   const int piece_registers = geometry.piece.bytes() / (4 * kWarpgroupSize);
   // The first round finds the buffer free, and TMA then stores it in the background. Threads cannot.
@@ -82,19 +96,25 @@ constexpr HopperGeometry hopper_geometry(const KernelConfig& config) {
 
   g.staging_offset = config.stages * stage_bytes(config);
   const int barrier_bytes = (2 * config.stages + 2) * 8;
-  const int fixed_bytes = g.staging_offset + barrier_bytes;
+  const int fixed_bytes = g.staging_offset + queue_bytes(config) + barrier_bytes;
   const int piece_for_each = g.consumers * g.piece.bytes();
 
   // An SM's four register files each hold 512 registers a lane, for a quarter of the warps.
   const int registers_beside_another = g.consumers == 1 ? 168 : 96;
-  if (fixed_bytes + piece_for_each <= kHopperSharedPerHalfSm && g.consumers <= 2 &&
+  if (fixed_bytes + piece_for_each <= kHopperSharedPerHalfSm && g.consumers <= 2 && config.grouped == Grouped::none &&
       g.sums + 64 <= registers_beside_another) {
     g.blocks_per_sm = 2;
   }
   g.rebalance = g.consumers > 1 && g.blocks_per_sm == 1;
-  g.threads = g.consumers * kWarpgroupSize + (g.rebalance ? kWarpgroupSize : kWarpSize);
+  g.threads = g.consumers * kWarpgroupSize + (g.rebalance             ? kWarpgroupSize
+                                              : has_job_queue(config) ? 2 * kWarpSize
+                                                                      : kWarpSize);
   g.producer_registers = g.consumers == 3 ? 32 : 40;
   g.consumer_registers = g.blocks_per_sm == 2 ? registers_beside_another : g.consumers == 3 ? 160 : 232;
+  if (config.grouped == Grouped::list) {
+    g.producer_registers = 88;
+    g.consumer_registers = 208;
+  }
 
   const int room = (g.blocks_per_sm == 2 ? kHopperSharedPerHalfSm : kHopperSharedPerBlock) - fixed_bytes;
   g.pieces_per_round = smaller(g.pieces, larger(room, 0) / piece_for_each);
@@ -103,7 +123,8 @@ constexpr HopperGeometry hopper_geometry(const KernelConfig& config) {
     g.held_rounds = held_rounds(config, g);
     g.epilogue_batch = epilogue_batch(config, g);
   }
-  g.barrier_offset = g.staging_offset + g.pieces_per_round * piece_for_each;
+  g.queue_offset = g.staging_offset + g.pieces_per_round * piece_for_each;
+  g.barrier_offset = g.queue_offset + queue_bytes(config);
   g.shared_bytes = g.barrier_offset + barrier_bytes;
   return g;
 }
@@ -111,6 +132,9 @@ constexpr HopperGeometry hopper_geometry(const KernelConfig& config) {
 /// The groups of warps that add up their parts of a split tile independently: see SerialReduction.
 constexpr int reduction_teams(const KernelConfig& config) { return config.uses_wgmma() ? config.warps_m / 4 : 1; }
 
+inline constexpr int kTableThreads = 256;
+inline constexpr int kMostSortedGroups = 1024;
+inline constexpr int kTableSharedBytes = kTableThreads * 8 + kMostSortedGroups * 4;
 inline constexpr int kReduceThreads = 128;
 inline constexpr int kRepackThreads = 256;
 inline constexpr int kRepackWordsPerThread = 4;  // of 16 bytes

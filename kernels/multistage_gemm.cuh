@@ -1,12 +1,14 @@
 // The GEMM for sm_80 and later: persistent, with cp.async running several stages ahead of mma.sync.
 //
 // Contract: A and B have a unit stride along the config's majors, and bases and other strides that are multiples of 16
-// bytes. Sizes are free, and K may be 0.
+// bytes. Sizes are free, and K may be 0. A grouped kernel follows the table kernel. The operands of a list may lie
+// anywhere.
 #pragma once
 
 #include "kernels/mainloop/async_loader.cuh"
 #include "kernels/mainloop/warp_product.cuh"
 #include "kernels/reduction/reducer.cuh"
+#include "kernels/schedule/group_jobs.cuh"
 
 namespace raddle::detail {
 
@@ -20,17 +22,17 @@ class MultistageGemm {
     const int warp = thread / kWarpSize;
     const Lane lane{warp % Config.warps_m * (Config.tile_m / Config.warps_m),
                     warp / Config.warps_m * (Config.tile_n / Config.warps_n), thread % kWarpSize};
-    const Team team{0, 1, Config.warps_m * Config.warps_n * kWarpSize, thread == 0};
-    Scheduler scheduler(params_.product.schedule, arch::block_index());
+    const Team team{0, 1, kThreads, thread == 0};
+    auto jobs = make_jobs();
 
     arch::wait_for_prior_grid();
     arch::release_next_grid();
-    const Finisher<Config> finisher(params_.product.epilogue);
+    const Finisher<Config> finisher(jobs.epilogue());
 
-    for (Work work; scheduler.next(work);) {
-      const TileOrigin origin = tile_origin(Config, params_.product.schedule, work.patch, 0);
-      const Reducer<Config> reducer(params_.product, work, 0, team);
-      const TileSums sums = multiply(work, origin, lane);
+    for (Job job; jobs.next(job);) {
+      if constexpr (Config.grouped == Grouped::none) job.k_end = params_.k;
+      const Reducer<Config> reducer(params_.product, job.work, 0, team);
+      const TileSums sums = multiply(jobs, job, lane);
       const auto store = [&](const WholeTile<Config, TileSums>& tile) {
         constexpr int kBatch = smaller(TileSums::kFragments, 4);
         RADDLE_UNROLL
@@ -41,7 +43,7 @@ class MultistageGemm {
           for (int i = 0; i < kBatch; ++i) finisher.store_finished(packed[i], tile.place(first + i), lane.index);
         }
       };
-      reducer.settle(sums, lane, warp, finisher, origin, store, [] {});
+      reducer.settle(sums, lane, warp, finisher, job.origin, store, [] {});
     }
   }
 
@@ -49,6 +51,7 @@ class MultistageGemm {
   using Product = WarpProduct<Config>;
   using TileSums = typename Product::Result;
 
+  static constexpr int kThreads = Config.warps_m * Config.warps_n * kWarpSize;
   static constexpr int kAhead = Config.stages - 1;
   static constexpr int kStageBytes = stage_bytes(Config);
 
@@ -56,12 +59,31 @@ class MultistageGemm {
     return arch::shared_base() + static_cast<u32>(stage * kStageBytes);
   }
 
-  [[nodiscard]] RADDLE_DEVICE TileSums multiply(const Work& work, TileOrigin origin, Lane lane) const {
+  [[nodiscard]] RADDLE_DEVICE auto make_jobs() const {
+    if constexpr (Config.grouped == Grouped::none) {
+      return DenseJobs<Config>(params_.product, arch::block_index(), 0);
+    } else {
+      return GroupJobs<Config>(params_.groups, params_.product.epilogue);
+    }
+  }
+
+  template <Side Which, class Jobs>
+  [[nodiscard]] RADDLE_DEVICE AsyncLoader<Config, Which, kThreads> loader(const Jobs& jobs, const Job& job) const {
+    if constexpr (Config.grouped == Grouped::list) {
+      return {jobs.template listed<Which>(), job, jobs.epilogue().m};
+    } else {
+      return {Which == Side::a ? params_.a : params_.b, job, jobs.epilogue().m};
+    }
+  }
+
+  template <class Jobs>
+  [[nodiscard]] RADDLE_DEVICE TileSums multiply(const Jobs& jobs, const Job& job, Lane lane) const {
+    const Work& work = job.work;
     TileSums sums{};
     if (work.steps() == 0) return sums;
 
-    const AsyncLoader<Config, Side::a> a(params_, origin);
-    const AsyncLoader<Config, Side::b> b(params_, origin);
+    const auto a = loader<Side::a>(jobs, job);
+    const auto b = loader<Side::b>(jobs, job);
     // Each step is compared with the end, where a counter of steps left could pass zero and switch the loads back on.
     // A step past the end still commits its empty group, so that a wait always counts back the same distance.
     const auto request = [&](int step, int stage) {

@@ -37,6 +37,63 @@ struct ProductParams {
   void* partials = nullptr;
 };
 
+inline constexpr int kNoGroup = -1;  // of rows that belong to none
+inline constexpr int kEndOfTable = -2;
+
+/// A group's rows, or its part of K, and the ticket of its first patch. Tickets number the patches of all groups.
+struct alignas(16) GroupEntry {
+  u32 first_ticket = 0;
+  int group = kEndOfTable;
+  u32 begin = 0;
+  u32 end = 0;
+};
+
+/// One product of a list. Addresses and pitches are of A, B, D and C.
+struct alignas(16) ListEntry {
+  Vector<u32, 4> shape;  // M, N, K
+  Vector<u64, 2> addresses[2];
+  Vector<i64, 2> pitches[2];
+};
+
+/// What the table kernel leaves in the workspace, for the kernel that multiplies.
+struct GroupTable {
+  u64* tickets_taken = nullptr;
+  GroupEntry* entries = nullptr;  // in the order of their tickets; the last ends the table
+  ListEntry* products = nullptr;
+  int entry_count = 0;
+  u32 m = 0;  // the kernel's extents, of which the groups divide one
+  u32 n = 0;
+  u32 k = 0;
+  int raster_group = 1;
+};
+
+/// int32 or int64.
+struct Integers {
+  Strided<const void> matrix;
+  bool wide = false;
+};
+
+/// How the numbers say where groups lie. The first three are Groups::Kind's.
+enum class Counting : u8 { sizes, ends, borders, masked };
+
+struct TableParams {
+  GroupTable table;
+  Integers numbers;  // of a list: its shapes
+  Integers addresses;
+  Integers pitches;
+  int* report = nullptr;
+  ScalarParam beta;
+  int groups = 0;
+  u32 patch_m = 0;
+  u32 patch_n = 0;
+  int input_bytes = 0;
+  int output_bytes = 0;
+  Grouped grouped = Grouped::none;
+  Counting counting = Counting::sizes;
+  bool keeps_empty = false;  // an empty group's D stays as it is, so it gets no tiles
+  bool separate_c = false;
+};
+
 /// Matrix `batch` of the product uses matrix `first + batch * step` of an operand's tensor map.
 struct BatchIndex {
   int first = 0;
@@ -62,6 +119,8 @@ struct HopperParams {
   ProductParams product;
   BatchIndex a_batch;
   BatchIndex b_batch;
+  int d_batch_step = 0;
+  GroupTable groups;
   Hints hints;
   int b_box_lines = 0;  // of a flexible kernel, which loads only what its widest tile needs
 };
@@ -71,6 +130,7 @@ struct MultistageParams {
   Strided<const void> b;  // (n, k)
   u32 k = 0;
   ProductParams product;
+  GroupTable groups;
 };
 
 struct ReduceParams {

@@ -83,6 +83,7 @@ cudaDataType_t data_type(DType type) {
     case DType::i8:
       return CUDA_R_8I;
     case DType::i32:
+    case DType::i64:
       break;
   }
   return CUDA_R_32I;

@@ -3,7 +3,8 @@
 
 namespace raddle {
 
-enum class DType : unsigned char { f16, bf16, f32, i8, i32 };
+/// i64 is for group sizes and the like: nothing multiplies it. Later releases may add types.
+enum class DType : unsigned char { f16, bf16, f32, i8, i32, i64 };
 
 /// `gelu` is the exact form, x * Phi(x); `silu` is x / (1 + exp(-x)). All three pass NaN through.
 enum class Activation : unsigned char { none, relu, gelu, silu };
@@ -16,6 +17,8 @@ constexpr int size_of(DType type) {
     case DType::f16:
     case DType::bf16:
       return 2;
+    case DType::i64:
+      return 8;
     case DType::f32:
     case DType::i32:
       break;

@@ -4,5 +4,6 @@
 #include "raddle/dtype.hpp"
 #include "raddle/error.hpp"
 #include "raddle/gemm.hpp"
+#include "raddle/grouped.hpp"
 #include "raddle/options.hpp"
 #include "raddle/view.hpp"

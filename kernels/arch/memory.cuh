@@ -51,6 +51,21 @@ RADDLE_DEVICE T load_shared_at(SharedAddress address, int rank) {
   return __builtin_bit_cast(T, words);
 }
 
+/// Writes 32 bytes to the shared memory of block `rank` of the cluster, and arrives on its `barrier`. Whoever waits on
+/// that barrier sees them.
+RADDLE_DEVICE void send_to_block(SharedAddress target, Vector<u32, 4> low, Vector<u32, 4> high, SharedAddress barrier,
+                                 int rank) {
+  asm volatile(
+      "{ .reg .b32 to, bar; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 bar, %1, %2;"
+      " mbarrier.arrive.expect_tx.shared::cluster.b64 _, [bar], 32;"
+      " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3, %4, %5, %6}, [bar];"
+      " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to + 16], {%7, %8, %9, %10}, [bar]; }" ::"r"(
+          target),
+      "r"(barrier), "r"(rank), "r"(low[0]), "r"(low[1]), "r"(low[2]), "r"(low[3]), "r"(high[0]), "r"(high[1]),
+      "r"(high[2]), "r"(high[3])
+      : "memory");
+}
+
 /// Relaxed atomics over the GPU. Both return the value that was there.
 RADDLE_DEVICE u64 atomic_add(u64* address, u64 value) {
   u64 old;

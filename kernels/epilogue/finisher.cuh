@@ -117,8 +117,7 @@ class Finisher {
 
   [[nodiscard]] RADDLE_DEVICE bool inside(TileOrigin place) const {
     // A kernel parameter takes no register.
-    constexpr bool kFixedWidth = Config.multiplies() && !Config.flexible();
-    return place.row < params_.m && place.column < (kFixedWidth ? params_.n : place.column_end);
+    return place.row < params_.m && place.column < (Config.ends_early() ? place.column_end : params_.n);
   }
 
   /// Two neighbours in a row of C. With a beta of 0 it is never read: it may hold NaN.
@@ -142,6 +141,7 @@ class Finisher {
   }
 
   [[nodiscard]] RADDLE_DEVICE Real load_bias(TileOrigin place) const {
+    if (Config.grouped == Grouped::rows && place.batch == kNoGroup) return 0;
     // Clamped rather than skipped, so that the compiler merges the loads of a row or a column.
     const TileOrigin source = kEpilogue.bias == Bias::per_row
                                   ? TileOrigin{smaller(place.row, params_.m - 1), 0, place.batch}

@@ -11,8 +11,10 @@ namespace raddle::detail {
 template <const KernelConfig& Config>
 class StagedStore {
  public:
-  RADDLE_DEVICE StagedStore(const HopperParams& params, int consumer, int warp, int barrier)
+  RADDLE_DEVICE StagedStore(const HopperParams& params, const EpilogueParams& epilogue, int consumer, int warp,
+                            int barrier)
       : params_(params),
+        epilogue_(epilogue),
         buffer_(arch::shared_base() +
                 static_cast<u32>(kGeometry.staging_offset + consumer * kGeometry.pieces_per_round * kPieceBytes)),
         warp_(warp),
@@ -103,6 +105,11 @@ class StagedStore {
     return origin_.moved(column / Config.tile_n * kWgmmaRows, column % Config.tile_n);
   }
 
+  /// Only a group's tiles are often much narrower than the widest.
+  static RADDLE_DEVICE bool is_wanted(TileOrigin piece) {
+    return Config.grouped != Grouped::rows || piece.columns() > 0;
+  }
+
   RADDLE_DEVICE void send_held(int round) const {
     send(
         round, [&](int piece) { return held_[piece - kFirstHeldPiece]; }, false);
@@ -119,7 +126,9 @@ class StagedStore {
     if (kUsesTma && !through_ring && leader()) arch::wait_for_tma_reads<0>();
     arch::sync_threads(barrier_, kWarpgroupSize);
     RADDLE_UNROLL
-    for (int i = 0; i < pieces_in(round); ++i) stage(take(round * kGeometry.pieces_per_round + i), piece_address(i));
+    for (int i = 0; i < pieces_in(round); ++i) {
+      if (is_wanted(piece_origin(round, i))) stage(take(round * kGeometry.pieces_per_round + i), piece_address(i));
+    }
     if constexpr (kUsesTma) arch::fence_async_proxy();
     arch::sync_threads(barrier_, kWarpgroupSize);
 
@@ -172,6 +181,8 @@ class StagedStore {
 
   RADDLE_DEVICE void copy_by_tma(SharedAddress piece, TileOrigin origin) const {
     constexpr TileShape kShape = kGeometry.piece;
+    if (!is_wanted(origin)) return;
+    const int z = Config.grouped == Grouped::none ? origin.batch : origin.batch * params_.d_batch_step;
     RADDLE_UNROLL
     for (int slab = 0; slab < kShape.slabs(); ++slab) {
       const u32 x = (kColumnMajor ? origin.row : origin.column) + static_cast<u32>(slab * kShape.slab_length());
@@ -180,10 +191,10 @@ class StagedStore {
         continue;  // past the edge of the largest D, where TMA would see a negative index
       const SharedAddress source = piece + static_cast<u32>(slab * kShape.slab_bytes());
       if constexpr (Config.flexible()) {
-        arch::tma_store_until(params_.d, source, static_cast<int>(x), static_cast<int>(y), origin.batch,
+        arch::tma_store_until(params_.d, source, static_cast<int>(x), static_cast<int>(y), z,
                               static_cast<int>(origin.column_end));
       } else {
-        arch::tma_store(params_.d, source, static_cast<int>(x), static_cast<int>(y), origin.batch);
+        arch::tma_store(params_.d, source, static_cast<int>(x), static_cast<int>(y), z);
       }
     }
   }
@@ -192,16 +203,15 @@ class StagedStore {
   RADDLE_DEVICE void copy_by_threads(SharedAddress piece, TileOrigin origin) const {
     constexpr TileShape kShape = kGeometry.piece;
     constexpr int kLinesAtOnce = kWarpgroupSize / kShape.length;
-    const EpilogueParams& epilogue = params_.product.epilogue;
     const int element = thread_in_warpgroup() % kShape.length;
     const int first_line = thread_in_warpgroup() / kShape.length;
     const TileOrigin first = kColumnMajor ? origin.moved(element, first_line) : origin.moved(first_line, element);
-    const u32 column_end = Config.flexible() ? origin.column_end : epilogue.n;
-    if (first.row >= epilogue.m || first.column >= column_end) return;
+    const u32 column_end = Config.flexible() ? origin.column_end : epilogue_.n;
+    if (first.row >= epilogue_.m || first.column >= column_end) return;
 
-    const u32 lines_left = kColumnMajor ? column_end - first.column : epilogue.m - first.row;
-    const i64 stride = kLinesAtOnce * (kColumnMajor ? epilogue.d.column_stride : epilogue.d.row_stride);
-    Element* target = element_at<Element>(epilogue.d, first);
+    const u32 lines_left = kColumnMajor ? column_end - first.column : epilogue_.m - first.row;
+    const i64 stride = kLinesAtOnce * (kColumnMajor ? epilogue_.d.column_stride : epilogue_.d.row_stride);
+    Element* target = element_at<Element>(epilogue_.d, first);
     RADDLE_UNROLL
     for (int i = 0; i < kShape.lines; i += kLinesAtOnce, target += stride) {
       // The swizzle repeats every 8 lines. Saying so leaves the compiler a few addresses to keep, not one a line.
@@ -214,6 +224,7 @@ class StagedStore {
   }
 
   const HopperParams& params_;
+  const EpilogueParams& epilogue_;
   SharedAddress buffer_;
   int warp_;  // in the warpgroup
   int barrier_;

@@ -59,10 +59,11 @@ class Accumulator {
     issue<Config.tile_n, 0, kSlices>({{stage, first_row_}, {stage, 0}}, true);
   }
 
-  /// Adds a stage, and calls `older_done` as soon as the stages before it have been read.
+  /// Adds a stage, or the first half of it if the rest is known to be zeros. Calls `older_done` as soon as the stages
+  /// before it have been read.
   template <class Done>
-  RADDLE_DEVICE void add(SharedAddress stage, Done older_done) {
-    add_with_width<Config.width_for(0), Config.tile_n>({{stage, first_row_}, {stage, 0}}, older_done);
+  RADDLE_DEVICE void add(SharedAddress stage, bool whole, Done older_done) {
+    add_with_width<Config.width_for(0), Config.tile_n>({{stage, first_row_}, {stage, 0}}, whole, older_done);
   }
 
   Accumulator(const Accumulator&) = delete;
@@ -89,20 +90,20 @@ class Accumulator {
 
   /// A WGMMA's width is part of the instruction, so this bisects for the one to use.
   template <int Least, int Most, class Done>
-  RADDLE_DEVICE void add_with_width(const Operands& operands, Done older_done) {
+  RADDLE_DEVICE void add_with_width(const Operands& operands, bool whole, Done older_done) {
     if constexpr (Least < Most) {
       constexpr int kStep = Config.width_step();
       constexpr int kMiddle = (Least + Most) / 2 / kStep * kStep;
       if (width_ > kMiddle) {
-        add_with_width<kMiddle + kStep, Most>(operands, older_done);
+        add_with_width<kMiddle + kStep, Most>(operands, whole, older_done);
       } else {
-        add_with_width<Least, kMiddle>(operands, older_done);
+        add_with_width<Least, kMiddle>(operands, whole, older_done);
       }
     } else {
       issue<Most, 0, kEarlySlices>(operands, false);
       arch::wgmma_wait<1>();
       older_done();
-      issue<Most, kEarlySlices, kSlices>(operands, false);
+      if (whole) issue<Most, kEarlySlices, kSlices>(operands, false);
     }
   }
 

@@ -1,39 +1,49 @@
 // The producer's half of the Hopper mainloop: one thread asks the copy engine for each step's tiles.
 #pragma once
 
-#include "kernels/params.cuh"
 #include "kernels/pipeline/stage_ring.cuh"
-#include "kernels/schedule/scheduler.cuh"
+#include "kernels/schedule/jobs.cuh"
 #include "kernels/tile/layouts.cuh"
 
 namespace raddle::detail {
 
-/// Loads one operand for one tile of D. The copy engine fills what lies past an edge with zeros.
+/// Loads one operand for one tile of D. The copy engine fills what lies past an edge with zeros: of the operand, or of
+/// a group's part of K. Rows of no group get a matrix that does not exist, for both operands, since 0 x NaN is NaN.
 template <const KernelConfig& Config, Side Which>
 class TmaLoader {
  public:
-  RADDLE_DEVICE TmaLoader(const HopperParams& params, const StageRing<Config>& ring, TileOrigin origin)
+  RADDLE_DEVICE TmaLoader(const HopperParams& params, const StageRing<Config>& ring, const Job& job)
       : map_(Which == Side::a ? params.a : params.b),
         ring_(ring),
-        first_(Which == Side::a ? origin.row : origin.column),
         hints_(Which == Side::a ? params.hints.a : params.hints.b),
-        box_lines_(Which == Side::b && Config.flexible() ? params.b_box_lines : Tile::kShape.lines / kSharers) {
+        first_(Which == Side::a ? job.origin.row : job.origin.column),
+        k_begin_(job.k_begin),
+        k_end_(job.k_end) {
     const BatchIndex index = Which == Side::a ? params.a_batch : params.b_batch;
-    batch_ = index.first + origin.batch * index.step;
+    const bool nobodys = Config.grouped == Grouped::rows && job.origin.batch == kNoGroup;
+    batch_ = nobodys ? -1 : index.first + job.origin.batch * index.step;
+    if constexpr (kTokens) {
+      box_lines_ = token_box_lines(Config);
+      boxes_ = ceil_div(Config.width_for(job.origin.columns()), token_box_lines(Config));
+    } else if constexpr (Which == Side::b && Config.flexible()) {
+      box_lines_ = params.b_box_lines;
+    }
   }
 
   /// What a step brings into a stage, from this block and its neighbours.
-  [[nodiscard]] RADDLE_DEVICE int bytes() const { return box_lines_ * kSharers * Tile::kShape.line_bytes(); }
+  [[nodiscard]] RADDLE_DEVICE int bytes() const { return boxes_ * box_lines_ * Tile::kShape.line_bytes(); }
 
   RADDLE_DEVICE void load(int step, int stage) const {
     const arch::CachePolicy policy = arch::cache_policy(hints_.read_once);
+    const u16 ranks = kSharers == 1 ? 0 : ring_.template multicast_ranks<Which>();
     for_each_box(step, [&](int offset, int x, int y) {
       const SharedAddress target = ring_.data(stage) + static_cast<u32>(offset);
-      if constexpr (kSharers == 1) {
+      if constexpr (Config.grouped == Grouped::depth) {
+        arch::tma_load_until(target, map_, ring_.full(stage), x, y, batch_, static_cast<int>(k_end_), ranks);
+      } else if constexpr (kSharers == 1) {
         arch::tma_load(target, map_, ring_.full(stage), x, y, batch_, policy);
       } else {
-        arch::tma_load_multicast(target, map_, ring_.full(stage), x, y, batch_, policy,
-                                 ring_.template multicast_ranks<Which>());
+        arch::tma_load_multicast(target, map_, ring_.full(stage), x, y, batch_, policy, ranks);
       }
     });
   }
@@ -49,27 +59,37 @@ class TmaLoader {
  private:
   using Tile = OperandTile<Config, Which>;
   static constexpr int kSharers = multicast_count(Config, Which);
+  static constexpr bool kTokens = Which == Side::b && Config.grouped == Grouped::rows;
 
-  /// This block's part of the lines, a slab at a time.
+  /// The blocks that share the tile take its boxes in turn, a slab at a time.
   template <class Visit>
   RADDLE_DEVICE void for_each_box(int step, Visit visit) const {
     constexpr TileShape kShape = Tile::kShape;
-    const int line = ring_.template multicast_index<Which>() * box_lines_;
-    const u32 k = static_cast<u32>(step) * Config.tile_k;
-    RADDLE_NO_UNROLL  // the producer has few registers, and time to spare
-    for (int element = 0; element < kShape.length; element += kShape.slab_length()) {
-      const int offset = Tile::kKMajor ? at<Tile::kLayout>(line, element) : at<Tile::kLayout>(element, line);
-      visit(Tile::kOffset + offset, static_cast<int>((Tile::kKMajor ? k : first_) + static_cast<u32>(element)),
-            static_cast<int>((Tile::kKMajor ? first_ : k) + static_cast<u32>(line)));
+    const u32 k = k_begin_ + static_cast<u32>(step) * Config.tile_k;
+    int box = ring_.template multicast_index<Which>();
+    // Neither loop is unrolled: the producer has few registers, and time to spare.
+    RADDLE_NO_UNROLL
+    for (; !kTokens || box < boxes_; box += kSharers) {
+      const int line = box * box_lines_;
+      RADDLE_NO_UNROLL
+      for (int element = 0; element < kShape.length; element += kShape.slab_length()) {
+        const int offset = Tile::kKMajor ? at<Tile::kLayout>(line, element) : at<Tile::kLayout>(element, line);
+        visit(Tile::kOffset + offset, static_cast<int>((Tile::kKMajor ? k : first_) + static_cast<u32>(element)),
+              static_cast<int>((Tile::kKMajor ? first_ : k) + static_cast<u32>(line)));
+      }
+      if constexpr (!kTokens) break;
     }
   }
 
   const TensorMap& map_;
   const StageRing<Config>& ring_;
-  u32 first_;
   const OperandHints& hints_;
-  int box_lines_;
+  u32 first_;
+  u32 k_begin_;
+  u32 k_end_;
   int batch_;
+  int box_lines_ = Tile::kShape.lines / kSharers;
+  int boxes_ = kSharers;
 };
 
 }  // namespace raddle::detail

@@ -42,7 +42,7 @@ class StageRing {
   RADDLE_DEVICE void init() const {
     RADDLE_UNROLL
     for (int stage = 0; stage < Config.stages; ++stage) {
-      arch::mbarrier_init(full(stage), 1);
+      arch::mbarrier_init(full(stage), Config.grouped == Grouped::list ? kWarpgroupSize : 1);
       arch::mbarrier_init(empty(stage), kNeighbours * Config.warps_m);
     }
     arch::mbarrier_init(turn(0), 4);
@@ -64,9 +64,12 @@ class StageRing {
   }
   [[nodiscard]] RADDLE_DEVICE SharedAddress full(int stage) const { return barrier(stage); }
 
-  /// Producer: waits until the stage may be overwritten, and announces its bytes.
+  /// Producer: waits until the stage may be overwritten.
+  RADDLE_DEVICE void await_free(Cursor cursor) const { arch::mbarrier_wait(empty(cursor.stage), cursor.parity ^ 1); }
+
+  /// Likewise, and announces its bytes.
   RADDLE_DEVICE void acquire(Cursor cursor, int bytes) const {
-    arch::mbarrier_wait(empty(cursor.stage), cursor.parity ^ 1);
+    await_free(cursor);
     arch::mbarrier_arrive_expecting(full(cursor.stage), bytes);
   }
 
@@ -74,9 +77,7 @@ class StageRing {
   RADDLE_DEVICE void outlive_neighbours(Cursor cursor) const {
     if constexpr (kMembers > 1) {
       RADDLE_NO_UNROLL
-      for (int i = 0; i < Config.stages; ++i, cursor.advance()) {
-        arch::mbarrier_wait(empty(cursor.stage), cursor.parity ^ 1);
-      }
+      for (int i = 0; i < Config.stages; ++i, cursor.advance()) await_free(cursor);
     }
   }
 

@@ -21,7 +21,9 @@ class Reducer {
   RADDLE_DEVICE void settle(const TileSums& sums, Lane lane, int warp, const Finisher<Config>& finisher,
                             TileOrigin origin, Store store, Pass pass) const {
     const TileSchedule& schedule = params_.schedule;
-    if (!partial() || schedule.reduction == Reduction::serial) {
+    if constexpr (Config.grouped != Grouped::none) {
+      return store(WholeTile<Config, TileSums>(sums, OtherSums{}, params_, member_, finisher, origin, lane));
+    } else if (!partial() || schedule.reduction == Reduction::serial) {
       OtherSums others;
       if (!partial() || serial_.settle(sums, lane, others)) {
         return store(WholeTile<Config, TileSums>(sums, others, params_, member_, finisher, origin, lane));
@@ -35,7 +37,9 @@ class Reducer {
   }
 
  private:
-  [[nodiscard]] RADDLE_DEVICE bool partial() const { return work_.steps() != params_.schedule.steps; }
+  [[nodiscard]] RADDLE_DEVICE bool partial() const {
+    return Config.grouped == Grouped::none && work_.steps() != params_.schedule.steps;
+  }
 
   const ProductParams& params_;
   Work work_;

@@ -30,4 +30,22 @@ class Divisor {
   int shift_ = 31;
 };
 
+/// For a divisor that only the GPU knows, and that it uses once.
+class PlainDivisor {
+ public:
+  constexpr explicit PlainDivisor(int divisor = 1) : value_(static_cast<u32>(divisor)) {}
+
+  [[nodiscard]] constexpr int value() const { return static_cast<int>(value_); }
+
+  friend constexpr int operator/(int dividend, PlainDivisor by) {
+    return static_cast<int>(static_cast<u32>(dividend) / by.value_);
+  }
+  friend constexpr int operator%(int dividend, PlainDivisor by) {
+    return static_cast<int>(static_cast<u32>(dividend) % by.value_);
+  }
+
+ private:
+  u32 value_;
+};
+
 }  // namespace raddle::detail

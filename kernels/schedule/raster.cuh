@@ -15,12 +15,13 @@ struct PatchPlace {
 /// Cuts each matrix into bands of `group` patch rows, and sweeps a band along N, across its width first. Every other
 /// band is swept backwards, so that it starts on the columns of B that the one before left in L2. `along_m` exchanges
 /// rows and columns.
-class RasterOrder {
+template <class Divisor>
+class BasicRaster {
  public:
-  constexpr RasterOrder() = default;
+  constexpr BasicRaster() = default;
 
   /// The patches of all the matrices number under 2^31.
-  constexpr RasterOrder(int patches_m, int patches_n, int group, bool along_m)
+  constexpr BasicRaster(int patches_m, int patches_n, int group, bool along_m)
       : along_m_(along_m), length_(along_m ? patches_m : patches_n), matrix_(patches_m * patches_n) {
     const int breadth = along_m ? patches_n : patches_m;
     width_ = Divisor(smaller(group, breadth));
@@ -48,5 +49,7 @@ class RasterOrder {
   Divisor band_;
   Divisor last_width_;
 };
+
+using RasterOrder = BasicRaster<Divisor>;
 
 }  // namespace raddle::detail

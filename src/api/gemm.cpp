@@ -73,9 +73,7 @@ const Gpu* gpu_for(Device device, int arch, Purpose purpose) {
   return &gpu;
 }
 
-std::shared_ptr<const StepList> steps_for(const ConstView& a, const ConstView& b, const View& d,
-                                          const Epilogue& epilogue, const Options& options) {
-  const Call call = validate(a, b, d, epilogue, options, Purpose::plan);
+std::shared_ptr<const StepList> steps_for(const Call& call, const Options& options) {
   if (const Gpu* gpu = gpu_for(call.device, options.arch, Purpose::plan)) {
     return cached_steps(call.problem, *gpu, options);
   }
@@ -86,11 +84,12 @@ std::shared_ptr<const StepList> steps_for(const ConstView& a, const ConstView& b
   return steps;
 }
 
-}  // namespace detail
+std::shared_ptr<const StepList> steps_for(const ConstView& a, const ConstView& b, const View& d,
+                                          const Epilogue& epilogue, const Options& options) {
+  return steps_for(validate(a, b, d, epilogue, options, Purpose::plan), options);
+}
 
-void gemm(const ConstView& a, const ConstView& b, const View& d, const Epilogue& epilogue, const Options& options) {
-  using namespace detail;
-  Call call = validate(a, b, d, epilogue, options, Purpose::run);
+void run(Call&& call, const Options& options) {
   const Gpu* gpu = gpu_for(call.device, options.arch, Purpose::run);
   if (gpu == nullptr) {
     check_nothing_forced(options);
@@ -103,6 +102,12 @@ void gemm(const ConstView& a, const ConstView& b, const View& d, const Epilogue&
   cuda::run(*steps, call.arguments, call.device.index, options.stream);
 }
 
+}  // namespace detail
+
+void gemm(const ConstView& a, const ConstView& b, const View& d, const Epilogue& epilogue, const Options& options) {
+  detail::run(detail::validate(a, b, d, epilogue, options, detail::Purpose::run), options);
+}
+
 Plan plan(const ConstView& a, const ConstView& b, const View& d, const Epilogue& epilogue, const Options& options) {
   return Plan(detail::steps_for(a, b, d, epilogue, options));
 }
@@ -111,7 +116,8 @@ std::size_t Plan::workspace_bytes() const { return steps_->workspace_bytes; }
 
 std::string Plan::kernel() const {
   if (steps_->choice) return detail::kernel_name(steps_->choice->kernel);
-  return steps_->problem.d.empty() ? "" : "cpu";
+  const bool listed = steps_->problem.grouped() == detail::Grouped::list;
+  return steps_->gpu != nullptr || (steps_->problem.d.empty() && !listed) ? "" : "cpu";
 }
 
 std::string Plan::explain() const {

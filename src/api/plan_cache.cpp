@@ -28,7 +28,8 @@ struct Key {
           matrix->batch_stride);
     }
     const Schedule& schedule = options.schedule;
-    mix(problem.batch(), options.sm_limit, schedule.split, schedule.slices, schedule.raster_group);
+    mix(problem.batch(), problem.groups ? problem.groups->count : 0, options.sm_limit, schedule.split, schedule.slices,
+        schedule.raster_group);
     return state;
   }
 };

@@ -15,4 +15,10 @@ const Gpu* gpu_for(Device device, int arch, Purpose purpose);
 std::shared_ptr<const StepList> steps_for(const ConstView& a, const ConstView& b, const View& d,
                                           const Epilogue& epilogue = {}, const Options& options = {});
 
+/// Likewise for any valid call, a grouped one too.
+std::shared_ptr<const StepList> steps_for(const Call& call, const Options& options);
+
+/// Plans a valid call, and hands it to its back end.
+void run(Call&& call, const Options& options);
+
 }  // namespace raddle::detail

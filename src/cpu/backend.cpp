@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "raddle/error.hpp"
+#include "src/cpu/groups.hpp"
 #include "src/cpu/tile.hpp"
 
 namespace raddle::detail::cpu {
@@ -113,6 +114,12 @@ void run_with(const Problem& problem, const Arguments& arguments, std::int64_t t
 }  // namespace
 
 void run(const Problem& problem, const Arguments& arguments, int thread_limit) {
+  if (problem.groups) {
+    const auto [parts, report] = parts_of(problem, arguments);
+    for (const Part& part : parts) run(part.problem, part.arguments, thread_limit);
+    if (arguments.report != nullptr) *arguments.report = report;
+    return;
+  }
   if (problem.d.empty()) return;
   const std::int64_t threads = threads_for(problem, thread_limit);
   if (problem.a.dtype == DType::i8) return run_with<std::uint32_t>(problem, arguments, threads);

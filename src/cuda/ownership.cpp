@@ -39,11 +39,18 @@ void check_address(const char* name, const void* address, int index, CUstream st
 
 void check_memory(const StepList& steps, const Arguments& arguments, int index, CUstream stream) {
   const Problem& problem = steps.problem;
-  if (!problem.a.empty()) check_address("A", arguments.a, index, stream);
-  if (!problem.b.empty()) check_address("B", arguments.b, index, stream);
+  if (!problem.a.empty() && !problem.d.empty()) check_address("A", arguments.a, index, stream);
+  if (!problem.b.empty() && !problem.d.empty()) check_address("B", arguments.b, index, stream);
   if (!problem.d.empty()) check_address("D", arguments.d, index, stream);
-  if (problem.c) check_address("C", arguments.c, index, stream);
-  if (problem.bias) check_address("bias", arguments.bias, index, stream);
+  if (problem.c && !problem.c->empty()) check_address("C", arguments.c, index, stream);
+  if (problem.bias && !problem.bias->empty()) check_address("bias", arguments.bias, index, stream);
+  if (problem.groups && !problem.groups->numbers.empty()) {
+    const bool listed = problem.grouped() == Grouped::list;
+    check_address(listed ? "shapes" : "groups.numbers", arguments.numbers, index, stream);
+    if (listed) check_address("addresses", arguments.addresses, index, stream);
+    if (listed) check_address("pitches", arguments.pitches, index, stream);
+  }
+  if (arguments.report != nullptr) check_address("report", arguments.report, index, stream);
   if (arguments.alpha.address() != nullptr) check_address("alpha", arguments.alpha.address(), index, stream);
   if (arguments.beta.address() != nullptr) check_address("beta", arguments.beta.address(), index, stream);
   if (steps.workspace_bytes != 0 && arguments.workspace != nullptr) {

@@ -17,6 +17,7 @@ struct KernelTemplate {
 KernelTemplate template_of(const KernelConfig& config) {
   if (config.uses_wgmma()) return {"hopper_gemm", "HopperGemm", "HopperParams"};
   if (config.family == Family::multistage) return {"multistage_gemm", "MultistageGemm", "MultistageParams"};
+  if (config.family == Family::table) return {"table", "Table", "TableParams"};
   if (config.family == Family::reduce) return {"reduce", "Reduce", "ReduceParams"};
   return {"repack", "Repack", "RepackParams"};
 }
@@ -31,11 +32,13 @@ std::string initialiser(const EpilogueConfig& epilogue) {
 
 std::string initialiser(const KernelConfig& config) {
   const auto& [family, arch, input, tf32, swap_ab, a_major, b_major, tile_m, tile_n, tile_k, stages, cluster_m,
-               cluster_n, warps_m, warps_n, epilogue, least_n] = config;
+               cluster_n, warps_m, warps_n, epilogue, least_n, grouped] = config;
   return fmt::format(
-      "{{Family::{}, {}, DType::{}, {}, {}, Major{{{}}}, Major{{{}}}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}",
+      "{{Family::{}, {}, DType::{}, {}, {}, Major{{{}}}, Major{{{}}}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, "
+      "Grouped::{}}}",
       name_of(family), arch, name_of(input), tf32, swap_ab, static_cast<int>(a_major), static_cast<int>(b_major),
-      tile_m, tile_n, tile_k, stages, cluster_m, cluster_n, warps_m, warps_n, initialiser(epilogue), least_n);
+      tile_m, tile_n, tile_k, stages, cluster_m, cluster_n, warps_m, warps_n, initialiser(epilogue), least_n,
+      name_of(grouped));
 }
 
 }  // namespace

@@ -90,6 +90,8 @@ inline double load_element(DType type, const void* address) {
       return read_as<float>(address);
     case DType::i8:
       return read_as<std::int8_t>(address);
+    case DType::i64:
+      return static_cast<double>(read_as<std::int64_t>(address));
     case DType::i32:
       break;
   }
@@ -109,6 +111,8 @@ inline void store_element(DType type, void* address, double value) {
       return write_as(address, round_to_integer<std::int8_t>(value));
     case DType::i32:
       return write_as(address, round_to_integer<std::int32_t>(value));
+    case DType::i64:
+      return write_as(address, static_cast<std::int64_t>(value));
   }
 }
 

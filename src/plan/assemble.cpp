@@ -9,13 +9,6 @@
 namespace raddle::detail {
 namespace {
 
-/// Under an SM limit nothing starts early: it would take SMs beside the kernel before it.
-LaunchShape launch_of(const KernelConfig& kernel, std::int64_t blocks, int cluster, const Grid& grid) {
-  const Resources resources = resources_of(kernel);
-  return {static_cast<int>(blocks), cluster, resources.threads, resources.shared_bytes,
-          kernel.arch >= 90 && grid.sm_limit == 0};
-}
-
 /// For the kernels that loop over their work.
 std::int64_t blocks_for(std::int64_t items, const KernelConfig& kernel, const Grid& grid, const Gpu& gpu) {
   return std::min<std::int64_t>(items, grid.sm_limit > 0 ? grid.sm_limit : 16 * gpu.sms * resident_blocks(kernel, gpu));
@@ -44,6 +37,19 @@ Step reduce_step(const Step& multiply, const Grid& grid, const Gpu& gpu) {
 }
 
 }  // namespace
+
+LaunchShape launch_of(const KernelConfig& kernel, std::int64_t blocks, int cluster, const Grid& grid) {
+  const Resources resources = resources_of(kernel);
+  // Under an SM limit nothing starts early: it would take SMs beside the kernel before it.
+  return {static_cast<int>(blocks), cluster, resources.threads, resources.shared_bytes,
+          kernel.arch >= 90 && grid.sm_limit == 0};
+}
+
+void add_repacks(StepList& list, const Product& product, const Grid& grid) {
+  for (const Input* input : {&product.a, &product.b}) {
+    if (input->source) list.steps.push_back(repack_step(*input, grid, *list.gpu));
+  }
+}
 
 KernelConfig repack_kernel(const Input& input, const Gpu& gpu) {
   // It moves bits, so the types of one size share a kernel.
@@ -87,9 +93,7 @@ void assemble(StepList& list) {
       fitted(grid_of(product, choice.kernel, gpu, list.preferences.sm_limit), choice.kernel, choice.schedule);
   const Deal dealt = deal(grid, choice.kernel, choice.schedule, gpu);
 
-  for (const Input* input : {&product.a, &product.b}) {
-    if (input->source) list.steps.push_back(repack_step(*input, grid, gpu));
-  }
+  add_repacks(list, product, grid);
   const Region counters{product.repack_bytes, dealt.counter_bytes};
   const Region partials{counters.offset + counters.bytes, dealt.partial_bytes};
   const Step multiply{

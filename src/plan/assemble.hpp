@@ -8,6 +8,11 @@ namespace raddle::detail {
 /// Fills in the steps and the workspace size of `list`, whose other members are set.
 void assemble(StepList& list);
 
+LaunchShape launch_of(const KernelConfig& kernel, std::int64_t blocks, int cluster, const Grid& grid);
+
+/// Appends the steps that bring A and B into the form that `product` has.
+void add_repacks(StepList& list, const Product& product, const Grid& grid);
+
 /// The kernel that repacks an input which has a source.
 KernelConfig repack_kernel(const Input& input, const Gpu& gpu);
 

@@ -148,7 +148,8 @@ KernelConfig config_for(Family family, const Product& product, const Gpu& gpu) {
           .swap_ab = product.swapped,
           .a_major = product.a.major,
           .b_major = product.b.major,
-          .epilogue = product.epilogue};
+          .epilogue = product.epilogue,
+          .grouped = product.grouped};
 }
 
 /// Each consumer gets 16 KB for its output, unless that would leave fewer than four stages.
@@ -156,7 +157,7 @@ int hopper_stages(KernelConfig config, int budget) {
   config.stages = 2;
   const HopperGeometry geometry = hopper_geometry(config);
   const auto beside = [&](int staging) {
-    return (budget - 16 - geometry.consumers * staging) / (stage_bytes(config) + 16);
+    return (budget - 16 - queue_bytes(config) - geometry.consumers * staging) / (stage_bytes(config) + 16);
   };
   const int roomy = beside(std::min(geometry.pieces * geometry.piece.bytes(), 16384));
   return std::min(roomy >= 4 ? roomy : std::min(4, beside(geometry.piece.bytes())), 12);
@@ -172,7 +173,8 @@ KernelConfig hopper_config(const HopperShape& shape, const Product& product, con
   const bool one_warpgroup = shape.family == Family::pingpong || shape.tile_m == 64 || shape.half_sm;
   config.warps_m = one_warpgroup ? 4 : shape.tile_m == 192 ? 12 : 8;
   config.warps_n = 1;
-  if (config.b_major == Major::k && config.epilogue.d_column_major && shape.least_n != 0) {
+  const bool columns_are_lines = config.b_major == Major::k && config.epilogue.d_column_major;
+  if (shape.least_n != 0 && (columns_are_lines || config.grouped == Grouped::rows)) {
     config.least_n = round_up(shape.least_n, config.input == DType::i8 ? 16 : 8);
   }
   config.stages = hopper_stages(config, shape.half_sm ? kHopperSharedPerHalfSm : kHopperSharedPerBlock);
@@ -241,6 +243,27 @@ std::vector<KernelConfig> all_kernels(const Product& product, const Gpu& gpu) {
   std::vector<KernelConfig> kernels;
   for (const HopperShape& shape : all_hopper_shapes()) add_if_valid(kernels, hopper_config(shape, product, gpu), gpu);
   for (const KernelConfig& kernel : multistage_kernels(product, gpu)) kernels.push_back(kernel);
+  return kernels;
+}
+
+std::vector<KernelConfig> grouped_kernels(const Product& product, const Gpu& gpu) {
+  constexpr std::array kForRows{flexible({128, 256, 2, 1}, 16), flexible(pingpong(128, 192, 2, 1), 16),
+                                flexible({128, 256, 1, 1}, 16), flexible({128, 128, 1, 1}, 16),
+                                flexible({128, 64, 1, 1}, 16),  flexible({64, 32, 1, 1, false, 256}, 16)};
+  constexpr std::array<HopperShape, 5> kForDepth{
+      {{128, 256, 2, 1}, pingpong(128, 192, 2, 1), pingpong(128, 128, 2, 1), pingpong(128, 128, 1, 1), {64, 64}}};
+  constexpr std::array<HopperShape, 1> kForLists{{{128, 128}}};
+  std::span<const HopperShape> shapes = kForLists;
+  if (product.grouped == Grouped::rows) shapes = kForRows;
+  if (product.grouped == Grouped::depth) shapes = kForDepth;
+
+  std::vector<KernelConfig> kernels;
+  for (const HopperShape& shape : shapes) add_if_valid(kernels, hopper_config(shape, product, gpu), gpu);
+  if (product.grouped == Grouped::depth && product.epilogue.d_column_major) return kernels;
+  const bool exact = is_exact_f32(product);
+  for (const MultistageShape& shape : {MultistageShape{128, 128, 2, exact ? 4 : 2}, MultistageShape{64, 64, 2, 2}}) {
+    add_if_valid(kernels, multistage_config(shape, exact, product, gpu), gpu);
+  }
   return kernels;
 }
 

@@ -16,6 +16,9 @@ std::vector<KernelConfig> standard_kernels(const Product& product, const Gpu& gp
 /// Those and the others that a pattern can ask for.
 std::vector<KernelConfig> all_kernels(const Product& product, const Gpu& gpu);
 
+/// Every kernel for a grouped product.
+std::vector<KernelConfig> grouped_kernels(const Product& product, const Gpu& gpu);
+
 /// The kernel that `pattern` spells out, as in "pingpong_64x192x64_2x1_s5_w4x1", which need not be in the catalogue,
 /// nor be valid.
 std::optional<KernelConfig> spelled_kernel(std::string_view pattern, const Product& product, const Gpu& gpu);

@@ -9,4 +9,15 @@ namespace raddle::detail {
 Estimate estimate(const Product& product, const KernelConfig& kernel, const Grid& grid, const Schedule& schedule,
                   const Deal& deal, const Gpu& gpu, const Rates& rates = {});
 
+/// The groups that are expected to have work, and the kernel's extents in each.
+struct GroupLoad {
+  double groups = 0;
+  double m = 0;
+  double n = 0;
+  double k = 0;
+};
+
+Estimate estimate_grouped(const GroupLoad& load, const KernelConfig& kernel, const Grid& grid, const Gpu& gpu,
+                          const Rates& rates = {});
+
 }  // namespace raddle::detail

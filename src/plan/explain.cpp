@@ -34,7 +34,7 @@ std::string describe(const Gpu& gpu) {
 std::string why_repacked(const Step& step) {
   const Matrix& source = step.a.value().matrix;
   if (source.column_stride != 1 && source.columns > 1) return "neither of its strides is 1";
-  if (step.kernel.swap_ab) return "the tensor cores read this type only K-major";
+  if (step.kernel.swap_ab) return "the kernel reads it only in the other order";
   if (!source.base_aligned) return "its address is not a multiple of 16 bytes";
   return fmt::format(
       "TMA and cp.async need distinct lines a multiple of 16 bytes apart, and its are {} bytes apart{}",
@@ -58,9 +58,31 @@ std::string describe_work(const Step& step) {
   return text;
 }
 
+std::string describe_groups(const KernelConfig& kernel) {
+  return fmt::format("tiles of {}x{}{}, none of which spans two groups{}", kernel.tile_m,
+                     kernel.flexible() ? "up to " : "", kernel.tile_n,
+                     kernel.swap_ab ? "; A and B are swapped, so the tiles are of D's transpose" : "");
+}
+
+std::string describe(const Problem& problem) {
+  const std::string types =
+      fmt::format("{} to {}", problem.tf32 ? "tf32" : name_of(problem.a.dtype), name_of(problem.d.dtype));
+  const std::string groups = counted(problem.groups ? problem.groups->count : 0, "group");
+  if (problem.grouped() == Grouped::list) return fmt::format("a list of {}, {}", groups, types);
+  std::string many = problem.batch() == 1 ? "" : fmt::format(" in a batch of {}", problem.batch());
+  if (problem.groups) {
+    many = problem.groups->counting == Counting::masked
+               ? fmt::format(" for each of {}, masked", groups)
+               : fmt::format(" with {} in {}", problem.grouped() == Grouped::rows ? 'M' : 'K', groups);
+  }
+  return fmt::format("{}x{}x{}{}, {}", problem.m(), problem.n(), problem.k(), many, types);
+}
+
 std::string describe(const Step& step) {
   std::string purpose = "adds up the partial sums and stores D";
-  if (step.kernel.multiplies()) purpose = describe_work(step);
+  if (step.kernel.family == Family::table) purpose = "reads and clamps the groups, and numbers their tiles";
+  if (step.kernel.multiplies())
+    purpose = step.kernel.grouped == Grouped::none ? describe_work(step) : describe_groups(step.kernel);
   if (step.kernel.family == Family::repack) {
     purpose = fmt::format("copies {}, because {}", step.a.value().buffer == Buffer::a ? "A" : "B", why_repacked(step));
   }
@@ -97,11 +119,8 @@ std::string ranking(const StepList& list) {
 }  // namespace
 
 std::string explain(const StepList& steps) {
-  const Problem& problem = steps.problem;
-  std::string text = fmt::format("problem: {}x{}x{}{}, {} to {}\n", problem.m(), problem.n(), problem.k(),
-                                 problem.batch() == 1 ? "" : fmt::format(" in a batch of {}", problem.batch()),
-                                 problem.tf32 ? "tf32" : name_of(problem.a.dtype), name_of(problem.d.dtype));
-  if (problem.d.empty()) return text + "D is empty, so nothing runs\n";
+  std::string text = fmt::format("problem: {}\n", describe(steps.problem));
+  if (!steps.choice) return text + "D is empty, so nothing runs\n";
 
   text += fmt::format("device: {}\nsteps:\n", describe(*steps.gpu));
   for (std::size_t index = 0; index < steps.steps.size(); ++index) {

@@ -3,6 +3,7 @@
 #include "kernels/geometry.cuh"
 #include "kernels/params.cuh"
 #include "src/plan/assemble.hpp"
+#include "src/plan/grouped.hpp"
 
 namespace raddle::detail {
 namespace {
@@ -51,6 +52,7 @@ TensorMapSpec map_spec(const void* base, const Matrix& oriented, const TileShape
 int box_lines(const Step& step, Side side) {
   const KernelConfig& kernel = step.kernel;
   const int sharers = multicast_count(kernel, side);
+  if (side == Side::b && kernel.grouped == Grouped::rows) return token_box_lines(kernel);
   if (side == Side::a || !kernel.flexible()) return operand_shape(kernel, side).lines / sharers;
   return ceil_div(kernel.width_for(step.schedule.columns.widest()), 8 * sharers) * 8;
 }
@@ -59,22 +61,64 @@ BatchIndex encode_input(const Step& step, Side side, const Arguments& arguments,
   const Operand& operand = side == Side::a ? step.a.value() : step.b.value();
   const TileShape shape = operand_shape(step.kernel, side);
   const int lines = box_lines(step, side);
+  const bool ragged = step.kernel.grouped == Grouped::depth;
   if (operand.matrix.empty()) {
     // A tensor map cannot be empty. This one has a single matrix, near D, and every load asks for the second.
     const auto* const d = static_cast<const std::byte*>(arguments.d);
     const Matrix one_element{operand.matrix.dtype, 1, 1};
-    map = launcher.encode(map_spec(d - reinterpret_cast<std::uintptr_t>(d) % 16, one_element, shape, lines));
+    TensorMapSpec spec = map_spec(d - reinterpret_cast<std::uintptr_t>(d) % 16, one_element, shape, lines);
+    spec.ragged = ragged;
+    map = launcher.encode(spec);
     return {1, 0};
   }
   TensorMapSpec spec = map_spec(address_of(operand, arguments), operand.matrix, shape, lines);
   spec.round_to_tf32 = step.kernel.tf32;
+  spec.ragged = ragged;
   map = launcher.encode(spec);
   return {0, operand.matrix.batch_stride == 0 ? 0 : 1};
 }
 
-HopperParams hopper_params(const Step& step, const Arguments& arguments, Launcher& launcher) {
+GroupTable group_table(const StepList& list, const Step& step, const Arguments& arguments) {
+  if (!list.problem.groups) return {};
+  const TableLayout layout = table_layout(*list.problem.groups);
+  return {static_cast<u64*>(in_workspace(step.table.offset, arguments)),
+          static_cast<GroupEntry*>(in_workspace(step.table.offset + layout.entries, arguments)),
+          static_cast<ListEntry*>(in_workspace(step.table.offset + layout.products, arguments)),
+          layout.entry_count,
+          static_cast<u32>(step.d.matrix.rows),
+          static_cast<u32>(step.d.matrix.columns),
+          static_cast<u32>(list.problem.k()),
+          list.choice ? list.choice->schedule.raster_group : 1};
+}
+
+TableParams table_params(const StepList& list, const Step& step, const Arguments& arguments) {
+  const Grouping& groups = list.problem.groups.value();
+  const auto integers = [](const void* data, const Matrix& matrix) {
+    return Integers{{data, matrix.row_stride, matrix.column_stride, 0}, matrix.dtype == DType::i64};
+  };
+  return {.table = group_table(list, step, arguments),
+          .numbers = integers(arguments.numbers, groups.numbers),
+          .addresses = integers(arguments.addresses, groups.addresses),
+          .pitches = integers(arguments.pitches, groups.pitches),
+          .report = arguments.report,
+          .beta = {arguments.beta.address(), arguments.beta.value()},
+          .groups = groups.count,
+          .patch_m = static_cast<u32>(step.producer.tile_m * step.producer.cluster_m),
+          .patch_n = static_cast<u32>(step.producer.tile_n * step.producer.cluster_n),
+          .input_bytes = size_of(list.problem.a.dtype),
+          .output_bytes = size_of(list.problem.d.dtype),
+          .grouped = groups.form,
+          .counting = groups.counting,
+          .keeps_empty = groups.keeps_empty,
+          .separate_c = groups.addresses.columns == 4};
+}
+
+HopperParams hopper_params(const StepList& list, const Step& step, const Arguments& arguments, Launcher& launcher) {
   HopperParams params{};
   params.product = product_params(step, arguments);
+  params.groups = group_table(list, step, arguments);
+  if (step.kernel.grouped == Grouped::list) return params;
+  params.d_batch_step = step.d.matrix.batch_stride == 0 ? 0 : 1;
   params.hints = step.hints;
   params.b_box_lines = box_lines(step, Side::b);
   params.a_batch = encode_input(step, Side::a, arguments, launcher, params.a);
@@ -88,9 +132,10 @@ HopperParams hopper_params(const Step& step, const Arguments& arguments, Launche
   return params;
 }
 
-MultistageParams multistage_params(const Step& step, const Arguments& arguments) {
+MultistageParams multistage_params(const StepList& list, const Step& step, const Arguments& arguments) {
   return {input_param(step.a, arguments), input_param(step.b, arguments),
-          static_cast<u32>(step.a.value().matrix.columns), product_params(step, arguments)};
+          static_cast<u32>(step.a.value().matrix.columns), product_params(step, arguments),
+          group_table(list, step, arguments)};
 }
 
 ReduceParams reduce_params(const Step& step, const Arguments& arguments) {
@@ -133,13 +178,16 @@ void launch_steps(const StepList& steps, const Arguments& arguments, Launcher& l
     switch (step.kernel.family) {
       case Family::cooperative:
       case Family::pingpong:
-        launch_with(step, hopper_params(step, arguments, launcher), launcher);
+        launch_with(step, hopper_params(steps, step, arguments, launcher), launcher);
         break;
       case Family::multistage:
-        launch_with(step, multistage_params(step, arguments), launcher);
+        launch_with(step, multistage_params(steps, step, arguments), launcher);
         break;
       case Family::repack:
         launch_with(step, repack_params(step, arguments), launcher);
+        break;
+      case Family::table:
+        launch_with(step, table_params(steps, step, arguments), launcher);
         break;
       case Family::reduce:
         launch_with(step, reduce_params(step, arguments), launcher);

@@ -10,7 +10,7 @@ using namespace std::string_view_literals;
 
 template <>
 std::span<const std::string_view> names<DType>() {
-  static constexpr std::array kNames{"f16"sv, "bf16"sv, "f32"sv, "i8"sv, "i32"sv};
+  static constexpr std::array kNames{"f16"sv, "bf16"sv, "f32"sv, "i8"sv, "i32"sv, "i64"sv};
   return kNames;
 }
 
@@ -35,7 +35,13 @@ std::span<const std::string_view> names<Raster>() {
 
 template <>
 std::span<const std::string_view> names<Family>() {
-  static constexpr std::array kNames{"cooperative"sv, "pingpong"sv, "multistage"sv, "repack"sv, "reduce"sv};
+  static constexpr std::array kNames{"cooperative"sv, "pingpong"sv, "multistage"sv, "repack"sv, "reduce"sv, "table"sv};
+  return kNames;
+}
+
+template <>
+std::span<const std::string_view> names<Grouped>() {
+  static constexpr std::array kNames{"none"sv, "rows"sv, "depth"sv, "list"sv};
   return kNames;
 }
 
@@ -59,7 +65,9 @@ std::string epilogue_suffix(const EpilogueConfig& epilogue) {
 }  // namespace
 
 std::string kernel_name(const KernelConfig& config) {
-  const std::string head = fmt::format("sm{}_{}", config.arch, name_of(config.family));
+  const std::string form = config.grouped == Grouped::none ? "" : fmt::format("_grouped_{}", name_of(config.grouped));
+  const std::string head = fmt::format("sm{}{}_{}", config.arch, form, name_of(config.family));
+  if (config.family == Family::table) return head;
   if (config.family == Family::repack) {
     return fmt::format("{}_{}bit{}", head, 8 * size_of(config.input), config.swap_ab ? "_transposing" : "");
   }

@@ -12,7 +12,7 @@
 
 namespace raddle::detail {
 
-/// The names of an enumeration's values, in order. Defined for DType, Activation, Split, Raster and Family.
+/// The names of an enumeration's values, in order. Defined for DType, Activation, Split, Raster, Family and Grouped.
 template <class Enum>
 std::span<const std::string_view> names();
 

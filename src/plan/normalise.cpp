@@ -66,16 +66,27 @@ Operand packed_copy(const Matrix& lines, const char* name, std::int64_t& used) {
   return copy;
 }
 
-Input normalise_input(Buffer buffer, const Matrix& matrix, bool needs_k_major, std::int64_t& used) {
+Input normalise_input(Buffer buffer, const Matrix& matrix, std::optional<Major> needed, std::int64_t& used) {
   const Operand given{buffer, 0, matrix};
-  if (matrix.empty() || rows_are_aligned(matrix)) return {given, Major::k};
-  if (!needs_k_major && rows_are_aligned(matrix.transposed())) return {given, Major::mn};
+  if (matrix.empty()) return {given, needed.value_or(Major::k)};
+  if (needed != Major::mn && rows_are_aligned(matrix)) return {given, Major::k};
+  if (needed != Major::k && rows_are_aligned(matrix.transposed())) return {given, Major::mn};
 
   // The copy keeps the order that the source has, if the kernels can read it.
-  const bool k_major = needs_k_major || runs_along_rows(matrix);
+  const bool k_major = needed ? needed == Major::k : runs_along_rows(matrix);
   Operand copy = packed_copy(k_major ? matrix : matrix.transposed(), buffer == Buffer::a ? "A" : "B", used);
   if (!k_major) copy.matrix = copy.matrix.transposed();
   return {copy, k_major ? Major::k : Major::mn, given};
+}
+
+std::optional<Major> needed_major(const Problem& problem, Buffer buffer) {
+  // The tensor cores transpose only 16-bit elements as they read them.
+  if (problem.tf32 || problem.a.dtype == DType::i8) return Major::k;
+  // A group starts anywhere, and a box only on a multiple of 16 bytes. So groups must divide an operand between lines.
+  if (problem.grouped() == Grouped::depth) return Major::mn;
+  if (problem.grouped() == Grouped::rows && buffer == Buffer::a) return Major::k;
+  if (problem.grouped() != Grouped::list) return std::nullopt;
+  return (buffer == Buffer::a ? problem.a.column_stride : problem.b.row_stride) == 1 ? Major::k : Major::mn;
 }
 
 }  // namespace
@@ -97,7 +108,7 @@ bool runs_along_rows(const Matrix& matrix) {
 }
 
 Product normalise(const Problem& given, bool swap) {
-  const Problem problem = fold_batch(given);
+  const Problem problem = given.groups ? given : fold_batch(given);
   const auto oriented = [swap](Buffer buffer, const Matrix& matrix) {
     return Operand{buffer, 0, swap ? matrix.transposed() : matrix};
   };
@@ -105,10 +116,10 @@ Product normalise(const Problem& given, bool swap) {
   Product product;
   product.tf32 = problem.tf32;
   product.swapped = swap;
-  // The tensor cores transpose only 16-bit elements as they read them.
-  const bool needs_k_major = problem.tf32 || problem.a.dtype == DType::i8;
-  product.a = normalise_input(Buffer::a, problem.a, needs_k_major, product.repack_bytes);
-  product.b = normalise_input(Buffer::b, problem.b.transposed(), needs_k_major, product.repack_bytes);
+  product.grouped = problem.grouped();
+  product.a = normalise_input(Buffer::a, problem.a, needed_major(problem, Buffer::a), product.repack_bytes);
+  product.b =
+      normalise_input(Buffer::b, problem.b.transposed(), needed_major(problem, Buffer::b), product.repack_bytes);
   if (swap) std::swap(product.a, product.b);
 
   EpilogueConfig& epilogue = product.epilogue;
@@ -130,6 +141,12 @@ Product normalise(const Problem& given, bool swap) {
     // A bias of one element has strides of 0, so either kind reads it.
     epilogue.bias = (problem.bias->rows == 1) != swap ? Bias::per_column : Bias::per_row;
     epilogue.bias_type = problem.bias->dtype;
+  }
+  if (product.grouped == Grouped::rows) {
+    epilogue.d_aligned = epilogue.d_aligned && epilogue.d_column_major;
+    epilogue.c_aligned = false;
+  } else if (product.grouped == Grouped::list) {
+    epilogue.d_column_major = epilogue.d_aligned = epilogue.c_aligned = false;
   }
   return product;
 }

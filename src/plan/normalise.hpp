@@ -32,6 +32,7 @@ struct Product {
   EpilogueConfig epilogue;
   bool tf32 = false;
   bool swapped = false;
+  Grouped grouped = Grouped::none;
   std::int64_t repack_bytes = 0;  // the copies lie at the start of the workspace
 
   [[nodiscard]] DType input() const { return a.operand.matrix.dtype; }

@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 
 #include "raddle/error.hpp"
 #include "src/plan/assemble.hpp"
 #include "src/plan/catalogue.hpp"
 #include "src/plan/cost.hpp"
+#include "src/plan/grouped.hpp"
 #include "src/plan/names.hpp"
 #include "src/plan/resources.hpp"
 #include "src/plan/traffic.hpp"
@@ -17,23 +17,31 @@
 namespace raddle::detail {
 namespace {
 
-/// The problem as it is, and transposed.
+/// The problem as it is, and transposed. Where groups divide rows, kernels take only the transpose; of a list, never.
 class Orientations {
  public:
-  explicit Orientations(const Problem& problem) : products_{normalise(problem, false), normalise(problem, true)} {}
+  explicit Orientations(const Problem& problem) {
+    if (problem.grouped() != Grouped::rows) products_.push_back(normalise(problem, false));
+    if (problem.grouped() != Grouped::list) products_.push_back(normalise(problem, true));
+  }
 
-  [[nodiscard]] const Product& of(const KernelConfig& kernel) const { return products_.at(kernel.swap_ab ? 1 : 0); }
-  [[nodiscard]] const std::array<Product, 2>& both() const { return products_; }
+  [[nodiscard]] const Product& of(const KernelConfig& kernel) const {
+    return kernel.swap_ab ? products_.back() : products_.front();
+  }
+  [[nodiscard]] const std::vector<Product>& all() const { return products_; }
 
-  /// What `list` gives for each.
+  /// What `list` gives for each, unless they are grouped.
   [[nodiscard]] std::vector<KernelConfig> kernels(decltype(all_kernels)& list, const Gpu& gpu) const {
-    std::vector<KernelConfig> found = list(products_[0], gpu);
-    for (const KernelConfig& kernel : list(products_[1], gpu)) found.push_back(kernel);
+    std::vector<KernelConfig> found;
+    for (const Product& product : products_) {
+      const auto more = product.grouped == Grouped::none ? list(product, gpu) : grouped_kernels(product, gpu);
+      found.insert(found.end(), more.begin(), more.end());
+    }
     return found;
   }
 
  private:
-  std::array<Product, 2> products_;
+  std::vector<Product> products_;
 };
 
 template <class T>
@@ -45,7 +53,7 @@ std::vector<KernelConfig> matching_kernels(const Orientations& products, const G
   std::vector<KernelConfig> kernels = products.kernels(all_kernels, gpu);
   const std::string example = kernel_name(kernels.front());
   const char* rule = nullptr;
-  for (const Product& product : products.both()) {
+  for (const Product& product : products.all()) {
     const std::optional<KernelConfig> spelled = spelled_kernel(pattern, product, gpu);
     if (!spelled) continue;
     const char* const broken = broken_rule(*spelled, gpu);
@@ -68,6 +76,10 @@ std::vector<KernelConfig> eligible_kernels(const Orientations& products, const G
                                     : matching_kernels(products, gpu, preferences.kernel);
 }
 
+bool multiplies_nothing(const Problem& problem) {
+  return problem.grouped() == Grouped::list ? problem.groups.value().count == 0 : problem.d.empty();
+}
+
 [[noreturn]] void refuse_schedule(const Problem& problem, const Preferences& preferences, const char* rule) {
   const Schedule& forced = preferences.schedule;
   if (rule == nullptr) {
@@ -87,7 +99,7 @@ std::vector<KernelConfig> eligible_kernels(const Orientations& products, const G
 }  // namespace
 
 std::vector<Candidate> candidates(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
-  if (problem.d.empty()) return {};
+  if (multiplies_nothing(problem)) return {};
   const Orientations products(problem);
   std::vector<Candidate> found;
   // A larger cluster needs free SMs side by side, which work on other streams could deny it for any length of time.
@@ -97,6 +109,12 @@ std::vector<Candidate> candidates(const Problem& problem, const Gpu& gpu, const 
   const char* refusal = nullptr;
   for (const KernelConfig& kernel : eligible_kernels(products, gpu, preferences)) {
     const Product& product = products.of(kernel);
+    if (problem.groups) {
+      const char* const rule = broken_group_rule(problem, product, kernel, preferences, gpu);
+      if (rule == nullptr) found.push_back(grouped_candidate(problem, product, kernel, preferences, gpu));
+      if (refusal == nullptr) refusal = rule;
+      continue;
+    }
     const Grid grid = grid_of(product, kernel, gpu, preferences.sm_limit);
     const Schedule ordered = with_best_raster(product, kernel, grid, preferences.schedule, gpu);
     for (const Schedule& schedule : splits_to_try(grid, ordered, preferences.batch_invariant)) {
@@ -118,9 +136,12 @@ std::vector<Candidate> candidates(const Problem& problem, const Gpu& gpu, const 
 
 StepList make_steps(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
   StepList list{problem, preferences, &gpu, std::nullopt, {}, 0};
-  if (problem.d.empty()) return list;
-  list.choice = candidates(problem, gpu, preferences).front();
-  assemble(list);
+  if (!multiplies_nothing(problem)) list.choice = candidates(problem, gpu, preferences).front();
+  if (problem.groups) {
+    assemble_grouped(list);
+  } else if (list.choice) {
+    assemble(list);
+  }
   verify(list);
   return list;
 }
@@ -128,10 +149,12 @@ StepList make_steps(const Problem& problem, const Gpu& gpu, const Preferences& p
 std::vector<KernelConfig> kernels_for_any_m(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
   const Orientations products(problem);
   std::vector<KernelConfig> kernels = eligible_kernels(products, gpu, preferences);
-  if (!preferences.batch_invariant) {
+  if (problem.groups) {
+    kernels.push_back(table_kernel(gpu));
+  } else if (!preferences.batch_invariant) {
     for (std::size_t count = kernels.size(), i = 0; i < count; ++i) add_once(kernels, reduce_kernel(kernels[i]));
   }
-  for (const Input* input : {&products.both()[0].a, &products.both()[0].b}) {
+  for (const Input* input : {&products.all()[0].a, &products.all()[0].b}) {
     if (input->source) add_once(kernels, repack_kernel(*input, gpu));
   }
   return kernels;

@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "kernels/params.cuh"
 #include "raddle/gemm.hpp"
 
 namespace raddle::detail {
@@ -36,6 +37,21 @@ struct Matrix {
   friend bool operator==(const Matrix&, const Matrix&) = default;
 };
 
+/// Makes a batched Problem a grouped one. Matrix g of the batch is then group g's, and only a part of one axis counts;
+/// an operand that the groups divide has a batch stride of 0. Of a list, the Problem has only the types and the orders.
+struct Grouping {
+  Grouped form = Grouped::rows;
+  Counting counting = Counting::sizes;
+  int count = 0;
+  Matrix numbers{};  // a column; of a list, its shapes
+  Matrix addresses{};
+  Matrix pitches{};
+  bool reports = false;
+  bool keeps_empty = false;  // the epilogue would leave an empty group's D as it is
+
+  friend bool operator==(const Grouping&, const Grouping&) = default;
+};
+
 /// A valid call. Every matrix has D's batch count, with a batch stride of 0 if it is shared, and the stride of any
 /// extent of 1 is 0. C is absent when beta is the number 0. The bias is 1xN or Mx1.
 struct Problem {
@@ -46,11 +62,13 @@ struct Problem {
   std::optional<Matrix> bias{};
   Activation activation = Activation::none;
   bool tf32 = false;  // only with f32 operands
+  std::optional<Grouping> groups{};
 
   [[nodiscard]] std::int64_t m() const { return d.rows; }
   [[nodiscard]] std::int64_t n() const { return d.columns; }
   [[nodiscard]] std::int64_t k() const { return a.columns; }
   [[nodiscard]] std::int64_t batch() const { return d.batch; }
+  [[nodiscard]] Grouped grouped() const { return groups ? groups->form : Grouped::none; }
 
   friend bool operator==(const Problem&, const Problem&) = default;
 };
@@ -75,6 +93,10 @@ struct Arguments {
   void* workspace = nullptr;
   Scalar alpha = 1.0;
   Scalar beta = 0.0;
+  const void* numbers = nullptr;
+  const void* addresses = nullptr;
+  const void* pitches = nullptr;
+  std::int32_t* report = nullptr;
 };
 
 }  // namespace raddle::detail

@@ -21,6 +21,23 @@ const char* broken_tma_rule(const KernelConfig& config, Side side) {
   return nullptr;
 }
 
+const char* broken_grouped_rule(const KernelConfig& config) {
+  const int members = config.cluster_m * config.cluster_n;
+  if (size_of(config.input) != 2) return "grouped WGMMA kernels take f16 and bf16";
+  if (config.flexible() != (config.grouped == Grouped::rows)) return "a grouped tile is flexible if groups divide rows";
+  if (config.grouped == Grouped::list) {
+    const bool copyable = kWarpgroupSize % (operand_shape(config, Side::a).length / 8) == 0 &&
+                          kWarpgroupSize % (operand_shape(config, Side::b).length / 8) == 0;
+    const bool fits = config.family == Family::cooperative && config.warps_m == 8 && members == 1 && config.stages > 2;
+    return fits && copyable ? nullptr : "a list takes two cooperative consumers, 3 stages, and lines of 2^n elements";
+  }
+  if (members > 2 || config.stages + 4 > kQueueSlots) return "the queue of jobs serves 2 blocks and 12 stages";
+  if (config.flexible() && (config.cluster_n > 1 || config.tile_n % token_box_lines(config) != 0)) {
+    return "a cluster shares its tokens, which come in boxes of 32";
+  }
+  return nullptr;
+}
+
 const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
   if (gpu.arch != 90) return "TMA and WGMMA need sm_90";
   if (config.input == DType::f32 && !config.tf32) return "WGMMA has no exact f32: allow tf32, or use multistage";
@@ -32,8 +49,9 @@ const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
   if (config.tile_n > 256 || config.tile_n % (config.input == DType::i8 && config.tile_n > 32 ? 16 : 8) != 0) {
     return "WGMMA's width is a multiple of 8 up to 256 (of 16, for int8 past 32)";
   }
+  if (const char* rule = config.grouped == Grouped::none ? nullptr : broken_grouped_rule(config)) return rule;
   if (config.flexible()) {
-    if (config.b_major != Major::k || !config.epilogue.d_column_major) {
+    if (config.b_major != Major::k || (config.epilogue.d_aligned && !config.epilogue.d_column_major)) {
       return "a flexible tile's columns are lines in memory, of B and of D";
     }
     if (!in_range(config.least_n, 8, config.tile_n - 8) ||
@@ -84,6 +102,7 @@ Resources resources_of(const KernelConfig& config) {
     const int threads = config.warps_m * config.warps_n * kWarpSize;
     return {threads, config.stages * stage_bytes(config), threads <= 128 ? 2 : 1};
   }
+  if (config.family == Family::table) return {kTableThreads, kTableSharedBytes, 1};
   if (config.family == Family::reduce) return {kReduceThreads, 0, 4};
   const int side = transpose_tile(config.input);
   return {kRepackThreads, config.swap_ab ? side * side * size_of(config.input) : 0, 3};

@@ -36,6 +36,7 @@ struct LaunchShape {
 };
 
 /// One launch. Operands are in the kernel's own orientation. A repack reads `a` and writes `d`; a reduce has no A or B.
+/// A table step has the D of the step that it serves, and does not touch it.
 struct Step {
   KernelConfig kernel;
   LaunchShape launch;
@@ -45,9 +46,10 @@ struct Step {
   std::optional<Operand> bias{};
   Operand d;
   TileSchedule schedule{};
-  KernelConfig producer{};  // of a reduce: the kernel whose partial sums it reads
+  KernelConfig producer{};  // the multiplying kernel that a reduce or a table step works with
   Region counters{};
   Region partials{};
+  Region table{};
   Hints hints{};
 };
 

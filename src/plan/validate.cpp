@@ -68,7 +68,7 @@ Matrix matrix_of(std::string_view name, const ConstView& view, Device device, in
   if (view.rank < least_rank || view.rank > 3) {
     refuse_gemm("{} has rank {}, but it must have rank {}2 or 3", name, view.rank, least_rank == 1 ? "1, " : "");
   }
-  if (view.dtype > DType::i32) {
+  if (view.dtype > DType::i64) {
     refuse_gemm<kUnsupported>("{}'s dtype is {}, which is no element type", name, static_cast<int>(view.dtype));
   }
   check_device(name, view.device);
@@ -103,9 +103,9 @@ Matrix matrix_of(std::string_view name, const ConstView& view, Device device, in
 }
 
 /// An input, with D's batch count.
-Matrix input_of(std::string_view name, const ConstView& view, const ConstView& d, int least_rank = 2) {
+Matrix input_of(std::string_view name, const ConstView& view, const ConstView& d, std::int64_t batch,
+                int least_rank = 2) {
   Matrix matrix = matrix_of(name, view, d.device, least_rank);
-  const std::int64_t batch = d.rank == 3 ? d.shape[0] : 1;
   if (matrix.batch != batch && matrix.batch != 1) {
     refuse_gemm("{0} is {1} and D is {2}, but {0}'s batch count ({3}) must be 1 or equal D's ({4})", name,
                 shape_of(view), shape_of(d), matrix.batch, batch);
@@ -166,7 +166,7 @@ std::optional<Matrix> c_of(const Epilogue& epilogue, const Problem& problem, con
     refuse_gemm("beta is {}, but without C it must be 0",
                 epilogue.beta.address() != nullptr ? "on the device" : fmt::format("{}", epilogue.beta.value()));
   }
-  const Matrix c = input_of("C", *epilogue.c, d);
+  const Matrix c = input_of("C", *epilogue.c, d, problem.batch());
   if (c.rows != problem.m() || c.columns != problem.n()) {
     refuse_gemm("C is {} and D is {}, but C must have D's rows and columns", shape_of(*epilogue.c), shape_of(d));
   }
@@ -175,7 +175,7 @@ std::optional<Matrix> c_of(const Epilogue& epilogue, const Problem& problem, con
 }
 
 Matrix bias_of(const ConstView& view, const Problem& problem, const ConstView& d) {
-  const Matrix bias = input_of("bias", view, d, 1);
+  const Matrix bias = input_of("bias", view, d, problem.batch(), 1);
   const bool per_column = bias.rows == 1 && bias.columns == problem.n();
   const bool per_row = view.rank > 1 && bias.rows == problem.m() && bias.columns == 1;
   if (!per_column && !per_row) {
@@ -186,33 +186,49 @@ Matrix bias_of(const ConstView& view, const Problem& problem, const ConstView& d
   return bias;
 }
 
+constexpr Matrix kReport{.dtype = DType::i32, .rows = 1, .columns = 1};
+
+template <class Visit>
+void for_each_number(const Call& call, const Visit& visit) {
+  const std::optional<Grouping>& groups = call.problem.groups;
+  if (!groups || groups->numbers.empty()) return;
+  if (groups->form != Grouped::list) return visit("groups.numbers", call.arguments.numbers, groups->numbers);
+  visit("shapes", call.arguments.numbers, groups->numbers);
+  visit("addresses", call.arguments.addresses, groups->addresses);
+  visit("pitches", call.arguments.pitches, groups->pitches);
+}
+
 /// Calls visit(name, pointer, matrix) for all the memory that the call reads.
 template <class Visit>
 void for_each_input(const Call& call, const Visit& visit) {
   static constexpr Matrix kScalar{.dtype = DType::f32, .rows = 1, .columns = 1};
   const auto& [problem, arguments, device] = call;
+  for_each_number(call, visit);
   if (problem.k() > 0) {
     visit("A", arguments.a, problem.a);
     visit("B", arguments.b, problem.b);
   }
-  if (problem.c) visit("C", arguments.c, *problem.c);
+  if (problem.c && problem.grouped() != Grouped::list) visit("C", arguments.c, *problem.c);
   if (problem.bias) visit("bias", arguments.bias, *problem.bias);
   if (arguments.alpha.address() != nullptr) visit("alpha", arguments.alpha.address(), kScalar);
   if (arguments.beta.address() != nullptr) visit("beta", arguments.beta.address(), kScalar);
 }
 
+void check_pointer(std::string_view name, const void* pointer, const Matrix& matrix, Purpose purpose) {
+  if (pointer == nullptr && purpose == Purpose::run) {
+    refuse_gemm("{}'s pointer is null, but only an empty or unread operand's may be", name);
+  }
+  if (!aligned(pointer, static_cast<std::uintptr_t>(size_of(matrix.dtype)))) {
+    refuse_gemm("{}'s pointer is {}, but it must be aligned to its {} elements' {} bytes", name, pointer,
+                name_of(matrix.dtype), size_of(matrix.dtype));
+  }
+}
+
 void check_pointers(const Call& call, Purpose purpose) {
-  const auto check = [&](std::string_view name, const void* pointer, const Matrix& matrix) {
-    if (pointer == nullptr && purpose == Purpose::run) {
-      refuse_gemm("{}'s pointer is null, but only an empty or unread operand's may be", name);
-    }
-    if (!aligned(pointer, static_cast<std::uintptr_t>(size_of(matrix.dtype)))) {
-      refuse_gemm("{}'s pointer is {}, but it must be aligned to its {} elements' {} bytes", name, pointer,
-                  name_of(matrix.dtype), size_of(matrix.dtype));
-    }
-  };
-  for_each_input(call, check);
-  check("D", call.arguments.d, call.problem.d);
+  for_each_input(call, [&](std::string_view name, const void* pointer, const Matrix& matrix) {
+    check_pointer(name, pointer, matrix, purpose);
+  });
+  check_pointer("D", call.arguments.d, call.problem.d, purpose);
 }
 
 std::string_view verb(Overlap found) {
@@ -239,7 +255,7 @@ void check_output_apart(const Call& call) {
 }  // namespace
 
 Call validate(const ConstView& a, const ConstView& b, const View& d, const Epilogue& epilogue, const Options& options,
-              Purpose purpose) {
+              Purpose purpose, std::int64_t groups_in_d) {
   check_options(options);
   check_enum("activation", epilogue.activation);
 
@@ -247,8 +263,10 @@ Call validate(const ConstView& a, const ConstView& b, const View& d, const Epilo
   Call call{.problem = {}, .arguments = {}, .device = d.device};
   Problem& problem = call.problem;
   problem.d = matrix_of("D", output, d.device);
-  problem.a = input_of("A", a, output);
-  problem.b = input_of("B", b, output);
+  const Matrix written = problem.d;
+  if (groups_in_d > 0) problem.d.batch = groups_in_d;
+  problem.a = input_of("A", a, output, problem.batch());
+  problem.b = input_of("B", b, output, problem.batch());
   problem.activation = epilogue.activation;
   problem.tf32 = options.allow_tf32 && a.dtype == DType::f32;
   check_shapes(problem, a, b, output);
@@ -266,7 +284,7 @@ Call validate(const ConstView& a, const ConstView& b, const View& d, const Epilo
   if (problem.d.empty()) return call;
 
   check_pointers(call, purpose);
-  if (const Overlap found = self_overlap(problem.d); found != Overlap::no) {
+  if (const Overlap found = self_overlap(written); found != Overlap::no) {
     refuse_gemm("D is {} with strides {} and {} itself, but each of its elements needs an address of its own",
                 shape_of(output), strides_of(output), verb(found));
   }
@@ -281,6 +299,29 @@ Preferences preferences_of(const Options& options) {
   return {options.sm_limit, options.batch_invariant, options.kernel, options.schedule};
 }
 
+Matrix checked_matrix(std::string_view name, const ConstView& view, Device device, int least_rank) {
+  return matrix_of(name, view, device, least_rank);
+}
+
+void check_group_memory(const Call& call, const Options& options, Purpose purpose) {
+  const auto& [problem, arguments, device] = call;
+  for_each_number(call, [&](std::string_view name, const void* pointer, const Matrix& matrix) {
+    check_pointer(name, pointer, matrix, purpose);
+  });
+  if (arguments.report != nullptr) check_pointer("report", arguments.report, kReport, purpose);
+  if (purpose != Purpose::run) return;
+
+  const bool has_d = problem.grouped() != Grouped::list;
+  if (has_d) check_output_apart(call);
+  if (options.workspace != nullptr) check_workspace(call, options.workspace, options.workspace_bytes);
+  if (arguments.report == nullptr) return;
+  const Footprint report(arguments.report, kReport);
+  if (has_d) check_apart("report", report, "D", Footprint(arguments.d, problem.d));
+  for_each_input(call, [&](std::string_view name, const void* pointer, const Matrix& matrix) {
+    check_apart("report", report, name, Footprint(pointer, matrix));
+  });
+}
+
 void check_workspace(const Call& call, const void* workspace, std::size_t bytes) {
   if (!aligned(workspace, kVectorBytes)) {
     refuse_gemm("the workspace is at {}, but it must be aligned to {} bytes", workspace, kVectorBytes);
@@ -290,7 +331,8 @@ void check_workspace(const Call& call, const void* workspace, std::size_t bytes)
   const auto check = [&](std::string_view name, const void* pointer, const Matrix& matrix) {
     check_apart("the workspace", scratch, name, Footprint(pointer, matrix));
   };
-  check("D", call.arguments.d, call.problem.d);
+  if (call.problem.grouped() != Grouped::list) check("D", call.arguments.d, call.problem.d);
+  if (call.arguments.report != nullptr) check("report", call.arguments.report, kReport);
   for_each_input(call, check);
 }
 

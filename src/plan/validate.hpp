@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string_view>
 
 #include "src/plan/problem.hpp"
 
@@ -18,9 +19,16 @@ struct Call {
   Device device;
 };
 
-/// Throws Error with the argument, its value and the rule.
+/// Throws Error with the argument, its value and the rule. With `groups_in_d`, a D of rank 2 counts as a batch of
+/// that many, each of which is all of it.
 Call validate(const ConstView& a, const ConstView& b, const View& d, const Epilogue& epilogue, const Options& options,
-              Purpose purpose);
+              Purpose purpose, std::int64_t groups_in_d = 0);
+
+/// Checks what concerns one view alone.
+Matrix checked_matrix(std::string_view name, const ConstView& view, Device device, int least_rank);
+
+/// Checks the pointers that a grouped call adds, and that they stay clear of what is written.
+void check_group_memory(const Call& call, const Options& options, Purpose purpose);
 
 Preferences preferences_of(const Options& options);
 

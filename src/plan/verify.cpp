@@ -8,6 +8,7 @@
 #include "kernels/geometry.cuh"
 #include "raddle/error.hpp"
 #include "src/plan/assemble.hpp"
+#include "src/plan/grouped.hpp"
 #include "src/plan/names.hpp"
 #include "src/plan/resources.hpp"
 
@@ -34,6 +35,7 @@ class StepVerifier {
   void run() const {
     check_launch();
     if (kernel_.family == Family::repack) return check_repack();
+    if (kernel_.family == Family::table) return check_table();
     check_epilogue();
     if (kernel_.family == Family::reduce) return check_reduce();
     const char* const rule = broken_rule(kernel_, *list_.gpu);
@@ -41,6 +43,8 @@ class StepVerifier {
     require(step_.a && step_.b, "a product has an A and a B");
     check_input(step_.a.value(), kernel_.a_major, step_.d.matrix.rows);
     check_input(step_.b.value(), kernel_.b_major, step_.d.matrix.columns);
+    require(kernel_.grouped == list_.problem.grouped(), "it takes the kind of groups that the call has");
+    if (kernel_.grouped != Grouped::none) return check_groups();
     check_schedule();
     check_scratch();
   }
@@ -185,6 +189,30 @@ class StepVerifier {
     require(!overlap(step_.counters, step_.partials), "its scratch is its own");
     check_new_region(step_.counters);
     check_new_region(step_.partials);
+  }
+
+  void check_table() const {
+    const std::optional<Grouping>& groups = list_.problem.groups;
+    require(groups && step_.table.bytes >= table_layout(*groups).bytes, "there is room for the table of groups");
+    require(step_.launch.blocks == 1, "one block makes the table");
+    check_new_region(step_.table);
+  }
+
+  void check_groups() const {
+    require(index_ > 0, "a grouped product follows its table");
+    const Step& before = list_.steps[index_ - 1];
+    require(before.kernel.family == Family::table && before.producer == kernel_ &&
+                before.table.offset == step_.table.offset && before.d.matrix == step_.d.matrix,
+            "it reads the table as the step before wrote it");
+    require(step_.launch.cluster == kernel_.cluster_m * kernel_.cluster_n,
+            "a cluster holds the blocks that share memory");
+    if (kernel_.grouped == Grouped::rows) {
+      require(kernel_.swap_ab && kernel_.b_major == Major::k && !kernel_.epilogue.c_aligned &&
+                  (kernel_.epilogue.d_column_major || !kernel_.epilogue.d_aligned),
+              "a group of rows starts on a line of its own");
+    } else if (kernel_.grouped == Grouped::depth) {
+      require(kernel_.a_major == Major::mn && kernel_.b_major == Major::mn, "a part of K starts on a line of its own");
+    }
   }
 
   void check_reduce() const {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "raddle/error.hpp"
+#include "src/cpu/groups.hpp"
 #include "src/jit/shared_library.hpp"
 #include "src/plan/launch.hpp"
 #include "src/sim/kernel.hpp"
@@ -45,7 +46,25 @@ std::string name_of(Buffer buffer) {
   return kNames.at(static_cast<std::size_t>(buffer));
 }
 
-std::vector<Allowance> allowances(const Step& step, const Arguments& arguments) {
+void allow_groups(std::vector<Allowance>& memory, const Problem& problem, const Step& step,
+                  const Arguments& arguments) {
+  const Grouping& groups = problem.groups.value();
+  if (step.kernel.family == Family::table) {
+    memory.emplace_back("the groups' numbers", arguments.numbers, groups.numbers, Access::read);
+    memory.emplace_back("the addresses", arguments.addresses, groups.addresses, Access::read);
+    memory.emplace_back("the pitches", arguments.pitches, groups.pitches, Access::read);
+    if (groups.reports) memory.emplace_back("the report", arguments.report, 4, Access::read_write);
+  } else if (groups.form == Grouped::list) {
+    for (const auto& [listed, pointers] : cpu::parts_of(problem, arguments).parts) {
+      memory.emplace_back("an A of the list", pointers.a, listed.a, Access::read);
+      memory.emplace_back("a B of the list", pointers.b, listed.b, Access::read);
+      memory.emplace_back("a D of the list", pointers.d, listed.d, Access::read_write);
+      if (listed.c) memory.emplace_back("a C of the list", pointers.c, *listed.c, Access::read);
+    }
+  }
+}
+
+std::vector<Allowance> allowances(const Problem& problem, const Step& step, const Arguments& arguments) {
   const bool repacks = step.kernel.family == Family::repack;
   std::vector<Allowance> memory;
   const auto allow = [&](const Operand& operand, Access access) {
@@ -57,13 +76,15 @@ std::vector<Allowance> allowances(const Step& step, const Arguments& arguments) 
   Operand output = step.d;
   // A repack writes whole words, and so the padding of its rows.
   if (repacks) output.matrix.columns = std::max(output.matrix.columns, output.matrix.row_stride);
-  allow(output, Access::read_write);
+  if (step.kernel.family != Family::table) allow(output, Access::read_write);
   if (repacks) return memory;
 
   const auto allow_region = [&](const char* name, Region region, Access access) {
     if (region.bytes == 0) return;
     memory.emplace_back(name, static_cast<const std::byte*>(arguments.workspace) + region.offset, region.bytes, access);
   };
+  if (problem.groups) allow_groups(memory, problem, step, arguments);
+  allow_region("the table of groups", step.table, Access::read_write);
   allow_region("the counters", step.counters, Access::read_write);
   allow_region("the partial sums", step.partials, step.kernel.multiplies() ? Access::read_write : Access::read);
   if (arguments.alpha.address() != nullptr) memory.emplace_back("alpha", arguments.alpha.address(), 4, Access::read);
@@ -73,18 +94,18 @@ std::vector<Allowance> allowances(const Step& step, const Arguments& arguments) 
 
 class SimLauncher final : public Launcher {
  public:
-  SimLauncher(const Gpu& device, const Arguments& arguments, std::uint64_t seed)
-      : gpu_(device), arguments_(arguments), seed_(seed) {}
+  SimLauncher(const StepList& list, const Arguments& arguments, std::uint64_t seed)
+      : list_(list), arguments_(arguments), seed_(seed) {}
 
   TensorMap encode(const TensorMapSpec& spec) override { return encode_tensor_map(spec); }
 
   void launch(const Step& step, const void* params, std::size_t params_bytes) override {
     run_kernel(kernel_source(step.kernel),
-               {&gpu_, step.launch, params, params_bytes, allowances(step, arguments_), seed_});
+               {list_.gpu, step.launch, params, params_bytes, allowances(list_.problem, step, arguments_), seed_});
   }
 
  private:
-  const Gpu& gpu_;
+  const StepList& list_;
   const Arguments& arguments_;
   std::uint64_t seed_;
 };
@@ -104,7 +125,7 @@ void run(const StepList& steps, const Arguments& arguments) {
   if (steps.steps.empty()) return;
   const std::uint64_t seed = next_seed ? *next_seed : first_seed();
   next_seed = seed + 1;
-  SimLauncher launcher(*steps.gpu, arguments, seed);
+  SimLauncher launcher(steps, arguments, seed);
   launch_steps(steps, arguments, launcher);
 }
 

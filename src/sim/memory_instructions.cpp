@@ -38,9 +38,9 @@ const void* read_shared(Site site, SharedAddress address, int bytes, int rank) {
   return reach_block(enter_hopper("load_shared_at", site), rank).shared.read(address, static_cast<u32>(bytes));
 }
 
-void* write_shared(Site site, SharedAddress address, int bytes) {
-  const Thread& thread = enter("store_shared", site);
-  SharedMemory& shared = thread.block->shared;
+void* write_shared(Site site, SharedAddress address, int bytes, int rank) {
+  Thread& thread = rank == kOwnBlock ? enter("store_shared", site) : enter_hopper("send_to_block", site);
+  SharedMemory& shared = reach_block(thread, rank).shared;
   return shared.write(address, static_cast<u32>(bytes), shared.tag(thread.actor));
 }
 

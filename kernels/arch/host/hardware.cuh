@@ -68,7 +68,7 @@ struct Hardware {
   void (*read_global)(Site, const void* address, int bytes);
   void (*write_global)(Site, void* address, int bytes);
   const void* (*read_shared)(Site, SharedAddress address, int bytes, int rank);
-  void* (*write_shared)(Site, SharedAddress address, int bytes);
+  void* (*write_shared)(Site, SharedAddress address, int bytes, int rank);
   u64 (*atomic_add)(Site, u64* address, u64 value);
   u64 (*atomic_compare_swap)(Site, u64* address, u64 expected, u64 desired);
   void (*wait_until_equal)(Site, const u64* address, u64 value);

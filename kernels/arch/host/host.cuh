@@ -123,12 +123,19 @@ T load_shared(SharedAddress address, Site site = Site::here()) {
 }
 template <class T>
 void store_shared(SharedAddress address, T value, Site site = Site::here()) {
-  __builtin_memcpy(hardware.write_shared(site, address, sizeof(T)), &value, sizeof(T));
+  __builtin_memcpy(hardware.write_shared(site, address, sizeof(T), sim::kOwnBlock), &value, sizeof(T));
 }
 template <class T>
 T load_shared_at(SharedAddress address, int rank, Site site = Site::here()) {
   static_assert(sizeof(T) == 16);
   return value_at<T>(hardware.read_shared(site, address, sizeof(T), rank));
+}
+
+inline void send_to_block(SharedAddress target, Vector<u32, 4> low, Vector<u32, 4> high, SharedAddress barrier,
+                          int rank, Site site = Site::here()) {
+  __builtin_memcpy(hardware.write_shared(site, target, 16, rank), &low, 16);
+  __builtin_memcpy(hardware.write_shared(site, target + 16, 16, rank), &high, 16);
+  hardware.mbarrier_arrive(site, barrier, rank, 0);
 }
 
 inline u64 atomic_add(u64* address, u64 value, Site site = Site::here()) {

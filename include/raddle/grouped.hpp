@@ -1,0 +1,66 @@
+// Many products in one launch, whose sizes only the device knows.
+#pragma once
+
+#include <cstdint>
+
+#include "raddle/gemm.hpp"
+
+namespace raddle {
+
+/// How an axis of T elements is dealt out to G groups, in order. Set fields by name.
+///
+/// The numbers are read on the device when the work runs, and never by the host. Bad ones are clamped: a group never
+/// starts before the one ahead of it ends, and never ends past T.
+struct Groups {
+  enum class Kind : unsigned char {
+    sizes,    ///< G counts.
+    ends,     ///< G running totals, as PyTorch's `offs`.
+    borders,  ///< G + 1 of them: where the first group starts, and then the ends.
+  };
+
+  ConstView numbers;  ///< Of rank 1, and i32 or i64.
+  Kind kind = Kind::sizes;
+  /// If set, an int32 on the device that receives 0, or 1 plus the index of the first number that had to be clamped.
+  std::int32_t* report = nullptr;
+};
+
+/// For each group, D = activation(alpha * A B + beta * C + bias). The ranks say which axis the groups divide:
+///
+///   A        B        D        group g
+///   [T,K]    [G,K,N]  [T,N]    has some rows of A and D. In rows of no group, the product and the bias count as zero.
+///   [G,M,K]  [K,T]    [M,T]    likewise has some columns of B and D.
+///   [M,T]    [T,N]    [G,M,N]  sums over a part of T: a weight gradient. An empty group's product is zero.
+///   [G,M,K]  [G,K,N]  [G,M,N]  has the first rows of its own matrices, given as `sizes`. D's other rows are untouched.
+///
+/// The bias has a row for each group, or one for all: [G,N] or [N], and in the second form [G,M] or [M]. Inputs are
+/// f16, bf16 or f32.
+void grouped_gemm(const ConstView& a, const ConstView& b, const View& d, const Groups& groups,
+                  const Epilogue& epilogue = {}, const Options& options = {});
+
+/// What `grouped_gemm` would do. Pointers may be null.
+Plan grouped_plan(const ConstView& a, const ConstView& b, const View& d, const Groups& groups,
+                  const Epilogue& epilogue = {}, const Options& options = {});
+
+/// G unrelated products, D = activation(alpha * A B + beta * C), described by arrays on the device. Set fields by name.
+///
+/// Any size may be 0. The host cannot check what the arrays point to. A problem with a size outside 0 to 2^31 - 1, or
+/// with a null or misaligned address that it would use, is skipped.
+struct GemmList {
+  ConstView shapes;     ///< [G,3], i32 or i64: M, N and K.
+  ConstView addresses;  ///< [G,3], i64: of A, B and D. With a fourth column, of C too; otherwise C is D.
+  ConstView pitches;    ///< Shaped like `addresses`, i32 or i64: elements from one line to the next.
+  DType input = DType::bf16;
+  DType output = DType::bf16;  ///< Of C and D, whose lines are rows.
+  bool a_column_major = false;
+  bool b_column_major = false;
+  Scalar alpha = 1.0;
+  Scalar beta = 0.0;
+  Activation activation = Activation::none;
+  /// If set, an int32 on the device that receives 0, or 1 plus the index of the first problem that was skipped.
+  std::int32_t* report = nullptr;
+};
+
+void grouped_gemm(const GemmList& list, const Options& options = {});
+Plan grouped_plan(const GemmList& list, const Options& options = {});
+
+}  // namespace raddle

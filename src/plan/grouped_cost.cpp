@@ -1,0 +1,47 @@
+// The cost model of grouped products. Workers draw tiles as they become free, so there are no waves: the work is dealt
+// out evenly, to within half a tile. Times are in nanoseconds.
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/geometry.cuh"
+#include "src/plan/cost.hpp"
+#include "src/plan/traffic.hpp"
+
+namespace raddle::detail {
+
+Estimate estimate_grouped(const GroupLoad& load, const KernelConfig& kernel, const Grid& grid, const Gpu& gpu,
+                          const Rates& rates) {
+  const bool ragged_n = kernel.grouped == Grouped::rows;
+  // A ragged extent leaves half of its last tile, or step, empty on average.
+  const double across =
+      ragged_n ? std::max(1.0, load.n / kernel.tile_n + 0.5) : std::ceil(load.n / (kernel.tile_n * kernel.cluster_n));
+  const double steps =
+      kernel.grouped == Grouped::depth ? load.k / kernel.tile_k + 0.5 : std::ceil(load.k / kernel.tile_k);
+  const double width = kernel.flexible() ? load.n / across + kernel.width_step() / 2.0 : kernel.tile_n;
+  const double patches = load.groups * std::ceil(load.m / (kernel.tile_m * kernel.cluster_m)) * across;
+  const double k_bytes = kernel.tile_k * size_of(kernel.input);
+
+  const double slowdown = kernel.uses_wgmma() ? 1 : kernel.input == DType::f32 ? 10 : 2.2;
+  const double sharing = std::max(1.0, real(grid.max_workers) * grid.members / gpu.sms);
+  const double tensor = kernel.tile_m * width * k_bytes / 4096 * rates.cycle * slowdown * sharing;
+  const double reads = kernel.tile_m / real(kWgmmaRows) * (kWgmmaRows + width) * k_bytes / rates.shared_read;
+  const double latency =
+      (rates.load_latency + rates.queueing + (grid.members > 1 ? rates.multicast_latency : 0)) / (kernel.stages - 0.5);
+  const double mainloop = steps * std::max({tensor, reads, latency});
+  const double finish =
+      rates.tile_overhead + partial_bytes(kernel) / rates.finish + (kernel.flexible() ? rates.flexible_tile : 0);
+  const double tile = kernel.family == Family::pingpong ? std::max(mainloop, 3 * finish) : mainloop + finish;
+
+  Estimate result;
+  result.waves = patches / grid.max_workers;
+  result.dram_bytes = load.groups * (load.m + load.n) * load.k * size_of(kernel.input);
+  result.l2_bytes = patches * steps * k_bytes * (kernel.tile_m * kernel.cluster_m + width * kernel.cluster_n);
+  const double output = load.groups * load.m * load.n * size_of(kernel.epilogue.d_type);
+  const double dram = (result.dram_bytes + output) / (gpu.dram_bytes_per_second * 1e-9 * rates.dram_efficiency);
+  const double work = std::max(result.waves + 0.5, 1.0) * tile + rates.l2_energy * result.l2_bytes / rates.l2_read;
+  const double both = std::pow(std::pow(work, rates.sharpness) + std::pow(dram, rates.sharpness), 1 / rates.sharpness);
+  result.microseconds = (3 * rates.launch + both) / 1000;
+  return result;
+}
+
+}  // namespace raddle::detail

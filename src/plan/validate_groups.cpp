@@ -1,0 +1,174 @@
+#include "src/plan/validate_groups.hpp"
+
+#include <span>
+
+#include "src/joined.hpp"
+#include "src/plan/names.hpp"
+#include "src/plan/refuse.hpp"
+
+namespace raddle::detail {
+namespace {
+
+constexpr auto kUnsupported = Error::Kind::unsupported_type;
+
+std::string shape_of(const ConstView& view) {
+  if (view.rank < 1 || view.rank > kMaxRank) return fmt::format("of rank {}", view.rank);
+  return joined(std::span(view.shape).first(static_cast<std::size_t>(view.rank)), "x");
+}
+
+Matrix integers_of(std::string_view name, const ConstView& view, Device device, int rank) {
+  if (view.rank != rank) refuse_gemm("{} has rank {}, but it must have rank {}", name, view.rank, rank);
+  const Matrix matrix = checked_matrix(name, view, device, 1);
+  if (view.dtype != DType::i32 && view.dtype != DType::i64) {
+    refuse_gemm<kUnsupported>("{} is {}, but it must be i32 or i64", name, name_of(view.dtype));
+  }
+  Matrix result = rank == 1 ? matrix.transposed() : matrix;
+  result.base_aligned = true;  // it makes no other plan
+  return result;
+}
+
+int checked_count(std::int64_t count) {
+  if (count > kMaxGroups) refuse_gemm("there are {} groups, but the limit is {}", count, kMaxGroups);
+  return static_cast<int>(count);
+}
+
+void check_input_type(DType type) {
+  if (type != DType::f16 && type != DType::bf16 && type != DType::f32) {
+    refuse_gemm<kUnsupported>("A is {}, but it must be f16, bf16 or f32", name_of(type));
+  }
+}
+
+Grouping grouping_of(const ConstView& a, const ConstView& b, const ConstView& d, const Groups& groups) {
+  if (groups.kind > Groups::Kind::borders) {
+    refuse_gemm("groups.kind is {}, but it must be sizes, ends or borders", static_cast<int>(groups.kind));
+  }
+  Grouping result{.counting = static_cast<Counting>(groups.kind),
+                  .numbers = integers_of("groups.numbers", groups.numbers, d.device, 1),
+                  .reports = groups.report != nullptr};
+  const bool bordered = groups.kind == Groups::Kind::borders;
+  if (bordered && result.numbers.rows == 0) refuse_gemm("groups.numbers is empty, but G groups have G + 1 borders");
+  result.count = checked_count(result.numbers.rows - (bordered ? 1 : 0));
+
+  const std::array ranks{a.rank, b.rank, d.rank};
+  if (ranks == std::array{2, 2, 3}) {
+    result.form = Grouped::depth;
+  } else if (ranks == std::array{3, 3, 3}) {
+    if (groups.kind != Groups::Kind::sizes) refuse_gemm("A, B and D all have rank 3, so groups.kind must be sizes");
+    result.counting = Counting::masked;
+  } else if (ranks != std::array{2, 3, 2} && ranks != std::array{3, 2, 2}) {
+    refuse_gemm("A, B and D have ranks {}, {} and {}, but they must be 2, 3, 2 or 3, 2, 2 or 2, 2, 3 or all 3", a.rank,
+                b.rank, d.rank);
+  }
+  for (const auto& [name, view] : {std::pair{"A", &a}, {"B", &b}, {"D", &d}}) {
+    if (view->rank == 3 && view->shape[0] != result.count) {
+      refuse_gemm("{0} is {1} and there are {2} groups, but {0} must have a matrix for each", name, shape_of(*view),
+                  result.count);
+    }
+  }
+  return result;
+}
+
+/// As a batch of vectors that run along `extent`, the last axis or the one before it.
+ConstView batched_bias(const ConstView& bias, int groups, std::int64_t extent, bool per_row) {
+  const bool shared = bias.rank == 1 && bias.shape[0] == extent;
+  if (!shared && (bias.rank != 2 || bias.shape[0] != groups || bias.shape[1] != extent)) {
+    refuse_gemm("bias is {0}, but it must be {1}x{2} (a row for each group) or {2} (one for all)", shape_of(bias),
+                groups, extent);
+  }
+  const ConstView rows(bias.data, bias.dtype, {shared ? 1 : groups, 1, extent},
+                       {shared ? 0 : bias.strides[0], 0, bias.strides[shared ? 0 : 1]}, bias.device);
+  return per_row ? rows.transposed() : rows;
+}
+
+/// With no groups, every row belongs to none: a product over no K.
+void drop_k(ConstView& a, ConstView& b, Epilogue& epilogue) {
+  for (ConstView* view : {&a, &b}) view->shape[0] = view->rank == 3 ? 1 : view->shape[0];
+  const auto a_k = static_cast<std::size_t>(a.rank - 1);
+  const auto b_k = static_cast<std::size_t>(b.rank - 2);
+  if (a.shape[a_k] == b.shape[b_k]) a.shape[a_k] = b.shape[b_k] = 0;
+  epilogue.bias.reset();
+}
+
+void transpose(Call& call) {
+  Problem& problem = call.problem;
+  problem.a = std::exchange(problem.b, problem.a.transposed()).transposed();
+  std::swap(call.arguments.a, call.arguments.b);
+  problem.d = problem.d.transposed();
+  if (problem.c) problem.c = problem.c->transposed();
+  if (problem.bias) problem.bias = problem.bias->transposed();
+}
+
+}  // namespace
+
+Call validate_groups(const ConstView& a, const ConstView& b, const View& d, const Groups& groups,
+                     const Epilogue& epilogue, const Options& options, Purpose purpose) {
+  Grouping grouping = grouping_of(a, b, d, groups);
+  check_input_type(a.dtype);
+  const bool divides_columns = a.rank == 3 && b.rank == 2;
+  if (epilogue.c && d.rank == 2 && epilogue.c->rank != 2) {
+    refuse_gemm("C is {} and D is {}, but C must have D's shape", shape_of(*epilogue.c), shape_of(d));
+  }
+
+  ConstView left = a;
+  ConstView right = b;
+  Epilogue batched = epilogue;
+  if (epilogue.bias) {
+    const std::int64_t extent = d.shape[divides_columns ? 0 : static_cast<std::size_t>(d.rank - 1)];
+    batched.bias = batched_bias(*epilogue.bias, grouping.count, extent, divides_columns);
+  }
+  if (grouping.count == 0 && d.rank == 2) drop_k(left, right, batched);
+  Call call = validate(left, right, d, batched, options, purpose, d.rank == 2 ? grouping.count : 0);
+  if (divides_columns) transpose(call);
+
+  Problem& problem = call.problem;
+  const Scalar& beta = epilogue.beta;
+  grouping.keeps_empty = grouping.form == Grouped::depth && call.arguments.c == d.data && problem.c == problem.d &&
+                         beta.address() == nullptr && beta.value() == 1 && !problem.bias &&
+                         problem.activation == Activation::none;
+  problem.tf32 = false;
+  problem.groups = grouping;
+  call.arguments.numbers = groups.numbers.data;
+  call.arguments.report = groups.report;
+  check_group_memory(call, options, purpose);
+  return call;
+}
+
+Call validate_list(const GemmList& list, const Options& options, Purpose purpose) {
+  const Device device = list.shapes.device;
+  Grouping grouping{.form = Grouped::list,
+                    .numbers = integers_of("shapes", list.shapes, device, 2),
+                    .addresses = integers_of("addresses", list.addresses, device, 2),
+                    .pitches = integers_of("pitches", list.pitches, device, 2),
+                    .reports = list.report != nullptr};
+  grouping.count = checked_count(grouping.numbers.rows);
+  const Matrix& addresses = grouping.addresses;
+  if (grouping.numbers.columns != 3 || addresses.rows != grouping.count || addresses.columns < 3 ||
+      addresses.columns > 4 || grouping.pitches.rows != addresses.rows ||
+      grouping.pitches.columns != addresses.columns) {
+    refuse_gemm("shapes is {}, addresses {} and pitches {}, but they must be Gx3, and both Gx3 or both Gx4",
+                shape_of(list.shapes), shape_of(list.addresses), shape_of(list.pitches));
+  }
+  if (addresses.dtype != DType::i64)
+    refuse_gemm<kUnsupported>("addresses is {}, but it must be i64", name_of(addresses.dtype));
+  check_input_type(list.input);
+
+  // An empty product checks the types, the epilogue and the options. Its strides then carry the orders.
+  const View output = row_major<void>(nullptr, list.output, 0, 0, device);
+  const View input = row_major<void>(nullptr, list.input, 0, 0, device);
+  Call call =
+      validate(input, input, output,
+               {.alpha = list.alpha, .beta = list.beta, .c = output, .activation = list.activation}, options, purpose);
+  Problem& problem = call.problem;
+  (list.a_column_major ? problem.a.row_stride : problem.a.column_stride) = 1;
+  (list.b_column_major ? problem.b.row_stride : problem.b.column_stride) = 1;
+  problem.tf32 = false;
+  problem.groups = grouping;
+  call.arguments.numbers = list.shapes.data;
+  call.arguments.addresses = list.addresses.data;
+  call.arguments.pitches = list.pitches.data;
+  call.arguments.report = list.report;
+  check_group_memory(call, options, purpose);
+  return call;
+}
+
+}  // namespace raddle::detail
