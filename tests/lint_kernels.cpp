@@ -4,6 +4,7 @@
 #include "kernels/multistage_gemm.cuh"
 #include "kernels/reduce.cuh"
 #include "kernels/repack.cuh"
+#include "kernels/table.cuh"
 
 namespace raddle::detail {
 namespace {
@@ -23,15 +24,29 @@ constexpr KernelConfig kExact{
     Family::multistage, 90, DType::f32, false, false, Major::mn, Major::k, 64, 64, 16, 3, 1, 1, 2, 2, {}};
 constexpr KernelConfig kReduce{.family = Family::reduce, .epilogue = {.activation = Activation::silu}};
 constexpr KernelConfig kRepack{.family = Family::repack};
+constexpr KernelConfig kRows{
+    Family::cooperative,       90, DType::bf16,  false, true, Major::mn, Major::k, 128, 32, 64, 4, 2, 1, 8, 1,
+    {DType::bf16, true, true}, 16, Grouped::rows};
+constexpr KernelConfig kDepth{
+    Family::pingpong, 90, DType::f16, false, false, Major::mn, Major::mn, 64, 64, 64, 4, 1, 1, 4, 1, {}, 0,
+    Grouped::depth};
+constexpr KernelConfig kList{
+    Family::cooperative, 90, DType::f16, false, false, Major::k, Major::mn, 128, 64, 64, 4, 1, 1, 8, 1, {}, 0,
+    Grouped::list};
+constexpr KernelConfig kTable{.family = Family::table};
 
 }  // namespace
 
 void instantiate_kernels(const HopperParams& hopper, const MultistageParams& multistage, const ReduceParams& reduce,
-                         const RepackParams& repack) {
+                         const RepackParams& repack, const TableParams& table) {
   HopperGemm<kCooperative>(hopper).run();
   HopperGemm<kPingPong>(hopper).run();
   MultistageGemm<kTf32>(multistage).run();
   MultistageGemm<kExact>(multistage).run();
+  HopperGemm<kRows>(hopper).run();
+  HopperGemm<kDepth>(hopper).run();
+  HopperGemm<kList>(hopper).run();
+  Table<kTable>(table).run();
   Reduce<kReduce>(reduce).run();
   Repack<kRepack>(repack).run();
 }

@@ -18,7 +18,7 @@ struct Groups {
     borders,  ///< G + 1 of them: where the first group starts, and then the ends.
   };
 
-  ConstView numbers;  ///< Of rank 1, and i32 or i64.
+  ConstView numbers{};  ///< Of rank 1, and i32 or i64.
   Kind kind = Kind::sizes;
   /// If set, an int32 on the device that receives 0, or 1 plus the index of the first number that had to be clamped.
   std::int32_t* report = nullptr;
@@ -46,9 +46,9 @@ Plan grouped_plan(const ConstView& a, const ConstView& b, const View& d, const G
 /// Any size may be 0. The host cannot check what the arrays point to. A problem with a size outside 0 to 2^31 - 1, or
 /// with a null or misaligned address that it would use, is skipped.
 struct GemmList {
-  ConstView shapes;     ///< [G,3], i32 or i64: M, N and K.
-  ConstView addresses;  ///< [G,3], i64: of A, B and D. With a fourth column, of C too; otherwise C is D.
-  ConstView pitches;    ///< Shaped like `addresses`, i32 or i64: elements from one line to the next.
+  ConstView shapes{};     ///< [G,3], i32 or i64: M, N and K.
+  ConstView addresses{};  ///< [G,3], i64: of A, B and D. With a fourth column, of C too; otherwise C is D.
+  ConstView pitches{};    ///< Shaped like `addresses`, i32 or i64: elements from one line to the next.
   DType input = DType::bf16;
   DType output = DType::bf16;  ///< Of C and D, whose lines are rows.
   bool a_column_major = false;

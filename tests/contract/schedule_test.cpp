@@ -164,5 +164,25 @@ TEST_P(Architecture, OlderGpusRunTheMultistageKernel) {
   EXPECT_TRUE(call.is_refused(Error::Kind::no_kernel, "pingpong"));
 }
 
+class Flexible : public OnTarget {};
+std::vector<Target> flexible_families(Device device) {
+  return {{device, "cooperative", "cooperative_128x72to128x64_1x2"},
+          {device, "pingpong", "pingpong_128x72to128x64_2x1_s4_w4x1"}};
+}
+RADDLE_ON(Sim, Flexible, flexible_families(Device::sim()));
+RADDLE_ON(Cuda, Flexible, flexible_families(Device::cuda()));
+
+// C is D, so a tile that stored past its own last column would add to its neighbour's twice.
+TEST_P(Flexible, EveryWidthStoresOnlyItsOwnColumnsUnderEverySplit) {
+  for (const std::int64_t m : {1, 9, 151, 171, 187, 200, 219, 233, 256, 700}) {
+    EXPECT_TRUE(passes(with_addends(
+        {.m = m, .n = 72, .k = 130, .c_is_d = true, .options = {.sm_limit = 2, .schedule = {Split::none}}})));
+  }
+  for (const Split split : {Split::serial, Split::parallel, Split::cluster, Split::stream_k}) {
+    EXPECT_TRUE(passes(
+        with_addends({.m = 301, .n = 136, .k = 900, .batch = 2, .c_is_d = true, .options = {.schedule = {split}}})));
+  }
+}
+
 }  // namespace
 }  // namespace raddle::test

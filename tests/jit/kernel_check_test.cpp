@@ -26,6 +26,7 @@ struct Sample {
   Bias bias = Bias::none;
   Activation activation = Activation::none;
   Schedule schedule{};
+  Grouped grouped = Grouped::none;
 };
 
 Matrix matrix(DType type, std::int64_t rows, std::int64_t columns, char order) {
@@ -44,6 +45,7 @@ Problem problem_of(const Sample& sample) {
   if (sample.c) problem.c = problem.d;
   if (sample.bias == Bias::per_column) problem.bias = matrix(sample.output, 1, sample.nk, 'r');
   if (sample.bias == Bias::per_row) problem.bias = matrix(sample.output, sample.m, 1, 'r');
+  if (sample.grouped != Grouped::none) problem.groups = Grouping{.form = sample.grouped, .count = 1};
   return problem;
 }
 
@@ -69,6 +71,10 @@ std::vector<KernelConfig> sample_kernels() {
       {.kernel = "pingpong", .input = DType::i8, .output = DType::i32},
       {.m = 8, .bias = Bias::per_column, .schedule = {.split = Split::cluster, .slices = 2}},
       {.m = 128, .activation = Activation::relu, .schedule = {.split = Split::parallel, .slices = 4}},
+      {.kernel = "cooperative_128x200to256x", .bias = Bias::per_column},
+      {.kernel = "cooperative_128x16to256x", .bias = Bias::per_column, .grouped = Grouped::rows},
+      {.kernel = "pingpong", .output = DType::f32, .orders = "crr", .c = true, .grouped = Grouped::depth},
+      {.kernel = "cooperative", .grouped = Grouped::list},
       {.kernel = "multistage", .input = DType::f16, .output = DType::f16, .orders = "crr"},
       {.kernel = "multistage", .input = DType::f32, .output = DType::f32, .orders = "rrr", .c = true},
       {.arch = 80, .c = true, .bias = Bias::per_column, .activation = Activation::gelu},
@@ -96,6 +102,8 @@ TEST(KernelCheck, TheSetCoversEveryFeature) {
 #define VARIETY(field) variety([](const KernelConfig& kernel) { return static_cast<int>(kernel.field); })
   EXPECT_EQ(VARIETY(family), names<Family>().size());
   EXPECT_EQ(VARIETY(arch), 4);
+  EXPECT_EQ(VARIETY(grouped), names<Grouped>().size());
+  EXPECT_EQ(VARIETY(flexible()), 2);
   EXPECT_GE(VARIETY(input), 4);
   EXPECT_EQ(VARIETY(tf32), 2);
   EXPECT_EQ(VARIETY(swap_ab), 2);

@@ -60,7 +60,7 @@ double reference_activation(Activation activation, double x) {
 }
 
 double rounded(DType type, double value) {
-  std::array<std::byte, 4> element{};
+  std::array<std::byte, 8> element{};
   detail::store_element(type, element.data(), value);
   return detail::load_element(type, element.data());
 }
