@@ -63,7 +63,7 @@ constexpr std::array<StandardShape, 22> kShapesForTokens{{
     {{128, 128, 1, 2}, Orientation::swapped},
     {{128, 96, 2, 1}, Orientation::as_given},
     {{128, 96, 1, 2}, Orientation::swapped},
-    {{64, 128, 1, 1}, Orientation::as_given},
+    {{64, 128, 1, 2}, Orientation::as_given},
     {{64, 128, 1, 2}, Orientation::swapped},
     {{64, 64, 1, 2}, Orientation::swapped},
     {half_sm(64, 64), Orientation::swapped},
@@ -247,9 +247,10 @@ std::vector<KernelConfig> all_kernels(const Product& product, const Gpu& gpu) {
 }
 
 std::vector<KernelConfig> grouped_kernels(const Product& product, const Gpu& gpu) {
-  constexpr std::array kForRows{flexible({128, 256, 2, 1}, 16), flexible(pingpong(128, 192, 2, 1), 16),
-                                flexible({128, 256, 1, 1}, 16), flexible({128, 128, 1, 1}, 16),
-                                flexible({128, 64, 1, 1}, 16),  flexible({64, 32, 1, 1, false, 256}, 16)};
+  constexpr std::array kForRows{flexible({128, 256, 2, 1}, 16),          flexible(pingpong(128, 192, 2, 1), 16),
+                                flexible({192, 192, 2, 1}, 16),          flexible({128, 256, 1, 1}, 16),
+                                flexible({128, 128, 1, 1}, 16),          flexible({128, 64, 1, 1}, 16),
+                                flexible({64, 32, 1, 1, false, 256}, 16)};
   constexpr std::array<HopperShape, 5> kForDepth{
       {{128, 256, 2, 1}, pingpong(128, 192, 2, 1), pingpong(128, 128, 2, 1), pingpong(128, 128, 1, 1), {64, 64}}};
   constexpr std::array<HopperShape, 1> kForLists{{{128, 128}}};

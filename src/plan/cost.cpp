@@ -233,9 +233,12 @@ Estimate estimate(const Product& product, const KernelConfig& kernel, const Grid
   result.dram_bytes = dram_read_bytes(product, kernel, grid, schedule, gpu);
   result.dram_bytes += model.skewed_bytes(result.dram_bytes, result.l2_bytes);
   result.waves = real(grid.patches) / grid.max_workers;
-  const PerOperand merged = merged_shares(kernel, grid, schedule);
+  const PerOperand merged = merged_shares(kernel, grid, schedule, rates);
   const double l2_load = model.l2_load(Side::a, l2.a, merged.a) + model.l2_load(Side::b, l2.b, merged.b);
-  result.microseconds = model.time(result.dram_bytes, l2_load) / 1000;
+  // Misses that several workers make on one line cost more than a single one.
+  const double shared_misses = l2.a / real(grid.patches_n) * (1 - 1 / real(grid.patches_n)) +
+                               l2.b / real(grid.patches_m) * (1 - 1 / real(grid.patches_m));
+  result.microseconds = model.time(result.dram_bytes + rates.shared_miss * shared_misses, l2_load) / 1000;
   return result;
 }
 

@@ -30,7 +30,8 @@ Estimate estimate_grouped(const GroupLoad& load, const KernelConfig& kernel, con
   const double mainloop = steps * std::max({tensor, reads, latency});
   const double finish =
       rates.tile_overhead + partial_bytes(kernel) / rates.finish + (kernel.flexible() ? rates.flexible_tile : 0);
-  const double tile = kernel.family == Family::pingpong ? std::max(mainloop, 3 * finish) : mainloop + finish;
+  // Cooperative consumers overlap most of their stores too.
+  const double tile = mainloop + finish * (kernel.family == Family::pingpong ? 0.4 : 0.5);
 
   Estimate result;
   result.waves = patches / grid.max_workers;
@@ -40,7 +41,8 @@ Estimate estimate_grouped(const GroupLoad& load, const KernelConfig& kernel, con
   const double dram = (result.dram_bytes + output) / (gpu.dram_bytes_per_second * 1e-9 * rates.dram_efficiency);
   const double work = std::max(result.waves + 0.5, 1.0) * tile + rates.l2_energy * result.l2_bytes / rates.l2_read;
   const double both = std::pow(std::pow(work, rates.sharpness) + std::pow(dram, rates.sharpness), 1 / rates.sharpness);
-  result.microseconds = (3 * rates.launch + both) / 1000;
+  const double last_tiles = 0.1 * dram / std::max(result.waves, 1.0);  // too few of them to keep DRAM busy
+  result.microseconds = (3 * rates.launch + both + last_tiles) / 1000;
   return result;
 }
 

@@ -10,8 +10,6 @@ namespace {
 /// The share of L2 that holds on to operands. Its two halves each keep a copy of what their own SMs read.
 constexpr double kUsefulL2 = 0.5;
 
-/// About this many SMs with neighbouring blocks have their requests for one line merged. Multicasts are not.
-constexpr double kMergingSms = 16;
 /// What a byte from L2 costs beside one from DRAM.
 constexpr double kL2ByteCost = 0.12;
 
@@ -56,12 +54,12 @@ PerOperand l2_read_bytes(const Product& product, const Grid& grid) {
   return {real(product.m()) * real(grid.patches_n) * depth, real(product.n()) * real(grid.patches_m) * depth};
 }
 
-PerOperand merged_shares(const KernelConfig& kernel, const Grid& grid, const Schedule& schedule) {
+PerOperand merged_shares(const KernelConfig& kernel, const Grid& grid, const Schedule& schedule, const Rates& rates) {
   const bool along_m = (schedule.raster == Raster::along_m) != kernel.swap_ab;
   const double breadth = real(along_m ? grid.patches_n : grid.patches_m);
   const double length = real(along_m ? grid.patches_m : grid.patches_n);
   const double slices = schedule.split == Split::cluster ? schedule.slices : 1;
-  const double neighbours = std::clamp(kMergingSms / grid.members / slices, 1.0, breadth * length);
+  const double neighbours = std::clamp(rates.merging_sms / grid.members / slices, 1.0, breadth * length);
   // The panels that neighbours read between them, wherever in a band they start.
   const double width = std::min<double>(schedule.raster_group, breadth);
   double rows = std::clamp(width, neighbours / length, neighbours);
@@ -77,10 +75,10 @@ Schedule with_best_raster(const Product& product, const KernelConfig& kernel, co
   double least = std::numeric_limits<double>::infinity();
   for (const Raster raster : {Raster::along_n, Raster::along_m}) {
     if (forced.raster != Raster::automatic && forced.raster != raster) continue;
-    for (const int group : {8, 16, 12, 6, 4, 24, 32, 2}) {
+    for (const int group : {8, 16, 12, 6, 4, 24, 32}) {
       const Schedule schedule{forced.split, forced.slices, raster,
                               forced.raster_group > 0 ? forced.raster_group : group};
-      const PerOperand merged = merged_shares(kernel, grid, schedule);
+      const PerOperand merged = merged_shares(kernel, grid, schedule, {});
       const double bytes =
           dram_read_bytes(product, kernel, grid, schedule, gpu) + kL2ByteCost * (l2.a * merged.a + l2.b * merged.b);
       if (bytes < least * 0.99) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "src/plan/deal.hpp"
+#include "src/plan/rates.hpp"
 
 namespace raddle::detail {
 
@@ -20,7 +21,8 @@ struct PerOperand {
 PerOperand l2_read_bytes(const Product& product, const Grid& grid);
 
 /// The share of them that L2 itself must serve, if the requests of neighbouring SMs for one line always merge.
-PerOperand merged_shares(const KernelConfig& kernel, const Grid& grid, const Schedule& schedule);
+/// Multicasts never do.
+PerOperand merged_shares(const KernelConfig& kernel, const Grid& grid, const Schedule& schedule, const Rates& rates);
 
 /// `forced`, with what it leaves open of the raster set to cost DRAM and L2 the least.
 Schedule with_best_raster(const Product& product, const KernelConfig& kernel, const Grid& grid, Schedule forced,
