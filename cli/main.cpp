@@ -23,10 +23,14 @@ void add_switch(CLI::App& app, const std::string& name, std::string& value, cons
 }
 
 std::vector<CLI::Option*> add_problem(CLI::App& app, ProblemFlags& flags) {
-  return {add(app, "--m", flags.m, "LIST", "Rows of A and D: numbers and first:last[:step] ranges (1024)"),
+  return {add(app, "--operation,--function", flags.operation, "NAME", "gemm or grouped_gemm (gemm)"),
+          add(app, "--m", flags.m, "LIST", "Rows of A and D: numbers and first:last[:step] ranges (1024)"),
           add(app, "--n", flags.n, "LIST", "Columns of B and D (1024)"),
           add(app, "--k", flags.k, "LIST", "Columns of A and rows of B (1024)"),
           add(app, "--batch_count,--batch-count", flags.batch_count, "LIST", "Matrices in a batch (1)"),
+          add(app, "--num_groups,--num-groups", flags.num_groups, "LIST", "Groups, each of --m, --n and --k (1)"),
+          add(app, "--problem-sizes", flags.problem_sizes, "SIZES", "Each group's own sizes: [MxNxK][MxNxK]"),
+          add(app, "--problem-sizes-file", flags.problem_sizes_file, "FILE", "Likewise, one MxNxK a line"),
           add(app, "--A", flags.a, "TYPE[:ORDER]", "f16, bf16, tf32, f32 or s8; row or column (bf16:row)"),
           add(app, "--B", flags.b, "TYPE[:ORDER]", "(A's type, column)"),
           add(app, "--C", flags.c, "TYPE[:ORDER]", "Read if beta is not 0 (like D)"),
@@ -62,7 +66,8 @@ void add_device(CLI::App& app, DeviceFlags& flags) {
 }
 
 CLI::Option* add_suite(CLI::App& app, SuiteFlags& flags) {
-  CLI::Option* suite = add(app, "suite", flags.path, "FILE", "A CSV file with the columns class, name, m, n, k, a, b");
+  CLI::Option* suite = add(app, "suite", flags.path, "FILE",
+                           "A CSV file: class, name, m, n, k, a, b; or class, name, n, k, group_sizes");
   add(app, "--class", flags.classes, "PATTERNS", "Only rows whose class matches")->needs(suite);
   add(app, "--name", flags.names, "PATTERNS", "Only rows whose name matches")->needs(suite);
   add(app, "--dtype", flags.dtype, "TYPE", "Of the suite's A and B: f16, bf16, tf32, f32 or s8 (bf16)")->needs(suite);
@@ -82,7 +87,7 @@ void describe_profile(CLI::App& app, Flags& flags) {
   add_switch(app, "--verification-enabled", flags.verification_enabled, "=false skips the check of the result");
   add_switch(app, "--profiling-enabled", flags.profiling_enabled, "=false makes one plain call and times nothing");
   add_announce(app, flags);
-  add(app, "--output", flags.output, "FILE", "data.csv writes data.gemm.csv");
+  add(app, "--output", flags.output, "FILE", "data.csv writes data.gemm.csv or data.grouped_gemm.csv");
 }
 
 void describe_bench(CLI::App& app, Flags& flags) {
@@ -138,10 +143,11 @@ struct Command {
 
 constexpr Command kCommands[] = {
     {"profile", "Verify and time a GEMM, or a sweep of them", describe_profile, profile_command},
-    {"bench", "Time a suite of shapes beside cuBLASLt", describe_bench, bench_command},
-    {"tune", "Measure candidates for a suite of shapes and save the winners", describe_tune, tune_command},
+    {"bench", "Time a suite of shapes: dense ones beside cuBLASLt, or grouped ones", describe_bench, bench_command},
+    {"tune", "Measure candidates for a suite of dense shapes and save the winners", describe_tune, tune_command},
     {"explain", "Show a GEMM's steps, its kernel and why", describe_explain, explain_command},
-    {"kernels", "List the kernels for a GEMM, or check how they compile", describe_kernels, kernels_command},
+    {"kernels", "List or check the whole catalogue for a GEMM; unasked, the planner uses a part", describe_kernels,
+     kernels_command},
     {"warm", "Build kernels into the disk cache; without --m, for every M", describe_warm, warm_command},
     {"layout", "Evaluate an expression of the layout algebra", describe_layout, layout_command},
 };

@@ -25,13 +25,13 @@ Tolerance output_rounding(DType type) {
 
 }  // namespace
 
-Tolerance tolerance_for(const Workload& workload, Rounding rounding) {
+Tolerance tolerance_for(const Workload& workload, i64 depth, Rounding rounding) {
   const Tolerance output = output_rounding(workload.d.type);
   const bool exact_sums = is_integer(workload.a.type);
   const bool bare = workload.alpha == 1 && !workload.c && !workload.bias && workload.activation == Activation::none;
   if (exact_sums && bare) return output;
 
-  const auto k = static_cast<double>(workload.k);
+  const auto k = static_cast<double>(depth);
   const double alpha = std::abs(workload.alpha);
   const double deviation = alpha * std::sqrt(k);  // of a sum of k products of standard normal values
   double error = 0;                               // before the activation and the final rounding

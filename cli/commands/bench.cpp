@@ -1,7 +1,6 @@
 #include <algorithm>
-#include <cmath>
-#include <unordered_map>
 
+#include "cli/commands/bench_report.hpp"
 #include "cli/commands/commands.hpp"
 #include "cli/commands/report.hpp"
 #include "cli/commands/target.hpp"
@@ -9,7 +8,6 @@
 #include "cli/input/text.hpp"
 #include "cli/measure/cublaslt.hpp"
 #include "cli/measure/timing.hpp"
-#include "src/plan/names.hpp"
 #include "src/plan/tuning.hpp"
 
 namespace raddle::detail::cli {
@@ -19,74 +17,6 @@ constexpr double kLoadMicroseconds = 150'000;
 constexpr double kTotalMicroseconds = 400'000;
 constexpr int kLeastRounds = 4;
 constexpr double kSelectionMicroseconds = 60'000;  // spent on finding the fastest of cuBLASLt's picks
-
-struct BenchRow {
-  SuiteRow suite;
-  Run run{};  // without steps if no kernel matched
-  Outcome outcome{};
-  std::optional<double> microseconds{};
-  std::optional<double> baseline_microseconds{};
-
-  [[nodiscard]] std::optional<double> ratio() const {
-    if (!microseconds || !baseline_microseconds) return std::nullopt;
-    return *baseline_microseconds / *microseconds;
-  }
-};
-
-Record bench_columns(const BenchRow& row, Device device) {
-  Record record = suite_columns(row.suite);
-  add_choice_columns(record, row.run.steps ? row.run.kernel() : "", row.run.steps ? row.run.schedule() : Schedule{});
-  record.insert(record.end(), {{"time_us", number_cell(row.microseconds)},
-                               {"baseline_us", number_cell(row.baseline_microseconds)},
-                               {"ratio", number_cell(row.ratio())},
-                               {"tflops", number_cell(teraflops(row.suite.workload, row.microseconds.value_or(NAN)))},
-                               {"disposition", disposition_name(row.outcome.disposition)},
-                               {"dtype", input_type_text(row.suite.workload)},
-                               {"device", device_name(device)}});
-  return record;
-}
-
-void print_row(const BenchRow& row) {
-  const auto cell = [](std::optional<double> value, int decimals) {
-    return value ? fmt::format("{:.{}f}", *value, decimals) : "-";
-  };
-  const auto rate = row.microseconds ? std::optional(teraflops(row.suite.workload, *row.microseconds)) : std::nullopt;
-  say("{:<22} {:>9} {:>9} {:>6} {:>7} {}", printable(row.suite.name), cell(row.microseconds, 2),
-      cell(row.baseline_microseconds, 2), cell(row.ratio(), 3), cell(rate, 1),
-      row.outcome.good() ? row.run.label() : disposition_name(row.outcome.disposition));
-}
-
-/// Each class's geometric mean and worst row.
-void print_summary(const std::vector<BenchRow>& rows) {
-  struct Class {
-    std::size_t rows = 0;
-    std::size_t measured = 0;
-    double log_sum = 0;
-    const BenchRow* worst = nullptr;
-  };
-  std::vector<std::string> order;
-  std::unordered_map<std::string, Class> classes;
-  for (const BenchRow& row : rows) {
-    Class& group = classes[row.suite.group];
-    if (group.rows++ == 0) order.push_back(row.suite.group);
-    if (!row.ratio()) continue;
-    ++group.measured;
-    group.log_sum += std::log(*row.ratio());
-    if (group.worst == nullptr || row.ratio() < group.worst->ratio()) group.worst = &row;
-  }
-  say("\n{:<12} {:>7} {:>8} {:>6}", "class", "rows", "geomean", "worst");
-  for (const std::string& name : order) {
-    const Class& group = classes[name];
-    const std::string count = fmt::format("{}/{}", group.measured, group.rows);
-    if (group.worst == nullptr) {
-      say("{:<12} {:>7} {:>8} {:>6}", printable(name), count, "-", "-");
-    } else {
-      say("{:<12} {:>7} {:>8.3f} {:>6.3f} {}", printable(name), count,
-          std::exp(group.log_sum / static_cast<double>(group.measured)), *group.worst->ratio(),
-          printable(group.worst->suite.name));
-    }
-  }
-}
 
 /// The fastest of cuBLASLt's picks that give a right result.
 std::optional<Contender> find_baseline(const CublasLt& library, const Operands& operands, const std::string& name) {
@@ -126,17 +56,18 @@ class Bench {
   int run(const Flags& flags) {
     refuse_to_overwrite(flags.suite, "--output", flags.output);
     std::vector<BenchRow> rows = plan_rows();
-    CsvWriter output("--output", flags.output, bench_columns({}, {}));
+    CsvWriter output("--output", flags.output, bench_columns(rows.front(), {}));
     precompiler_.build();  // a kernel that does not compile fails in its own row
-    open_baseline();
+    const bool grouped = suite_.front().workload.grouped();
+    if (!grouped) open_baseline();
     const auto tuned = std::count_if(rows.begin(), rows.end(), [](const BenchRow& row) { return row.run.is_tuned(); });
     if (tuned > 0) say("Tuned: {} of {} rows follow the file that {} names.", tuned, rows.size(), kTuningFileVariable);
 
     ExitCode exit_code;
-    say("{:<22} {:>9} {:>9} {:>6} {:>7} kernel split/slices raster/group", "name",
-        machine_->is_gpu() ? "us" : "host us", "baseline", "ratio", "TFLOP/s");
+    print_heading(grouped, target_.device());
     for (BenchRow& row : rows) {
       std::string what = printable(row.suite.name);
+      if (grouped) what += fmt::format(" {}", row.suite.pass);
       if (row.outcome.good()) {
         what += ": " + row.run.label();
         row.outcome = attempt(*machine_, what, [&] { return measure(row); });
@@ -145,7 +76,8 @@ class Bench {
       print_row(row);
       exit_code.count(what, row.outcome);
     }
-    if (baseline_) print_summary(rows);
+    if (baseline_) print_ratios(rows);
+    if (grouped) print_rates(rows);
     return exit_code.value();
   }
 

@@ -93,13 +93,6 @@ int check_kernels(const std::vector<KernelConfig>& kernels) {
   return faulty == 0 ? 0 : kExitFailure;
 }
 
-std::vector<Workload> workloads_to_warm(const Flags& flags) {
-  if (flags.suite.path.empty()) return Sweep(flags.problem).all();
-  std::vector<Workload> workloads;
-  for (const SuiteRow& row : read_suite(flags.suite)) workloads.push_back(row.workload);
-  return workloads;
-}
-
 void add_kernels_for_any_m(Precompiler& precompiler, const Target& target, const Workload& workload,
                            const Choice& choice) {
   Preferences preferences = preferences_of(choice.options);
@@ -133,17 +126,21 @@ int kernels_command(const Flags& flags) {
   const std::vector<KernelConfig> kernels = matching_kernels(flags, target);
   if (parse_boolean("--check", flags.check, false)) return check_kernels(kernels);
   for (const KernelConfig& kernel : kernels) say_line(kernel_name(kernel));
+  complain(
+      "this list is from the whole catalogue; the planner uses a part of it unasked, and --kernels reaches the rest");
   return 0;
 }
 
 int warm_command(const Flags& flags) {
-  const std::vector<Workload> workloads = workloads_to_warm(flags);
+  const std::vector<SuiteRow> suite = flags.suite.path.empty() ? std::vector<SuiteRow>{} : read_suite(flags.suite);
+  const Sweep sweep(flags.problem);
   const Choice choice = parse_choice(flags.choice);
   const Target target = Target::for_planning(flags.device);
   require_nvrtc_target(target, "warm");
   Precompiler precompiler;
-  for (const Workload& workload : workloads) {
-    if (flags.suite.path.empty() && flags.problem.m.empty()) {
+  for (std::size_t index = 0; index < (suite.empty() ? sweep.size() : suite.size()); ++index) {
+    const Workload workload = suite.empty() ? sweep[index] : suite[index].workload;
+    if (suite.empty() && flags.problem.m.empty() && !flags.problem.lists_sizes()) {
       add_kernels_for_any_m(precompiler, target, workload, choice);
     } else {
       const Run run = target.best_run(workload, choice);

@@ -6,6 +6,7 @@
 #include "cli/input/text.hpp"
 #include "cli/measure/timing.hpp"
 #include "src/plan/names.hpp"
+#include "src/plan/small_file.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -46,13 +47,19 @@ double time_calls(Machine& machine, Contender contender, const Settings& setting
 class Profiler {
  public:
   explicit Profiler(const Flags& flags)
-      : sweep_(flags.problem),
+      : problem_flags_(flags.problem),
+        sweep_(flags.problem),
         choice_(parse_choice(flags.choice)),
         target_(Target::for_running(flags.device, choice_)),
         settings_(flags, target_.device()),
         machine_(target_.make_machine()) {
-    static_cast<void>(target_.problem(sweep_[0]));  // types that the library refuses must not cost an old output file
-    output_.emplace("--output", profile_path(flags.output), profile_columns({}));
+    const Workload first = sweep_[0];
+    static_cast<void>(target_.problem(first));  // types that the library refuses must not cost an old output file
+    const std::string path = profile_path(flags.output, first);
+    if (same_file(path, flags.problem.problem_sizes_file)) {
+      throw UsageError("--output leads to {}, which is the --problem-sizes-file itself", path);
+    }
+    output_.emplace("--output", path, profile_columns({.workload = first, .device = {}, .run = {}, .outcome = {}}, {}));
   }
 
   int run() {
@@ -131,13 +138,13 @@ class Profiler {
   }
 
   void report(const ProfileRow& row) {
-    output_->write(profile_columns(row));
+    output_->write(profile_columns(row, problem_flags_));
     const std::string what = row.run.steps ? row.run.label() : shape_text(row.workload);
     std::string speed;
     if (row.microseconds && machine_->is_gpu()) {
       speed =
           fmt::format(" {:9.2f} us {:6.1f} TFLOP/s {:5.0f} GB/s", *row.microseconds,
-                      teraflops(row.workload, *row.microseconds), byte_count(row.workload) / *row.microseconds / 1e3);
+                      teraflops(row.workload, *row.microseconds), gigabytes_a_second(row.workload, *row.microseconds));
     } else if (row.microseconds) {
       speed = fmt::format(" {:10.3f} ms host time", *row.microseconds / 1000);
     }
@@ -145,6 +152,7 @@ class Profiler {
     exit_code_.count(what, row.outcome);
   }
 
+  ProblemFlags problem_flags_;
   Sweep sweep_;
   Choice choice_;
   Target target_;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "cli/input/groups.hpp"
 #include "src/plan/names.hpp"
 
 namespace raddle::detail::cli {
@@ -45,27 +46,63 @@ std::array<int, 3> instruction_shape(const KernelConfig& kernel) {
   return {16, 8, k};
 }
 
-void add_problem(Record& record, const ProfileRow& row, const Step* step) {
-  const Workload& workload = row.workload;
-  const Schedule schedule = step != nullptr ? row.run.schedule() : Schedule{};
-  KernelColumns columns(record, step);
+const char* operation_name(const Workload& workload) { return workload.grouped() ? "grouped_gemm" : "gemm"; }
+
+const char* form_name(Form form) {
+  constexpr const char* kNames[] = {"dense", "rows", "depth", "list"};
+  return kNames[static_cast<int>(form)];
+}
+
+void add_operands(Record& record, const Workload& workload) {
   record.insert(record.end(),
-                {{"gemm_kind", "universal"},
-                 {"m", std::to_string(workload.m)},
-                 {"n", std::to_string(workload.n)},
-                 {"k", std::to_string(workload.k)},
-                 {"A", tensor_text(workload.a, workload.tf32)},
+                {{"A", tensor_text(workload.a, workload.tf32)},
                  {"B", tensor_text(workload.b, workload.tf32)},
                  {"C", workload.c ? tensor_text(*workload.c) : fmt::format("void:{}", order_name(workload.d.order))},
                  {"D", tensor_text(workload.d)},
                  {"alpha", fmt::format("{}", workload.alpha)},
                  {"beta", fmt::format("{}", workload.beta)}});
+}
+
+void add_runtime_types(Record& record) {
+  record.emplace_back("runtime_input_datatype_a", "invalid");
+  record.emplace_back("runtime_input_datatype_b", "invalid");
+}
+
+void add_grouped_problem(Record& record, const ProfileRow& row, const Step* step, const ProblemFlags& flags) {
+  const std::vector<Shape>& groups = row.workload.groups;
+  const auto shared = [&groups](std::int64_t Shape::*size) {
+    return all_share(groups, size) ? std::to_string(groups.front().*size) : "";
+  };
+  const Schedule schedule = step != nullptr ? row.run.schedule() : Schedule{};
+  KernelColumns columns(record, step);
+  record.insert(record.end(), {{"gemm_kind", "grouped"},
+                               {"m", shared(&Shape::m)},
+                               {"n", shared(&Shape::n)},
+                               {"k", shared(&Shape::k)},
+                               {"num_groups", std::to_string(groups.size())}});
+  add_operands(record, row.workload);
+  add_runtime_types(record);
+  columns.add("raster_order", name_of(schedule.raster));
+  columns.add("swizzle_size", schedule.raster_group);
+  columns.add("use_pdl", boolean(step != nullptr && step->launch.dependent));
+  record.emplace_back("problem-sizes", flags.problem_sizes);
+  record.emplace_back("problem-sizes-file", flags.problem_sizes_file);
+}
+
+void add_dense_problem(Record& record, const ProfileRow& row, const Step* step) {
+  const Workload& workload = row.workload;
+  const Schedule schedule = step != nullptr ? row.run.schedule() : Schedule{};
+  KernelColumns columns(record, step);
+  record.insert(record.end(), {{"gemm_kind", "universal"},
+                               {"m", std::to_string(workload.m)},
+                               {"n", std::to_string(workload.n)},
+                               {"k", std::to_string(workload.k)}});
+  add_operands(record, workload);
   columns.add("split_k_mode", name_of(schedule.split));
   columns.add("split_k_slices", schedule.slices);
   record.emplace_back("batch_count", std::to_string(workload.batch));
   columns.add("raster_order", name_of(schedule.raster));
-  record.emplace_back("runtime_input_datatype_a", "invalid");
-  record.emplace_back("runtime_input_datatype_b", "invalid");
+  add_runtime_types(record);
   columns.add("use_pdl", boolean(step != nullptr && step->launch.dependent));
   record.emplace_back("enable_sm90_mixed_dtype_shuffle_test", "false");
   columns.add("swizzle_size", schedule.raster_group);
@@ -131,6 +168,7 @@ void add_ours(Record& record, const ProfileRow& row, const Step* step) {
   columns.add("launches", step != nullptr ? row.run.steps->steps.size() : 0);
   columns.add("workspace_bytes", step != nullptr ? row.run.steps->workspace_bytes : 0);
   record.emplace_back("reason", row.outcome.reason.substr(0, row.outcome.reason.find('\n')));
+  if (workload.grouped()) record.emplace_back("grouping", form_name(workload.form));
 }
 
 const char* status_name(Disposition disposition) {
@@ -140,26 +178,30 @@ const char* status_name(Disposition disposition) {
 
 }  // namespace
 
-Record profile_columns(const ProfileRow& row) {
+Record profile_columns(const ProfileRow& row, const ProblemFlags& flags) {
   Record record{{"Problem", std::to_string(row.problem)},
                 {"Provider", "raddle"},
-                {"OperationKind", "gemm"},
+                {"OperationKind", operation_name(row.workload)},
                 {"Operation", row.run.steps ? row.run.kernel() : ""},
                 {"Disposition", disposition_name(row.outcome.disposition)},
                 {"Status", status_name(row.outcome.disposition)}};
   const Step* step = multiplying_step(row.run);
-  add_problem(record, row, step);
+  if (row.workload.grouped()) {
+    add_grouped_problem(record, row, step, flags);
+  } else {
+    add_dense_problem(record, row, step);
+  }
   add_tile(record, step);
   add_speed(record, row);
   add_ours(record, row, step);
   return record;
 }
 
-std::string profile_path(const std::string& output) {
+std::string profile_path(const std::string& output, const Workload& workload) {
   if (output.empty()) return output;
   std::size_t suffix = output.rfind(".csv");
   if (suffix != std::string::npos && output.find('/', suffix) != std::string::npos) suffix = std::string::npos;
-  return output.substr(0, suffix) + ".gemm.csv";
+  return fmt::format("{}.{}.csv", output.substr(0, suffix), operation_name(workload));
 }
 
 }  // namespace raddle::detail::cli

@@ -1,4 +1,4 @@
-// The CSV that `profile` writes: cutlass_profiler's GEMM columns in its order, then ours.
+// The CSV that `profile` writes: cutlass_profiler's GEMM or grouped GEMM columns in its order, then ours.
 #pragma once
 
 #include <cstddef>
@@ -19,9 +19,9 @@ struct ProfileRow {
   std::optional<double> microseconds{};
 };
 
-Record profile_columns(const ProfileRow& row);
+Record profile_columns(const ProfileRow& row, const ProblemFlags& flags);
 
-/// data.csv and data both become data.gemm.csv. An empty path stays empty.
-std::string profile_path(const std::string& output);
+/// data.csv and data both become data.gemm.csv, or data.grouped_gemm.csv. An empty path stays empty.
+std::string profile_path(const std::string& output, const Workload& workload);
 
 }  // namespace raddle::detail::cli

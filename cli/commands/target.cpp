@@ -5,10 +5,12 @@
 
 #include "cli/check/source.hpp"
 #include "cli/commands/report.hpp"
+#include "cli/input/groups.hpp"
 #include "cli/input/text.hpp"
 #include "src/api/steps_for.hpp"
 #include "src/plan/names.hpp"
 #include "src/plan/planner.hpp"
+#include "src/plan/validate_groups.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -21,6 +23,15 @@ std::optional<Device> parse_device(std::string_view text) {
   if (word == "sim") return Device::sim();
   if (word == "cpu") return Device::cpu();
   throw UsageError("--device is {}, but must be auto, cuda, sim or cpu", quoted_text(text));
+}
+
+Call planned_call(const Workload& workload, Device device, const Options& options) {
+  const Views views = unbound_views(workload, device);
+  if (workload.form == Form::list) return validate_list(list_of(workload, views), options, Purpose::plan);
+  if (workload.grouped()) {
+    return validate_groups(views.a, views.b, views.d, groups_of(views), views.epilogue, options, Purpose::plan);
+  }
+  return validate(views.a, views.b, views.d, views.epilogue, options, Purpose::plan);
 }
 
 }  // namespace
@@ -82,8 +93,7 @@ std::unique_ptr<Machine> Target::make_machine() const {
 }
 
 Problem Target::problem(const Workload& workload) const {
-  const Views views = unbound_views(workload, device_);
-  return validate(views.a, views.b, views.d, views.epilogue, {.allow_tf32 = workload.tf32}, Purpose::plan).problem;
+  return planned_call(workload, device_, {.allow_tf32 = workload.tf32}).problem;
 }
 
 std::vector<Candidate> Target::matching(const Workload& workload, const Choice& choice) const {
@@ -120,8 +130,7 @@ std::vector<Candidate> Target::matching(const Workload& workload, const Choice& 
 Run Target::plan_run(const Workload& workload, Options options) const {
   options.arch = arch_;
   options.allow_tf32 = workload.tf32;
-  const Views views = unbound_views(workload, device_);
-  auto steps = steps_for(views.a, views.b, views.d, views.epilogue, options);
+  auto steps = steps_for(planned_call(workload, device_, options), options);
   return {std::move(options), std::move(steps)};
 }
 

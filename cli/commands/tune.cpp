@@ -48,13 +48,21 @@ std::string tuning_path(const Flags& flags) {
   return named.empty() ? kDefaultTuningFile : named;
 }
 
+std::vector<SuiteRow> read_dense_suite(const SuiteFlags& flags) {
+  std::vector<SuiteRow> rows = read_suite(flags);
+  if (rows.front().workload.grouped()) {
+    throw UsageError("{} is a grouped suite (it has a group_sizes column), but tune takes only dense ones", flags.path);
+  }
+  return rows;
+}
+
 class Tuner {
  public:
   explicit Tuner(const Flags& flags)
       : rules_{parse_window(flags.window_ms, kFirstWindowMicroseconds),
                parse_boolean("--print-kernel-before-running", flags.print_kernel_before_running, false)},
         choice_(parse_choice(flags.choice)),
-        suite_(read_suite(flags.suite)),
+        suite_(read_dense_suite(flags.suite)),
         target_(Target::for_running(flags.device, choice_)),
         gpu_(target_.require_gpu("tune")),
         machine_(target_.make_machine()),
@@ -148,7 +156,9 @@ class Tuner {
   }
 
   void print_summary() const {
-    say("Saved {} winners in {}; the library reads it when {} names it.", winners_, path_, kTuningFileVariable);
+    if (winners_ == 0) return say("No row has a winner, so nothing was added to {}.", path_);
+    say("Saved {} winner{} in {}; the library reads it when {} names it.", winners_, winners_ == 1 ? "" : "s", path_,
+        kTuningFileVariable);
     if (losses_.empty()) return;
     const double sum = std::accumulate(losses_.begin(), losses_.end(), 0.0,
                                        [](double total, const auto& loss) { return total + loss.first; });

@@ -4,10 +4,12 @@
 #include <cmath>
 #include <limits>
 
+#include "cli/input/groups.hpp"
+#include "cli/input/problem_sizes.hpp"
 #include "cli/input/text.hpp"
 #include "src/joined.hpp"
 #include "src/plan/names.hpp"
-#include "src/plan/validate.hpp"
+#include "src/plan/validate_groups.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -76,6 +78,36 @@ float parse_scalar(std::string_view flag, std::string_view text, double fallback
 
 int parse_count(std::string_view flag, std::string_view text) {
   return static_cast<int>(parse_integer(flag, text, 0, 0));
+}
+
+/// Whether --operation is grouped_gemm. Refuses the size flags that do not go with it, or with each other.
+bool parse_operation(const ProblemFlags& flags) {
+  const std::string name = lower_case(trim(flags.operation));
+  const bool grouped = name == "grouped_gemm" || name == "groupedgemm";
+  if (!grouped && name != "gemm" && !flags.operation.empty()) {
+    throw UsageError("--operation is {}, but must be gemm or grouped_gemm", quoted_text(flags.operation));
+  }
+  if (!grouped && (flags.lists_sizes() || !flags.num_groups.empty())) {
+    throw UsageError("--problem-sizes, --problem-sizes-file and --num_groups need --operation=grouped_gemm");
+  }
+  if (grouped && !flags.batch_count.empty()) {
+    throw UsageError("--batch_count is for --operation=gemm: grouped_gemm takes --num_groups");
+  }
+  const bool sweeps = !(flags.m + flags.n + flags.k + flags.num_groups).empty();
+  if ((flags.lists_sizes() && sweeps) || (!flags.problem_sizes.empty() && !flags.problem_sizes_file.empty())) {
+    throw UsageError("give the sizes in one way: --problem-sizes, --problem-sizes-file, or --m --n --k --num_groups");
+  }
+  return grouped;
+}
+
+std::vector<std::int64_t> parse_group_counts(std::string_view text) {
+  std::vector<std::int64_t> counts = parse_extents("--num_groups", text, 1);
+  for (const std::int64_t count : counts) {
+    if (count < 1 || count > kMaxGroups) {
+      throw UsageError("--num_groups has {}, but each value must be from 1 to {}", count, kMaxGroups);
+    }
+  }
+  return counts;
 }
 
 }  // namespace
@@ -162,22 +194,38 @@ Workload parse_types(const ProblemFlags& flags) {
 Workload parse_dtype(std::string_view text) { return with_inputs(parse_type("--dtype", text), {}); }
 
 Sweep::Sweep(const ProblemFlags& flags)
-    : types_(parse_types(flags)),
+    : grouped_(parse_operation(flags)),
+      types_(parse_types(flags)),
       extents_{parse_extents("--m", flags.m, kDefaultExtent), parse_extents("--n", flags.n, kDefaultExtent),
-               parse_extents("--k", flags.k, kDefaultExtent), parse_extents("--batch_count", flags.batch_count, 1)} {
+               parse_extents("--k", flags.k, kDefaultExtent),
+               grouped_ ? parse_group_counts(flags.num_groups) : parse_extents("--batch_count", flags.batch_count, 1)} {
+  if (flags.lists_sizes()) {
+    const std::vector<Shape> groups = flags.problem_sizes.empty() ? read_problem_sizes(flags.problem_sizes_file)
+                                                                  : parse_problem_sizes(flags.problem_sizes);
+    types_ = with_groups(types_, form_for(groups), groups);
+    check_size(types_);
+    return;
+  }
   for (const auto& values : extents_) {
     size_ *= values.size();
     if (size_ > kMaxProblems) {
-      throw UsageError(
-          "--m, --n, --k and --batch_count have {}, {}, {} and {} values, but a sweep may have at most {} "
-          "problems",
-          extents_[0].size(), extents_[1].size(), extents_[2].size(), extents_[3].size(), kMaxProblems);
+      throw UsageError("--m, --n, --k and {} have {}, {}, {} and {} values, but a sweep may have at most {} problems",
+                       grouped_ ? "--num_groups" : "--batch_count", extents_[0].size(), extents_[1].size(),
+                       extents_[2].size(), extents_[3].size(), kMaxProblems);
     }
   }
-  for (std::size_t index = 0; index < size_; ++index) check_size((*this)[index]);
+  for (std::size_t index = 0; index < size_; ++index) check_size(as_batch(index));
 }
 
 Workload Sweep::operator[](std::size_t index) const {
+  if (types_.grouped()) return types_;
+  Workload workload = as_batch(index);
+  if (!grouped_) return workload;
+  const Shape shape{workload.m, workload.n, workload.k};
+  return with_groups(workload, Form::rows, std::vector(static_cast<std::size_t>(workload.batch), shape));
+}
+
+Workload Sweep::as_batch(std::size_t index) const {
   const auto next = [&index](const std::vector<std::int64_t>& values) {
     const std::int64_t value = values[index % values.size()];
     index /= values.size();
@@ -189,12 +237,6 @@ Workload Sweep::operator[](std::size_t index) const {
   workload.k = next(extents_[2]);
   workload.batch = next(extents_[3]);
   return workload;
-}
-
-std::vector<Workload> Sweep::all() const {
-  std::vector<Workload> workloads(size_);
-  for (std::size_t index = 0; index < size_; ++index) workloads[index] = (*this)[index];
-  return workloads;
 }
 
 std::vector<std::string> parse_patterns(std::string_view flag, std::string_view text) {

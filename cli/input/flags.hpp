@@ -29,6 +29,13 @@ struct ProblemFlags {
   std::string beta;
   std::string bias;
   std::string activation;
+  std::string operation;
+  std::string num_groups;
+  std::string problem_sizes;
+  std::string problem_sizes_file;
+
+  /// Whether each group's sizes are written out, in place of --m, --n and --k.
+  [[nodiscard]] bool lists_sizes() const { return !problem_sizes.empty() || !problem_sizes_file.empty(); }
 };
 
 /// What narrows the planner's choice.
@@ -74,18 +81,21 @@ Workload parse_types(const ProblemFlags& flags);
 /// Likewise for --dtype, the type of both inputs.
 Workload parse_dtype(std::string_view text);
 
-/// Every combination of the sizes, M changing fastest.
+/// Every combination of the sizes, M changing fastest. Sizes that are written out make one problem.
 class Sweep {
  public:
   explicit Sweep(const ProblemFlags& flags);
 
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] Workload operator[](std::size_t index) const;
-  [[nodiscard]] std::vector<Workload> all() const;
 
  private:
-  Workload types_;
-  std::array<std::vector<std::int64_t>, 4> extents_;  // M, N, K, batch
+  /// With the number of groups as its batch count.
+  [[nodiscard]] Workload as_batch(std::size_t index) const;
+
+  bool grouped_;
+  Workload types_;                                    // has its groups already if their sizes were written out
+  std::array<std::vector<std::int64_t>, 4> extents_;  // M, N, K, and the batch count or the number of groups
   std::size_t size_ = 1;
 };
 

@@ -3,17 +3,38 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <span>
 
+#include "cli/input/groups.hpp"
 #include "cli/input/text.hpp"
 #include "src/plan/small_file.hpp"
-#include "src/plan/validate.hpp"
+#include "src/plan/validate_groups.hpp"
 
 namespace raddle::detail::cli {
 namespace {
 
-enum Column : std::size_t { kClass, kName, kM, kN, kK, kA, kB, kColumnCount };
-constexpr std::array<std::string_view, kColumnCount> kColumnNames{"class", "name", "m", "n", "k", "a", "b"};
+enum Column : std::size_t { kClass, kName, kM, kN, kK, kA, kB, kGroupSizes, kColumnCount };
+constexpr std::array<std::string_view, kColumnCount> kColumnNames{"class", "name", "m", "n",
+                                                                  "k",     "a",    "b", "group_sizes"};
 constexpr std::size_t kMaxTitleLines = 20;
+
+/// One product of a layer Y = X W', whose X is [tokens,K] and whose W is stored as [G,N,K].
+struct Pass {
+  std::string_view name;
+  Form form;
+  Order a;
+  Order b;
+  // Which of the product's sizes are the layer's.
+  std::int64_t Shape::*tokens;
+  std::int64_t Shape::*n;
+  std::int64_t Shape::*k;
+};
+
+constexpr std::array<Pass, 3> kPasses{{
+    {"forward", Form::rows, Order::row, Order::column, &Shape::m, &Shape::n, &Shape::k},
+    {"input_gradient", Form::rows, Order::row, Order::row, &Shape::m, &Shape::k, &Shape::n},
+    {"weight_gradient", Form::depth, Order::column, Order::row, &Shape::k, &Shape::m, &Shape::n},
+}};
 
 struct Header {
   char separator = ',';
@@ -32,8 +53,10 @@ struct Header {
     }));
   }
 
+  [[nodiscard]] bool grouped() const { return place_of(kGroupSizes).has_value(); }
+
   [[nodiscard]] std::optional<Column> missing_size() const {
-    for (const Column column : {kM, kN, kK}) {
+    for (const Column column : {grouped() ? kGroupSizes : kM, kN, kK}) {
       if (!place_of(column)) return column;
     }
     return std::nullopt;
@@ -72,6 +95,15 @@ void refuse_repeats(const Header& header) {
   }
 }
 
+void refuse_dense_columns(const Header& header) {
+  for (const Column column : {kM, kA, kB}) {
+    if (const auto place = header.place_of(column)) {
+      throw UsageError("line {}, column {}: a suite with group_sizes cannot have the column '{}'", header.line,
+                       *place + 1, kColumnNames[column]);
+    }
+  }
+}
+
 /// Consumes `text` up to the end of the header.
 Header find_header(std::string_view& text) {
   Header nearest;
@@ -83,13 +115,15 @@ Header find_header(std::string_view& text) {
     Header header = as_header(first, line);
     if (!header.missing_size()) {
       refuse_repeats(header);
+      if (header.grouped()) refuse_dense_columns(header);
       return header;
     }
     if (header.known_columns() > nearest.known_columns()) nearest = std::move(header);
   }
   if (nearest.known_columns() < 2) throw UsageError("line 1, column 1: no header names the columns m, n and k");
-  throw UsageError("line {}, column {}: the header has no column '{}', but m, n and k are needed", nearest.line,
-                   nearest.names.size() + 1, kColumnNames[nearest.missing_size().value_or(kM)]);
+  throw UsageError("line {}, column {}: the header has no column '{}', but {}, n and k are needed", nearest.line,
+                   nearest.names.size() + 1, kColumnNames[nearest.missing_size().value_or(kM)],
+                   kColumnNames[nearest.grouped() ? kGroupSizes : kM]);
 }
 
 /// "4096.0" and "4096,00" are 4096. Three digits after the mark could be thousands, so they are left to be refused.
@@ -104,25 +138,65 @@ class RowParser {
   RowParser(const Header& header, const std::vector<std::string>& cells, std::size_t line)
       : header_(header), cells_(cells), line_(line) {}
 
-  [[nodiscard]] SuiteRow parse(const Workload& types) const {
+  void add_to(std::vector<SuiteRow>& rows, const Workload& types) const {
     // An unquoted separator, as in 4,096, shifts every later cell.
     if (cells_.size() > header_.names.size()) {
       throw UsageError("line {}, column {}: {} lies past the header's {} columns", line_, cells_.size(),
                        quoted_text(cells_.back()), header_.names.size());
     }
     SuiteRow row{std::string(cell(kClass)), std::string(cell(kName)), types};
+    if (row.group.empty()) row.group = "all";
+    if (header_.grouped()) return add_passes(rows, row);
     row.workload.m = extent(kM);
     row.workload.n = extent(kN);
     row.workload.k = extent(kK);
     row.workload.a.order = order(kA, Order::row);
     row.workload.b.order = order(kB, Order::column);
     check_size(row.workload);
-    if (row.group.empty()) row.group = "all";
     if (row.name.empty()) row.name = shape_text(row.workload);
-    return row;
+    rows.push_back(std::move(row));
   }
 
  private:
+  void add_passes(std::vector<SuiteRow>& rows, SuiteRow row) const {
+    const std::int64_t n = extent(kN);
+    const std::int64_t k = extent(kK);
+    const std::vector<std::int64_t> sizes = group_sizes();
+    for (const Pass& pass : std::span(kPasses).first(lower_case(row.group) == "train" ? kPasses.size() : 1)) {
+      std::vector<Shape> groups;
+      for (const std::int64_t size : sizes) {
+        Shape& shape = groups.emplace_back();
+        shape.*pass.tokens = size;
+        shape.*pass.n = n;
+        shape.*pass.k = k;
+      }
+      row.pass = pass.name;
+      row.workload = with_groups(row.workload, pass.form, std::move(groups));
+      row.workload.a.order = pass.a;
+      row.workload.b.order = pass.b;
+      check_size(row.workload);
+      if (row.name.empty()) row.name = fmt::format("{}x{}x{}-g{}", row.workload.m, n, k, sizes.size());
+      rows.push_back(row);
+    }
+  }
+
+  [[nodiscard]] std::vector<std::int64_t> group_sizes() const {
+    const std::string text = printable(cell(kGroupSizes));  // tabs and line ends become spaces
+    std::vector<std::int64_t> sizes;
+    std::int64_t total = 0;
+    for (const std::string_view word : split(text, ' ')) {
+      if (word.empty()) continue;
+      const std::int64_t size = to_integer(word).value_or(-1);
+      if (size < 0) refuse(kGroupSizes, "whole numbers from 0 up, separated by spaces");
+      if (size > kMaxExtent - total) refuse(kGroupSizes, fmt::format("at most {} in all", kMaxExtent));
+      if (sizes.size() == kMaxGroups) refuse(kGroupSizes, fmt::format("at most {} numbers", kMaxGroups));
+      total += size;
+      sizes.push_back(size);
+    }
+    if (sizes.empty()) refuse(kGroupSizes, "at least one number");
+    return sizes;
+  }
+
   [[nodiscard]] std::string_view cell(Column column) const {
     const auto place = header_.place_of(column);
     return place && *place < cells_.size() ? std::string_view(cells_[*place]) : std::string_view();
@@ -174,10 +248,10 @@ std::vector<SuiteRow> parse_suite(std::string_view bytes, const Workload& types)
     std::vector<std::string> cells = reader.next();
     drop_empty_tail(cells);
     if (cells.empty() || repeats_header(header, cells)) continue;
-    if (rows.size() == kMaxProblems) {
+    if (rows.size() >= kMaxProblems) {
       throw UsageError("line {}, column 1: a suite may have at most {} rows", reader.line(), kMaxProblems);
     }
-    rows.push_back(RowParser(header, cells, reader.line()).parse(types));
+    RowParser(header, cells, reader.line()).add_to(rows, types);
   }
   if (rows.empty()) throw UsageError("line {}, column 1: no rows follow the header", header.line + 1);
   return rows;
@@ -200,6 +274,17 @@ std::vector<SuiteRow> read_suite(const SuiteFlags& flags) {
 
 Record suite_columns(const SuiteRow& row) {
   const Workload& workload = row.workload;
+  const Shape whole{workload.m, workload.n, workload.k};
+  for (const Pass& pass : kPasses) {
+    if (pass.name != row.pass) continue;
+    return {{kColumnNames[kClass], row.group},
+            {kColumnNames[kName], row.name},
+            {"pass", std::string(pass.name)},
+            {"groups", std::to_string(workload.groups.size())},
+            {"tokens", std::to_string(whole.*pass.tokens)},
+            {kColumnNames[kN], std::to_string(whole.*pass.n)},
+            {kColumnNames[kK], std::to_string(whole.*pass.k)}};
+  }
   return {{kColumnNames[kClass], row.group},
           {kColumnNames[kName], row.name},
           {kColumnNames[kM], std::to_string(workload.m)},

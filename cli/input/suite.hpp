@@ -1,4 +1,5 @@
-// Suite files: named shapes, one a row.
+// Suite files: named shapes, one a row. A file with a group_sizes column is grouped, and its rows are layers of
+// experts.
 #pragma once
 
 #include <string>
@@ -15,6 +16,7 @@ struct SuiteRow {
   std::string group;  // the `class` column
   std::string name;
   Workload workload;
+  std::string_view pass{};  // a grouped file's row becomes one of these for each of its passes
 };
 
 /// Each row takes its types from `types`. Throws UsageError with the line and the column.
@@ -23,7 +25,7 @@ std::vector<SuiteRow> parse_suite(std::string_view bytes, const Workload& types)
 /// The rows of the file that pass the filters. Throws UsageError if there are none.
 std::vector<SuiteRow> read_suite(const SuiteFlags& flags);
 
-/// class, name, m, n, k, a and b.
+/// class, name, m, n, k, a and b. In a grouped suite: class, name, pass, groups, tokens, n and k.
 Record suite_columns(const SuiteRow& row);
 
 /// Throws UsageError if `output` is the suite file itself.

@@ -2,40 +2,55 @@
 
 #include <algorithm>
 
+#include "cli/input/groups.hpp"
 #include "cli/input/text.hpp"
 #include "src/plan/names.hpp"
 
 namespace raddle::detail::cli {
 namespace {
 
-View packed(const Tensor& tensor, std::int64_t batch, std::int64_t rows, std::int64_t columns, Device device) {
-  const std::int64_t row_stride = tensor.order == Order::row ? columns : 1;
-  const std::int64_t column_stride = tensor.order == Order::row ? 1 : rows;
-  if (batch == 1) return {nullptr, tensor.type, {rows, columns}, {row_stride, column_stride}, device};
-  return {nullptr, tensor.type, {batch, rows, columns}, {rows * columns, row_stride, column_stride}, device};
+/// The sum of count(M, N, K) over the matrices of the batch, or over the groups.
+template <class Count>
+double total(const Workload& workload, const Count& count) {
+  const auto of = [&count](const Shape& shape) {
+    return count(static_cast<double>(shape.m), static_cast<double>(shape.n), static_cast<double>(shape.k));
+  };
+  if (!workload.grouped()) return static_cast<double>(workload.batch) * of({workload.m, workload.n, workload.k});
+  double sum = 0;
+  for (const Shape& shape : workload.groups) sum += of(shape);
+  return sum;
 }
-
-double product(std::int64_t a, std::int64_t b) { return static_cast<double>(a) * static_cast<double>(b); }
 
 }  // namespace
 
+std::pair<std::int64_t, std::int64_t> packed_strides(Order order, std::int64_t rows, std::int64_t columns) {
+  return {order == Order::row ? columns : 1, order == Order::row ? 1 : rows};
+}
+
+View packed(const Tensor& tensor, std::optional<std::int64_t> batch, std::int64_t rows, std::int64_t columns,
+            Device device) {
+  const auto [row_stride, column_stride] = packed_strides(tensor.order, rows, columns);
+  if (!batch) return {nullptr, tensor.type, {rows, columns}, {row_stride, column_stride}, device};
+  return {nullptr, tensor.type, {*batch, rows, columns}, {rows * columns, row_stride, column_stride}, device};
+}
+
 void check_size(const Workload& workload) {
-  const double largest =
-      std::max({product(workload.m, workload.k), product(workload.k, workload.n), product(workload.m, workload.n)});
-  if (largest * static_cast<double>(workload.batch) > 0x1p56) {
+  if (total(workload, [](double m, double n, double k) { return std::max({m * k, k * n, m * n}); }) > 0x1p56) {
     throw UsageError("{} is too large: an operand may have at most 2^56 elements", shape_text(workload));
   }
 }
 
 Views unbound_views(const Workload& workload, Device device) {
-  Views views{packed(workload.a, workload.batch, workload.m, workload.k, device),
-              packed(workload.b, workload.batch, workload.k, workload.n, device),
-              packed(workload.d, workload.batch, workload.m, workload.n, device),
+  if (workload.grouped()) return grouped_views(workload, device);
+  const auto batch = workload.batch == 1 ? std::nullopt : std::optional(workload.batch);
+  Views views{packed(workload.a, batch, workload.m, workload.k, device),
+              packed(workload.b, batch, workload.k, workload.n, device),
+              packed(workload.d, batch, workload.m, workload.n, device),
               {.alpha = workload.alpha, .beta = workload.beta, .activation = workload.activation}};
-  if (workload.c) views.epilogue.c = packed(*workload.c, workload.batch, workload.m, workload.n, device);
+  if (workload.c) views.epilogue.c = packed(*workload.c, batch, workload.m, workload.n, device);
   if (workload.bias) {
     const bool row = workload.bias->order == Order::row;
-    views.epilogue.bias = packed(*workload.bias, 1, row ? 1 : workload.m, row ? workload.n : 1, device);
+    views.epilogue.bias = packed(*workload.bias, std::nullopt, row ? 1 : workload.m, row ? workload.n : 1, device);
   }
   return views;
 }
@@ -47,18 +62,23 @@ std::int64_t element_count(const ConstView& view) {
 }
 
 double flop_count(const Workload& workload) {
-  return 2 * product(workload.batch, workload.k + 1) * product(workload.m, workload.n);
+  return total(workload, [](double m, double n, double k) { return 2 * (k + 1) * m * n; });
 }
 
 double byte_count(const Workload& workload) {
   const int output_bytes = workload.c ? 2 * size_of(workload.c->type) : size_of(workload.d.type);
-  return static_cast<double>(workload.batch) *
-         (size_of(workload.a.type) * product(workload.m, workload.k) +
-          size_of(workload.b.type) * product(workload.k, workload.n) + output_bytes * product(workload.m, workload.n));
+  return total(workload, [&](double m, double n, double k) {
+    if (workload.grouped() && m * n == 0) return 0.0;
+    return size_of(workload.a.type) * m * k + size_of(workload.b.type) * k * n + output_bytes * m * n;
+  });
 }
 
 double teraflops(const Workload& workload, double microseconds) {
-  return 2e-6 * product(workload.batch, workload.k) * product(workload.m, workload.n) / microseconds;
+  return 2e-6 * total(workload, [](double m, double n, double k) { return m * n * k; }) / microseconds;
+}
+
+double gigabytes_a_second(const Workload& workload, double microseconds) {
+  return byte_count(workload) / microseconds / 1e3;
 }
 
 std::string input_type_text(const Workload& workload) {
@@ -78,6 +98,12 @@ std::string tensor_text(const Tensor& tensor, bool tf32) {
 
 std::string shape_text(const Workload& workload) {
   const std::string shape = fmt::format("{}x{}x{}", workload.m, workload.n, workload.k);
+  if (workload.grouped()) {
+    const std::size_t count = workload.groups.size();
+    const char* kind = workload.form == Form::rows ? "of rows in" : "of K in";
+    return fmt::format("{} group{} {} {}", count, count == 1 ? "" : "s",
+                       workload.form == Form::list ? "in a list, up to" : kind, shape);
+  }
   return workload.batch == 1 ? shape : fmt::format("{}x{}", shape, workload.batch);
 }
 

@@ -1,9 +1,11 @@
-// One GEMM as flags and suite files describe it: packed matrices, without memory.
+// One GEMM, dense or grouped, as flags and suite files describe it: packed matrices, without memory.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "raddle/gemm.hpp"
 
@@ -16,6 +18,16 @@ struct Tensor {
   Order order = Order::row;
 };
 
+struct Shape {
+  std::int64_t m = 0;
+  std::int64_t n = 0;
+  std::int64_t k = 0;
+};
+
+/// Groups divide the rows of A and D, or divide K, or are a list of unrelated products.
+enum class Form : unsigned char { dense, rows, depth, list };
+
+/// Of a grouped workload, the size that the groups divide is their total, and the others are their largest.
 struct Workload {
   std::int64_t m = 0;
   std::int64_t n = 0;
@@ -25,20 +37,32 @@ struct Workload {
   Tensor b{DType::bf16, Order::column};
   Tensor d{DType::bf16, Order::row};
   std::optional<Tensor> c{};     // present unless beta is 0
-  std::optional<Tensor> bias{};  // a row (1xN) or a column (Mx1), shared by the batch
+  std::optional<Tensor> bias{};  // a row (1xN) or a column (Mx1), shared by the batch; each group has its own
   bool tf32 = false;
   float alpha = 1;
   float beta = 0;
   Activation activation = Activation::none;
+  Form form = Form::dense;
+  std::vector<Shape> groups{};
+
+  [[nodiscard]] bool grouped() const { return form != Form::dense; }
 };
 
-/// The operands of raddle::gemm.
+/// The operands of raddle::gemm or raddle::grouped_gemm.
 struct Views {
   View a;
   View b;
   View d;
   Epilogue epilogue;
+  std::optional<ConstView> table{};  // the i64s that describe the groups
 };
+
+/// Between rows, and between columns.
+std::pair<std::int64_t, std::int64_t> packed_strides(Order order, std::int64_t rows, std::int64_t columns);
+
+/// With a null pointer, and of rank 2 if there is no batch.
+View packed(const Tensor& tensor, std::optional<std::int64_t> batch, std::int64_t rows, std::int64_t columns,
+            Device device);
 
 /// Throws UsageError if a matrix is so large that its size in bytes could overflow.
 void check_size(const Workload& workload);
@@ -49,6 +73,7 @@ Views unbound_views(const Workload& workload, Device device);
 std::int64_t element_count(const ConstView& view);
 
 /// cutlass_profiler's counts: 2 (MNK + MN) a matrix, and each operand moved once, all of the output in C's type.
+/// A group with an empty D moves nothing.
 double flop_count(const Workload& workload);
 double byte_count(const Workload& workload);
 
@@ -56,6 +81,8 @@ const char* order_name(Order order);
 
 /// 2 MNK a matrix, over the time.
 double teraflops(const Workload& workload, double microseconds);
+/// byte_count over the time.
+double gigabytes_a_second(const Workload& workload, double microseconds);
 
 /// The type of both inputs, as --dtype takes it.
 std::string input_type_text(const Workload& workload);
@@ -63,7 +90,7 @@ std::string input_type_text(const Workload& workload);
 /// As "bf16:row"; an input of a tf32 product is "tf32:row".
 std::string tensor_text(const Tensor& tensor, bool tf32 = false);
 
-/// As "128x256x64", then "x8" for a batch.
+/// As "128x256x64", then "x8" for a batch. Groups are as "8 groups of rows in 128x256x64".
 std::string shape_text(const Workload& workload);
 
 }  // namespace raddle::detail::cli

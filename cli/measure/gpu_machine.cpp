@@ -44,6 +44,12 @@ class GpuMachine final : public Machine {
     RADDLE_CUDA(cuMemcpyDtoH, target, cuda::device_address(source), bytes);
   }
 
+  void write(void* target, const void* source, std::size_t bytes) override {
+    wait();
+    RADDLE_CUDA(cuMemcpyHtoD, cuda::device_address(target), source, bytes);
+    RADDLE_CUDA(cuStreamSynchronize, nullptr);  // the copy may still be on its way, and our stream would not wait
+  }
+
   void wait() override { stream_.synchronize(); }
 
   void fill(const FillJob& job) override { launch_elementwise(kernels().fill, job.target.count, &job); }

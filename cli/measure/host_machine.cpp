@@ -73,6 +73,7 @@ class HostMachine final : public Machine {
 
   void poison(void* data, std::size_t bytes) override { std::memset(data, 0xff, bytes); }
   void read(void* target, const void* source, std::size_t bytes) override { std::memcpy(target, source, bytes); }
+  void write(void* target, const void* source, std::size_t bytes) override { std::memcpy(target, source, bytes); }
   void wait() override {}
 
   void fill(const FillJob& job) override {

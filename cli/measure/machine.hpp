@@ -32,6 +32,7 @@ class Machine {
   /// Sets every bit, which is a NaN in each floating-point type.
   virtual void poison(void* data, std::size_t bytes) = 0;
   virtual void read(void* target, const void* source, std::size_t bytes) = 0;
+  virtual void write(void* target, const void* source, std::size_t bytes) = 0;
   /// Throws if an earlier fault has left the device unusable.
   virtual void wait() = 0;
 

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cli/check/tolerance.hpp"
 #include "cli/input/workload.hpp"
@@ -32,7 +33,7 @@ class Operands {
   [[nodiscard]] SetRange all_sets() const { return {0, sets_}; }
   [[nodiscard]] Views views(int set) const;
 
-  /// raddle::gemm with these options, on the machine's stream and with the workspace.
+  /// raddle::gemm or grouped_gemm with these options, on the machine's stream and with the workspace.
   [[nodiscard]] Launch gemm(Options options) const;
 
   /// Fills the workspace and D of `sets` with NaN, runs `work`, and compares every element of those Ds with the
@@ -41,7 +42,18 @@ class Operands {
                                                   Rounding rounding = Rounding::once) const;
 
  private:
-  [[nodiscard]] std::string describe(const Tally& tally, const Copies& result) const;
+  /// Matrices of D that lie together, and have one shape and one K.
+  struct Stretch {
+    i64 offset = 0;
+    i64 first_matrix = 0;
+    i64 matrices = 1;
+    Shape shape;
+  };
+
+  void compute_expected() const;
+  [[nodiscard]] std::vector<Stretch> stretches() const;
+  /// `result` is the stretch in each set, and `offset` is that of a wrong element within it.
+  [[nodiscard]] std::string describe(const Stretch& stretch, const Copies& result, i64 offset) const;
 
   Machine& machine_;
   Workload workload_;
@@ -53,6 +65,7 @@ class Operands {
   Copies c_;
   Copies bias_;
   Copies d_;
+  Copies table_;
   double* expected_ = nullptr;  // in D's order
   void* workspace_ = nullptr;
   std::size_t workspace_bytes_;

@@ -1,0 +1,117 @@
+#include "cli/commands/bench_report.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include "cli/input/text.hpp"
+#include "src/plan/names.hpp"
+
+namespace raddle::detail::cli {
+namespace {
+
+using Figure = std::optional<double>;
+using Rows = std::vector<const BenchRow*>;
+
+Figure ratio(const BenchRow& row) {
+  if (!row.microseconds || !row.baseline_microseconds) return std::nullopt;
+  return *row.baseline_microseconds / *row.microseconds;
+}
+
+Figure tflops(const BenchRow& row) {
+  return row.microseconds ? Figure(teraflops(row.suite.workload, *row.microseconds)) : std::nullopt;
+}
+
+Figure gbps(const BenchRow& row) {
+  return row.microseconds ? Figure(gigabytes_a_second(row.suite.workload, *row.microseconds)) : std::nullopt;
+}
+
+std::string cell(Figure value, int decimals) { return value ? fmt::format("{:.{}f}", *value, decimals) : "-"; }
+
+/// The rows of each class and pass, in the order in which those first appear.
+std::vector<Rows> by_class_and_pass(const std::vector<BenchRow>& rows) {
+  std::vector<Rows> classes;
+  std::map<std::pair<std::string_view, std::string_view>, std::size_t> places;
+  for (const BenchRow& row : rows) {
+    const auto [place, is_new] = places.try_emplace({row.suite.group, row.suite.pass}, classes.size());
+    if (is_new) classes.emplace_back();
+    classes[place->second].push_back(&row);
+  }
+  return classes;
+}
+
+/// The rows that have a figure above 0.
+Rows measured(Rows rows, Figure (*figure)(const BenchRow&)) {
+  std::erase_if(rows, [figure](const BenchRow* row) { return !(figure(*row) > 0.0); });
+  return rows;
+}
+
+Figure geometric_mean(const Rows& rows, Figure (*figure)(const BenchRow&)) {
+  if (rows.empty()) return std::nullopt;
+  double sum = 0;
+  for (const BenchRow* row : rows) sum += std::log(figure(*row).value_or(NAN));
+  return std::exp(sum / static_cast<double>(rows.size()));
+}
+
+}  // namespace
+
+Record bench_columns(const BenchRow& row, Device device) {
+  const bool grouped = row.suite.workload.grouped();
+  Record record = suite_columns(row.suite);
+  add_choice_columns(record, row.run.steps ? row.run.kernel() : "", row.run.steps ? row.run.schedule() : Schedule{});
+  record.emplace_back("time_us", number_cell(row.microseconds));
+  if (!grouped) {
+    record.emplace_back("baseline_us", number_cell(row.baseline_microseconds));
+    record.emplace_back("ratio", number_cell(ratio(row)));
+  }
+  record.emplace_back("tflops", number_cell(tflops(row)));
+  if (grouped) record.emplace_back("gbps", number_cell(gbps(row)));
+  record.insert(record.end(), {{"disposition", disposition_name(row.outcome.disposition)},
+                               {"dtype", input_type_text(row.suite.workload)},
+                               {"device", device_name(device)}});
+  return record;
+}
+
+void print_heading(bool grouped, Device device) {
+  const char* time = device.kind == Device::Kind::cuda ? "us" : "host us";
+  const char* choice = "kernel split/slices raster/group";
+  if (grouped) return say("{:<26} {:<15} {:>9} {:>7} {:>6} {}", "name", "pass", time, "TFLOP/s", "GB/s", choice);
+  say("{:<22} {:>9} {:>9} {:>6} {:>7} {}", "name", time, "baseline", "ratio", "TFLOP/s", choice);
+}
+
+void print_row(const BenchRow& row) {
+  const std::string name = printable(row.suite.name);
+  const std::string choice = row.outcome.good() ? row.run.label() : disposition_name(row.outcome.disposition);
+  if (row.suite.workload.grouped()) {
+    return say("{:<26} {:<15} {:>9} {:>7} {:>6} {}", name, row.suite.pass, cell(row.microseconds, 2),
+               cell(tflops(row), 1), cell(gbps(row), 0), choice);
+  }
+  say("{:<22} {:>9} {:>9} {:>6} {:>7} {}", name, cell(row.microseconds, 2), cell(row.baseline_microseconds, 2),
+      cell(ratio(row), 3), cell(tflops(row), 1), choice);
+}
+
+void print_ratios(const std::vector<BenchRow>& rows) {
+  say("\n{:<12} {:>7} {:>8} {:>6}", "class", "rows", "geomean", "worst");
+  for (const Rows& all : by_class_and_pass(rows)) {
+    const Rows known = measured(all, ratio);
+    const auto worst = std::min_element(known.begin(), known.end(), [](const BenchRow* one, const BenchRow* other) {
+      return ratio(*one) < ratio(*other);
+    });
+    say("{:<12} {:>7} {:>8} {:>6}", printable(all.front()->suite.group), fmt::format("{}/{}", known.size(), all.size()),
+        cell(geometric_mean(known, ratio), 3),
+        known.empty() ? "-" : fmt::format("{:>6} {}", cell(ratio(**worst), 3), printable((*worst)->suite.name)));
+  }
+}
+
+void print_rates(const std::vector<BenchRow>& rows) {
+  say("\n{:<12} {:<15} {:>7} {:>15} {:>12}", "class", "pass", "rows", "geomean TFLOP/s", "geomean GB/s");
+  for (const Rows& all : by_class_and_pass(rows)) {
+    const Rows known = measured(all, tflops);
+    say("{:<12} {:<15} {:>7} {:>15} {:>12}", printable(all.front()->suite.group), all.front()->suite.pass,
+        fmt::format("{}/{}", known.size(), all.size()), cell(geometric_mean(known, tflops), 1),
+        cell(geometric_mean(known, gbps), 0));
+  }
+}
+
+}  // namespace raddle::detail::cli
