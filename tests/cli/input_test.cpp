@@ -33,7 +33,8 @@ TEST(Flags, SweepsChangeMFastestAndHaveALimit) {
   flags.m = "1,2";
   flags.k = "3,4";
   std::vector<std::string> shapes;
-  for (const Workload& workload : Sweep(flags).all()) shapes.push_back(shape_text(workload));
+  const Sweep sweep(flags);
+  for (std::size_t index = 0; index < sweep.size(); ++index) shapes.push_back(shape_text(sweep[index]));
   EXPECT_THAT(shapes, ElementsAre("1x1024x3", "2x1024x3", "1x1024x4", "2x1024x4"));
 
   flags.m = flags.k = "1:1000";
@@ -65,8 +66,8 @@ TEST(Profile, CountsAndNamesFilesAsCutlassDoes) {
   EXPECT_EQ(flop_count(workload), 268468224);
   workload.c = Tensor{DType::f32};
   EXPECT_EQ(byte_count(workload), 4194304 + 2 * 4 * 128 * 128);
-  EXPECT_EQ(profile_path("data.csv"), "data.gemm.csv");
-  EXPECT_EQ(profile_path("runs.csv/data"), "runs.csv/data.gemm.csv");
+  EXPECT_EQ(profile_path("data.csv", workload), "data.gemm.csv");
+  EXPECT_EQ(profile_path("runs.csv/data", workload), "runs.csv/data.gemm.csv");
 }
 
 std::string summary(std::string_view suite) {
@@ -99,6 +100,23 @@ TEST(Suite, ReadsFilesAsPeopleSaveThem) {
   EXPECT_EQ(summary("m,n,k\n1,2,3"), "all|1x2x3|1|2|3|row|column|");
 }
 
+TEST(Suite, AGroupedTrainRowHasThreePasses) {
+  const char* suite = "Class;Group_Sizes;K;N\nTrain;5  0 2;30;20\ndecode;0;30;20\n";
+  EXPECT_EQ(summary(suite),
+            "Train|7x20x30-g3|forward|3|7|20|30|Train|7x20x30-g3|input_gradient|3|7|20|30|"
+            "Train|7x20x30-g3|weight_gradient|3|7|20|30|decode|0x20x30-g1|forward|1|0|20|30|");
+  std::vector<std::string> products;
+  for (const SuiteRow& row : parse_suite(suite, {})) {
+    const Workload& w = row.workload;
+    products.push_back(
+        fmt::format("{} {} {} {}", shape_text(w), order_name(w.a.order), order_name(w.b.order), byte_count(w)));
+  }
+  // The empty group's weights are not read, but their gradient is written.
+  EXPECT_THAT(products,
+              ElementsAre("3 groups of rows in 7x20x30 row column 3100", "3 groups of rows in 7x30x20 row row 3100",
+                          "3 groups of K in 20x30x7 column row 4300", "1 group of rows in 0x20x30 row column 0"));
+}
+
 TEST(Suite, ErrorsNameLineAndColumn) {
   for (const auto& [text, message] : std::vector<std::pair<const char*, const char*>>{
            {"", "line 1, column 1: no header"},
@@ -113,6 +131,11 @@ TEST(Suite, ErrorsNameLineAndColumn) {
            {"m,n,k\n4,096,2,3\n", "line 2, column 4: '3' lies past"},
            {"name,m,n,k,a\n\"two\nlines\",1,2,3,row\nx,1,2,3,up\n", "line 4, column 5: a is 'up'"},
            {"m,n,k\n1,\"2,3\n", "line 2, column 2: a quote is opened"},
+           {"n,group_sizes\n", "no column 'k', but group_sizes, n and k"},
+           {"n,k,a,group_sizes\n", "line 1, column 3: a suite with group_sizes cannot have the column 'a'"},
+           {"n,k,group_sizes\n1,2\n", "line 2, column 3: group_sizes is empty"},
+           {"n,k,group_sizes\n1,2,3 -4\n", "line 2, column 3: group_sizes is '3 -4'"},
+           {"n,k,group_sizes\n1,2,2147483647 1\n", "at most 2147483647 in all"},
        }) {
     EXPECT_THAT(refusal_of([suite = text] { summary(suite); }), HasSubstr(message));
   }

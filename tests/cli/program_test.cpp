@@ -20,11 +20,8 @@ class Program : public testing::Test {
  protected:
   Program() { scratch_.write("suite.csv", kSuite); }
 
-  /// Expects success, and gives what was printed.
   std::string run(const std::string& arguments, const std::string& variables = "") const {  // NOLINT
-    const Finished finished = scratch_.raddle(arguments, variables);
-    EXPECT_EQ(finished.exit_code, 0) << arguments << "\n" << finished.err;
-    return finished.out;
+    return scratch_.succeed(arguments, variables);
   }
 
   Scratch scratch_;
@@ -111,6 +108,12 @@ TEST_F(Program, TheLibraryRunsWhatTuneSaved) {
   EXPECT_THAT(run("explain --m=72 --n=40 --k=136" + device), testing::Not(HasSubstr("RADDLE_TUNING_FILE")));
 }
 
+TEST_F(Program, TuneWithNoMatchClaimsNoWinners) {
+  const Finished finished = scratch_.raddle("tune suite.csv --device=sim --kernels=nothing");
+  EXPECT_EQ(finished.exit_code, 2);
+  EXPECT_THAT(finished.out, testing::AllOf(HasSubstr("No row has a winner"), testing::Not(HasSubstr("Saved"))));
+}
+
 TEST_F(Program, ExplainPlansWithoutAGpu) {
   const Finished finished = scratch_.raddle("explain --m=4096 --n=4096 --k=4096", kNoGpu);
   EXPECT_EQ(finished.exit_code, 0);
@@ -132,6 +135,7 @@ TEST_F(Program, ExplainCountsTilesAndNamesOnlyWhatWasForced) {
 TEST_F(Program, KernelsListsAndChecks) {
   const std::string all = run("kernels --all --arch=sm_90");
   for (const char* part : {"_tf32_", "_i8_i32_", "_f16_f16_ntn", "multistage"}) EXPECT_THAT(all, HasSubstr(part));
+  EXPECT_THAT(scratch_.raddle("kernels --arch=sm_90").err, HasSubstr("whole catalogue"));
   const std::string first = all.substr(0, all.find('\n'));
   EXPECT_THAT(run("kernels --all --arch=sm_90 --check --kernels=" + first),
               HasSubstr("1 kernels checked, 0 with faults"));

@@ -1,6 +1,7 @@
 #include "tests/cli/scratch.hpp"
 
 #include <fmt/core.h>
+#include <gtest/gtest.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -55,6 +56,12 @@ Finished Scratch::raddle(const std::string& arguments, const std::string& variab
                                              variables, cli_path(), arguments)
                                      .c_str());
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read(".stdout"), read(".stderr")};
+}
+
+std::string Scratch::succeed(const std::string& arguments, const std::string& variables) const {
+  const Finished finished = raddle(arguments, variables);
+  EXPECT_EQ(finished.exit_code, 0) << arguments << "\n" << finished.err;
+  return finished.out;
 }
 
 }  // namespace raddle::test

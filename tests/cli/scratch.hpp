@@ -31,6 +31,8 @@ class Scratch {
 
   /// Runs `raddle arguments` in the folder. `variables` is shell text, as "A=1 B=2"; no tuning file is inherited.
   [[nodiscard]] Finished raddle(const std::string& arguments, const std::string& variables = "") const;
+  /// Likewise, but expects success, and gives what was printed.
+  std::string succeed(const std::string& arguments, const std::string& variables = "") const;  // NOLINT
 
  private:
   std::string folder_;

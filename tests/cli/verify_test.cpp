@@ -9,6 +9,7 @@
 #include "cli/check/source.hpp"
 #include "cli/commands/report.hpp"
 #include "cli/input/flags.hpp"
+#include "cli/input/groups.hpp"
 #include "cli/measure/timing.hpp"
 #include "raddle/error.hpp"
 #include "src/cuda/compiler.hpp"
@@ -55,6 +56,7 @@ class ThreadedMachine final : public Machine {
   Memory allocate(std::size_t bytes) override { return host_->allocate(bytes); }
   void poison(void* data, std::size_t bytes) override { host_->poison(data, bytes); }
   void read(void* target, const void* source, std::size_t bytes) override { host_->read(target, source, bytes); }
+  void write(void* target, const void* source, std::size_t bytes) override { host_->write(target, source, bytes); }
   void wait() override {}
   Work record(Work work) override { return work; }
 
@@ -160,6 +162,29 @@ TEST_P(Verify, FailsZerosAndADroppedSliceOfK) {
 TEST_P(Verify, FindsARowThatWasNotWritten) {
   EXPECT_THAT(verdict(workload_of("bf16", 40, 24, 8), [](Views& views) { views.a.shape[0] = views.d.shape[0] = 39; }),
               Optional(HasSubstr("24 of 960 elements are wrong; the last, D[0,39,23], is -nan")));
+}
+
+TEST_P(Verify, ChecksEveryGroupInEverySet) {
+  constexpr std::size_t kWorkspaceBytes = 1 << 20;
+  for (const auto& [groups, wrong] :
+       std::vector<std::pair<std::vector<Shape>, const char*>>{{{{9, 8, 24}, {0, 8, 24}, {3, 8, 24}}, "D[0,11,7]"},
+                                                               {{{9, 8, 24}, {9, 8, 5}, {9, 8, 0}}, "D[2,8,7]"},
+                                                               {{{9, 5, 24}, {0, 8, 5}, {4, 16, 3}}, "D[2,3,15]"}}) {
+    Workload workload = with_groups(parse_dtype("bf16"), form_for(groups), groups);
+    workload.a.order = Order::column;
+    const Operands operands(*machine_, workload, kWorkspaceBytes);
+    const SetRange sets{operands.all_sets().count - 1, 1};
+    const auto work = [&] { operands.gemm({})(sets.first); };
+    EXPECT_EQ(operands.verify(work, sets), std::nullopt) << wrong;
+    const auto spoiled = [&] {
+      work();
+      const View d = operands.views(sets.first).d;
+      const u16 one = 0x3f80;
+      machine_->write(static_cast<u16*>(d.data) + element_count(d) - 1, &one, sizeof one);
+    };
+    EXPECT_THAT(operands.verify(spoiled, sets),
+                Optional(testing::AllOf(testing::StartsWith("1 of"), HasSubstr(wrong))));
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Verify, testing::Values("host", "threads", "cuda"),
