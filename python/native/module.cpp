@@ -63,6 +63,7 @@ NB_MODULE(_native, module) {
   module.def("nvrtc_path", [] { return cuda::nvrtc().path; });
   python::bind_torch_tensors(module);
   python::bind_torch_matmul(module);
+  python::bind_torch_grouped(module);
 #ifdef RADDLE_WITH_XLA
   python::bind_xla(module);
 #endif

@@ -13,7 +13,6 @@ std::span<const std::int64_t> shape_of(const View& view) { return {view.shape.da
 std::int64_t columns(const View& view) { return shape_of(view).back(); }
 std::int64_t rows(const View& view) { return view.rank < 2 ? 1 : shape_of(view).last<2>().front(); }
 std::int64_t batch(const View& view) { return view.rank == 3 ? view.shape[0] : 1; }
-bool is_matrices(const std::optional<View>& view) { return view && (view->rank == 2 || view->rank == 3); }
 
 /// The result's type and shape, without memory.
 View result_of(const View& a, const View& b, DType type) {

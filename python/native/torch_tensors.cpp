@@ -28,11 +28,12 @@ struct ElementType {
   const char* torch_name;
 };
 
-constexpr std::array<ElementType, 5> kElementTypes{{{DType::f16, Code::Float, "float16"},
+constexpr std::array<ElementType, 6> kElementTypes{{{DType::f16, Code::Float, "float16"},
                                                     {DType::bf16, Code::Bfloat, "bfloat16"},
                                                     {DType::f32, Code::Float, "float32"},
                                                     {DType::i8, Code::Int, "int8"},
-                                                    {DType::i32, Code::Int, "int32"}}};
+                                                    {DType::i32, Code::Int, "int32"},
+                                                    {DType::i64, Code::Int, "int64"}}};
 
 /// Looked up once, and kept until the process ends.
 struct Torch {

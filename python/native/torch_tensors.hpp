@@ -28,6 +28,8 @@ class TensorReader {
   bool requires_grad_ = false;
 };
 
+inline bool is_matrices(const std::optional<View>& view) { return view && (view->rank == 2 || view->rank == 3); }
+
 /// From a torch.dtype; nothing for any other value, or for a type that raddle lacks.
 std::optional<DType> dtype_from(nb::handle type);
 

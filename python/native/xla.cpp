@@ -40,6 +40,8 @@ DType type_of(ffi::DataType type) {
       return DType::i8;
     case ffi::S32:
       return DType::i32;
+    case ffi::S64:
+      return DType::i64;
     default:
       throw Error(Error::Kind::unsupported_type, "XLA passed a buffer of a type that raddle lacks");
   }
@@ -85,6 +87,25 @@ void run_matmul(const ffi::RemainingArgs& inputs, const ffi::RemainingRets& resu
   epilogue.alpha = scalar("has_alpha", "alpha");
   epilogue.beta = scalar("has_beta", "beta");
   gemm(a, b, view_of(*value_of(results.get<ffi::AnyBuffer>(0)), device), epilogue, options);
+}
+
+Groups::Kind kind_named(std::string_view name) {
+  if (name == "sizes") return Groups::Kind::sizes;
+  return name == "offsets" ? Groups::Kind::ends : Groups::Kind::borders;
+}
+
+/// The inputs are A, B, the groups' numbers and perhaps a bias.
+void run_grouped(const ffi::RemainingArgs& inputs, const ffi::RemainingRets& results, const ffi::Dictionary& attributes,
+                 Device device, const Options& options) {
+  const auto input = [&](std::size_t index) { return view_of(value_of(inputs.get<ffi::AnyBuffer>(index)), device); };
+  const auto factor = [&](std::size_t index, std::string_view transposed) {
+    return value_of(attributes.get<bool>(transposed)) ? input(index).transposed() : input(index);
+  };
+  const Groups groups{.numbers = input(2), .kind = kind_named(value_of(attributes.get<std::string_view>("kind")))};
+  Epilogue epilogue;
+  if (inputs.size() > 3) epilogue.bias = input(3);
+  const View d = view_of(*value_of(results.get<ffi::AnyBuffer>(0)), device);
+  grouped_gemm(factor(0, "transpose_a"), factor(1, "transpose_b"), d, groups, epilogue, options);
 }
 
 ffi::ErrorCode code_for(Error::Kind kind) {
@@ -143,6 +164,8 @@ auto cuda_binding() {
 
 XLA_FFI_DEFINE_HANDLER(kCpuMatmul, on_cpu<run_matmul>, cpu_binding());
 XLA_FFI_DEFINE_HANDLER(kCudaMatmul, on_cuda<run_matmul>, cuda_binding());
+XLA_FFI_DEFINE_HANDLER(kCpuGrouped, on_cpu<run_grouped>, cpu_binding());
+XLA_FFI_DEFINE_HANDLER(kCudaGrouped, on_cuda<run_grouped>, cuda_binding());
 
 nb::list handlers() {
   nb::list all;
@@ -151,23 +174,37 @@ nb::list handlers() {
   };
   add("raddle_matmul", "cpu", kCpuMatmul);
   add("raddle_matmul", "CUDA", kCudaMatmul);
+  add("raddle_grouped", "cpu", kCpuGrouped);
+  add("raddle_grouped", "CUDA", kCudaGrouped);
   return all;
 }
 
 using Described = std::tuple<std::string, std::vector<std::int64_t>>;  // a type's name and a shape
 
+View described_view(const Described& operand, bool on_gpu) {
+  const auto& [type, shape] = operand;
+  return packed(nullptr, named<DType>(type), shape, on_gpu ? Device::cuda() : Device::cpu());
+}
+
 /// A handler's errors reach Python late and all as one type, so raddle.jax asks here while it traces and lowers.
 void check_matmul(const Described& a, const Described& b, const Described& d, const std::optional<Described>& c,
                   const std::optional<Described>& bias, double beta, const std::string& activation,
                   const nb::tuple& option_fields, bool on_gpu) {
-  const auto view = [on_gpu](const Described& operand) {
-    const auto& [type, shape] = operand;
-    return packed(nullptr, named<DType>(type), shape, on_gpu ? Device::cuda() : Device::cpu());
-  };
+  const auto view = [on_gpu](const Described& operand) { return described_view(operand, on_gpu); };
   Epilogue epilogue{.beta = beta, .activation = named<Activation>(activation)};
   if (c) epilogue.c = view(*c);
   if (bias) epilogue.bias = view(*bias);
   plan(view(a), view(b), view(d), epilogue, options_from(option_fields));
+}
+
+void check_grouped(const Described& d, const std::vector<Described>& inputs, const std::string& kind, bool transpose_a,
+                   bool transpose_b, const nb::tuple& option_fields, bool on_gpu) {
+  const auto input = [&](std::size_t index) { return described_view(inputs.at(index), on_gpu); };
+  Epilogue epilogue;
+  if (inputs.size() > 3) epilogue.bias = input(3);
+  grouped_plan(transpose_a ? input(0).transposed() : input(0), transpose_b ? input(1).transposed() : input(1),
+               described_view(d, on_gpu), {.numbers = input(2), .kind = kind_named(kind)}, epilogue,
+               options_from(option_fields));
 }
 
 }  // namespace
@@ -177,6 +214,7 @@ void bind_xla(nb::module_& module) {
   const auto given = nb::arg();
   const auto optional = nb::arg().none();
   module.def("check_matmul", check_matmul, given, given, given, optional, optional, given, given, given, given);
+  module.def("check_grouped", check_grouped);
 }
 
 }  // namespace raddle::detail::python

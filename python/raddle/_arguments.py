@@ -13,5 +13,5 @@ def check_activation(activation: object) -> None:
         raise ValueError(f"matmul: activation is {activation!r}, but it must be 'relu', 'gelu', 'silu' or None")
 
 
-def unknown_type(name: str, dtype: object) -> TypeError:
-    return TypeError(f"matmul: {name} is {dtype}, but raddle's types are {', '.join(TYPE_NAMES)}")
+def unknown_type(operation: str, name: str, dtype: object) -> TypeError:
+    return TypeError(f"{operation}: {name} is {dtype}, but raddle's types are {', '.join(TYPE_NAMES)}")

@@ -41,6 +41,26 @@ def torch_matmul(
     If they do, but autograd must record the call, returns NotImplemented.
     """
 
+def torch_grouped(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    numbers: torch.Tensor,
+    bias: torch.Tensor | None,
+    are_ends: bool,
+    out_dtype: torch.dtype,
+    options: tuple[bool, int, str, bool],
+    out: torch.Tensor | None,
+    accumulate: bool,
+    from_dispatcher: bool,
+    /,
+) -> torch.Tensor | None:
+    """The library's `grouped_gemm`. Returns None and NotImplemented as `torch_matmul` does."""
+
+def torch_check_groups(
+    numbers: torch.Tensor, are_ends: bool, rows: int, masked: bool, options: Options, /
+) -> torch.Tensor | None:
+    """What `grouped_gemm` reports of these numbers, or None if no view describes them."""
+
 def xla_handlers() -> list[tuple[str, str, object]]:
     """The target's name, the platform and the capsule of each. A build without jaxlib lacks this function."""
 
@@ -59,3 +79,15 @@ def check_matmul(
     /,
 ) -> None:
     """Raises what `gemm` would for packed operands of these types and shapes."""
+
+def check_grouped(
+    d: _Described,
+    inputs: list[_Described],
+    kind: str,
+    transpose_a: bool,
+    transpose_b: bool,
+    options: Options,
+    on_gpu: bool,
+    /,
+) -> None:
+    """The same for `grouped_gemm`. The inputs are A, B, the groups' numbers and perhaps a bias."""

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from .._arguments import TYPE_NAMES, Activation, check_activation, unknown_type
 from .._broadcast import Operands, normalise, text
+from ._calls import as_array
 from ._context import current_options
 from ._primitive import Settings, product
 
@@ -48,18 +49,16 @@ def matmul(
         out_dtype = jnp.int32 if given.a.dtype == jnp.int8 else given.a.dtype
     dtype = jnp.dtype(out_dtype)
     if dtype.name not in TYPE_NAMES:
-        raise unknown_type("out_dtype", dtype)
+        raise unknown_type("matmul", "out_dtype", dtype)
     operands, shape = normalise(given, jnp.broadcast_to)
     settings = Settings(dtype, current_options(), activation)
     return product(operands, _scalar("alpha", alpha), _scalar("beta", beta), settings).reshape(shape)
 
 
 def _array(name: str, value: object) -> jax.Array:
-    if not isinstance(value, (jax.Array, np.ndarray, np.generic)):
-        raise TypeError(f"matmul: {name} is a {type(value).__name__}, but it must be an array")
-    array = jnp.asarray(value)
+    array = as_array("matmul", name, value)
     if array.dtype.name not in TYPE_NAMES:
-        raise unknown_type(name, array.dtype)
+        raise unknown_type("matmul", name, array.dtype)
     return array
 
 

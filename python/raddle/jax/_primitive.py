@@ -13,12 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir, xla
+from jax.interpreters import ad, mlir
 
 from .. import _native
 from .._arguments import TYPE_NAMES
 from .._broadcast import Operands, Shape, map_over_new_axis
 from .._options import Options
+from ._calls import call_handler, is_symbolic, register, result_aval, varying_alike
 
 _INPUTS = ("a", "b", "c", "bias", "alpha", "beta")
 
@@ -49,15 +50,8 @@ def product(
         beta=beta if isinstance(beta, float) else 0.0,
         inputs=tuple(arrays),
     )
-    result: jax.Array = _matmul.bind(*_varying_alike(list(arrays.values())), settings=settings)
+    result: jax.Array = _matmul.bind(*varying_alike(list(arrays.values())), settings=settings)
     return result
-
-
-def _varying_alike(arrays: list[jax.Array]) -> list[jax.Array]:
-    """Under shard_map, marks each as varying over the mesh axes that any does, which makes its gradient a psum."""
-    varying = [jax.typeof(x).manual_axis_type.varying for x in arrays]
-    missing = [tuple(sorted(frozenset().union(*varying) - own)) for own in varying]
-    return [jax.lax.pcast(x, axes, to="varying") if axes else x for x, axes in zip(arrays, missing, strict=True)]
 
 
 def _spread(values: Sequence[Any], settings: Settings) -> list[Any]:
@@ -82,7 +76,7 @@ def _shapes(values: Sequence[Any], settings: Settings) -> tuple[Shape, Shape, Sh
 
 
 def _check(avals: Sequence[Any], settings: Settings, options: Options, on_gpu: bool) -> None:
-    if any(jax.export.is_symbolic_dim(extent) for x in avals for extent in x.shape):
+    if is_symbolic(avals):
         return
     a, b, c, bias, _, beta = _spread(avals, settings)
     a_shape, b_shape, d_shape = _shapes(avals, settings)
@@ -101,28 +95,21 @@ def _check(avals: Sequence[Any], settings: Settings, options: Options, on_gpu: b
 
 def _abstract_eval(*avals: Any, settings: Settings) -> ShapedArray:
     _check(avals, settings, Options(), on_gpu=False)
-    a, shape = avals[0], _shapes(avals, settings)[2]
-    whole = a.sharding.update(spec=jax.P(*[None] * len(shape)))
-    return ShapedArray(shape, settings.out_dtype, sharding=whole, manual_axis_type=a.manual_axis_type)
+    return result_aval(avals[0], _shapes(avals, settings)[2], settings.out_dtype)
 
 
 def _call_handler(*arrays: jax.Array, settings: Settings) -> Any:
-    shape = _shapes(arrays, settings)[2]
-    call = jax.ffi.ffi_call(
+    return call_handler(
         "raddle_matmul",
-        jax.ShapeDtypeStruct(shape, settings.out_dtype),
-        input_layouts=[tuple(range(x.ndim)) for x in arrays],  # row-major, which the handler assumes
-        output_layouts=tuple(range(len(shape))),
-    )
-    return call(
-        *arrays,
+        arrays,
+        jax.ShapeDtypeStruct(_shapes(arrays, settings)[2], settings.out_dtype),
+        settings.options,
         transpose_a=settings.transpose_a,
         transpose_b=settings.transpose_b,
         alpha=np.float32(settings.alpha),
         beta=np.float32(settings.beta),
         activation=settings.activation or "none",
         **{f"has_{name}": name in settings.inputs for name in _INPUTS[2:]},
-        **{**settings.options._asdict(), "sm_limit": np.int32(settings.options.sm_limit)},
     )
 
 
@@ -226,10 +213,4 @@ def _batch(values: Sequence[jax.Array], axes: Sequence[int | None], *, settings:
     return result.reshape(*batch, *result.shape[-2:]), 0
 
 
-_matmul.def_impl(functools.partial(xla.apply_primitive, _matmul))
-_matmul.def_abstract_eval(_abstract_eval)
-for _platform in ("cpu", "cuda"):
-    mlir.register_lowering(_matmul, functools.partial(_lower, on_gpu=_platform == "cuda"), platform=_platform)
-ad.primitive_jvps[_matmul] = _jvp
-ad.primitive_transposes[_matmul] = _transpose
-batching.primitive_batchers[_matmul] = _batch
+register(_matmul, _abstract_eval, _lower, _jvp, _transpose, _batch)

@@ -1,17 +1,17 @@
 """The public `matmul`: checks, autocast and broadcasting, in front of the operators."""
 
 import numbers
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._arguments import TYPE_NAMES, Activation, check_activation, unknown_type
-from .._broadcast import Operands, Shape, normalise, text
+from .._arguments import Activation, check_activation, unknown_type
+from .._broadcast import Operands, normalise, text
 from .._native import torch_matmul
 from . import _operators
+from ._checks import TYPES, autocast, check_dense, check_out, result_type
 from ._context import current, has_autocast, is_unobserved
-
-_TYPES = tuple(getattr(torch, name) for name in TYPE_NAMES)
 
 
 def matmul(
@@ -43,7 +43,7 @@ def matmul(
     if is_unobserved() and not has_autocast():
         result = torch_matmul(a, b, c, bias, alpha, beta, activation, out, out_dtype, current.options, False)
         if result is NotImplemented:
-            dtype = _result_type(a, None, out_dtype)
+            dtype = result_type("matmul", a, None, out_dtype)
             return _operators.record(Operands(a, b, c, bias), alpha, beta, activation, dtype, current.options)
         if result is not None:
             if out is not None:
@@ -55,17 +55,17 @@ def matmul(
         if tensor is not None or name == "b":
             _check_tensor(name, tensor, a)
     if out is None and has_autocast():
-        a, b = _autocast(a), _autocast(b)
+        a, b = autocast(a), autocast(b)
     check_activation(activation)
     alpha, beta = _scalar("alpha", alpha, a), _scalar("beta", beta, a)
-    out_dtype = _result_type(a, out, out_dtype)
+    out_dtype = result_type("matmul", a, out, out_dtype)
     operands, shape = normalise(Operands(a, b, c, bias), torch.broadcast_to)
     rank = max(a.dim(), b.dim())
 
     if out is None:
         result = _operators.product(operands, alpha, beta, activation, out_dtype, current.options)
         return result if result.dim() == len(shape) == rank else result.view(shape)
-    _check_out(out, shape, (a, b, c, bias, alpha, beta))
+    check_out("matmul", out, shape, (a, b, c, bias, alpha, beta))
     inner_shape = _operators.result_shape(operands.a, operands.b)
     if rank <= 3 or out.is_contiguous():  # then its batch axes make one
         _operators.product_into(out.view(inner_shape), operands, alpha, beta, activation, current.options)
@@ -76,23 +76,10 @@ def matmul(
     return out
 
 
-def _check_tensor(name: str, tensor: object, a: Tensor) -> None:
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"matmul: {name} is a {type(tensor).__name__}, but it must be a torch.Tensor")
-    if tensor.layout != torch.strided or tensor.is_nested:
-        raise TypeError(f"matmul: {name} is sparse, nested or otherwise not strided, but it must be a dense tensor")
-    if tensor.dtype not in _TYPES:
-        raise unknown_type(name, tensor.dtype)
-    if tensor.device != a.device:
-        raise ValueError(f"matmul: {name} is on {tensor.device} and a is on {a.device}, but all must be on one device")
-
-
-def _autocast(factor: Tensor) -> Tensor:
-    """C and the bias keep their types: the epilogue reads any."""
-    device = factor.device.type
-    if factor.is_floating_point() and device != "meta" and torch.is_autocast_enabled(device):
-        return factor.to(torch.get_autocast_dtype(device))
-    return factor
+def _check_tensor(name: str, tensor: Any, a: Tensor) -> None:
+    check_dense("matmul", name, tensor, a, "a")
+    if tensor.dtype not in TYPES:
+        raise unknown_type("matmul", name, tensor.dtype)
 
 
 def _scalar(name: str, value: object, a: Tensor) -> float | Tensor:
@@ -105,24 +92,3 @@ def _scalar(name: str, value: object, a: Tensor) -> float | Tensor:
     scalar = value.reshape(()).float()
     _check_tensor(name, scalar, a)
     return scalar
-
-
-def _result_type(a: Tensor, out: Tensor | None, out_dtype: torch.dtype | None) -> torch.dtype:
-    if out_dtype is None:
-        return out.dtype if out is not None else torch.int32 if a.dtype == torch.int8 else a.dtype
-    if not isinstance(out_dtype, torch.dtype):
-        raise TypeError(f"matmul: out_dtype is {out_dtype!r}, but it must be a torch.dtype")
-    if out_dtype not in _TYPES:
-        raise unknown_type("out_dtype", out_dtype)
-    if out is not None and out.dtype != out_dtype:
-        raise TypeError(f"matmul: out is {out.dtype} and out_dtype is {out_dtype}, but they must agree")
-    return out_dtype
-
-
-def _check_out(out: Tensor, shape: Shape, inputs: tuple[Tensor | float | None, ...]) -> None:
-    if tuple(out.shape) != shape:
-        raise ValueError(f"matmul: out is {text(out.shape)}, but it must have the result's shape, {text(shape)}")
-    if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in (out, *inputs)):
-        raise ValueError("matmul: an argument requires a gradient, but none flows through out; use torch.no_grad()")
-    if not torch.compiler.is_compiling() and out.is_neg():
-        raise ValueError("matmul: out is a lazily negated view, but it must be plain memory")

@@ -3,7 +3,6 @@
 The options are arguments of the operators, so that they hold in a compiled graph and on autograd's threads.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,7 +12,8 @@ from torch import Tensor
 from .._broadcast import Operands, Shape, map_over_new_axis
 from .._native import torch_matmul
 from .._options import Options
-from ._context import has_forward_mode, has_func_transform, is_unobserved
+from ._context import has_func_transform, is_unobserved
+from ._library import OPTIONS, Form, declined, define, differentiate, form
 
 
 class _Call(NamedTuple):
@@ -50,14 +50,8 @@ class _Call(NamedTuple):
 _TENSORS = 6  # how many of the arguments, from the first, are tensors
 _SCHEMA = (
     "Tensor a, Tensor b, Tensor? c, Tensor? bias, Tensor? alpha_tensor, Tensor? beta_tensor, float alpha, float beta, "
-    "str? activation, ScalarType out_dtype, bool batch_invariant, int sm_limit, str kernel, bool allow_tf32"
+    f"str? activation, ScalarType out_dtype, {OPTIONS}"
 )
-
-_library = torch.library.Library("raddle", "FRAGMENT")
-_library.define(f"_matmul({_SCHEMA}) -> Tensor", tags=[torch.Tag.pt2_compliant_tag])
-_library.define(f"_matmul_into(Tensor(a!) out, {_SCHEMA}) -> ()", tags=[torch.Tag.pt2_compliant_tag])
-_matmul = torch.ops.raddle._matmul.default
-_matmul_into = torch.ops.raddle._matmul_into.default
 
 
 def result_shape(a: Tensor, b: Tensor) -> Shape:
@@ -80,7 +74,7 @@ def product(
             return record(operands, alpha, beta, activation, out_dtype, options)
         if result is not None:
             return result
-    run: Any = _TransformedMatmul.apply if not torch.compiler.is_compiling() and has_func_transform() else _matmul
+    run: Any = _apply_transformed if not torch.compiler.is_compiling() and has_func_transform() else _matmul
     dispatched: Tensor = run(*operands, *_scalars(alpha, beta), activation, out_dtype, *options)
     return dispatched
 
@@ -106,8 +100,6 @@ def product_into(
     activation: str | None,
     options: Options,
 ) -> None:
-    if not torch.compiler.is_compiling() and (has_func_transform() or has_forward_mode()):
-        raise ValueError("matmul: out is given, but torch.func and forward-mode differentiation cannot follow it")
     _matmul_into(out, *operands, *_scalars(alpha, beta), activation, out.dtype, *options)
 
 
@@ -122,10 +114,7 @@ def _run(out: Tensor | None, arguments: tuple[Any, ...]) -> Tensor:
     alpha, beta = alpha if alpha_tensor is None else alpha_tensor, beta if beta_tensor is None else beta_tensor
     result = torch_matmul(a, b, c, bias, alpha, beta, activation, out, out_dtype, arguments[10:], True)
     if result is None:
-        for name, x in {"a": a, "b": b, "c": c, "bias": bias, "alpha": alpha, "beta": beta, "out": out}.items():
-            if isinstance(x, Tensor) and x.numel() > 0 and x.untyped_storage().nbytes() == 0:
-                raise ValueError(f"matmul: {name}'s storage has been freed, but it must hold the tensor's elements")
-        raise ValueError("raddle's operators take only what raddle.torch.matmul gives them; call that instead")
+        raise declined("matmul", a=a, b=b, c=c, bias=bias, alpha=alpha, beta=beta, out=out)
     return result
 
 
@@ -158,20 +147,7 @@ def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     )
     ctx.settings = inputs[_TENSORS:]
     ctx.factor_type = a.dtype
-    ctx.forms = (wants_a and _form(a), wants_b and _form(b), wants_c and _form(c), wants_bias and _form(bias))
-
-
-def _form(tensor: Tensor) -> tuple[Shape, torch.dtype, Shape]:
-    """The fields of a _Form, which takes longer to make than a forward pass can spare."""
-    return tensor.shape, tensor.dtype, tensor.stride()
-
-
-class _Form(NamedTuple):
-    """What a gradient takes from its tensor."""
-
-    shape: Shape
-    dtype: torch.dtype
-    strides: Shape
+    ctx.forms = (wants_a and form(a), wants_b and form(b), wants_c and form(c), wants_bias and form(bias))
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -183,10 +159,10 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     grad = _before_activation(grad, call, output)
     narrow = grad.to(ctx.factor_type) if wants_a or wants_b else grad  # both factors of a product must have one type
     return (
-        _factor_gradient(narrow, call.b.mT, _Form(*a), call) if wants_a else None,
-        _factor_gradient(call.a.mT, narrow, _Form(*b), call) if wants_b else None,
-        _addend_gradient(grad, _Form(*c), call.beta) if wants_c else None,
-        _addend_gradient(grad, _Form(*bias), 1.0) if wants_bias else None,
+        _factor_gradient(narrow, call.b.mT, Form(*a), call) if wants_a else None,
+        _factor_gradient(call.a.mT, narrow, Form(*b), call) if wants_b else None,
+        _addend_gradient(grad, Form(*c), call.beta) if wants_c else None,
+        _addend_gradient(grad, Form(*bias), 1.0) if wants_bias else None,
         (grad * _plain_product(call.a, call.b, 1.0, torch.float32, call)).sum() if wants_alpha else None,
         (grad.float() * call.c).sum() if wants_beta and call.c is not None else None,
         *[None] * len(ctx.settings),
@@ -213,19 +189,19 @@ def _plain_product(x: Tensor, y: Tensor, alpha: float | Tensor, dtype: torch.dty
     return product(Operands(x, y, None, None), alpha, 0.0, None, dtype, call.options)
 
 
-def _factor_gradient(x: Tensor, y: Tensor, factor: _Form, call: _Call) -> Tensor:
+def _factor_gradient(x: Tensor, y: Tensor, factor: Form, call: _Call) -> Tensor:
     """alpha x y, in the factor's storage order, which autograd would otherwise restore with a copy."""
     if x.dim() == y.dim() == 3 and (len(factor.shape) == 2 or factor.shape[0] == 1):
         # The batch shares the factor, so the sum over the batch joins the product's own.
         x, y = x.transpose(0, 1).flatten(1), y.flatten(0, 1)
-    if factor.strides[-2] == 1 and factor.strides[-1] != 1:
+    if factor.is_column_major:
         gradient = _plain_product(y.mT, x.mT, call.alpha, factor.dtype, call).mT
     else:
         gradient = _plain_product(x, y, call.alpha, factor.dtype, call)
     return gradient if gradient.dim() == len(factor.shape) else gradient.unsqueeze(0)
 
 
-def _addend_gradient(grad: Tensor, addend: _Form, scale: float | Tensor) -> Tensor:
+def _addend_gradient(grad: Tensor, addend: Form, scale: float | Tensor) -> Tensor:
     if not isinstance(scale, Tensor) and scale == 0:
         return grad.new_zeros(addend.shape, dtype=addend.dtype)
     is_scaled = isinstance(scale, Tensor) or scale != 1
@@ -256,61 +232,8 @@ def _product_of(*arguments: Any) -> Tensor:
     return product(operands, call.alpha, call.beta, call.activation, call.out_dtype, call.options)
 
 
-class _RaddleMatmul(torch.autograd.Function):
-    """In place of torch.library.register_autograd, which costs several times as much and drops forward-mode tangents.
-
-    It has no jvp, so PyTorch refuses those.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensor:
-        with torch._C._AutoDispatchBelowAutograd():
-            result = _product_of(*arguments)
-        _setup_context(ctx, arguments, result)
-        return result
-
-    backward = staticmethod(_backward)
-
-
-class _EagerMatmul(torch.autograd.Function):
-    """The same straight into the native module, for tensors that it has already looked at."""
-
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensor:
-        result = _run(None, arguments)
-        _setup_context(ctx, arguments, result)
-        return result
-
-    backward = staticmethod(_backward)
-
-
-# Function.apply first searches its arguments for torch.func's wrappers, which takes longer than the product's launch.
-_apply_eagerly: Any = super(torch.autograd.Function, _EagerMatmul).apply
-
-
-def _autograd_kernel(*arguments: Any) -> Any:
-    if has_forward_mode() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments[:_TENSORS])):
-        return _RaddleMatmul.apply(*arguments)  # type: ignore[no-untyped-call]
-    with torch._C._AutoDispatchBelowAutograd():
-        return _matmul(*arguments)
-
-
-class _TransformedMatmul(torch.autograd.Function):
-    """The same in the slower form that torch.func demands, and applied before the dispatcher, as it also does."""
-
-    @staticmethod
-    def forward(*arguments: Any) -> Any:
-        return _matmul(*arguments)
-
-    setup_context = staticmethod(_setup_context)
-    backward = staticmethod(_backward)
-    vmap = staticmethod(functools.partial(_vmap, _product_of))
-
-
-for _key in ("CPU", "CUDA"):
-    _library.impl("_matmul", _kernel, _key)
-    _library.impl("_matmul_into", _kernel_into, _key)
-_library.impl("_matmul", _autograd_kernel, "Autograd")
-torch.library.register_fake(_matmul, _fake, lib=_library)
-torch.library.register_fake(_matmul_into, lambda *_: None, lib=_library)
-torch.library.register_vmap(_matmul, functools.partial(_vmap, _matmul), lib=_library)
+_matmul = define("_matmul", f"({_SCHEMA}) -> Tensor", _kernel, _fake)
+_matmul_into = define("_matmul_into", f"(Tensor(a!) out, {_SCHEMA}) -> ()", _kernel_into, lambda *_: None)
+_apply_eagerly, _apply_transformed = differentiate(
+    "Matmul", _matmul, _kernel, _product_of, _setup_context, _backward, _vmap
+)

@@ -1,0 +1,67 @@
+"""The checks on a grouped product's arguments, for both frameworks.
+
+torch.compile traces this file, so it keeps to plain Python.
+"""
+
+from typing import Any
+
+from ._broadcast import text
+
+_FLOATS = ("float16", "bfloat16", "float32")
+_INTEGERS = ("int32", "int64")
+
+# An argument's name, its array, and a letter for each axis that it must have.
+Argument = tuple[str, Any, str]
+
+
+def numbers_argument(operation: str, sizes: object, offsets: object) -> Argument:
+    if (sizes is None) == (offsets is None):
+        given = "neither sizes nor offsets is" if sizes is None else "both sizes and offsets are"
+        raise ValueError(f"{operation}: {given} given, but exactly one must be")
+    return ("sizes", sizes, "G") if offsets is None else ("offsets", offsets, "G")
+
+
+def bias_argument(bias: object) -> Argument:
+    return "bias", bias, "N" if getattr(bias, "ndim", None) == 1 else "GN"
+
+
+def check_product(operation: str, a: Argument, b: Argument, numbers: Argument, bias: Argument | None) -> None:
+    floats = [a, b] if bias is None else [a, b, bias]
+    for name, x, _ in floats:
+        check_float(operation, name, x.dtype)
+    if a[1].dtype != b[1].dtype:
+        raise TypeError(f"{operation}: {a[0]} is {a[1].dtype} and {b[0]} is {b[1].dtype}, but they must have one type")
+    check_integer(operation, numbers[0], numbers[1].dtype)
+    check_axes(operation, [*floats, numbers])
+
+
+def check_float(operation: str, name: str, dtype: object) -> None:
+    if str(dtype).removeprefix("torch.") not in _FLOATS:
+        raise TypeError(f"{operation}: {name} is {dtype}, but it must be float16, bfloat16 or float32")
+
+
+def check_integer(operation: str, name: str, dtype: object) -> None:
+    if str(dtype).removeprefix("torch.") not in _INTEGERS:
+        raise TypeError(f"{operation}: {name} is {dtype}, but it must be int32 or int64")
+
+
+def check_axes(operation: str, arguments: list[Argument]) -> None:
+    """Axes that share a letter must have one extent."""
+    seen: dict[str, Argument] = {}
+    for name, x, axes in arguments:
+        if len(x.shape) != len(axes):
+            raise ValueError(f"{operation}: {name} is {text(x.shape)}, but it must be {_spelled(axes)}")
+        for axis, extent in zip(axes, x.shape, strict=True):
+            if axis not in seen:
+                seen[axis] = (name, x, axes)
+                continue
+            first_name, first, first_axes = seen[axis]
+            if first.shape[first_axes.index(axis)] != extent:
+                raise ValueError(
+                    f"{operation}: {first_name} is {text(first.shape)} and {name} is {text(x.shape)}, but they must "
+                    f"be {_spelled(first_axes)} and {_spelled(axes)}, with one {axis}"
+                )
+
+
+def _spelled(axes: str) -> str:
+    return f"[{','.join(axes)}]"

@@ -1,0 +1,61 @@
+"""What raddle's primitives share: taking arrays, calling XLA's handlers, and their registration."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir, xla
+
+from .._broadcast import Shape
+from .._options import Options
+
+Rule = Callable[..., Any]
+
+
+def as_array(operation: str, name: str, value: object) -> jax.Array:
+    if not isinstance(value, (jax.Array, np.ndarray, np.generic)):
+        raise TypeError(f"{operation}: {name} is a {type(value).__name__}, but it must be an array")
+    return jnp.asarray(value)
+
+
+def varying_alike(arrays: list[jax.Array]) -> list[jax.Array]:
+    """Under shard_map, marks each as varying over the mesh axes that any does, which makes its gradient a psum."""
+    varying = [jax.typeof(x).manual_axis_type.varying for x in arrays]
+    missing = [tuple(sorted(frozenset().union(*varying) - own)) for own in varying]
+    return [jax.lax.pcast(x, axes, to="varying") if axes else x for x, axes in zip(arrays, missing, strict=True)]
+
+
+def is_symbolic(avals: Sequence[Any]) -> bool:
+    return any(jax.export.is_symbolic_dim(extent) for x in avals for extent in x.shape)
+
+
+def result_aval(first_input: Any, shape: Shape, dtype: np.dtype[Any]) -> ShapedArray:
+    whole = first_input.sharding.update(spec=jax.P(*[None] * len(shape)))
+    return ShapedArray(shape, dtype, sharding=whole, manual_axis_type=first_input.manual_axis_type)
+
+
+def call_handler(
+    target: str, arrays: Sequence[jax.Array], result: jax.ShapeDtypeStruct, options: Options, **attributes: Any
+) -> Any:
+    call = jax.ffi.ffi_call(
+        target,
+        result,
+        input_layouts=[tuple(range(x.ndim)) for x in arrays],  # row-major, which the handlers assume
+        output_layouts=tuple(range(result.ndim)),
+    )
+    return call(*arrays, **attributes, **{**options._asdict(), "sm_limit": np.int32(options.sm_limit)})
+
+
+def register(primitive: Primitive, abstract_eval: Rule, lower: Rule, jvp: Rule, transpose: Rule, batch: Rule) -> None:
+    primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
+    primitive.def_abstract_eval(abstract_eval)
+    for platform in ("cpu", "cuda"):
+        mlir.register_lowering(primitive, functools.partial(lower, on_gpu=platform == "cuda"), platform=platform)
+    ad.primitive_jvps[primitive] = jvp
+    ad.primitive_transposes[primitive] = transpose
+    batching.primitive_batchers[primitive] = batch

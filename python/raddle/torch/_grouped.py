@@ -1,0 +1,129 @@
+"""The public grouped products: checks and autocast, in front of the operators."""
+
+import torch
+from torch import Tensor
+
+from .._groups import Argument, bias_argument, check_axes, check_float, check_integer, check_product, numbers_argument
+from . import _grouped_operators
+from ._checks import autocast, check_dense, check_out, result_type
+from ._context import current, has_autocast
+from ._grouped_operators import Groups
+
+
+def grouped_matmul(
+    x: Tensor,
+    w: Tensor,
+    sizes: Tensor | None = None,
+    *,
+    offsets: Tensor | None = None,
+    bias: Tensor | None = None,
+    out: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Returns [T,N]: `x[rows] @ w[g] + bias[g]` for the rows of each group g, and zeros past the last group.
+
+    Args:
+        x, w: [T,K] and [G,K,N]; both float16, bfloat16 or float32, with any strides.
+        sizes, offsets: Exactly one is given: G counts of rows, or G running totals. They are int32 or int64 on x's
+            device, and the host never reads them. Bad ones are clamped; see `check_groups`.
+        bias: [G,N], or [N] for all groups.
+        out: Receives the result, and must have its shape. No gradient flows through it.
+        out_dtype: By default that of `out`, else the operands'.
+
+    Raises:
+        TypeError, ValueError: The call was refused, and nothing was written.
+    """
+    numbers = numbers_argument("grouped_matmul", sizes, offsets)
+    return multiply("grouped_matmul", ("x", x, "TK"), ("w", w, "GKN"), numbers, bias=bias, out=out, out_dtype=out_dtype)
+
+
+def grouped_wgrad(
+    x: Tensor,
+    dy: Tensor,
+    sizes: Tensor | None = None,
+    *,
+    offsets: Tensor | None = None,
+    out: Tensor | None = None,
+    accumulate: bool = False,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Returns [G,K,N]: `x[rows].T @ dy[rows]` for the rows of each group, which is zero for an empty one.
+
+    Args:
+        x, dy: [T,K] and [T,N].
+        accumulate: Add to `out`, rounding once. An empty group's matrix is untouched.
+
+    The rest is as in `grouped_matmul`.
+    """
+    numbers = numbers_argument("grouped_wgrad", sizes, offsets)
+    if not isinstance(accumulate, bool):
+        raise TypeError(f"grouped_wgrad: accumulate is {accumulate!r}, but it must be True or False")
+    if accumulate and out is None:
+        raise ValueError("grouped_wgrad: accumulate is True, but there is no out to add to")
+    a, b = ("x", x, "TK"), ("dy", dy, "TN")
+    return multiply("grouped_wgrad", a, b, numbers, out=out, accumulate=accumulate, out_dtype=out_dtype)
+
+
+def masked_grouped_matmul(
+    x: Tensor,
+    w: Tensor,
+    sizes: Tensor,
+    *,
+    bias: Tensor | None = None,
+    out: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Returns [G,M,N]: `x[g, :sizes[g]] @ w[g] + bias[g]` in the first rows of each matrix.
+
+    `x` is [G,M,K]. The other rows are zero in a new result, and untouched in `out`. The rest is as in `grouped_matmul`.
+    """
+    a, b, numbers = ("x", x, "GMK"), ("w", w, "GKN"), ("sizes", sizes, "G")
+    return multiply("masked_grouped_matmul", a, b, numbers, bias=bias, out=out, out_dtype=out_dtype)
+
+
+def check_groups(x: Tensor, sizes: Tensor | None = None, *, offsets: Tensor | None = None) -> Tensor:
+    """Returns an int32 scalar on x's device: 0, or 1 plus the index of the first number that a product would clamp.
+
+    `x` is [T,K], or [G,M,K] with `sizes` for the masked form. Only its shape is used, and the host does not wait.
+    """
+    name, numbers, _ = numbers_argument("check_groups", sizes, offsets)
+    check_dense("check_groups", "x", x, x, "x")
+    check_dense("check_groups", name, numbers, x, "x")
+    check_integer("check_groups", name, numbers.dtype)
+    masked = x.dim() == 3 and offsets is None
+    check_axes("check_groups", [("x", x, "GMK" if masked else "TK"), (name, numbers, "G")])
+    return _grouped_operators.report(Groups(numbers, offsets is not None), x.shape[-2], masked)
+
+
+def multiply(
+    operation: str,
+    a: Argument,
+    b: Argument,
+    numbers: Argument,
+    *,
+    bias: Tensor | None = None,
+    out: Tensor | None = None,
+    accumulate: bool = False,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Any of the operators' forms. A factor whose axes are the other way round is transposed."""
+    addend = None if bias is None else bias_argument(bias)
+    for argument in (a, b, numbers, addend, None if out is None else ("out", out, "")):
+        if argument is not None:
+            check_dense(operation, argument[0], argument[1], a[1], a[0])
+    if out is None and has_autocast():
+        a, b = (a[0], autocast(a[1]), a[2]), (b[0], autocast(b[1]), b[2])
+    check_product(operation, a, b, numbers, addend)
+    left = a[1] if a[2][-1] in b[2] else a[1].mT
+    right = b[1] if b[2][-2] in a[2] else b[1].mT
+    groups = Groups(numbers[1], numbers[0] in ("offsets", "offs"))
+    if isinstance(out_dtype, torch.dtype):
+        check_float(operation, "out_dtype", out_dtype)
+    out_dtype = result_type(operation, left, out, out_dtype)
+
+    if out is None:
+        return _grouped_operators.product(left, right, groups, bias, out_dtype, current.options)
+    check_float(operation, "out", out.dtype)
+    check_out(operation, out, _grouped_operators.result_shape(left, right, groups.numbers), (left, right, bias))
+    _grouped_operators.product_into(out, accumulate, left, right, groups, bias, current.options)
+    return out

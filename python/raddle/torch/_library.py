@@ -1,0 +1,107 @@
+"""What raddle's operators share: their registration with the dispatcher, autograd and torch.func."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._broadcast import Shape
+from ._context import has_forward_mode
+
+Run = Callable[..., Tensor]
+
+# The operators' last arguments, so that the options hold in a compiled graph and on autograd's threads.
+OPTIONS = "bool batch_invariant, int sm_limit, str kernel, bool allow_tf32"
+
+_library = torch.library.Library("raddle", "FRAGMENT")
+
+
+def define(name: str, signature: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    _library.define(name + signature, tags=[torch.Tag.pt2_compliant_tag])
+    operator = getattr(torch.ops.raddle, name).default
+    for key in ("CPU", "CUDA"):
+        _library.impl(name, kernel, key)
+    torch.library.register_fake(operator, fake, lib=_library)
+    return operator
+
+
+def differentiate(
+    name: str,
+    operator: Any,
+    kernel: Run,
+    shortest: Run,
+    setup_context: Callable[..., None],
+    backward: Callable[..., Any],
+    vmap: Callable[..., tuple[Tensor, int]],
+) -> tuple[Run, Run]:
+    """In place of torch.library.register_autograd, which costs several times as much and drops forward-mode tangents.
+
+    There is no jvp, so PyTorch refuses those. `kernel` goes straight into the native module, and `shortest` takes
+    whichever way the caller's modes allow. `vmap` is first given the function to map.
+
+    Returns two ways to record a call without the dispatcher: for plain tensors that the native module has already
+    looked at, and in the slower form that torch.func demands.
+    """
+
+    def function(prefix: str, **methods: Callable[..., Any]) -> Any:
+        members = {key: staticmethod(method) for key, method in {**methods, "backward": backward}.items()}
+        return type(f"_{prefix}{name}", (torch.autograd.Function,), members)
+
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        with torch._C._AutoDispatchBelowAutograd():
+            result = shortest(*arguments)
+        setup_context(ctx, arguments, result)
+        return result
+
+    def forward_eagerly(ctx: Any, *arguments: Any) -> Tensor:
+        result = kernel(*arguments)
+        setup_context(ctx, arguments, result)
+        return result
+
+    def forward_transformed(*arguments: Any) -> Any:
+        return operator(*arguments)
+
+    dispatched = function("Raddle", forward=forward)
+    eager = function("Eager", forward=forward_eagerly)
+    transformed = function(
+        "Transformed", forward=forward_transformed, setup_context=setup_context, vmap=functools.partial(vmap, shortest)
+    )
+
+    def autograd_kernel(*arguments: Any) -> Any:
+        if has_forward_mode() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)):
+            return dispatched.apply(*arguments)
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(*arguments)
+
+    _library.impl(operator, autograd_kernel, "Autograd")
+    torch.library.register_vmap(operator, functools.partial(vmap, operator), lib=_library)
+    # Function.apply first searches its arguments for torch.func's wrappers, which takes longer than a launch.
+    below_search: Any = super(torch.autograd.Function, eager)
+    return below_search.apply, transformed.apply
+
+
+def declined(operation: str, **arguments: object) -> ValueError:
+    """Why the native module did not take an operator's arguments."""
+    for name, x in arguments.items():
+        if isinstance(x, Tensor) and x.numel() > 0 and x.untyped_storage().nbytes() == 0:
+            return ValueError(f"{operation}: {name}'s storage has been freed, but it must hold the tensor's elements")
+    return ValueError(f"raddle's operators take only what raddle.torch.{operation} gives them; call that instead")
+
+
+def form(tensor: Tensor) -> tuple[Shape, torch.dtype, Shape]:
+    """The fields of a Form, which takes longer to make than a forward pass can spare."""
+    return tensor.shape, tensor.dtype, tensor.stride()
+
+
+class Form(NamedTuple):
+    """What a gradient takes from its tensor."""
+
+    shape: Shape
+    dtype: torch.dtype
+    strides: Shape
+
+    @property
+    def is_column_major(self) -> bool:
+        return self.strides[-2] == 1 and self.strides[-1] != 1
