@@ -5,50 +5,18 @@ import re
 
 import jax
 import jax.numpy as jnp
+import jax_arrays
 import numpy as np
 import pytest
 import torch
 from cases import FLOATS, cases, check_examples, values
 from jax.experimental.layout import Format, Layout
+from jax_arrays import array, assert_equal, jax_type, to_jax, to_torch
 
 import raddle.jax
 from raddle.jax import matmul, options
 
-
-@pytest.fixture(autouse=True)
-def _on_the_cpu():
-    with jax.default_device(jax.devices("cpu")[0]):
-        yield
-
-
-@pytest.fixture
-def device(device, _on_the_cpu):
-    try:
-        first = jax.devices(device)[0]
-    except RuntimeError:
-        pytest.skip("needs JAX's CUDA plugin")
-    with jax.default_device(first):
-        yield device
-
-
-def jax_type(dtype):
-    return jnp.dtype(str(dtype).removeprefix("torch."))
-
-
-def to_jax(x):
-    return jnp.asarray(x.double().numpy().astype(jax_type(x.dtype)))
-
-
-def to_torch(x):
-    return torch.from_numpy(np.asarray(x).astype(np.float64)).to(getattr(torch, x.dtype.name))
-
-
-def array(*shape):
-    return to_jax(values(*shape))
-
-
-def assert_equal(got, want):
-    jax.tree.map(lambda x, y: np.testing.assert_array_equal(x, y, strict=True), got, want)
+device, on_the_cpu = jax_arrays.device, jax_arrays.on_the_cpu  # fixtures
 
 
 @pytest.mark.parametrize(("seed", "dtype"), list(enumerate([*FLOATS, torch.int8])), ids=str)
