@@ -60,7 +60,7 @@ struct Rates {
   double direct_store = 13.6;      // rate of stores straight from registers
   double reduce_launch = 814;      // time
   double reduce_latency = 2.45;    // for each slice
-  double stream_gather = 4220;     // the whole GPU's rate
+  double stream_gather = 2000;     // rate of the whole GPU, when every block gathers at once
   double stream_skew = 0.24;       // share of L2 reads that misses when blocks are at different K
 };
 
