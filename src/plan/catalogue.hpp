@@ -10,7 +10,7 @@
 namespace raddle::detail {
 
 /// The kernels that the planner chooses from unasked, for this product's types, orders and orientation. They do not
-/// depend on M, and in both orientations together they are at most 20.
+/// depend on M, and in both orientations together they are at most 22.
 std::vector<KernelConfig> standard_kernels(const Product& product, const Gpu& gpu);
 
 /// Those and the others that a pattern can ask for.
