@@ -62,7 +62,16 @@ using Sum = typename Choose<Input == DType::i8, int, float>::Type;
 
 /// The unsigned integer that carries an element's bits.
 template <int Bytes>
-using Bits = typename Choose<Bytes == 1, u8, typename Choose<Bytes == 2, u16, u32>::Type>::Type;
+using Bits = typename Choose<Bytes <= 2, typename Choose<Bytes == 1, u8, u16>::Type,
+                             typename Choose<Bytes == 4, u32, u64>::Type>::Type;
+
+constexpr bool is_fp8(DType type) { return type == DType::e4m3 || type == DType::e5m2; }
+/// Of an fp8 type.
+constexpr float largest_finite(DType type) { return type == DType::e4m3 ? 448.0F : 57344.0F; }
+
+/// The side of a block that shares a scale. It is also how much of K the tensor cores add up before a promotion, and
+/// what a group's part of K is padded to.
+inline constexpr int kScaleBlock = 128;
 
 template <class T>
 constexpr T ceil_div(T value, T divisor) {

@@ -9,9 +9,11 @@ enum class Family : u8 {
   cooperative,  // TMA + WGMMA; all consumer warpgroups share each tile
   pingpong,     // TMA + WGMMA; two consumer warpgroups take tiles in turn
   multistage,   // cp.async + mma.sync
-  repack,       // copies an operand into a form that the others can read
+  repack,       // copies between layouts, such as into one that the others can read
   reduce,       // adds up the partial sums of a parallel split
   table,        // turns group sizes into a table of tiles
+  clear,        // zeroes the words in which later kernels gather maxima
+  quantize,     // scales to fp8
 };
 
 /// What groups divide. Masked groups divide rows too, each in a matrix of its own.
@@ -27,6 +29,9 @@ enum class Major : u8 { k, mn };
 
 enum class Bias : u8 { none, per_column, per_row };
 
+/// Of fp8 operands. The epilogue applies scales that are the same all along K, and the mainloop those of blocks.
+enum class Scaling : u8 { none, tensor, row, block };
+
 struct EpilogueConfig {
   DType d_type = DType::f32;
   bool d_column_major = false;
@@ -37,8 +42,49 @@ struct EpilogueConfig {
   Bias bias = Bias::none;
   DType bias_type = DType::f32;
   Activation activation = Activation::none;
+  Scaling scaling = Scaling::none;
+  bool amax = false;
 
   friend constexpr bool operator==(const EpilogueConfig&, const EpilogueConfig&) = default;
+};
+
+struct Fp8Config {
+  DType b_type = DType::e4m3;  // the config's `input` is A's
+  bool promotes = false;       // adds the tensor cores' short sums to f32 ones after each block of K
+  u8 a_block = 0;              // with block scales: the rows of A, and the columns of B, that share one
+  u8 b_block = 0;
+
+  friend constexpr bool operator==(const Fp8Config&, const Fp8Config&) = default;
+};
+
+/// How many of a matrix's rows, or columns, share a scale.
+enum class Span : u8 { one, block, all };
+
+/// One output of a quantiser, whose source runs along its rows.
+struct QuantizedConfig {
+  DType type = DType::f32;  // not fp8 if there is no such output
+  Span rows = Span::one;
+  Span columns = Span::one;
+  bool transposed = false;  // it runs down its columns
+
+  /// Whether its scales take a pass of their own over the source.
+  [[nodiscard]] constexpr bool spans_tiles() const { return rows == Span::all || columns == Span::all; }
+
+  friend constexpr bool operator==(const QuantizedConfig&, const QuantizedConfig&) = default;
+};
+
+struct QuantizeConfig {
+  enum class Pass : u8 {
+    measure,  // finds the maxima of the blocks that span tiles
+    tiles,
+    rows,  // for one output with a scale a row: both passes, a row at a time
+  };
+
+  Pass pass = Pass::tiles;
+  QuantizedConfig first{};
+  QuantizedConfig second{};
+
+  friend constexpr bool operator==(const QuantizeConfig&, const QuantizeConfig&) = default;
 };
 
 /// M, N, A, B, rows and columns are the kernel's own: with `swap_ab` it computes the transpose of the caller's product.
@@ -61,7 +107,13 @@ struct KernelConfig {
   EpilogueConfig epilogue{};
   int least_n = 0;  // if set, each tile has a width of its own, from this to tile_n
   Grouped grouped = Grouped::none;
+  Fp8Config fp8{};
+  QuantizeConfig quantize{};
 
+  [[nodiscard]] constexpr DType b_input() const { return is_fp8(input) ? fp8.b_type : input; }
+  [[nodiscard]] constexpr bool has_block_scales() const { return epilogue.scaling == Scaling::block; }
+  /// fp8 runs along K, where no box can start or end at will. So each group's part of K is padded to whole steps.
+  [[nodiscard]] constexpr bool pads_groups() const { return grouped == Grouped::depth && is_fp8(input); }
   [[nodiscard]] constexpr bool flexible() const { return least_n != 0; }
   /// Whether a tile's columns may end before both the tile and D do.
   [[nodiscard]] constexpr bool ends_early() const {

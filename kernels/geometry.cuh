@@ -17,11 +17,14 @@ constexpr bool has_job_queue(const KernelConfig& config) {
 }
 constexpr int queue_bytes(const KernelConfig& config) { return has_job_queue(config) ? kQueueSlots * 40 + 16 : 0; }
 
+/// The producer's first warp asks for tiles. The next is the queue's dispatcher, and the one after loads block scales.
+constexpr int scale_warp(const KernelConfig& config) { return has_job_queue(config) ? 2 : 1; }
+
 /// A grouped tile's tokens come in boxes of this many, so that a narrow tile loads little.
 constexpr int token_box_lines(const KernelConfig& config) { return config.tile_n <= 64 ? 16 : 32; }
 
-/// Shared memory holds the stages, then each consumer's staging buffer for D, then a grouped kernel's queue of
-/// jobs, then the barriers.
+/// Shared memory holds the stages, then each consumer's staging buffer for D, then the stages' block scales, then a
+/// grouped kernel's queue of jobs, then the barriers.
 ///
 /// A consumer stores its part of a tile in pieces of 64 rows, as many in a round as its buffer takes. The last
 /// `held_rounds` wait in registers, already rounded, until the next tile's WGMMAs are under way.
@@ -29,6 +32,7 @@ struct HopperGeometry {
   int consumers = 0;       // warpgroups
   int row_blocks = 0;      // of 64 rows, in a consumer's part of a tile
   int sums = 0;            // in a consumer thread
+  int chunk_n = 0;         // under promotion: the widest WGMMA, whose short sums need registers of their own
   int blocks_per_sm = 1;   // with 2, the next launch starts up beside this one
   bool rebalance = false;  // the producer is a whole warpgroup, which hands its registers to the consumers
   int threads = 0;
@@ -42,6 +46,7 @@ struct HopperGeometry {
   int held_rounds = 0;
   int epilogue_batch = 0;  // fragments that are finished together, and whose loads are in flight at once
   int staging_offset = 0;
+  int scale_offset = 0;
   int queue_offset = 0;
   int barrier_offset = 0;
   int shared_bytes = 0;
@@ -62,7 +67,7 @@ constexpr TileShape piece_shape(const KernelConfig& config) {
 constexpr int held_rounds(const KernelConfig& config, const HopperGeometry& geometry) {
   if (config.family == Family::pingpong) return 0;  // the other consumer keeps the tensor cores busy
   if (config.grouped == Grouped::list) return 0;    // the next tile may have another D
-  const int spare = geometry.consumer_registers - geometry.sums - 40;
+  const int spare = geometry.consumer_registers - geometry.sums - geometry.chunk_n / 2 - 40;
   const int piece_registers = geometry.piece.bytes() / (4 * kWarpgroupSize);
   // The first round finds the buffer free, and TMA then stores it in the background. Threads cannot.
   int first = config.epilogue.d_aligned ? 1 : 0;
@@ -77,11 +82,19 @@ constexpr int epilogue_batch(const KernelConfig& config, const HopperGeometry& g
   const int held_pieces =
       larger(0, geometry.pieces - (geometry.rounds - geometry.held_rounds) * geometry.pieces_per_round);
   const int spare = geometry.consumer_registers - geometry.sums - held_pieces * geometry.piece.bytes() / 512 - 24;
-  const int per_fragment = config.epilogue.has_c || config.epilogue.bias != Bias::none ? 12 : 6;
+  const bool adds = config.epilogue.has_c || config.epilogue.bias != Bias::none;
+  const int per_fragment = (adds ? 12 : 6) + (config.epilogue.scaling == Scaling::row ? 6 : 0);
   const int fragments = geometry.piece_columns / 8;
   int batch = fragments;
   while (batch > 1 && (batch * per_fragment > spare || fragments % batch != 0)) --batch;
   return batch;
+}
+
+/// The tile's width in the fewest even chunks whose sums have room in `registers`; 0 if there is none.
+constexpr int promoted_chunk(const KernelConfig& config, int registers) {
+  const int step = config.flexible() ? config.width_step() : 8;
+  const int widest = 2 * registers / step * step;
+  return widest <= 0 ? 0 : round_up(ceil_div(config.tile_n, ceil_div(config.tile_n, widest)), step);
 }
 
 constexpr HopperGeometry hopper_geometry(const KernelConfig& config) {
@@ -96,25 +109,26 @@ constexpr HopperGeometry hopper_geometry(const KernelConfig& config) {
 
   g.staging_offset = config.stages * stage_bytes(config);
   const int barrier_bytes = (2 * config.stages + 2) * 8;
-  const int fixed_bytes = g.staging_offset + queue_bytes(config) + barrier_bytes;
+  const int scale_bytes = config.stages * scale_stage_bytes(config);
+  const int fixed_bytes = g.staging_offset + scale_bytes + queue_bytes(config) + barrier_bytes;
   const int piece_for_each = g.consumers * g.piece.bytes();
 
   // An SM's four register files each hold 512 registers a lane, for a quarter of the warps.
   const int registers_beside_another = g.consumers == 1 ? 168 : 96;
   if (fixed_bytes + piece_for_each <= kHopperSharedPerHalfSm && g.consumers <= 2 && config.grouped == Grouped::none &&
-      g.sums + 64 <= registers_beside_another) {
+      g.sums * (config.fp8.promotes ? 2 : 1) + 64 <= registers_beside_another) {
     g.blocks_per_sm = 2;
   }
   g.rebalance = g.consumers > 1 && g.blocks_per_sm == 1;
-  g.threads = g.consumers * kWarpgroupSize + (g.rebalance             ? kWarpgroupSize
-                                              : has_job_queue(config) ? 2 * kWarpSize
-                                                                      : kWarpSize);
+  const int producer_warps = g.rebalance ? 4 : scale_warp(config) + (config.has_block_scales() ? 1 : 0);
+  g.threads = g.consumers * kWarpgroupSize + producer_warps * kWarpSize;
   g.producer_registers = g.consumers == 3 ? 32 : 40;
   g.consumer_registers = g.blocks_per_sm == 2 ? registers_beside_another : g.consumers == 3 ? 160 : 232;
   if (config.grouped == Grouped::list) {
     g.producer_registers = 88;
     g.consumer_registers = 208;
   }
+  if (config.fp8.promotes) g.chunk_n = promoted_chunk(config, g.consumer_registers - g.sums - 40);
 
   const int room = (g.blocks_per_sm == 2 ? kHopperSharedPerHalfSm : kHopperSharedPerBlock) - fixed_bytes;
   g.pieces_per_round = smaller(g.pieces, larger(room, 0) / piece_for_each);
@@ -123,7 +137,8 @@ constexpr HopperGeometry hopper_geometry(const KernelConfig& config) {
     g.held_rounds = held_rounds(config, g);
     g.epilogue_batch = epilogue_batch(config, g);
   }
-  g.queue_offset = g.staging_offset + g.pieces_per_round * piece_for_each;
+  g.scale_offset = g.staging_offset + g.pieces_per_round * piece_for_each;
+  g.queue_offset = g.scale_offset + scale_bytes;
   g.barrier_offset = g.queue_offset + queue_bytes(config);
   g.shared_bytes = g.barrier_offset + barrier_bytes;
   return g;
@@ -140,6 +155,11 @@ inline constexpr int kRepackThreads = 256;
 inline constexpr int kRepackWordsPerThread = 4;  // of 16 bytes
 
 /// The side of a transposing repack's square tile.
-constexpr int transpose_tile(DType type) { return size_of(type) == 1 ? 128 : 64; }
+constexpr int transpose_tile(DType type) { return size_of(type) == 1 ? 128 : size_of(type) == 8 ? 32 : 64; }
+
+inline constexpr int kClearThreads = 256;
+inline constexpr int kQuantizeThreads = 256;  // for a tile of kScaleBlock x kScaleBlock
+inline constexpr int kQuantizeSharedBytes = kScaleBlock * kScaleBlock;
+inline constexpr int kQuantizeRowThreads = 128;
 
 }  // namespace raddle::detail

@@ -6,12 +6,14 @@
 // bytes. So has D if the config says that it is aligned, and then the length of its lines is one too. Sizes are free.
 // Every piece of work has at least one step: for a K of 0 that step lies outside the tensor maps, so it reads nothing
 // and multiplies zeros. A grouped kernel follows the table kernel. If groups divide its columns, it is flexible; if
-// they divide K, both operands are MN-major. The operands of a list may lie anywhere.
+// they divide K, both operands are MN-major, or fp8 and padded with zeros. The operands of a list may lie anywhere.
 #pragma once
 
 #include "kernels/epilogue/staged_store.cuh"
 #include "kernels/mainloop/accumulator.cuh"
 #include "kernels/mainloop/producers.cuh"
+#include "kernels/mainloop/promoter.cuh"
+#include "kernels/mainloop/scale_loader.cuh"
 #include "kernels/reduction/reducer.cuh"
 
 namespace raddle::detail {
@@ -48,8 +50,10 @@ class HopperGemm {
  private:
   using Ring = StageRing<Config>;
   using Cursor = typename Ring::Cursor;
+  using Product = typename Choose<Config.fp8.promotes, Promoter<Config>, Accumulator<Config>>::Type;
 
   static constexpr HopperGeometry kGeometry = hopper_geometry(Config);
+  static constexpr int kScaleWarp = scale_warp(Config);
   static constexpr bool kPingPong = Config.family == Family::pingpong;
   static constexpr bool kInOrder = !kPingPong && kGeometry.consumers > 1;
   /// Steps between the held rounds of the last tile: time enough for the round before to leave the buffer.
@@ -95,6 +99,9 @@ class HopperGemm {
     ring_.publish();
     if constexpr (kGeometry.rebalance) arch::shrink_registers<kGeometry.producer_registers>();
 
+    if constexpr (Config.has_block_scales()) {
+      if (warp == kScaleWarp) return produce_scales(params_, ring_, make_jobs());
+    }
     if constexpr (Config.grouped == Grouped::none) {
       if (warp == 0 && arch::elect_one()) produce_dense(params_, ring_, jobs, first);
     } else if constexpr (Config.grouped == Grouped::list) {
@@ -145,15 +152,20 @@ class HopperGemm {
         if (kPingPong && step == work.steps() - 1) ring_.pass_turn(consumer, lane.index);
         return next;
       };
-      const auto sums = Accumulator<Config>::run(first_row, width, [&](Accumulator<Config>& accumulator) {
+      const auto sums = Product::run(first_row, width, [&](Product& product) {
         if constexpr (kPingPong) ring_.await_turn(consumer, count / 2);
         // A flexible step is too much code to have twice.
-        if constexpr (!Config.flexible()) accumulator.start(ring_.data(stage = await(0)));
+        constexpr bool kStarts = !Config.flexible() && !Config.fp8.promotes;
+        if constexpr (kStarts) product.start(ring_.data(stage = await(0)));
         RADDLE_NO_UNROLL
-        for (int step = Config.flexible() ? 0 : 1; step < work.steps(); ++step) {
+        for (int step = kStarts ? 1 : 0; step < work.steps(); ++step) {
           const int next = await(step);
-          accumulator.add(ring_.data(next), Config.grouped != Grouped::depth || 2 * step != last_half,
-                          [&] { ring_.release(stage, step > 0 ? lane.index : kWarpSize); });
+          if constexpr (Config.fp8.promotes) {
+            product.add(ring_.data(next), ring_.scales(next), [&] { ring_.release(next, lane.index); });
+          } else {
+            product.add(ring_.data(next), Config.grouped != Grouped::depth || 2 * step != last_half,
+                        [&] { ring_.release(stage, step > 0 ? lane.index : kWarpSize); });
+          }
           stage = next;
           // The consumers take different steps for it, so that one of them keeps the tensor cores busy.
           if (step > 2 && (step + 1 - consumer) % kStepsPerHeldRound == 0) output.send_one_held();
@@ -161,7 +173,7 @@ class HopperGemm {
         if (held_back > 0) ring_.has_passed(consumer, lane.index);
         output.send_all_held();
       });
-      ring_.release(stage, lane.index);
+      if constexpr (!Config.fp8.promotes) ring_.release(stage, lane.index);
 
       const bool ring_is_free = kPingPong && outlasts_ring && jobs.done();
       reducer.settle(
@@ -170,6 +182,7 @@ class HopperGemm {
           [&] { output.skip(); });
     }
     output.close();
+    finisher.close();
   }
 
   const HopperParams& params_;

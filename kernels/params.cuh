@@ -27,6 +27,10 @@ struct EpilogueParams {
   ScalarParam beta;
   u32 m = 0;
   u32 n = 0;
+  Strided<const void> a_scales;  // (m, k), in blocks
+  Strided<const void> b_scales;  // (n, k)
+  ScalarParam output_scale;
+  u32* amax = nullptr;
 };
 
 /// What all the kernels of a product share.
@@ -92,6 +96,8 @@ struct TableParams {
   Counting counting = Counting::sizes;
   bool keeps_empty = false;  // an empty group's D stays as it is, so it gets no tiles
   bool separate_c = false;
+  bool framed = false;    // the rows before and after the groups get tiles too
+  u32 padded_extent = 0;  // if set, the table gives the groups' places once each is padded, and they must end by here
 };
 
 /// Matrix `batch` of the product uses matrix `first + batch * step` of an operand's tensor map.
@@ -122,6 +128,7 @@ struct HopperParams {
   int d_batch_step = 0;
   GroupTable groups;
   Hints hints;
+  u32 k = 0;
   int b_box_lines = 0;  // of a flexible kernel, which loads only what its widest tile needs
 };
 
@@ -141,18 +148,53 @@ struct ReduceParams {
   Divisor tiles_per_patch;
 };
 
-/// The source's rows are the lines along which it is read.
+/// An axis that a copy's tiles do not span.
+struct OuterAxis {
+  Divisor extent;
+  i64 source_stride = 0;
+  i64 target_stride = 0;
+};
+
+inline constexpr int kMostOuterAxes = 6;
+
+/// The source's rows are the lines along which it is read, and the target's those along which it is written.
 struct RepackParams {
   Strided<const void> source;
-  void* target = nullptr;
-  i64 target_pitch = 0;
-  i64 target_batch_stride = 0;
-  u32 rows = 0;
+  Strided<void> target;
+  u32 rows = 0;  // of the source
   u32 columns = 0;
   int word_bits = 0;  // a plain repack's tile is 2^word_bits words wide
   int tiles = 0;
   Divisor tiles_across;
   Divisor tiles_down;
+  int outer_count = 0;
+  OuterAxis outer[kMostOuterAxes];
+  GroupTable blocks;  // if the target pads groups: a ticket for each block
+};
+
+struct ClearParams {
+  u32* words = nullptr;
+  i64 count = 0;
+};
+
+struct QuantizedParams {
+  Strided<void> data;
+  Strided<void> scales;
+  u32* peaks = nullptr;  // if blocks span tiles: their largest magnitudes, matrix after matrix
+  int peaks_per_matrix = 0;
+  i64 peak_count = 0;
+};
+
+struct QuantizeParams {
+  Strided<const void> source;
+  u32 rows = 0;
+  u32 columns = 0;
+  int tiles = 0;
+  Divisor tiles_across;
+  Divisor tiles_down;
+  QuantizedParams first;
+  QuantizedParams second;
+  GroupTable blocks;  // if groups divide the rows: a ticket for each block
 };
 
 }  // namespace raddle::detail

@@ -39,6 +39,7 @@ class Reduce {
       if (place.row >= params_.product.epilogue.m || place.column >= place.column_end) continue;
       finisher.store(add_up(patch * slices, slices, member, fragment * kWarpSize + lane), place, lane);
     }
+    finisher.close();
   }
 
  private:

@@ -1,17 +1,26 @@
-// Copies an operand into lines that start on multiples of 16 bytes, which TMA and cp.async need.
+// Copies between two strided layouts, bit for bit: for the caller, or to give an operand the aligned lines that TMA and
+// cp.async need.
 //
 // Contract: the source has any strides, and only its own elements are read. The target's rows are the source's, or its
-// columns if the config swaps them. They are written in whole 16-byte words, so their padding is overwritten.
+// columns if the config swaps them. If the config says that the target is aligned, its rows start on multiples of 16
+// bytes and are written in whole such words, so their padding is overwritten. A grouped repack is of fp8, and follows
+// the table kernel. Groups divide the target's rows, and each is padded with zeros to whole blocks.
 #pragma once
 
-#include "kernels/arch/arch.cuh"
 #include "kernels/geometry.cuh"
-#include "kernels/params.cuh"
+#include "kernels/schedule/group_search.cuh"
 #include "kernels/tile/layouts.cuh"
 
 namespace raddle::detail {
 
 using Word = Vector<u32, 4>;
+
+/// One matrix of the source, as far as a tile may read it.
+struct SourceMatrix {
+  const void* data;
+  u32 rows;
+  u32 columns;
+};
 
 /// 16 bytes' worth of neighbours in a row of the source, wherever they start. Making one starts its loads and get()
 /// takes their results, so that a thread can have several in flight.
@@ -22,15 +31,14 @@ class SourceWord {
 
   SourceWord() = default;
 
-  RADDLE_DEVICE SourceWord(const RepackParams& params, int batch, u32 row, u32 column)
-      : first_(static_cast<const Element*>(params.source.data) +
-               (batch * params.source.batch_stride + row * params.source.row_stride +
-                column * params.source.column_stride)),
-        count_(row < params.rows && column < params.columns ? smaller(kElements, params.columns - column) : 0) {
+  RADDLE_DEVICE SourceWord(const RepackParams& params, SourceMatrix matrix, u32 row, u32 column)
+      : first_(static_cast<const Element*>(matrix.data) +
+               (row * params.source.row_stride + column * params.source.column_stride)),
+        count_(row < matrix.rows && column < matrix.columns ? smaller(kElements, matrix.columns - column) : 0) {
     // The two aligned words around it, if they lie within the row.
     const u32 before = offset() / sizeof(Element);
     by_words_ = params.source.column_stride == 1 && count_ > 0 && column >= before &&
-                column - before + (before == 0 ? 1 : 2) * kElements <= params.columns;
+                column - before + (before == 0 ? 1 : 2) * kElements <= matrix.columns;
     const auto* const aligned = reinterpret_cast<const Word*>(first_ - before);
     if (by_words_) low_ = arch::load_global(aligned);
     if (by_words_ && before != 0) high_ = arch::load_global(aligned + 1);
@@ -83,9 +91,7 @@ class Repack {
     arch::release_next_grid();
     for (auto index = static_cast<u32>(arch::block_index()); index < static_cast<u32>(params_.tiles);
          index += static_cast<u32>(arch::block_count())) {
-      const int band = static_cast<int>(index) / params_.tiles_across;
-      const Tile tile{band / params_.tiles_down, static_cast<u32>(band % params_.tiles_down),
-                      static_cast<u32>(static_cast<int>(index) % params_.tiles_across)};
+      const Tile tile = find_tile(static_cast<int>(index));
       if constexpr (Config.swap_ab) {
         transpose(tile);
       } else {
@@ -97,6 +103,7 @@ class Repack {
  private:
   using Element = Bits<size_of(Config.input)>;
   using Source = SourceWord<Element>;
+  using Elements = Vector<Element, Source::kElements>;
 
   static constexpr u32 kPerWord = Source::kElements;
   static constexpr u32 kSide = transpose_tile(Config.input);
@@ -104,39 +111,90 @@ class Repack {
   /// The source's (row, column) in shared memory. A word's elements are read from neighbouring rows and neighbouring
   /// threads read neighbouring words, so the swizzle takes the index of the word from the row.
   static constexpr layout::SwizzledLayout kSquare =
-      composition(layout::Swizzle(3, 4, kSide == 128 ? 7 : 6),
+      composition(layout::Swizzle(3, 4,
+                                  kSide == 128  ? 7
+                                  : kSide == 64 ? 6
+                                                : 5),
                   make_layout(tuple(kSide, kSide), tuple(kSide* size_of(Config.input), size_of(Config.input))));
 
+  static constexpr u32 kPlainWords = kRepackThreads * kRepackWordsPerThread;
+
   struct Tile {
-    int batch;
-    u32 down;
-    u32 across;
+    SourceMatrix source;
+    u32 row;  // of its first element, in the source
+    u32 column;
+    Element* target;  // the matrix
+    u32 line;         // of its first element, in the target
+    u32 element;
   };
+
+  [[nodiscard]] RADDLE_DEVICE Tile find_tile(int index) const {
+    const int band = index / params_.tiles_across;
+    const auto across = static_cast<u32>(index % params_.tiles_across);
+    const auto down = static_cast<u32>(band % params_.tiles_down);
+    const auto* source = static_cast<const Element*>(params_.source.data);
+    auto* target = static_cast<Element*>(params_.target.data);
+    int outer = band / params_.tiles_down;
+    RADDLE_NO_UNROLL
+    for (int axis = 0; axis < params_.outer_count; ++axis) {
+      const OuterAxis& along = params_.outer[axis];
+      source += outer % along.extent * along.source_stride;
+      target += outer % along.extent * along.target_stride;
+      outer = outer / along.extent;
+    }
+    const u32 row = Config.swap_ab ? down * kSide : down * (kPlainWords >> params_.word_bits);
+    const u32 column = Config.swap_ab ? across * kSide : (across << params_.word_bits) * kPerWord;
+    Tile tile{{source, params_.rows, params_.columns},
+              row,
+              column,
+              target,
+              Config.swap_ab ? column : row,
+              Config.swap_ab ? row : column};
+    if constexpr (Config.grouped != Grouped::none) {
+      const GroupEntry block = find_block(params_.blocks, Config.swap_ab ? down : across);
+      (Config.swap_ab ? tile.row : tile.column) = block.begin;
+      (Config.swap_ab ? tile.source.rows : tile.source.columns) = block.end;
+    }
+    return tile;
+  }
 
   /// The place, in a tile, of this thread's `i`th word.
   static RADDLE_DEVICE u32 word_index(u32 i) { return static_cast<u32>(arch::thread_index()) + i * kRepackThreads; }
 
-  RADDLE_DEVICE void store(int batch, u32 row, u32 column, Word word) const {
-    if (row >= (Config.swap_ab ? params_.columns : params_.rows)) return;
-    if (column >= (Config.swap_ab ? params_.rows : params_.columns)) return;
-    Element* const target = static_cast<Element*>(params_.target) +
-                            (batch * params_.target_batch_stride + row * params_.target_pitch + column);
-    arch::store_global(reinterpret_cast<Word*>(target), word);
+  /// `line` and `element` count from the tile's first.
+  RADDLE_DEVICE void store(const Tile& tile, u32 line, u32 element, Word word) const {
+    line += tile.line;
+    element += tile.element;
+    const u32 length = Config.swap_ab ? params_.rows : params_.columns;
+    if (line >= (Config.swap_ab ? params_.columns : params_.rows)) return;
+    if (Config.grouped == Grouped::none && element >= length) return;
+    const i64 step = Config.epilogue.d_aligned ? 1 : params_.target.column_stride;
+    Element* const target = tile.target + (line * params_.target.row_stride + element * step);
+    if (Config.epilogue.d_aligned ||
+        (step == 1 && reinterpret_cast<u64>(target) % 16 == 0 && element + kPerWord <= length)) {
+      return arch::store_global(reinterpret_cast<Word*>(target), word);
+    }
+    const auto elements = __builtin_bit_cast(Elements, word);
+    RADDLE_UNROLL
+    for (u32 i = 0; i < kPerWord; ++i) {
+      if (element + i < length) arch::store_global(target + i * step, elements.values[i]);
+    }
   }
 
-  RADDLE_DEVICE void copy(Tile tile) const {
-    constexpr u32 kWords = kRepackThreads * kRepackWordsPerThread;
+  RADDLE_DEVICE void copy(const Tile& tile) const {
     const int bits = params_.word_bits;
-    const auto row = [&](u32 i) { return tile.down * (kWords >> bits) + (word_index(i) >> bits); };
-    const u32 column = ((tile.across << bits) + (word_index(0) & ((1U << bits) - 1))) * kPerWord;
+    const auto row = [&](u32 i) { return word_index(i) >> bits; };
+    const auto column = [&](u32 i) { return (word_index(i) & ((1U << bits) - 1)) * kPerWord; };
     Source words[kRepackWordsPerThread];
     RADDLE_UNROLL
-    for (u32 i = 0; i < kRepackWordsPerThread; ++i) words[i] = Source(params_, tile.batch, row(i), column);
+    for (u32 i = 0; i < kRepackWordsPerThread; ++i) {
+      words[i] = Source(params_, tile.source, tile.row + row(i), tile.column + column(i));
+    }
     RADDLE_UNROLL
-    for (u32 i = 0; i < kRepackWordsPerThread; ++i) store(tile.batch, row(i), column, words[i].get(params_));
+    for (u32 i = 0; i < kRepackWordsPerThread; ++i) store(tile, row(i), column(i), words[i].get(params_));
   }
 
-  RADDLE_DEVICE void transpose(Tile tile) const {
+  RADDLE_DEVICE void transpose(const Tile& tile) const {
     constexpr u32 kCount = kSide * kWordsPerSide / kRepackThreads;
     const auto line = [](u32 i) { return word_index(i) / kWordsPerSide; };
     const u32 first = word_index(0) % kWordsPerSide * kPerWord;
@@ -147,7 +205,7 @@ class Repack {
     Source words[kCount];
     RADDLE_UNROLL
     for (u32 i = 0; i < kCount; ++i) {
-      words[i] = Source(params_, tile.batch, tile.down * kSide + line(i), tile.across * kSide + first);
+      words[i] = Source(params_, tile.source, tile.row + line(i), tile.column + first);
     }
     RADDLE_UNROLL
     for (u32 i = 0; i < kCount; ++i) arch::store_shared(address(line(i), first), words[i].get(params_));
@@ -155,10 +213,10 @@ class Repack {
 
     RADDLE_UNROLL
     for (u32 i = 0; i < kCount; ++i) {
-      Vector<Element, kPerWord> elements;
+      Elements elements;
       RADDLE_UNROLL
       for (u32 e = 0; e < kPerWord; ++e) elements.values[e] = arch::load_shared<Element>(address(first + e, line(i)));
-      store(tile.batch, tile.across * kSide + line(i), tile.down * kSide + first, __builtin_bit_cast(Word, elements));
+      store(tile, line(i), first, __builtin_bit_cast(Word, elements));
     }
     arch::sync_block();  // before the next tile overwrites this one
   }

@@ -1,8 +1,8 @@
 // The first kernel of a grouped product: one block reads the groups' numbers, clamps them, and gives each group its
 // range of tickets.
 //
-// Contract: the table has an entry for each group, two more if groups divide the rows of one matrix (for the rows
-// before and after them), and one that ends it. Any numbers are safe.
+// Contract: the table has an entry for each group, two more if it is framed (for the rows before and after them),
+// and one that ends it. Any numbers are safe.
 #pragma once
 
 #include "kernels/arch/arch.cuh"
@@ -38,17 +38,29 @@ class Table {
 
     const bool sorts = params_.grouped == Grouped::depth && params_.groups <= kMostSortedGroups;
     i64 own_patches = 0;
+    i64 own_padded = 0;
     walk(start, [&](int index, const Group& group) {
       own_patches += group.patches;
+      own_padded += group.padded();
       if (group.bad) first_bad = smaller<i64>(first_bad, index + (bordered ? 1 : 0));
       if (sorts) arch::store_shared(length_address(index), static_cast<u32>(group.end - group.begin));
     });
-    const Totals patches = scan(own_patches, 0, [](i64 a, i64 b) { return a + b; });
+    const auto sum = [](i64 a, i64 b) { return a + b; };
+    const Totals patches = scan(own_patches, 0, sum);
+    const i64 room = params_.padded_extent;
+    i64 padded = room > 0 ? scan(own_padded, 0, sum).before : 0;
 
-    const bool framed = params_.grouped == Grouped::rows && params_.counting != Counting::masked;
+    const bool framed = params_.framed;
     const i64 head_patches = framed ? patches_of(clamped(head, 0)) : 0;
     i64 ticket = head_patches + patches.before;
-    walk(start, [&](int index, const Group& group) {
+    walk(start, [&](int index, Group group) {
+      if (room > 0) {
+        const i64 last = padded + group.end - group.begin;
+        if (last > room && last > padded) first_bad = smaller<i64>(first_bad, index + (bordered ? 1 : 0));
+        const i64 next = padded + group.padded();
+        group = {smaller(padded, room), smaller(last, room), group.patches};
+        padded = next;
+      }
       // Long groups go first, so that the short ones even out the end. All of them have the same patches.
       const int place = sorts ? rank_of(index) : index;
       write(place + (framed ? 1 : 0), sorts ? smaller(place * patches_of(1), patches.all) : ticket, index, group);
@@ -77,6 +89,8 @@ class Table {
     i64 end = 0;
     i64 patches = 0;
     bool bad = false;
+
+    [[nodiscard]] constexpr i64 padded() const { return round_up<i64>(end - begin, kScaleBlock); }
   };
 
   struct Totals {
@@ -139,7 +153,8 @@ class Table {
       const i64 begin = counting == Counting::masked ? 0 : position;
       const bool counts = counting == Counting::sizes || counting == Counting::masked;
       position = clamped(counts ? begin + clamped(number, 0) : number, begin);
-      visit(index, {begin, position, patches_of(position - begin), number != (counts ? position - begin : position)});
+      visit(index,
+            Group{begin, position, patches_of(position - begin), number != (counts ? position - begin : position)});
     }
     return position;
   }

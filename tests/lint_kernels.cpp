@@ -1,7 +1,10 @@
 // The kernels are compiled at run time, where no linter sees them. This instantiates every part for the host, so that
 // compiler warnings and clang-tidy cover them too. It is compiled and never linked.
+#include "kernels/clear.cuh"
 #include "kernels/hopper_gemm.cuh"
 #include "kernels/multistage_gemm.cuh"
+#include "kernels/quantize.cuh"
+#include "kernels/quantize_rows.cuh"
 #include "kernels/reduce.cuh"
 #include "kernels/repack.cuh"
 #include "kernels/table.cuh"
@@ -34,11 +37,36 @@ constexpr KernelConfig kList{
     Family::cooperative, 90, DType::f16, false, false, Major::k, Major::mn, 128, 64, 64, 4, 1, 1, 8, 1, {}, 0,
     Grouped::list};
 constexpr KernelConfig kTable{.family = Family::table};
+constexpr KernelConfig kBlockScaled{Family::cooperative,
+                                    90,
+                                    DType::e4m3,
+                                    false,
+                                    true,
+                                    Major::k,
+                                    Major::k,
+                                    128,
+                                    32,
+                                    128,
+                                    4,
+                                    1,
+                                    1,
+                                    8,
+                                    1,
+                                    {.d_type = DType::e5m2, .scaling = Scaling::block, .amax = true},
+                                    0,
+                                    Grouped::none,
+                                    {DType::e5m2, true, 128, 1}};
+constexpr KernelConfig kPadding{
+    .family = Family::repack, .input = DType::i8, .swap_ab = true, .grouped = Grouped::depth};
+constexpr KernelConfig kQuantize{
+    .family = Family::quantize,
+    .quantize = {.first = {DType::e4m3, Span::one, Span::all}, .second = {DType::e5m2, Span::block, Span::one, true}}};
 
 }  // namespace
 
 void instantiate_kernels(const HopperParams& hopper, const MultistageParams& multistage, const ReduceParams& reduce,
-                         const RepackParams& repack, const TableParams& table) {
+                         const RepackParams& repack, const TableParams& table, const QuantizeParams& quantize,
+                         const ClearParams& clear) {
   HopperGemm<kCooperative>(hopper).run();
   HopperGemm<kPingPong>(hopper).run();
   MultistageGemm<kTf32>(multistage).run();
@@ -49,6 +77,11 @@ void instantiate_kernels(const HopperParams& hopper, const MultistageParams& mul
   Table<kTable>(table).run();
   Reduce<kReduce>(reduce).run();
   Repack<kRepack>(repack).run();
+  HopperGemm<kBlockScaled>(hopper).run();
+  Repack<kPadding>(repack).run();
+  Quantize<kQuantize>(quantize).run();
+  QuantizeRows<kQuantize>(quantize).run();
+  Clear<kTable>(clear).run();
 }
 
 }  // namespace raddle::detail

@@ -83,6 +83,10 @@ cudaDataType_t data_type(DType type) {
     case DType::i8:
       return CUDA_R_8I;
     case DType::i32:
+    case DType::e4m3:
+      return CUDA_R_8F_E4M3;
+    case DType::e5m2:
+      return CUDA_R_8F_E5M2;
     case DType::i64:
       break;
   }

@@ -3,8 +3,9 @@
 
 namespace raddle {
 
-/// i64 is for group sizes and the like: nothing multiplies it. Later releases may add types.
-enum class DType : unsigned char { f16, bf16, f32, i8, i32, i64 };
+/// i64 is for group sizes and the like: nothing multiplies it. e4m3 and e5m2 are the OCP's fp8 formats, of which the
+/// first has no infinity. Later releases may add types.
+enum class DType : unsigned char { f16, bf16, f32, i8, i32, i64, e4m3, e5m2 };
 
 /// `gelu` is the exact form, x * Phi(x); `silu` is x / (1 + exp(-x)). All three pass NaN through.
 enum class Activation : unsigned char { none, relu, gelu, silu };
@@ -13,6 +14,8 @@ enum class Activation : unsigned char { none, relu, gelu, silu };
 constexpr int size_of(DType type) {
   switch (type) {
     case DType::i8:
+    case DType::e4m3:
+    case DType::e5m2:
       return 1;
     case DType::f16:
     case DType::bf16:

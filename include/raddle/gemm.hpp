@@ -29,6 +29,22 @@ class Scalar {
   const float* address_ = nullptr;
 };
 
+/// Which elements of fp8 operands share a scale. k and n are K and N divided by 128, rounded up.
+enum class Recipe : unsigned char {
+  tensor,    ///< One element for each operand, or one for each matrix of a batch.
+  row,       ///< [M,1] and [1,N].
+  block,     ///< [M,k] and [k,n]: 1x128 of A, and 128x128 of B.
+  block_1d,  ///< [M,k] and [k,N]: 128 along K on both sides.
+};
+
+/// f32 factors of the stored values of A and B, which are read on the device. They may have any strides, and be
+/// batched.
+struct Scales {
+  Recipe recipe = Recipe::tensor;
+  ConstView a{};
+  ConstView b{};
+};
+
 /// What happens to the product before it is rounded, once, to D's type. Set fields by name.
 struct Epilogue {
   Scalar alpha = 1.0;
@@ -36,6 +52,11 @@ struct Epilogue {
   std::optional<ConstView> c{};     ///< Shaped like D. It may be D itself.
   std::optional<ConstView> bias{};  ///< [N] or [1,N] for one value a column, [M,1] for one a row; may be batched.
   Activation activation = Activation::none;
+
+  // The rest are for fp8 operands.
+  std::optional<Scales> scales{};
+  Scalar output_scale = 1.0;  ///< Multiplies the result before it is rounded to an fp8 D.
+  float* amax = nullptr;      ///< If set, an f32 on the device that receives the result's largest magnitude, unscaled.
 };
 
 /// A is [M,K], B is [K,N] and D is [M,N]. With a D of [L,M,N], each input is either batched likewise or shared.

@@ -22,7 +22,15 @@ struct Groups {
   Kind kind = Kind::sizes;
   /// If set, an int32 on the device that receives 0, or 1 plus the index of the first number that had to be clamped.
   std::int32_t* report = nullptr;
+  /// For an fp8 weight gradient: the operands lie as `grouped_quantize` writes them, with each group padded with zeros
+  /// to a multiple of 128. The numbers stay those of the groups without their padding.
+  bool padded = false;
 };
+
+/// The most that `groups` groups of `extent` elements in all can take, once each is padded to a multiple of 128.
+constexpr std::int64_t padded_extent(std::int64_t extent, std::int64_t groups) {
+  return (extent + 127 * (groups < extent ? groups : extent)) / 128 * 128;
+}
 
 /// For each group, D = activation(alpha * A B + beta * C + bias). The ranks say which axis the groups divide:
 ///
@@ -33,7 +41,7 @@ struct Groups {
 ///   [G,M,K]  [G,K,N]  [G,M,N]  has the first rows of its own matrices, given as `sizes`. D's other rows are untouched.
 ///
 /// The bias has a row for each group, or one for all: [G,N] or [N], and in the second form [G,M] or [M]. Inputs are
-/// f16, bf16 or f32.
+/// f16, bf16, f32 or fp8. In a weight gradient, block scales start afresh with each group: they follow the padded axis.
 void grouped_gemm(const ConstView& a, const ConstView& b, const View& d, const Groups& groups,
                   const Epilogue& epilogue = {}, const Options& options = {});
 

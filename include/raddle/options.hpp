@@ -55,6 +55,9 @@ struct Options {
 
   /// A compute capability (80, 86, 89, 90) to plan for without a GPU, or to simulate. 0 is the device's own.
   int arch = 0;
+
+  /// Leave whole fp8 sums to the tensor cores, which keep about 14 bits. It has no effect beside block scales.
+  bool fast_accum = false;
 };
 
 }  // namespace raddle

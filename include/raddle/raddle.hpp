@@ -1,9 +1,11 @@
 // The whole public API.
 #pragma once
 
+#include "raddle/copy.hpp"
 #include "raddle/dtype.hpp"
 #include "raddle/error.hpp"
 #include "raddle/gemm.hpp"
 #include "raddle/grouped.hpp"
 #include "raddle/options.hpp"
+#include "raddle/quantize.hpp"
 #include "raddle/view.hpp"

@@ -5,11 +5,19 @@
 
 namespace raddle::detail::arch {
 
-/// Rounds two values to f16 or bf16; `low` lands in the low half.
+/// Rounds two values to a type of 16 or 8 bits; `low` lands in the lowest. fp8 saturates, and needs sm_89.
 template <DType Type>
 RADDLE_DEVICE u32 pack_pair(float low, float high) {
   u32 pair;
-  if constexpr (Type == DType::f16) {
+  if constexpr (is_fp8(Type)) {
+    u16 bytes;
+    if constexpr (Type == DType::e4m3) {
+      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(bytes) : "f"(high), "f"(low));
+    } else {
+      asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(bytes) : "f"(high), "f"(low));
+    }
+    pair = bytes;
+  } else if constexpr (Type == DType::f16) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   } else {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
@@ -30,9 +38,13 @@ RADDLE_DEVICE int round_to_int(double value) { return value == value ? __double2
 RADDLE_DEVICE float multiply(float a, float b) { return __fmul_rn(a, b); }
 RADDLE_DEVICE float add(float a, float b) { return __fadd_rn(a, b); }
 RADDLE_DEVICE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+RADDLE_DEVICE float divide(float a, float b) { return __fdiv_rn(a, b); }
 RADDLE_DEVICE double multiply(double a, double b) { return __dmul_rn(a, b); }
 RADDLE_DEVICE double add(double a, double b) { return __dadd_rn(a, b); }
 RADDLE_DEVICE double multiply_add(double a, double b, double c) { return __fma_rn(a, b, c); }
+
+/// The larger of `peak` and |x|. NaN never counts.
+RADDLE_DEVICE float raise_peak(float peak, float x) { return fmaxf(peak, fabsf(x)); }
 
 /// Within 2 units in the last place; results under 2^-126 are flushed to zero.
 RADDLE_DEVICE float exp2_approx(float x) {

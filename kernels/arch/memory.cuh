@@ -81,6 +81,10 @@ RADDLE_DEVICE u64 atomic_compare_swap(u64* address, u64 expected, u64 desired) {
   return old;
 }
 
+RADDLE_DEVICE void atomic_max(u32* address, u32 value) {
+  asm volatile("red.relaxed.gpu.global.max.u32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
+}
+
 /// Adds, after the writes of this thread, and of those that met it at a barrier, are visible to the GPU.
 RADDLE_DEVICE void atomic_add_release(u64* address, u64 value) {
   asm volatile("red.release.gpu.global.add.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
@@ -99,6 +103,17 @@ RADDLE_DEVICE void wait_until_equal(const u64* address, u64 value) {
 RADDLE_DEVICE void copy_async(SharedAddress target, const void* source, int bytes) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(bytes)
                : "memory");
+}
+
+/// Likewise 4 bytes, or zeros unless `wanted`. Only arrive_after_copies() tells when they have landed.
+RADDLE_DEVICE void copy_word_async(SharedAddress target, const void* source, bool wanted) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(target), "l"(source), "r"(wanted ? 4 : 0)
+               : "memory");
+}
+
+/// Arrives on an mbarrier, in the background, once this thread's copies so far have landed.
+RADDLE_DEVICE void arrive_after_copies(SharedAddress barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
 /// Closes this thread's group of copies, which may be empty.

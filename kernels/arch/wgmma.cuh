@@ -36,33 +36,43 @@ RADDLE_DEVICE void pin_registers(T* sums) {
 }
 
 /// The parts of the instruction's text that depend on the types and on which operands are MN-major.
-template <DType Input, bool TransposeA, bool TransposeB>
+template <DType Input, DType InputB, bool TransposeA, bool TransposeB>
 struct WgmmaText {
   static constexpr char kTypes[] = "k16.f32.bf16.bf16";
   static constexpr char kFlags[] = {',', '1', ',', '1', ',', '0' + TransposeA, ',', '0' + TransposeB, '\0'};
 };
 template <bool TransposeA, bool TransposeB>
-struct WgmmaText<DType::f16, TransposeA, TransposeB> : WgmmaText<DType::bf16, TransposeA, TransposeB> {
+struct WgmmaText<DType::f16, DType::f16, TransposeA, TransposeB>
+    : WgmmaText<DType::bf16, DType::bf16, TransposeA, TransposeB> {
   static constexpr char kTypes[] = "k16.f32.f16.f16";
 };
 template <>
-struct WgmmaText<DType::f32, false, false> {
+struct WgmmaText<DType::f32, DType::f32, false, false> {
   static constexpr char kTypes[] = "k8.f32.tf32.tf32";
   static constexpr char kFlags[] = ",1,1";
 };
 template <>
-struct WgmmaText<DType::i8, false, false> {
+struct WgmmaText<DType::i8, DType::i8, false, false> {
   static constexpr char kTypes[] = "k32.s32.s8.s8";
   static constexpr char kFlags[] = " ";
+};
+template <DType Input, DType InputB>
+requires(is_fp8(Input)) struct WgmmaText<Input, InputB, false, false> {
+  static constexpr int kA = Input == DType::e5m2;
+  static constexpr int kB = InputB == DType::e5m2;
+  static constexpr char kTypes[] = {'k',      '3', '2',      '.', 'f', '3',      '2', '.',      'e',
+                                    '4' + kA, 'm', '3' - kA, '.', 'e', '4' + kB, 'm', '3' - kB, '\0'};
+  static constexpr char kFlags[] = ",1,1";
 };
 
 /// sums = A B, plus sums if `accumulate`. Each thread holds N / 2 of them; `a` and `b` are matrix descriptors.
 /// An Input of f32 means tf32, and the low 13 bits of each operand are ignored. Only 16-bit operands may be MN-major.
-template <DType Input, int N, bool TransposeA, bool TransposeB>
+/// Only fp8 operands may differ in type, and their sums keep about 14 bits.
+template <DType Input, int N, bool TransposeA, bool TransposeB, DType InputB = Input>
 RADDLE_DEVICE void wgmma(Sum<Input>* sums, u64 a, u64 b, bool accumulate) {
   static_assert(N % 8 == 0 && N >= 8 && N <= 256);
   static_assert(size_of(Input) == 2 || !(TransposeA || TransposeB));
-  using Text = WgmmaText<Input, TransposeA, TransposeB>;
+  using Text = WgmmaText<Input, InputB, TransposeA, TransposeB>;
 #define RADDLE_WGMMA(constraint, n, i_a, i_b, i_accumulate, i_types, i_flags)                               \
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #i_accumulate ", 0; wgmma.mma_async.sync.aligned.m64n" #n \
                "%" #i_types " {" RADDLE_LIST_##n "}, %" #i_a ", %" #i_b ", p%" #i_flags "; }"               \

@@ -1,32 +1,12 @@
 // From sums to elements of D: activation(alpha * sum + beta * C + bias), rounded once. Every kernel ends here.
+// The scales of fp8 operands join alpha, unless they vary along K. An fp8 D has a scale of its own.
 #pragma once
 
-#include "kernels/arch/arch.cuh"
 #include "kernels/epilogue/activation.cuh"
-#include "kernels/params.cuh"
-#include "kernels/schedule/scheduler.cuh"
+#include "kernels/tile/elements.cuh"
 #include "kernels/tile/sums.cuh"
 
 namespace raddle::detail {
-
-template <DType Type>
-RADDLE_DEVICE auto widen(Bits<size_of(Type)> bits) {
-  if constexpr (Type == DType::f16) {
-    return arch::widen_f16(bits);
-  } else if constexpr (Type == DType::bf16) {
-    return __builtin_bit_cast(float, u32{bits} << 16);
-  } else if constexpr (Type == DType::f32) {
-    return __builtin_bit_cast(float, bits);
-  } else {
-    return static_cast<double>(static_cast<int>(bits));
-  }
-}
-
-template <class T, class Void>
-RADDLE_DEVICE T* element_at(const Strided<Void>& matrix, TileOrigin at) {
-  return static_cast<T*>(matrix.data) +
-         (at.batch * matrix.batch_stride + at.row * matrix.row_stride + at.column * matrix.column_stride);
-}
 
 /// Where value `index` of a lane's quad lies, in the fragment that starts at `fragment`.
 RADDLE_DEVICE TileOrigin quad_place(TileOrigin fragment, int lane, int index) {
@@ -40,6 +20,7 @@ class Finisher {
  public:
   using Element = Bits<size_of(kEpilogue.d_type)>;
   using Pair = Vector<Element, 2>;
+  using PairOfPairs = Vector<Pair, 2>;
   /// A lane's four elements of a fragment, in 32-bit words.
   static constexpr int kWords = size_of(kEpilogue.d_type);
   using Packed = Vector<u32, kWords>;
@@ -49,7 +30,20 @@ class Finisher {
 
   /// Reads alpha and beta, so it comes after wait_for_prior_grid().
   RADDLE_DEVICE explicit Finisher(const EpilogueParams& params)
-      : params_(params), alpha_(read(params.alpha)), beta_(kEpilogue.has_c ? read(params.beta) : 0.0F) {}
+      : params_(params),
+        alpha_(read(params.alpha)),
+        beta_(kEpilogue.has_c ? read(params.beta) : 0.0F),
+        output_scale_(is_fp8(kEpilogue.d_type) ? read(params.output_scale) : 1.0F) {
+    if constexpr (kEpilogue.scaling == Scaling::tensor) alpha_ = arch::multiply(alpha_, load_scale({}));
+  }
+
+  /// The whole warp calls this, after its last fragment.
+  RADDLE_DEVICE void close() const {
+    if constexpr (kEpilogue.amax) {
+      const u32 peak = largest_among_lanes(peak_);
+      if (arch::thread_index() % kWarpSize == 0 && peak != 0) arch::atomic_max(params_.amax, peak);
+    }
+  }
 
   [[nodiscard]] RADDLE_DEVICE Scaled scale(Quad<Sum<Config.input>> sums) const {
     if constexpr (kEpilogue.d_type == DType::i32) {
@@ -71,7 +65,11 @@ class Finisher {
       const Vector<Real, 2> c = load_c(place);
       const Real left = combine(sums[2 * half], c[0], place);
       const Real right = combine(sums[2 * half + 1], c[1], place.moved(0, 1));
-      if constexpr (kWords == 2) {
+      if constexpr (kWords == 1) {
+        const u32 pair = arch::pack_pair<kEpilogue.d_type>(arch::multiply(left, output_scale_),
+                                                           arch::multiply(right, output_scale_));
+        packed[0] = half == 0 ? pair : packed[0] | pair << 16;
+      } else if constexpr (kWords == 2) {
         packed[half] = arch::pack_pair<kEpilogue.d_type>(left, right);
       } else {
         packed[2 * half] = to_word(left);
@@ -106,7 +104,6 @@ class Finisher {
  private:
   /// A double holds every int32, so an int32 result is exact for whole alpha and beta.
   using Real = typename Choose<kEpilogue.d_type == DType::i32, double, float>::Type;
-  using PairOfPairs = Vector<Pair, 2>;
 
   static RADDLE_DEVICE float read(ScalarParam scalar) {
     return scalar.address != nullptr ? arch::load_global(scalar.address) : scalar.value;
@@ -150,16 +147,35 @@ class Finisher {
     return widen<kEpilogue.bias_type>(arch::load_global(element_at<const Source>(params_.bias, source)));
   }
 
+  [[nodiscard]] RADDLE_DEVICE float load_scale(TileOrigin place) const {
+    if (kEpilogue.scaling == Scaling::row && Config.grouped == Grouped::rows && place.batch == kNoGroup) return 0;
+    const auto load = [&](const Strided<const void>& scales, u32 index, u32 extent) {
+      return arch::load_global(element_at<const float>(scales, {smaller(index, extent - 1), 0, place.batch}));
+    };
+    return arch::multiply(load(params_.a_scales, place.row, params_.m),
+                          load(params_.b_scales, place.column, params_.n));
+  }
+
   [[nodiscard]] RADDLE_DEVICE Real combine(Real value, Real c, TileOrigin place) const {
     if constexpr (kEpilogue.d_type == DType::i32) value = arch::multiply(Real{alpha_}, value);
+    if constexpr (kEpilogue.scaling == Scaling::row) {
+      const float scaled = arch::multiply(value, load_scale(place));
+      value = Config.grouped == Grouped::depth && value == 0 ? 0 : scaled;  // an empty group's scales may be anything
+    }
     if constexpr (kEpilogue.has_c) value = arch::multiply_add(Real{beta_}, c, value);
     if constexpr (kEpilogue.bias != Bias::none) value = arch::add(value, load_bias(place));
-    return activate<kEpilogue.activation>(value);
+    value = activate<kEpilogue.activation>(value);
+    if constexpr (kEpilogue.amax) {
+      if (inside(place)) peak_ = larger(peak_, __builtin_bit_cast(u32, value) & 0x7fffffff);
+    }
+    return value;
   }
 
   const EpilogueParams& params_;
   float alpha_;
   float beta_;
+  float output_scale_;
+  mutable u32 peak_ = 0;  // the bits of the largest magnitude so far
 };
 
 }  // namespace raddle::detail

@@ -165,14 +165,15 @@ class StagedStore {
     } else {
       RADDLE_UNROLL
       for (int i = 0; i < kPieceFragments; ++i) {
+        const auto pairs = __builtin_bit_cast(typename Finisher<Config>::PairOfPairs, fragments[i]);
         RADDLE_UNROLL
         for (int value = 0; value < 4; value += kColumnMajor ? 1 : 2) {
           const SharedAddress target =
               address(at<Fragment::kRow>(lane, value), at<Fragment::kColumn>(lane, value) + i * Fragment::kColumns);
           if constexpr (kColumnMajor) {
-            arch::store_shared(target, fragments[i][value]);
+            arch::store_shared(target, pairs[value / 2][value % 2]);
           } else {
-            arch::store_shared(target, Vector<u32, 2>{fragments[i][value], fragments[i][value + 1]});
+            arch::store_shared(target, pairs[value / 2]);
           }
         }
       }

@@ -8,7 +8,8 @@
 namespace raddle::detail {
 
 /// Loads one operand for one tile of D. The copy engine fills what lies past an edge with zeros: of the operand, or of
-/// a group's part of K. Rows of no group get a matrix that does not exist, for both operands, since 0 x NaN is NaN.
+/// a group's part of K. Rows of no group get a matrix that does not exist, for both operands, since 0 x NaN is NaN. So
+/// does an empty group among padded ones.
 template <const KernelConfig& Config, Side Which>
 class TmaLoader {
  public:
@@ -20,7 +21,8 @@ class TmaLoader {
         k_begin_(job.k_begin),
         k_end_(job.k_end) {
     const BatchIndex index = Which == Side::a ? params.a_batch : params.b_batch;
-    const bool nobodys = Config.grouped == Grouped::rows && job.origin.batch == kNoGroup;
+    const bool nobodys = Config.pads_groups() ? job.k_begin == job.k_end
+                                              : Config.grouped == Grouped::rows && job.origin.batch == kNoGroup;
     batch_ = nobodys ? -1 : index.first + job.origin.batch * index.step;
     if constexpr (kTokens) {
       box_lines_ = token_box_lines(Config);
@@ -38,7 +40,7 @@ class TmaLoader {
     const u16 ranks = kSharers == 1 ? 0 : ring_.template multicast_ranks<Which>();
     for_each_box(step, [&](int offset, int x, int y) {
       const SharedAddress target = ring_.data(stage) + static_cast<u32>(offset);
-      if constexpr (Config.grouped == Grouped::depth) {
+      if constexpr (Config.grouped == Grouped::depth && !Config.pads_groups()) {
         arch::tma_load_until(target, map_, ring_.full(stage), x, y, batch_, static_cast<int>(k_end_), ranks);
       } else if constexpr (kSharers == 1) {
         arch::tma_load(target, map_, ring_.full(stage), x, y, batch_, policy);

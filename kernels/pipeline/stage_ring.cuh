@@ -26,7 +26,7 @@ struct StageCursor {
   }
 };
 
-/// Each stage has two barriers. `full` waits for this block's producer and for all the stage's bytes, whoever sends
+/// Each stage has two barriers. `full` waits for this block's producers and for all the stage's bytes, whoever sends
 /// them. `empty` waits for one arrival from each consumer warp of every block that this block's producer writes to: the
 /// blocks in its row and its column of the patch.
 template <const KernelConfig& Config>
@@ -42,7 +42,7 @@ class StageRing {
   RADDLE_DEVICE void init() const {
     RADDLE_UNROLL
     for (int stage = 0; stage < Config.stages; ++stage) {
-      arch::mbarrier_init(full(stage), Config.grouped == Grouped::list ? kWarpgroupSize : 1);
+      arch::mbarrier_init(full(stage), kProducers);
       arch::mbarrier_init(empty(stage), kNeighbours * Config.warps_m);
     }
     arch::mbarrier_init(turn(0), 4);
@@ -61,6 +61,9 @@ class StageRing {
 
   [[nodiscard]] RADDLE_DEVICE SharedAddress data(int stage) const {
     return base_ + static_cast<u32>(stage * kStageBytes);
+  }
+  [[nodiscard]] RADDLE_DEVICE SharedAddress scales(int stage) const {
+    return base_ + static_cast<u32>(kScaleOffset + stage * kScaleBytes);
   }
   [[nodiscard]] RADDLE_DEVICE SharedAddress full(int stage) const { return barrier(stage); }
 
@@ -133,6 +136,10 @@ class StageRing {
 
  private:
   static constexpr int kStageBytes = stage_bytes(Config);
+  static constexpr int kScaleBytes = scale_stage_bytes(Config);
+  static constexpr int kScaleOffset = hopper_geometry(Config).scale_offset;
+  static constexpr int kProducers =
+      Config.grouped == Grouped::list ? kWarpgroupSize : 1 + (Config.has_block_scales() ? kWarpSize : 0);
   static constexpr int kBarrierOffset = hopper_geometry(Config).barrier_offset;
   static constexpr int kNeighbours = Config.cluster_m + Config.cluster_n - 1;  // this block among them
 

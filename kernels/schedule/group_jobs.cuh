@@ -1,7 +1,7 @@
 // The grouped scheduler: from a ticket, through the table of groups, to a patch. No patch spans two groups.
 #pragma once
 
-#include "kernels/arch/arch.cuh"
+#include "kernels/schedule/group_search.cuh"
 #include "kernels/schedule/jobs.cuh"
 #include "kernels/tile/shape.cuh"
 
@@ -17,25 +17,6 @@ struct GroupPatch {
   u32 k_end = 0;
   u32 unused[2] = {};
 };
-
-/// The last entry that starts at or before `ticket`. Each round has seven loads in flight, since every round waits for
-/// L2.
-RADDLE_DEVICE GroupEntry find_entry(const GroupTable& table, u32 ticket) {
-  int stride = 1;
-  while (stride * 8 < table.entry_count) stride *= 8;
-  int low = 0;
-  RADDLE_NO_UNROLL
-  for (; stride > 0; stride /= 8) {
-    int passed = 0;
-    RADDLE_UNROLL
-    for (int i = 1; i < 8; ++i) {
-      const int probe = smaller(low + i * stride, table.entry_count - 1);
-      passed += arch::load_global(&table.entries[probe].first_ticket) <= ticket ? 1 : 0;
-    }
-    low = smaller(low + passed * stride, table.entry_count - 1);
-  }
-  return arch::load_global(table.entries + low);
-}
 
 template <const KernelConfig& Config>
 RADDLE_DEVICE GroupPatch find_patch(const GroupTable& table, u32 ticket) {

@@ -51,6 +51,29 @@ constexpr int multicast_count(const KernelConfig& config, Side side) {
   return side == Side::a ? config.cluster_n : config.cluster_m;
 }
 
+/// How many rows of a tile of A, or columns of B, share a block scale wherever the tile starts.
+constexpr int scale_strip(const KernelConfig& config, Side side) {
+  int strip = side == Side::a ? config.fp8.a_block : config.fp8.b_block;
+  const int grain = side == Side::a ? 64 : config.flexible() ? config.width_step() : config.tile_n;
+  while (grain % strip != 0) strip /= 2;
+  return strip;
+}
+constexpr int scale_count(const KernelConfig& config, Side side) {
+  return (side == Side::a ? config.tile_m : config.tile_n) / scale_strip(config, side);
+}
+
+/// Beside each stage, each block of its K has B's scales, then A's, in this many bytes.
+constexpr int scale_block_bytes(const KernelConfig& config) {
+  if (!config.has_block_scales()) return 0;
+  return round_up((scale_count(config, Side::a) + scale_count(config, Side::b)) * 4, 16);
+}
+constexpr int scale_offset(const KernelConfig& config, Side side) {
+  return side == Side::b ? 0 : scale_count(config, Side::b) * 4;
+}
+constexpr int scale_stage_bytes(const KernelConfig& config) {
+  return scale_block_bytes(config) * config.tile_k / kScaleBlock;
+}
+
 /// A tile of f32 or int32 sums.
 constexpr int partial_bytes(const KernelConfig& config) { return config.tile_m * config.tile_n * 4; }
 

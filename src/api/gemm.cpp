@@ -1,9 +1,8 @@
 #include "raddle/gemm.hpp"
 
-#include <cstring>
-
 #include "src/api/plan_cache.hpp"
 #include "src/api/steps_for.hpp"
+#include "src/api/workspace.hpp"
 #include "src/cpu/backend.hpp"
 #include "src/cuda/backend.hpp"
 #include "src/plan/names.hpp"
@@ -25,36 +24,6 @@ void check_nothing_forced(const Options& options) {
         "schedule is forced (split {}, slices {}, raster {}, raster_group {}), but the cpu back end has no schedules",
         name_of(schedule.split), schedule.slices, name_of(schedule.raster), schedule.raster_group);
   }
-}
-
-/// Null if the plan needs none, or if the back end is to use its own.
-void* callers_workspace(const Call& call, const Options& options, std::size_t bytes) {
-  if (bytes == 0) return nullptr;
-  if (options.workspace != nullptr) {
-    if (options.workspace_bytes < bytes) {
-      refuse_gemm("workspace_bytes is {}, but this call needs {} bytes", options.workspace_bytes, bytes);
-    }
-    return options.workspace;
-  }
-  if (!options.allocator) return nullptr;
-  void* workspace = options.allocator(bytes);
-  if (workspace == nullptr) {
-    refuse_gemm<Error::Kind::out_of_memory>("the allocator has no workspace of {} bytes to give", bytes);
-  }
-  check_workspace(call, workspace, bytes);
-  return workspace;
-}
-
-void simulate(const StepList& steps, Arguments arguments) {
-  std::unique_ptr<std::byte[]> own;
-  if (steps.workspace_bytes > 0 && arguments.workspace == nullptr) {
-    static_assert(__STDCPP_DEFAULT_NEW_ALIGNMENT__ >= 16);
-    own.reset(new (std::nothrow) std::byte[steps.workspace_bytes]);
-    if (!own) refuse_gemm<Error::Kind::out_of_memory>("no memory for a workspace of {} bytes", steps.workspace_bytes);
-    std::memset(own.get(), 0xff, steps.workspace_bytes);  // NaN, so that no kernel gets to rely on fresh zeros
-    arguments.workspace = own.get();
-  }
-  sim::run(steps, arguments);
 }
 
 }  // namespace
@@ -97,8 +66,12 @@ void run(Call&& call, const Options& options) {
   }
   const std::shared_ptr<const StepList> steps = cached_steps(call.problem, *gpu, options);
   if (steps->steps.empty()) return;
-  call.arguments.workspace = callers_workspace(call, options, steps->workspace_bytes);
-  if (call.device.kind == Device::Kind::sim) return simulate(*steps, call.arguments);
+  const CallWorkspace workspace(options, steps->workspace_bytes, call.device);
+  call.arguments.workspace = workspace.get();
+  if (workspace.get() != nullptr && options.workspace == nullptr) {
+    check_workspace(call, workspace.get(), steps->workspace_bytes);
+  }
+  if (call.device.kind == Device::Kind::sim) return sim::run(*steps, call.arguments);
   cuda::run(*steps, call.arguments, call.device.index, options.stream);
 }
 

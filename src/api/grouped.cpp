@@ -1,8 +1,5 @@
 #include "raddle/grouped.hpp"
 
-#include <string_view>
-
-#include "raddle/error.hpp"
 #include "src/api/steps_for.hpp"
 #include "src/plan/validate_groups.hpp"
 
@@ -11,15 +8,9 @@ namespace {
 
 using detail::Purpose;
 
-/// Most checks are the dense product's, whose messages start with its name.
 template <class Work>
 auto as_grouped(const Work& work) {
-  try {
-    return work();
-  } catch (const Error& error) {
-    if (!std::string_view(error.what()).starts_with("gemm: ")) throw;
-    throw Error(error.kind(), std::string("grouped_") + error.what());
-  }
+  return detail::refusing_as("grouped_gemm", work);
 }
 
 }  // namespace

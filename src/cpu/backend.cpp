@@ -57,17 +57,19 @@ class Tiling {
   }
 
   template <class Sum>
-  [[nodiscard]] std::vector<Scratch<Sum>> scratch(std::int64_t threads, std::int64_t k) const {
+  [[nodiscard]] std::vector<Scratch<Sum>> scratch(std::int64_t threads, const Problem& problem) const {
     const auto rows = static_cast<std::size_t>(rows_);
     const auto columns = static_cast<std::size_t>(columns_);
-    const auto depth = static_cast<std::size_t>(std::min(k, kDepth));
+    const auto depth = static_cast<std::size_t>(std::min(problem.k(), kDepth));
+    const std::size_t scaled = problem.fp8.scaling == Scaling::block ? rows * columns : 0;
     using Values = std::vector<Sum>;
     try {
       std::vector<Scratch<Sum>> all(static_cast<std::size_t>(threads));
-      for (auto& one : all) one = {Values(rows * depth), Values(columns * depth), Values(rows * columns), columns_};
+      for (auto& one : all)
+        one = {Values(rows * depth), Values(columns * depth), Values(rows * columns), columns_, Values(scaled)};
       return all;
     } catch (const std::bad_alloc&) {
-      const std::size_t bytes = ((rows + columns) * depth + rows * columns) * sizeof(Sum);
+      const std::size_t bytes = ((rows + columns) * depth + rows * columns + scaled) * sizeof(Sum);
       throw Error(Error::Kind::out_of_memory, "gemm: no memory for " + std::to_string(bytes) + " bytes a thread");
     }
   }
@@ -86,10 +88,11 @@ class Tiling {
   std::int64_t columns_;
 };
 
+/// Returns the bits of the largest magnitude in D.
 template <class Sum>
-void run_with(const Problem& problem, const Arguments& arguments, std::int64_t threads) {
+std::uint32_t run_with(const Problem& problem, const Arguments& arguments, std::int64_t threads) {
   const Tiling tiling(problem.d, threads);
-  std::vector<Scratch<Sum>> scratch = tiling.scratch<Sum>(std::min(threads, tiling.count()), problem.k());
+  std::vector<Scratch<Sum>> scratch = tiling.scratch<Sum>(std::min(threads, tiling.count()), problem);
   std::atomic<std::int64_t> next = 0;
   const auto work = [&](std::size_t thread) {
     for (std::int64_t index = next++; index < tiling.count(); index = next++) {
@@ -109,21 +112,28 @@ void run_with(const Problem& problem, const Arguments& arguments, std::int64_t t
   }
   work(0);
   for (std::thread& helper : helpers) helper.join();
+  return std::ranges::max_element(scratch, {}, &Scratch<Sum>::peak)->peak;
+}
+
+std::uint32_t run_dense(const Problem& problem, const Arguments& arguments, int thread_limit) {
+  if (problem.d.empty()) return 0;
+  const std::int64_t threads = threads_for(problem, thread_limit);
+  if (problem.a.dtype == DType::i8) return run_with<std::uint32_t>(problem, arguments, threads);
+  return run_with<float>(problem, arguments, threads);
 }
 
 }  // namespace
 
 void run(const Problem& problem, const Arguments& arguments, int thread_limit) {
+  std::uint32_t peak = 0;
   if (problem.groups) {
     const auto [parts, report] = parts_of(problem, arguments);
-    for (const Part& part : parts) run(part.problem, part.arguments, thread_limit);
+    for (const Part& part : parts) peak = std::max(peak, run_dense(part.problem, part.arguments, thread_limit));
     if (arguments.report != nullptr) *arguments.report = report;
-    return;
+  } else {
+    peak = run_dense(problem, arguments, thread_limit);
   }
-  if (problem.d.empty()) return;
-  const std::int64_t threads = threads_for(problem, thread_limit);
-  if (problem.a.dtype == DType::i8) return run_with<std::uint32_t>(problem, arguments, threads);
-  run_with<float>(problem, arguments, threads);
+  if (arguments.amax != nullptr) write_as(arguments.amax, peak);
 }
 
 }  // namespace raddle::detail::cpu

@@ -29,8 +29,11 @@ Real activate(Activation activation, Real x) {
 }
 
 template <class Real, class Sum>
-void finish_in(const Problem& problem, const Arguments& arguments, const Tile& tile, const Scratch<Sum>& scratch) {
-  const Real alpha = value_of(arguments.alpha);
+void finish_in(const Problem& problem, const Arguments& arguments, const Tile& tile, Scratch<Sum>& scratch) {
+  const Scaling scaling = problem.fp8.scaling;
+  Real alpha = value_of(arguments.alpha);
+  if (scaling == Scaling::tensor) alpha *= scale_at(problem, arguments, 0, 0, 0, 0);
+  const Real output_scale = value_of(arguments.output_scale);
   const Real beta = value_of(arguments.beta);
   const auto finish = [&](std::int64_t row, std::int64_t column) {
     const auto offset = [&](const Matrix& matrix) {
@@ -41,10 +44,13 @@ void finish_in(const Problem& problem, const Arguments& arguments, const Tile& t
     };
     const Sum sum = scratch.sums[static_cast<std::size_t>(row * scratch.pitch + column)];
     Real value = alpha * static_cast<Real>(signed_value(sum));
+    if (scaling == Scaling::row)
+      value *= scale_at(problem, arguments, tile.batch, tile.row + row, tile.column + column, 0);
     if (beta != 0) value = std::fma(beta, load(arguments.c, *problem.c), value);
     if (problem.bias) value += load(arguments.bias, *problem.bias);  // its stride of 0 spreads it over the other axis
-    store_element(problem.d.dtype, static_cast<std::byte*>(arguments.d) + offset(problem.d),
-                  activate(problem.activation, value));
+    value = activate(problem.activation, value);
+    scratch.peak = std::max(scratch.peak, std::bit_cast<std::uint32_t>(static_cast<float>(value)) & 0x7fffffffU);
+    store_element(problem.d.dtype, static_cast<std::byte*>(arguments.d) + offset(problem.d), value * output_scale);
   };
 
   const bool by_rows = std::abs(problem.d.column_stride) <= std::abs(problem.d.row_stride);
@@ -58,12 +64,12 @@ void finish_in(const Problem& problem, const Arguments& arguments, const Tile& t
 }  // namespace
 
 template <class Sum>
-void finish_tile(const Problem& problem, const Arguments& arguments, const Tile& tile, const Scratch<Sum>& scratch) {
+void finish_tile(const Problem& problem, const Arguments& arguments, const Tile& tile, Scratch<Sum>& scratch) {
   if (problem.d.dtype == DType::i32) return finish_in<double>(problem, arguments, tile, scratch);
   finish_in<float>(problem, arguments, tile, scratch);
 }
 
-template void finish_tile(const Problem&, const Arguments&, const Tile&, const Scratch<float>&);
-template void finish_tile(const Problem&, const Arguments&, const Tile&, const Scratch<std::uint32_t>&);
+template void finish_tile(const Problem&, const Arguments&, const Tile&, Scratch<float>&);
+template void finish_tile(const Problem&, const Arguments&, const Tile&, Scratch<std::uint32_t>&);
 
 }  // namespace raddle::detail::cpu

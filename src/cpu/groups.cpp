@@ -16,7 +16,9 @@ std::int64_t integer_at(const void* data, const Matrix& matrix, std::int64_t row
 }
 
 /// The range is of rows or of K, as the groups have it.
-Part part_of(const Problem& problem, const Arguments& arguments, int group, std::int64_t begin, std::int64_t end) {
+Part part_of(const Problem& problem, const Arguments& arguments, int group, const Range& range) {
+  const std::int64_t begin = range.begin;
+  const std::int64_t end = range.end;
   Part part{problem, arguments};
   part.problem.groups.reset();
   if (group == kNoGroup) {
@@ -32,31 +34,40 @@ Part part_of(const Problem& problem, const Arguments& arguments, int group, std:
     return matrix.empty() ? nullptr : static_cast<const std::byte*>(data) + offset;
   };
   const bool rows = problem.grouped() == Grouped::rows;
-  auto& [a, b, d, c, bias, activation, tf32, groups] = part.problem;
+  auto& [a, b, d, c, bias, activation, tf32, groups, fp8] = part.problem;
   part.arguments.a = narrow(a, arguments.a, rows, !rows);
   part.arguments.b = narrow(b, arguments.b, !rows, false);
   part.arguments.d = const_cast<void*>(narrow(d, arguments.d, rows, false));
   if (c) part.arguments.c = narrow(*c, arguments.c, rows, false);
   if (bias) part.arguments.bias = narrow(*bias, arguments.bias, false, false);
+  if (part.problem.k() == 0) fp8.scaling = Scaling::none;
+  if (fp8.scaling == Scaling::none) return part;
+  part.arguments.a_scales = narrow(fp8.a.matrix, arguments.a_scales, rows, false);
+  part.arguments.b_scales = narrow(fp8.b.matrix, arguments.b_scales, false, false);
+  if (!rows && fp8.scaling == Scaling::block) {
+    const auto skip_blocks = [&](const void*& data, const Matrix& matrix) {
+      data = static_cast<const std::byte*>(data) + byte_offset(matrix, 0, 0, range.padded_begin / kScaleBlock);
+    };
+    skip_blocks(part.arguments.a_scales, fp8.a.matrix);
+    skip_blocks(part.arguments.b_scales, fp8.b.matrix);
+  }
   return part;
 }
 
 Parts divided(const Problem& problem, const Arguments& arguments, const Grouping& groups) {
   const std::int64_t extent = groups.form == Grouped::rows ? problem.m() : problem.k();
-  const bool counts = groups.counting == Counting::sizes || groups.counting == Counting::masked;
-  const bool framed = groups.form == Grouped::rows && groups.counting != Counting::masked;
-  Parts result;
-  std::int64_t end = 0;
-  for (int index = 0; index < groups.numbers.rows; ++index) {
-    const std::int64_t number = integer_at(arguments.numbers, groups.numbers, index);
-    const std::int64_t begin = groups.counting == Counting::masked ? 0 : end;
-    end = counts ? begin + std::clamp<std::int64_t>(number, 0, extent - begin) : std::clamp(number, begin, extent);
-    if (result.report == 0 && number != (counts ? end - begin : end)) result.report = index + 1;
-    const int group = groups.counting == Counting::borders ? index - 1 : index;
-    const bool wanted = group == kNoGroup ? framed : end > begin || !groups.keeps_empty;
-    if (wanted && !problem.d.empty()) result.parts.push_back(part_of(problem, arguments, group, begin, end));
+  const auto [ranges, head, report] = ranges_of(groups, arguments.numbers, extent);
+  Parts result{{}, report};
+  if (problem.d.empty()) return result;
+  for (int group = 0; const Range& range : ranges) {
+    if (range.end > range.begin || !groups.keeps_empty)
+      result.parts.push_back(part_of(problem, arguments, group, range));
+    ++group;
   }
-  if (framed && !problem.d.empty()) result.parts.push_back(part_of(problem, arguments, kNoGroup, end, extent));
+  if (groups.framed()) {
+    result.parts.push_back(part_of(problem, arguments, kNoGroup, {0, head}));
+    result.parts.push_back(part_of(problem, arguments, kNoGroup, {ranges.empty() ? head : ranges.back().end, extent}));
+  }
   return result;
 }
 
@@ -89,6 +100,31 @@ std::optional<Part> listed(const Problem& problem, const Arguments& arguments, c
 }
 
 }  // namespace
+
+Ranges ranges_of(const Grouping& groups, const void* numbers, std::int64_t extent) {
+  const bool counts = groups.counting == Counting::sizes || groups.counting == Counting::masked;
+  Ranges result;
+  std::int64_t end = 0;
+  std::int64_t padded = 0;
+  for (int index = 0; index < groups.numbers.rows; ++index) {
+    const std::int64_t number = integer_at(numbers, groups.numbers, index);
+    const std::int64_t begin = groups.counting == Counting::masked ? 0 : end;
+    end = counts ? begin + std::clamp<std::int64_t>(number, 0, extent - begin) : std::clamp(number, begin, extent);
+    const bool overflows = groups.padded && end > begin && padded + end - begin > extent;
+    const bool is_head = groups.counting == Counting::borders && index == 0;
+    if (result.report == 0 && (number != (counts ? end - begin : end) || (overflows && !is_head)))
+      result.report = index + 1;
+    if (is_head) {
+      result.head = end;
+      continue;
+    }
+    result.groups.push_back(groups.padded
+                                ? Range{std::min(padded, extent), std::min(padded + end - begin, extent), padded}
+                                : Range{begin, end, padded});
+    padded += round_up<std::int64_t>(end - begin, kScaleBlock);
+  }
+  return result;
+}
 
 Parts parts_of(const Problem& problem, const Arguments& arguments) {
   const Grouping& groups = problem.groups.value();

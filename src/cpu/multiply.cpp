@@ -13,12 +13,17 @@ struct Panel {
   std::int64_t depth;
   std::int64_t row_stride;
   std::int64_t depth_stride;
+  DType type;
 };
 
 Panel panel_of(const void* data, const Matrix& matrix, std::int64_t batch, std::int64_t row, std::int64_t rows,
-               std::int64_t k) {
-  return {static_cast<const std::byte*>(data) + byte_offset(matrix, batch, row, k), rows,
-          std::min(kDepth, matrix.columns - k), matrix.row_stride, matrix.column_stride};
+               std::int64_t k, std::int64_t depth) {
+  return {static_cast<const std::byte*>(data) + byte_offset(matrix, batch, row, k),
+          rows,
+          std::min(depth, matrix.columns - k),
+          matrix.row_stride,
+          matrix.column_stride,
+          matrix.dtype};
 }
 
 /// Widens the panel into strips of kWidth rows, each stored K by K. A short last strip is padded with zeros.
@@ -41,9 +46,11 @@ void pack(const Problem& /*problem*/, const Panel& panel, std::uint32_t* out) {
 
 template <std::int64_t kWidth>
 void pack(const Problem& problem, const Panel& panel, float* out) {
-  if (problem.a.dtype == DType::f16) {
+  if (is_fp8(panel.type)) {
+    pack_as<kWidth, std::uint8_t>(panel, out, [&](std::uint8_t bits) { return fp8_to_float(panel.type, bits); });
+  } else if (panel.type == DType::f16) {
     pack_as<kWidth, std::uint16_t>(panel, out, [](std::uint16_t bits) { return f16_to_float(bits); });
-  } else if (problem.a.dtype == DType::bf16) {
+  } else if (panel.type == DType::bf16) {
     pack_as<kWidth, std::uint16_t>(panel, out, [](std::uint16_t bits) { return bf16_to_float(bits); });
   } else if (problem.tf32) {
     pack_as<kWidth, float>(panel, out, [](float value) { return round_to_tf32(value); });
@@ -109,18 +116,37 @@ void multiply_panels_on_this_cpu(const Tile& tile, std::int64_t depth, Scratch<S
   multiply_panels(tile, depth, scratch);
 }
 
+/// Moves the sums of one block of K to the scaled ones.
+void promote(const Problem& problem, const Arguments& arguments, const Tile& tile, std::int64_t block,
+             Scratch<float>& scratch) {
+  for (std::int64_t row = 0; row < tile.rows; ++row) {
+    for (std::int64_t column = 0; column < tile.columns; ++column) {
+      const auto index = static_cast<std::size_t>(row * scratch.pitch + column);
+      const float scale = scale_at(problem, arguments, tile.batch, tile.row + row, tile.column + column, block);
+      scratch.scaled[index] = std::fma(std::exchange(scratch.sums[index], 0.0F), scale, scratch.scaled[index]);
+    }
+  }
+}
+
 }  // namespace
 
 template <class Sum>
 void multiply_tile(const Problem& problem, const Arguments& arguments, const Tile& tile, Scratch<Sum>& scratch) {
   std::fill(scratch.sums.begin(), scratch.sums.end(), Sum{0});
-  for (std::int64_t k = 0; k < problem.k(); k += kDepth) {
-    const Panel a = panel_of(arguments.a, problem.a, tile.batch, tile.row, tile.rows, k);
-    const Panel b = panel_of(arguments.b, problem.b.transposed(), tile.batch, tile.column, tile.columns, k);
+  std::fill(scratch.scaled.begin(), scratch.scaled.end(), Sum{0});
+  const bool blocks = problem.fp8.scaling == Scaling::block;
+  const std::int64_t depth = blocks ? kScaleBlock : kDepth;
+  for (std::int64_t k = 0; k < problem.k(); k += depth) {
+    const Panel a = panel_of(arguments.a, problem.a, tile.batch, tile.row, tile.rows, k, depth);
+    const Panel b = panel_of(arguments.b, problem.b.transposed(), tile.batch, tile.column, tile.columns, k, depth);
     pack<kMicroRows>(problem, a, scratch.a.data());
     pack<kMicroColumns>(problem, b, scratch.b.data());
     multiply_panels_on_this_cpu(tile, a.depth, scratch);
+    if constexpr (std::is_same_v<Sum, float>) {
+      if (blocks) promote(problem, arguments, tile, k / depth, scratch);
+    }
   }
+  if (blocks) std::swap(scratch.sums, scratch.scaled);
 }
 
 template void multiply_tile(const Problem&, const Arguments&, const Tile&, Scratch<float>&);

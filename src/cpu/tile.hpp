@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "src/numeric/convert.hpp"
 #include "src/plan/problem.hpp"
 
 namespace raddle::detail::cpu {
@@ -30,11 +31,23 @@ struct Scratch {
   std::vector<Sum> b;     // strips of kMicroColumns columns
   std::vector<Sum> sums;  // row-major
   std::int64_t pitch = 0;
+  std::vector<Sum> scaled{};  // under block scaling, the blocks so far
+  std::uint32_t peak = 0;     // the bits of the largest magnitude in D so far
 };
 
 inline std::int64_t byte_offset(const Matrix& matrix, std::int64_t batch, std::int64_t row, std::int64_t column) {
   return (batch * matrix.batch_stride + row * matrix.row_stride + column * matrix.column_stride) *
          size_of(matrix.dtype);
+}
+
+/// The product of the scales of an element of D, for a block of K.
+inline float scale_at(const Problem& problem, const Arguments& arguments, std::int64_t batch, std::int64_t row,
+                      std::int64_t column, std::int64_t block) {
+  const auto read = [&](const void* data, const ScaleMatrix& scales, std::int64_t index) {
+    return read_as<float>(static_cast<const std::byte*>(data) +
+                          byte_offset(scales.matrix, batch, index / std::max(scales.block, 1), block));
+  };
+  return read(arguments.a_scales, problem.fp8.a, row) * read(arguments.b_scales, problem.fp8.b, column);
 }
 
 /// Leaves the tile of A B in `scratch.sums`.
@@ -43,6 +56,6 @@ void multiply_tile(const Problem& problem, const Arguments& arguments, const Til
 
 /// Applies the epilogue to `scratch.sums` and writes the tile of D.
 template <class Sum>
-void finish_tile(const Problem& problem, const Arguments& arguments, const Tile& tile, const Scratch<Sum>& scratch);
+void finish_tile(const Problem& problem, const Arguments& arguments, const Tile& tile, Scratch<Sum>& scratch);
 
 }  // namespace raddle::detail::cpu

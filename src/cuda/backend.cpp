@@ -65,9 +65,9 @@ void check_registers(const KernelConfig& config, const CompiledKernel& compiled)
                           kernel_name(config), given));
 }
 
-void load_missing_kernels(const StepList& steps, Kernels& kernels, int index) {
+void load_missing_kernels(std::span<const Step> steps, Kernels& kernels, int index) {
   std::vector<const KernelConfig*> missing;
-  for (const Step& step : steps.steps) {
+  for (const Step& step : steps) {
     if (kernels.find(step.kernel) == nullptr) missing.push_back(&step.kernel);
   }
   if (missing.empty()) return;
@@ -94,6 +94,21 @@ class StreamLauncher final : public Launcher {
   CUstream stream_;
 };
 
+/// Calls `launch` with the workspace, which is the library's own if none is given. The GPU's context is current.
+template <class Launch>
+void queue_steps(std::span<const Step> steps, void* workspace, std::size_t bytes, int index, CUstream queue,
+                 const Launch& launch) {
+  // All that can be refused or run out comes before the first launch, so that a failure leaves the outputs untouched.
+  ContextState& state = current_state(index);
+  load_missing_kernels(steps, state.kernels, index);
+  std::optional<Workspaces::Lease> lease;
+  state.workspaces.collect_garbage(queue);
+  if (bytes != 0 && workspace == nullptr) workspace = lease.emplace(state.workspaces, bytes, queue).get();
+
+  StreamLauncher launcher(state.kernels, queue);
+  launch(workspace, launcher);
+}
+
 }  // namespace
 
 void run(const StepList& steps, Arguments arguments, int index, void* stream) {
@@ -102,18 +117,24 @@ void run(const StepList& steps, Arguments arguments, int index, void* stream) {
   const ContextScope scope(index);
   check_stream(queue, index);
   check_memory(steps, arguments, index, queue);
+  queue_steps(steps.steps, arguments.workspace, steps.workspace_bytes, index, queue,
+              [&](void* workspace, Launcher& launcher) {
+                arguments.workspace = workspace;
+                launch_steps(steps, arguments, launcher);
+              });
+}
 
-  // All that can be refused or run out comes before the first launch, so that a failure leaves the outputs untouched.
-  ContextState& state = current_state(index);
-  load_missing_kernels(steps, state.kernels, index);
-  std::optional<Workspaces::Lease> lease;
-  state.workspaces.collect_garbage(queue);
-  if (steps.workspace_bytes != 0 && arguments.workspace == nullptr) {
-    arguments.workspace = lease.emplace(state.workspaces, steps.workspace_bytes, queue).get();
+void run(const Routine& routine, std::span<const NamedMemory> memory, void* workspace, int index, void* stream) {
+  auto* const queue = static_cast<CUstream>(stream);
+  const ContextScope scope(index);
+  check_stream(queue, index);
+  for (const NamedMemory& one : memory) {
+    if (!Axes(one.view).empty()) check_address(one.name, one.view.data, index, queue);
   }
-
-  StreamLauncher launcher(state.kernels, queue);
-  launch_steps(steps, arguments, launcher);
+  if (workspace != nullptr) check_address("workspace", workspace, index, queue);
+  queue_steps(routine.steps, workspace, routine.workspace_bytes, index, queue, [&](void* scratch, Launcher& launcher) {
+    for (const Step& step : routine.steps) routine.launch(step, static_cast<std::byte*>(scratch), launcher);
+  });
 }
 
 }  // namespace raddle::detail::cuda

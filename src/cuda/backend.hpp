@@ -2,7 +2,7 @@
 #pragma once
 
 #include "raddle/options.hpp"
-#include "src/plan/steps.hpp"
+#include "src/plan/routine.hpp"
 
 namespace raddle::detail::cuda {
 
@@ -11,5 +11,8 @@ const Gpu& gpu(int index);
 
 /// Queues the steps on `stream`. If they need a workspace and `arguments` has none, uses the library's own.
 void run(const StepList& steps, Arguments arguments, int index, void* stream);
+
+/// Likewise for a routine that touches `memory`.
+void run(const Routine& routine, std::span<const NamedMemory> memory, void* workspace, int index, void* stream);
 
 }  // namespace raddle::detail::cuda

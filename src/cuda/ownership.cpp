@@ -16,6 +16,8 @@ bool is_capturing(CUstream stream) {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+}  // namespace
+
 void check_address(const char* name, const void* address, int index, CUstream stream) {
   unsigned type = 0;     // stays 0 for memory that CUDA does not know
   unsigned managed = 0;  // the driver may write only its first byte
@@ -35,8 +37,6 @@ void check_address(const char* name, const void* address, int index, CUstream st
                           name, address, found, index));
 }
 
-}  // namespace
-
 void check_memory(const StepList& steps, const Arguments& arguments, int index, CUstream stream) {
   const Problem& problem = steps.problem;
   if (!problem.a.empty() && !problem.d.empty()) check_address("A", arguments.a, index, stream);
@@ -53,6 +53,12 @@ void check_memory(const StepList& steps, const Arguments& arguments, int index, 
   if (arguments.report != nullptr) check_address("report", arguments.report, index, stream);
   if (arguments.alpha.address() != nullptr) check_address("alpha", arguments.alpha.address(), index, stream);
   if (arguments.beta.address() != nullptr) check_address("beta", arguments.beta.address(), index, stream);
+  if (problem.fp8.scaling != Scaling::none && !problem.d.empty()) {
+    check_address("scales.a", arguments.a_scales, index, stream);
+    check_address("scales.b", arguments.b_scales, index, stream);
+  }
+  if (const float* scale = arguments.output_scale.address()) check_address("output_scale", scale, index, stream);
+  if (arguments.amax != nullptr) check_address("amax", arguments.amax, index, stream);
   if (steps.workspace_bytes != 0 && arguments.workspace != nullptr) {
     check_address("workspace", arguments.workspace, index, stream);
   }

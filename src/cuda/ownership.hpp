@@ -6,8 +6,11 @@
 
 namespace raddle::detail::cuda {
 
-/// Throws Error (invalid_argument), with the argument's name, unless each address that the steps use is in this GPU's
-/// own memory, in managed memory or in pinned host memory. The GPU's context must be current.
+/// Throws Error (invalid_argument), with the argument's name, unless the address is in this GPU's own
+/// memory, in managed memory or in pinned host memory. The GPU's context must be current.
+void check_address(const char* name, const void* address, int index, CUstream stream);
+
+/// Likewise for each address that the steps use.
 void check_memory(const StepList& steps, const Arguments& arguments, int index, CUstream stream);
 
 /// Likewise, unless the stream runs on this GPU.

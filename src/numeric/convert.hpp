@@ -1,6 +1,7 @@
 // Host conversions between float and the element types. Every narrowing rounds once, to nearest even.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -52,6 +53,33 @@ constexpr std::uint16_t float_to_f16(float value) {
   return static_cast<std::uint16_t>(((bits >> 16) & 0x8000U) | narrow);
 }
 
+constexpr float fp8_to_float(DType type, std::uint8_t bits) {
+  if (type == DType::e5m2) return f16_to_float(static_cast<std::uint16_t>(bits << 8));
+  if ((bits & 0x7fU) == 0x7f) return std::numeric_limits<float>::quiet_NaN();
+  // Read as an f16, whose exponent's bias is 8 more.
+  return f16_to_float(static_cast<std::uint16_t>((bits & 0x80U) << 8 | (bits & 0x7fU) << 7)) * 256;
+}
+
+/// Saturates, infinity included. Any NaN becomes 0x7f, as on the GPU.
+constexpr std::uint8_t float_to_fp8(DType type, float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  if (is_nan_bits(bits)) return 0x7f;
+  const bool e4m3 = type == DType::e4m3;
+  const int fraction_bits = e4m3 ? 3 : 2;
+  const int least_exponent = e4m3 ? -6 : -14;
+  const std::uint32_t magnitude = bits & 0x7fffffffU;
+  const int below = least_exponent - (static_cast<int>(magnitude >> 23) - 127);
+  std::uint32_t narrow = 0;
+  if (below <= 0) {
+    const std::uint32_t rebased = magnitude - (static_cast<std::uint32_t>(126 + least_exponent) << 23);
+    narrow = std::min(shift_right_to_even(rebased, static_cast<unsigned>(23 - fraction_bits)), e4m3 ? 0x7eU : 0x7bU);
+  } else if (below <= fraction_bits + 1) {
+    narrow =
+        shift_right_to_even((magnitude & 0x7fffffU) | 0x800000U, static_cast<unsigned>(23 - fraction_bits + below));
+  }
+  return static_cast<std::uint8_t>((bits >> 24 & 0x80U) | narrow);
+}
+
 /// Keeps 10 bits of the fraction. A NaN stays one.
 constexpr float round_to_tf32(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
@@ -90,6 +118,9 @@ inline double load_element(DType type, const void* address) {
       return read_as<float>(address);
     case DType::i8:
       return read_as<std::int8_t>(address);
+    case DType::e4m3:
+    case DType::e5m2:
+      return fp8_to_float(type, read_as<std::uint8_t>(address));
     case DType::i64:
       return static_cast<double>(read_as<std::int64_t>(address));
     case DType::i32:
@@ -98,7 +129,7 @@ inline double load_element(DType type, const void* address) {
   return read_as<std::int32_t>(address);
 }
 
-/// For f16 and bf16, `value` is rounded to f32 first.
+/// For the narrower floating-point types, `value` is rounded to f32 first.
 inline void store_element(DType type, void* address, double value) {
   switch (type) {
     case DType::f16:
@@ -111,6 +142,9 @@ inline void store_element(DType type, void* address, double value) {
       return write_as(address, round_to_integer<std::int8_t>(value));
     case DType::i32:
       return write_as(address, round_to_integer<std::int32_t>(value));
+    case DType::e4m3:
+    case DType::e5m2:
+      return write_as(address, float_to_fp8(type, static_cast<float>(value)));
     case DType::i64:
       return write_as(address, static_cast<std::int64_t>(value));
   }

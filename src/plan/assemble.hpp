@@ -10,23 +10,18 @@ void assemble(StepList& list);
 
 LaunchShape launch_of(const KernelConfig& kernel, std::int64_t blocks, int cluster, const Grid& grid);
 
+/// A launch, with no operands, of a kernel whose blocks loop over `items`.
+Step looping_step(const KernelConfig& kernel, std::int64_t items, int sm_limit, const Gpu& gpu);
+
 /// Appends the steps that bring A and B into the form that `product` has.
 void add_repacks(StepList& list, const Product& product, const Grid& grid);
 
-/// The kernel that repacks an input which has a source.
-KernelConfig repack_kernel(const Input& input, const Gpu& gpu);
+/// Puts the step that zeroes amax first.
+void add_clear(StepList& list);
+
+KernelConfig clear_kernel(const Gpu& gpu);
 
 /// The kernel that finishes a parallel split by `producer`.
 KernelConfig reduce_kernel(const KernelConfig& producer);
-
-/// How a repack step's source, whose rows are the lines that it reads, is cut into tiles.
-struct RepackTiling {
-  int word_bits = 0;
-  std::int64_t across = 0;
-  std::int64_t down = 0;
-  std::int64_t tiles = 0;
-};
-
-RepackTiling repack_tiling(const Matrix& source, bool transposes);
 
 }  // namespace raddle::detail

@@ -73,6 +73,31 @@ constexpr std::array<StandardShape, 22> kShapesForTokens{{
     {{64, 96, 1, 1}, Orientation::as_given},
 }};
 
+/// For accurate fp8, whose consumers need registers for a second set of sums, and each other to keep the tensor cores
+/// busy.
+constexpr std::array<StandardShape, 20> kShapesForPromotion{{
+    {{128, 256, 2, 1}, Orientation::as_given},
+    {flexible({128, 256, 2, 1}, 200), Orientation::swapped},
+    {{256, 128, 1, 2}, Orientation::as_given},
+    {flexible({256, 128, 1, 2}, 72), Orientation::swapped},
+    {{128, 192, 2, 1}, Orientation::as_given},
+    {flexible({128, 192, 2, 1}, 136), Orientation::swapped},
+    {flexible({128, 128, 1, 1}, 72), Orientation::swapped},
+    {{192, 96, 1, 2}, Orientation::as_given},
+    {{192, 96, 1, 2}, Orientation::swapped},
+    {{128, 160, 2, 1}, Orientation::as_given},
+    {{128, 128, 2, 1}, Orientation::as_given},
+    {{128, 128, 1, 2}, Orientation::swapped},
+    {{128, 96, 2, 1}, Orientation::as_given},
+    {{128, 96, 1, 2}, Orientation::swapped},
+    {{128, 64, 1, 2}, Orientation::as_given},
+    {{128, 64, 1, 1}, Orientation::swapped},
+    {{64, 64, 1, 2}, Orientation::swapped},
+    {half_sm(64, 64), Orientation::swapped},
+    {half_sm(64, 32), Orientation::narrow},
+    {half_sm(64, 16, 256), Orientation::narrow},
+}};
+
 /// For a column-major A, as in a weight gradient. TMA reads such an operand well only in tiles of whole 128-byte lines.
 constexpr std::array<StandardShape, 20> kShapesForGradients{{
     {{128, 256, 2, 1}, Orientation::as_given},
@@ -115,7 +140,7 @@ std::vector<HopperShape> all_hopper_shapes() {
   for (const int n : {128, 192, 256}) fixed_and_flexible({128, n}, n - 56);
   clustered({192, 96});
   for (const int n : {128, 192}) fixed_and_flexible({192, n}, n - 56);
-  clustered({256, 128});
+  fixed_and_flexible({256, 128}, 72);
   fixed_and_flexible({256, 144}, 88);
   for (const int n : {128, 144}) clustered(pingpong(128, n, 1, 1));
   clustered(flexible(pingpong(128, 160, 1, 1), 104));
@@ -149,7 +174,12 @@ KernelConfig config_for(Family family, const Product& product, const Gpu& gpu) {
           .a_major = product.a.major,
           .b_major = product.b.major,
           .epilogue = product.epilogue,
-          .grouped = product.grouped};
+          .grouped = product.grouped,
+          .fp8 = product.fp8};
+}
+
+bool may_be_flexible(const KernelConfig& config) {
+  return (config.b_major == Major::k && config.epilogue.d_column_major) || config.grouped == Grouped::rows;
 }
 
 /// Each consumer gets 16 KB for its output, unless that would leave fewer than four stages.
@@ -157,7 +187,8 @@ int hopper_stages(KernelConfig config, int budget) {
   config.stages = 2;
   const HopperGeometry geometry = hopper_geometry(config);
   const auto beside = [&](int staging) {
-    return (budget - 16 - queue_bytes(config) - geometry.consumers * staging) / (stage_bytes(config) + 16);
+    return (budget - 16 - queue_bytes(config) - geometry.consumers * staging) /
+           (stage_bytes(config) + scale_stage_bytes(config) + 16);
   };
   const int roomy = beside(std::min(geometry.pieces * geometry.piece.bytes(), 16384));
   return std::min(roomy >= 4 ? roomy : std::min(4, beside(geometry.piece.bytes())), 12);
@@ -173,8 +204,7 @@ KernelConfig hopper_config(const HopperShape& shape, const Product& product, con
   const bool one_warpgroup = shape.family == Family::pingpong || shape.tile_m == 64 || shape.half_sm;
   config.warps_m = one_warpgroup ? 4 : shape.tile_m == 192 ? 12 : 8;
   config.warps_n = 1;
-  const bool columns_are_lines = config.b_major == Major::k && config.epilogue.d_column_major;
-  if (shape.least_n != 0 && (columns_are_lines || config.grouped == Grouped::rows)) {
+  if (shape.least_n != 0 && may_be_flexible(config)) {
     config.least_n = round_up(shape.least_n, config.input == DType::i8 ? 16 : 8);
   }
   config.stages = hopper_stages(config, shape.half_sm ? kHopperSharedPerHalfSm : kHopperSharedPerBlock);
@@ -230,7 +260,8 @@ std::vector<KernelConfig> standard_kernels(const Product& product, const Gpu& gp
   const Input& tokens = product.swapped ? product.b : product.a;
   std::span<const StandardShape> shapes = kShapesForGradients;
   if (tokens.major == Major::k) shapes = kShapesForTokens;
-  const std::size_t helpers = product.repack_bytes > 0 ? 4 : 2;
+  if (product.fp8.promotes) shapes = kShapesForPromotion;
+  const std::size_t helpers = product.repack_bytes > 0 || is_fp8(product.input()) ? 4 : 2;
   for (const auto& [shape, orientation] : shapes.first(std::min(shapes.size(), kMostKernels - helpers))) {
     const bool swapped =
         orientation == Orientation::narrow ? weight_columns > 2 * shape.tile_n : orientation == Orientation::swapped;
@@ -253,10 +284,16 @@ std::vector<KernelConfig> grouped_kernels(const Product& product, const Gpu& gpu
                                 flexible({64, 32, 1, 1, false, 256}, 16)};
   constexpr std::array<HopperShape, 5> kForDepth{
       {{128, 256, 2, 1}, pingpong(128, 192, 2, 1), pingpong(128, 128, 2, 1), pingpong(128, 128, 1, 1), {64, 64}}};
+  constexpr std::array kForPromotedRows{flexible({128, 256, 2, 1}, 16), flexible({128, 192, 2, 1}, 16),
+                                        flexible({256, 128, 1, 1}, 16), flexible({128, 128, 1, 1}, 16),
+                                        flexible({128, 64, 1, 1}, 16),  flexible({64, 32, 1, 1, false, 256}, 16)};
+  constexpr std::array<HopperShape, 4> kForPromotedDepth{{{128, 256, 2, 1}, {128, 192, 2, 1}, {128, 128}, {64, 64}}};
   constexpr std::array<HopperShape, 1> kForLists{{{128, 128}}};
   std::span<const HopperShape> shapes = kForLists;
   if (product.grouped == Grouped::rows) shapes = kForRows;
   if (product.grouped == Grouped::depth) shapes = kForDepth;
+  if (product.grouped == Grouped::rows && product.fp8.promotes) shapes = kForPromotedRows;
+  if (product.grouped == Grouped::depth && product.fp8.promotes) shapes = kForPromotedDepth;
 
   std::vector<KernelConfig> kernels;
   for (const HopperShape& shape : shapes) add_if_valid(kernels, hopper_config(shape, product, gpu), gpu);
@@ -266,6 +303,12 @@ std::vector<KernelConfig> grouped_kernels(const Product& product, const Gpu& gpu
     add_if_valid(kernels, multistage_config(shape, exact, product, gpu), gpu);
   }
   return kernels;
+}
+
+KernelConfig with_epilogue(KernelConfig kernel, const EpilogueConfig& epilogue) {
+  kernel.epilogue = epilogue;
+  if (!may_be_flexible(kernel)) kernel.least_n = 0;
+  return kernel;
 }
 
 std::optional<KernelConfig> spelled_kernel(std::string_view pattern, const Product& product, const Gpu& gpu) {

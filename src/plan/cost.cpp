@@ -58,7 +58,7 @@ class Model {
     const double power = rates_.l2_energy * l2 + rates_.dram_energy * dram;
     const double end = shares * reduction() + last_store(last_wave);
     return start() + overlapped({work + power + end, l2 + end, dram + rates_.exposed_end * end}) +
-           rates_.work_energy * work + repacks();
+           rates_.work_energy * work + 1000 * repack_microseconds(product_, gpu_, rates_);
   }
 
  private:
@@ -136,9 +136,8 @@ class Model {
       return overlapped(
           {tensor * slowdown * blocks_per_sm, 2 * reads / rates_.shared_read * blocks_per_sm, ingress, latency});
     }
-    const double reads = real(kernel_.tile_m) / kWgmmaRows * (kWgmmaRows + width()) * k_bytes / rates_.shared_read;
     const double copies = (copy_time(Side::a) + copy_time(Side::b)) * blocks_per_sm;
-    const double math = std::max(tensor, reads) * blocks_per_sm +
+    const double math = wgmma_step_time(kernel_, width(), rates_) * blocks_per_sm +
                         (kernel_.warps_m == 4 && geometry_.row_blocks == 1 ? rates_.lone_consumer : 0);
     return overlapped({math, ingress, copies, latency}, rates_.step_sharpness) + rates_.step_overhead +
            (kernel_.flexible() ? rates_.flexible_step : 0);
@@ -205,11 +204,6 @@ class Model {
            others * (partial / rates_.partial_read + batches * rates_.gather_latency);
   }
 
-  [[nodiscard]] double repacks() const {
-    const int count = (product_.a.source ? 1 : 0) + (product_.b.source ? 1 : 0);
-    return count * rates_.launch + 2 * real(product_.repack_bytes) / dram_rate();
-  }
-
   const Product& product_;
   const KernelConfig& kernel_;
   const Grid& grid_;
@@ -223,6 +217,27 @@ class Model {
 };
 
 }  // namespace
+
+double wgmma_step_time(const KernelConfig& kernel, double width, const Rates& rates) {
+  const HopperGeometry geometry = hopper_geometry(kernel);
+  const double k_bytes = kernel.tile_k * size_of(kernel.input);
+  const double tensor = kernel.tile_m * width * k_bytes / 4096 * rates.cycle;
+  const double chunks = kernel.fp8.promotes ? std::ceil(width / geometry.chunk_n) : 1;
+  const double reads = real(kernel.tile_m) / kWgmmaRows * (chunks * kWgmmaRows + width) * k_bytes / rates.shared_read;
+  if (!kernel.fp8.promotes) return std::max(tensor, reads);
+
+  // A consumer multiplies and promotes in turn. Scales for each column cost it loads and multiplications.
+  const double instructions = kernel.fp8.b_block != 1 ? 1 : kernel.fp8.a_block == 1 ? 2.25 : 1.75;
+  const double promotions =
+      geometry.row_blocks * k_bytes / kScaleBlock * (chunks * rates.promotion + width / 2 * instructions * rates.cycle);
+  return std::max({tensor, reads, std::max(tensor, reads) * 4 / kernel.warps_m + promotions});
+}
+
+double repack_microseconds(const Product& product, const Gpu& gpu, const Rates& rates) {
+  const int count = (product.a.source ? 1 : 0) + (product.b.source ? 1 : 0);
+  const double dram_rate = gpu.dram_bytes_per_second * 1e-9 * rates.dram_efficiency;
+  return (count * rates.launch + 2 * real(product.repack_bytes) / dram_rate) / 1000;
+}
 
 Estimate estimate(const Product& product, const KernelConfig& kernel, const Grid& grid, const Schedule& schedule,
                   const Deal& deal, const Gpu& gpu, const Rates& rates) {

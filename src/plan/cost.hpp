@@ -9,6 +9,11 @@ namespace raddle::detail {
 Estimate estimate(const Product& product, const KernelConfig& kernel, const Grid& grid, const Schedule& schedule,
                   const Deal& deal, const Gpu& gpu, const Rates& rates = {});
 
+/// Nanoseconds for which a step of a tile of this width keeps a block's consumers busy.
+double wgmma_step_time(const KernelConfig& kernel, double width, const Rates& rates);
+
+double repack_microseconds(const Product& product, const Gpu& gpu, const Rates& rates = {});
+
 /// The groups that are expected to have work, and the kernel's extents in each.
 struct GroupLoad {
   double groups = 0;

@@ -33,6 +33,7 @@ std::string describe(const Gpu& gpu) {
 
 std::string why_repacked(const Step& step) {
   const Matrix& source = step.a.value().matrix;
+  if (step.kernel.grouped != Grouped::none) return "each group's part of K must be padded to whole steps";
   if (source.column_stride != 1 && source.columns > 1) return "neither of its strides is 1";
   if (step.kernel.swap_ab) return "the kernel reads it only in the other order";
   if (!source.base_aligned) return "its address is not a multiple of 16 bytes";
@@ -65,8 +66,11 @@ std::string describe_groups(const KernelConfig& kernel) {
 }
 
 std::string describe(const Problem& problem) {
-  const std::string types =
-      fmt::format("{} to {}", problem.tf32 ? "tf32" : name_of(problem.a.dtype), name_of(problem.d.dtype));
+  const std::string types = fmt::format(
+      "{}{} to {}{}", problem.tf32 ? "tf32" : name_of(problem.a.dtype),
+      problem.b.dtype == problem.a.dtype ? "" : fmt::format(" and {}", name_of(problem.b.dtype)),
+      name_of(problem.d.dtype),
+      problem.fp8.scaling == Scaling::none ? "" : fmt::format(", with {} scales", name_of(problem.fp8.scaling)));
   const std::string groups = counted(problem.groups ? problem.groups->count : 0, "group");
   if (problem.grouped() == Grouped::list) return fmt::format("a list of {}, {}", groups, types);
   std::string many = problem.batch() == 1 ? "" : fmt::format(" in a batch of {}", problem.batch());
@@ -81,10 +85,13 @@ std::string describe(const Problem& problem) {
 std::string describe(const Step& step) {
   std::string purpose = "adds up the partial sums and stores D";
   if (step.kernel.family == Family::table) purpose = "reads and clamps the groups, and numbers their tiles";
+  if (step.producer.family == Family::repack) purpose = "reads and clamps the groups, and numbers their padded blocks";
+  if (step.kernel.family == Family::clear) purpose = "zeroes amax";
   if (step.kernel.multiplies())
     purpose = step.kernel.grouped == Grouped::none ? describe_work(step) : describe_groups(step.kernel);
   if (step.kernel.family == Family::repack) {
-    purpose = fmt::format("copies {}, because {}", step.a.value().buffer == Buffer::a ? "A" : "B", why_repacked(step));
+    purpose = fmt::format("{} {}, because {}", step.kernel.swap_ab ? "transposes" : "copies",
+                          step.a.value().buffer == Buffer::a ? "A" : "B", why_repacked(step));
   }
   const LaunchShape& launch = step.launch;
   return fmt::format("{}\n     {}\n     {} of {} threads{}, {} bytes of shared memory\n", kernel_name(step.kernel),

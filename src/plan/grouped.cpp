@@ -61,11 +61,33 @@ Candidate grouped_candidate(const Problem& problem, const Product& product, cons
 KernelConfig table_kernel(const Gpu& gpu) { return {.family = Family::table, .arch = gpu.arch}; }
 
 TableLayout table_layout(const Grouping& groups) {
-  const bool framed = groups.form == Grouped::rows && groups.counting != Counting::masked;
-  TableLayout layout{.entry_count = groups.count + (framed ? 3 : 1), .entries = 128};
+  TableLayout layout{.entry_count = groups.count + (groups.framed() ? 3 : 1), .entries = 128};
   layout.products = layout.entries + layout.entry_count * std::int64_t{sizeof(GroupEntry)};
   layout.bytes = layout.products + (groups.form == Grouped::list ? groups.count * std::int64_t{sizeof(ListEntry)} : 0);
   return layout;
+}
+
+TableParams table_params(const Grouping& groups, const void* numbers, std::byte* memory) {
+  const TableLayout layout = table_layout(groups);
+  TableParams params;
+  params.table = {reinterpret_cast<u64*>(memory), reinterpret_cast<GroupEntry*>(memory + layout.entries),
+                  reinterpret_cast<ListEntry*>(memory + layout.products), layout.entry_count};
+  params.numbers = integers_of(numbers, groups.numbers);
+  params.groups = groups.count;
+  params.grouped = groups.form;
+  params.counting = groups.counting;
+  params.framed = groups.framed();
+  return params;
+}
+
+TableParams block_table_params(Grouping groups, std::int64_t extent, const void* numbers, std::byte* memory) {
+  groups.form = Grouped::depth;  // no frame
+  TableParams params = table_params(groups, numbers, memory);
+  params.grouped = Grouped::rows;
+  params.table.m = params.patch_m = 1;
+  params.table.n = static_cast<u32>(extent);
+  params.patch_n = kScaleBlock;
+  return params;
 }
 
 void assemble_grouped(StepList& list) {
@@ -80,7 +102,18 @@ void assemble_grouped(StepList& list) {
   const Region table{list.choice ? product.repack_bytes : 0, table_layout(groups).bytes};
   list.workspace_bytes = static_cast<std::size_t>(table.offset + table.bytes);
 
-  if (list.choice) add_repacks(list, product, grid);
+  if (list.choice && product.a.pads_groups) {
+    const Region blocks{table.offset + table.bytes, table.bytes};
+    list.workspace_bytes += static_cast<std::size_t>(blocks.bytes);
+    Step step = looping_step(table_kernel(gpu), 1, grid.sm_limit, gpu);
+    step.producer.family = Family::repack;
+    step.table = blocks;
+    list.steps.push_back(step);
+    add_repacks(list, product, grid);
+    for (Step& each : list.steps) each.table = blocks;
+  } else if (list.choice) {
+    add_repacks(list, product, grid);
+  }
   list.steps.push_back({.kernel = table_kernel(gpu),
                         .launch = launch_of(table_kernel(gpu), 1, 1, grid),
                         .d = product.d,
@@ -96,7 +129,9 @@ void assemble_grouped(StepList& list) {
                 .c = product.c,
                 .bias = product.bias,
                 .d = product.d,
-                .table = table};
+                .table = table,
+                .a_scales = product.a_scales,
+                .b_scales = product.b_scales};
   multiply.hints.a.read_once = groups.form == Grouped::rows && expected_load(groups, product).n <= kMostStreamingTokens;
   list.steps.push_back(multiply);
 }

@@ -27,4 +27,14 @@ struct TableLayout {
 
 TableLayout table_layout(const Grouping& groups);
 
+inline Integers integers_of(const void* data, const Matrix& matrix) {
+  return {{data, matrix.row_stride, matrix.column_stride, 0}, matrix.dtype == DType::i64};
+}
+
+/// What does not depend on the kernel that reads the table, which goes to `memory`.
+TableParams table_params(const Grouping& groups, const void* numbers, std::byte* memory);
+
+/// For a table with a ticket for each block of 128 in groups that divide `extent`.
+TableParams block_table_params(Grouping groups, std::int64_t extent, const void* numbers, std::byte* memory);
+
 }  // namespace raddle::detail

@@ -27,7 +27,8 @@ Estimate estimate_grouped(const GroupLoad& load, const KernelConfig& kernel, con
   const double reads = kernel.tile_m / real(kWgmmaRows) * (kWgmmaRows + width) * k_bytes / rates.shared_read;
   const double latency =
       (rates.load_latency + rates.queueing + (grid.members > 1 ? rates.multicast_latency : 0)) / (kernel.stages - 0.5);
-  const double mainloop = steps * std::max({tensor, reads, latency});
+  const double mainloop =
+      steps * std::max({tensor, kernel.uses_wgmma() ? wgmma_step_time(kernel, width, rates) : reads, latency});
   const double finish =
       rates.tile_overhead + partial_bytes(kernel) / rates.finish + (kernel.flexible() ? rates.flexible_tile : 0);
   // Cooperative consumers overlap most of their stores too.

@@ -2,8 +2,8 @@
 
 #include "kernels/geometry.cuh"
 #include "kernels/params.cuh"
-#include "src/plan/assemble.hpp"
 #include "src/plan/grouped.hpp"
+#include "src/plan/repack.hpp"
 
 namespace raddle::detail {
 namespace {
@@ -18,16 +18,22 @@ Strided<const void> input_param(const std::optional<Operand>& operand, const Arg
   return {address_of(*operand, arguments), matrix.row_stride, matrix.column_stride, matrix.batch_stride};
 }
 
+ScalarParam scalar_param(const Scalar& scalar) { return {scalar.address(), scalar.value()}; }
+
 ProductParams product_params(const Step& step, const Arguments& arguments) {
   const Matrix& d = step.d.matrix;
   return {step.schedule,
           {{arguments.d, d.row_stride, d.column_stride, d.batch_stride},
            input_param(step.c, arguments),
            input_param(step.bias, arguments),
-           {arguments.alpha.address(), arguments.alpha.value()},
-           {arguments.beta.address(), arguments.beta.value()},
+           scalar_param(arguments.alpha),
+           scalar_param(arguments.beta),
            static_cast<u32>(d.rows),
-           static_cast<u32>(d.columns)},
+           static_cast<u32>(d.columns),
+           input_param(step.a_scales, arguments),
+           input_param(step.b_scales, arguments),
+           scalar_param(arguments.output_scale),
+           reinterpret_cast<u32*>(arguments.amax)},
           static_cast<u64*>(in_workspace(step.counters.offset, arguments)),
           in_workspace(step.partials.offset, arguments)};
 }
@@ -61,7 +67,7 @@ BatchIndex encode_input(const Step& step, Side side, const Arguments& arguments,
   const Operand& operand = side == Side::a ? step.a.value() : step.b.value();
   const TileShape shape = operand_shape(step.kernel, side);
   const int lines = box_lines(step, side);
-  const bool ragged = step.kernel.grouped == Grouped::depth;
+  const bool ragged = step.kernel.grouped == Grouped::depth && !step.kernel.pads_groups();
   if (operand.matrix.empty()) {
     // A tensor map cannot be empty. This one has a single matrix, near D, and every load asks for the second.
     const auto* const d = static_cast<const std::byte*>(arguments.d);
@@ -78,39 +84,35 @@ BatchIndex encode_input(const Step& step, Side side, const Arguments& arguments,
   return {0, operand.matrix.batch_stride == 0 ? 0 : 1};
 }
 
-GroupTable group_table(const StepList& list, const Step& step, const Arguments& arguments) {
-  if (!list.problem.groups) return {};
-  const TableLayout layout = table_layout(*list.problem.groups);
-  return {static_cast<u64*>(in_workspace(step.table.offset, arguments)),
-          static_cast<GroupEntry*>(in_workspace(step.table.offset + layout.entries, arguments)),
-          static_cast<ListEntry*>(in_workspace(step.table.offset + layout.products, arguments)),
-          layout.entry_count,
-          static_cast<u32>(step.d.matrix.rows),
-          static_cast<u32>(step.d.matrix.columns),
-          static_cast<u32>(list.problem.k()),
-          list.choice ? list.choice->schedule.raster_group : 1};
+/// For the step that makes a table, and for the one that reads it.
+TableParams table_params(const StepList& list, const Step& step, const Arguments& arguments) {
+  const Problem& problem = list.problem;
+  const Grouping& groups = problem.groups.value();
+  auto* const memory = static_cast<std::byte*>(in_workspace(step.table.offset, arguments));
+  const KernelConfig& reader = step.kernel.family == Family::table ? step.producer : step.kernel;
+  if (reader.family == Family::repack) return block_table_params(groups, problem.k(), arguments.numbers, memory);
+
+  TableParams params = table_params(groups, arguments.numbers, memory);
+  params.table.m = static_cast<u32>(step.d.matrix.rows);
+  params.table.n = static_cast<u32>(step.d.matrix.columns);
+  params.table.k = static_cast<u32>(problem.k());
+  params.table.raster_group = list.choice ? list.choice->schedule.raster_group : 1;
+  params.addresses = integers_of(arguments.addresses, groups.addresses);
+  params.pitches = integers_of(arguments.pitches, groups.pitches);
+  params.report = arguments.report;
+  params.beta = scalar_param(arguments.beta);
+  params.patch_m = static_cast<u32>(reader.tile_m * reader.cluster_m);
+  params.patch_n = static_cast<u32>(reader.tile_n * reader.cluster_n);
+  params.input_bytes = size_of(problem.a.dtype);
+  params.output_bytes = size_of(problem.d.dtype);
+  params.keeps_empty = groups.keeps_empty;
+  params.separate_c = groups.addresses.columns == 4;
+  params.padded_extent = problem.pads_groups() ? static_cast<u32>(problem.padded_k()) : 0;
+  return params;
 }
 
-TableParams table_params(const StepList& list, const Step& step, const Arguments& arguments) {
-  const Grouping& groups = list.problem.groups.value();
-  const auto integers = [](const void* data, const Matrix& matrix) {
-    return Integers{{data, matrix.row_stride, matrix.column_stride, 0}, matrix.dtype == DType::i64};
-  };
-  return {.table = group_table(list, step, arguments),
-          .numbers = integers(arguments.numbers, groups.numbers),
-          .addresses = integers(arguments.addresses, groups.addresses),
-          .pitches = integers(arguments.pitches, groups.pitches),
-          .report = arguments.report,
-          .beta = {arguments.beta.address(), arguments.beta.value()},
-          .groups = groups.count,
-          .patch_m = static_cast<u32>(step.producer.tile_m * step.producer.cluster_m),
-          .patch_n = static_cast<u32>(step.producer.tile_n * step.producer.cluster_n),
-          .input_bytes = size_of(list.problem.a.dtype),
-          .output_bytes = size_of(list.problem.d.dtype),
-          .grouped = groups.form,
-          .counting = groups.counting,
-          .keeps_empty = groups.keeps_empty,
-          .separate_c = groups.addresses.columns == 4};
+GroupTable group_table(const StepList& list, const Step& step, const Arguments& arguments) {
+  return step.kernel.grouped == Grouped::none ? GroupTable{} : table_params(list, step, arguments).table;
 }
 
 HopperParams hopper_params(const StepList& list, const Step& step, const Arguments& arguments, Launcher& launcher) {
@@ -120,6 +122,7 @@ HopperParams hopper_params(const StepList& list, const Step& step, const Argumen
   if (step.kernel.grouped == Grouped::list) return params;
   params.d_batch_step = step.d.matrix.batch_stride == 0 ? 0 : 1;
   params.hints = step.hints;
+  params.k = static_cast<u32>(list.problem.k());
   params.b_box_lines = box_lines(step, Side::b);
   params.a_batch = encode_input(step, Side::a, arguments, launcher, params.a);
   params.b_batch = encode_input(step, Side::b, arguments, launcher, params.b);
@@ -144,32 +147,19 @@ ReduceParams reduce_params(const Step& step, const Arguments& arguments) {
           Divisor(producer.tile_m / 16 * (producer.tile_n / 8)), Divisor(producer.cluster_m * producer.cluster_n)};
 }
 
-RepackParams repack_params(const Step& step, const Arguments& arguments) {
-  const Matrix& source = step.a.value().matrix;
-  const RepackTiling tiling = repack_tiling(source, step.kernel.swap_ab);
-  return {.source = input_param(step.a, arguments),
-          .target = in_workspace(step.d.offset, arguments),
-          .target_pitch = step.d.matrix.row_stride,
-          .target_batch_stride = step.d.matrix.batch_stride,
-          .rows = static_cast<u32>(source.rows),
-          .columns = static_cast<u32>(source.columns),
-          .word_bits = tiling.word_bits,
-          .tiles = static_cast<int>(tiling.tiles),
-          .tiles_across = Divisor(static_cast<int>(tiling.across)),
-          .tiles_down = Divisor(static_cast<int>(tiling.down))};
-}
-
-template <class Params>
-void launch_with(const Step& step, const Params& params, Launcher& launcher) {
-  alignas(64) const Params aligned = params;
-  launcher.launch(step, &aligned, sizeof(aligned));
+RepackParams repack_params(const StepList& list, const Step& step, const Arguments& arguments) {
+  RepackParams params = repack_params(step.kernel, step.a.value().matrix, step.d.matrix);
+  params.source.data = address_of(step.a.value(), arguments);
+  params.target.data = in_workspace(step.d.offset, arguments);
+  params.blocks = group_table(list, step, arguments);
+  return params;
 }
 
 }  // namespace
 
 const std::byte* address_of(const Operand& operand, const Arguments& arguments) {
-  const std::array<const void*, 6> bases{arguments.a,    arguments.b, arguments.c,
-                                         arguments.bias, arguments.d, arguments.workspace};
+  const std::array<const void*, 8> bases{arguments.a, arguments.b,         arguments.c,        arguments.bias,
+                                         arguments.d, arguments.workspace, arguments.a_scales, arguments.b_scales};
   return static_cast<const std::byte*>(bases.at(static_cast<std::size_t>(operand.buffer))) + operand.offset;
 }
 
@@ -184,11 +174,16 @@ void launch_steps(const StepList& steps, const Arguments& arguments, Launcher& l
         launch_with(step, multistage_params(steps, step, arguments), launcher);
         break;
       case Family::repack:
-        launch_with(step, repack_params(step, arguments), launcher);
+        launch_with(step, repack_params(steps, step, arguments), launcher);
         break;
       case Family::table:
         launch_with(step, table_params(steps, step, arguments), launcher);
         break;
+      case Family::clear:
+        launch_with(step, ClearParams{reinterpret_cast<u32*>(arguments.amax), 1}, launcher);
+        break;
+      case Family::quantize:
+        break;  // no product has such a step
       case Family::reduce:
         launch_with(step, reduce_params(step, arguments), launcher);
         break;

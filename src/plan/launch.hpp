@@ -32,6 +32,12 @@ class Launcher {
   virtual void launch(const Step& step, const void* params, std::size_t params_bytes) = 0;
 };
 
+template <class Params>
+void launch_with(const Step& step, const Params& params, Launcher& launcher) {
+  alignas(64) const Params aligned = params;
+  launcher.launch(step, &aligned, sizeof(aligned));
+}
+
 /// The first element of `operand`.
 const std::byte* address_of(const Operand& operand, const Arguments& arguments);
 

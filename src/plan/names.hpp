@@ -7,12 +7,12 @@
 #include <string_view>
 
 #include "kernels/config.cuh"
-#include "raddle/options.hpp"
-#include "raddle/view.hpp"
+#include "raddle/gemm.hpp"
 
 namespace raddle::detail {
 
-/// The names of an enumeration's values, in order. Defined for DType, Activation, Split, Raster, Family and Grouped.
+/// The names of an enumeration's values, in order. Defined for DType, Activation, Split, Raster, Family, Grouped,
+/// Recipe and Scaling.
 template <class Enum>
 std::span<const std::string_view> names();
 

@@ -20,6 +20,7 @@ struct Input {
   Major major = Major::k;
   /// Set if `operand` is a repacked copy of this.
   std::optional<Operand> source{};
+  bool pads_groups = false;  // the copy does
 };
 
 /// A product as a kernel sees it.
@@ -29,7 +30,10 @@ struct Product {
   Operand d;
   std::optional<Operand> c{};
   std::optional<Operand> bias{};
+  std::optional<Operand> a_scales{};
+  std::optional<Operand> b_scales{};
   EpilogueConfig epilogue;
+  Fp8Config fp8{};
   bool tf32 = false;
   bool swapped = false;
   Grouped grouped = Grouped::none;
@@ -41,6 +45,13 @@ struct Product {
   [[nodiscard]] std::int64_t k() const { return a.operand.matrix.columns; }
   [[nodiscard]] std::int64_t batch() const { return d.matrix.batch; }
 };
+
+/// A batch that shares B, and whose other matrices follow each other row after row, as one tall product. Any other
+/// problem stays as it is.
+Problem fold_batch(Problem problem);
+
+/// The same product with A and B stored as the kernels like them best, and with `all` C and D too.
+Problem with_plain_storage(Problem problem, bool all);
 
 /// The problem itself or, with `swap`, its transpose: D' = B' A'.
 Product normalise(const Problem& given, bool swap);

@@ -19,18 +19,20 @@ struct Term {
   [[nodiscard]] Wide span() const { return step * last; }
 };
 
-/// The axes in elements, smallest step first. A step's sign only moves the origin.
-std::array<Term, 3> axes_of(const Matrix& matrix) {
-  const auto axis = [](std::int64_t stride, std::int64_t extent) {
-    return Term{extent > 1 ? std::abs(stride) : 0, extent - 1};
-  };
-  std::array axes{axis(matrix.column_stride, matrix.columns), axis(matrix.row_stride, matrix.rows),
-                  axis(matrix.batch_stride, matrix.batch)};
-  if (axes[0].step > axes[1].step) std::swap(axes[0], axes[1]);
-  if (axes[1].step > axes[2].step) std::swap(axes[1], axes[2]);
-  if (axes[0].step > axes[1].step) std::swap(axes[0], axes[1]);
-  return axes;
-}
+/// The axes that have several elements, smallest step first. A step's sign only moves the origin.
+struct Terms {
+  explicit Terms(const Axes& axes) {
+    for (const auto& [extent, stride] : axes) {
+      if (extent <= 1) continue;
+      std::size_t slot = count++;
+      for (; slot > 0 && list[slot - 1].step > std::abs(stride); --slot) list[slot] = list[slot - 1];
+      list[slot] = {std::abs(stride), extent - 1};
+    }
+  }
+
+  std::array<Term, kMaxRank> list{};
+  std::size_t count = 0;
+};
 
 Wide common_divisor(Wide one, Wide other) {
   while (other != 0) one = std::exchange(other, one % other);
@@ -59,7 +61,7 @@ class Equation {
   }
 
  private:
-  static constexpr std::size_t kMaxTerms = 6;
+  static constexpr std::size_t kMaxTerms = 2 * std::size_t{kMaxRank};
 
   /// Folds away each term whose gaps the bounds, or a finer term, fill. This alone settles slices of one buffer.
   void simplify() {
@@ -116,7 +118,7 @@ Wide begin_of(const Footprint& footprint) { return Wide{footprint.address} - foo
 Wide end_of(const Footprint& footprint) { return Wide{footprint.address} + footprint.reach.above; }
 
 /// Whether a move along `axes[coarsest]` can be undone by moves, either way, along the finer axes.
-Overlap can_undo(const std::array<Term, 3>& axes, std::size_t coarsest, Wide finer_span) {
+Overlap can_undo(const std::array<Term, kMaxRank>& axes, std::size_t coarsest, Wide finer_span) {
   const Wide target = finer_span - axes[coarsest].step;
   Equation equation(target, target);
   equation.add({axes[coarsest].step, axes[coarsest].last - 1});
@@ -126,48 +128,47 @@ Overlap can_undo(const std::array<Term, 3>& axes, std::size_t coarsest, Wide fin
 
 }  // namespace
 
-std::optional<Reach> reach_of(const Matrix& matrix) {
-  if (matrix.empty()) return Reach{};
-  const std::int64_t size = size_of(matrix.dtype);
+std::optional<Reach> reach_of(const Axes& axes) {
+  if (axes.empty()) return Reach{};
+  const std::int64_t size = size_of(axes.dtype);
   Reach reach{0, size};
-  const auto extend = [&](std::int64_t stride, std::int64_t extent) {
+  const auto extend = [&](const Axes::Axis& axis) {
     std::int64_t bytes = 0;
-    if (__builtin_mul_overflow(stride, (extent - 1) * size, &bytes)) return false;
+    if (__builtin_mul_overflow(axis.stride, (axis.extent - 1) * size, &bytes)) return false;
     return bytes < 0 ? !__builtin_sub_overflow(reach.below, bytes, &reach.below)
                      : !__builtin_add_overflow(reach.above, bytes, &reach.above);
   };
-  const bool fits = extend(matrix.row_stride, matrix.rows) && extend(matrix.column_stride, matrix.columns) &&
-                    extend(matrix.batch_stride, matrix.batch) && reach.below <= INT64_MAX - reach.above;
+  const bool fits = std::all_of(axes.begin(), axes.end(), extend) && reach.below <= INT64_MAX - reach.above;
   return fits ? std::optional(reach) : std::nullopt;
 }
 
-Footprint::Footprint(const void* first, const Matrix& shape)
-    : matrix(shape), address(reinterpret_cast<std::uintptr_t>(first)), reach(reach_of(shape).value()) {}
+Footprint::Footprint(const void* first, const Axes& shape)
+    : axes(shape), address(reinterpret_cast<std::uintptr_t>(first)), reach(reach_of(shape).value()) {}
 
 Footprint byte_range(const void* first, std::int64_t bytes) {
   return {first, Matrix{.dtype = DType::i8, .rows = 1, .columns = bytes, .column_stride = 1}};
 }
 
 Overlap overlap(const Footprint& one, const Footprint& other) {
-  if (one.matrix.empty() || other.matrix.empty()) return Overlap::no;
+  if (one.axes.empty() || other.axes.empty()) return Overlap::no;
   if (end_of(one) <= begin_of(other) || end_of(other) <= begin_of(one)) return Overlap::no;
 
   // Walk up from the first byte of one and down from the last byte of the other: do the walks meet?
   const Wide distance = end_of(other) - 1 - begin_of(one);
-  const int within_elements = size_of(one.matrix.dtype) + size_of(other.matrix.dtype) - 2;
+  const int within_elements = size_of(one.axes.dtype) + size_of(other.axes.dtype) - 2;
   Equation equation(distance - within_elements, distance);
-  for (const Matrix* matrix : {&one.matrix, &other.matrix}) {
-    for (const Term& axis : axes_of(*matrix)) equation.add({axis.step * size_of(matrix->dtype), axis.last});
+  for (const Axes* axes : {&one.axes, &other.axes}) {
+    for (const Term& axis : Terms(*axes).list) equation.add({axis.step * size_of(axes->dtype), axis.last});
   }
   return equation.solve();
 }
 
-Overlap self_overlap(const Matrix& matrix) {
-  if (matrix.empty()) return Overlap::no;
-  const std::array<Term, 3> axes = axes_of(matrix);
+Overlap self_overlap(const Axes& shape) {
+  if (shape.empty()) return Overlap::no;
+  const auto [axes, count] = Terms(shape);
   Wide finer_span = 0;
-  for (std::size_t index = 0; index < axes.size(); ++index) {
-    if (axes[index].last > 0 && axes[index].step <= finer_span) {
+  for (std::size_t index = 0; index < count; ++index) {
+    if (axes[index].step <= finer_span) {
       const Overlap found = can_undo(axes, index, finer_span);
       if (found != Overlap::no) return found;
     }

@@ -10,6 +10,7 @@
 #include "src/plan/cost.hpp"
 #include "src/plan/grouped.hpp"
 #include "src/plan/names.hpp"
+#include "src/plan/repack.hpp"
 #include "src/plan/resources.hpp"
 #include "src/plan/traffic.hpp"
 #include "src/plan/verify.hpp"
@@ -32,6 +33,10 @@ class Orientations {
 
   /// What `list` gives for each, unless they are grouped.
   [[nodiscard]] std::vector<KernelConfig> kernels(decltype(all_kernels)& list, const Gpu& gpu) const {
+    if (is_fp8(products_.front().input()) && gpu.arch != 90) {
+      throw Error(Error::Kind::no_kernel, fmt::format("gemm: A is {} and the GPU is sm_{}, but fp8 products need sm_90",
+                                                      name_of(products_.front().input()), gpu.arch));
+    }
     std::vector<KernelConfig> found;
     for (const Product& product : products_) {
       const auto more = product.grouped == Grouped::none ? list(product, gpu) : grouped_kernels(product, gpu);
@@ -96,10 +101,7 @@ bool multiplies_nothing(const Problem& problem) {
                           problem.m(), problem.n(), problem.k(), asked, rule));
 }
 
-}  // namespace
-
-std::vector<Candidate> candidates(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
-  if (multiplies_nothing(problem)) return {};
+std::vector<Candidate> rank(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
   const Orientations products(problem);
   std::vector<Candidate> found;
   // A larger cluster needs free SMs side by side, which work on other streams could deny it for any length of time.
@@ -119,6 +121,9 @@ std::vector<Candidate> candidates(const Problem& problem, const Gpu& gpu, const 
     const Grid grid = grid_of(product, kernel, gpu, preferences.sm_limit);
     const Schedule ordered = with_best_raster(product, kernel, grid, preferences.schedule, gpu);
     for (const Schedule& schedule : splits_to_try(grid, ordered, preferences.batch_invariant)) {
+      // These splits follow the tiles' borders, which another storage of D would move.
+      const bool streams = schedule.split == Split::stream_k || schedule.split == Split::hybrid;
+      if (streams && kernel.flexible() && is_fp8(kernel.input) && preferences.kernel.empty()) continue;
       const Grid cut = fitted(grid, kernel, schedule);
       const Deal dealt = deal(cut, kernel, schedule, gpu);
       if (dealt.cluster > largest_cluster) continue;
@@ -135,6 +140,29 @@ std::vector<Candidate> candidates(const Problem& problem, const Gpu& gpu, const 
   return found;
 }
 
+/// How K is split decides the bits of a result. For fp8, storage must not: so the choice is made for plain storage.
+std::vector<Candidate> rank_fp8(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
+  // A kernel's name tells how D is stored.
+  std::vector<Candidate> found = rank(with_plain_storage(problem, preferences.kernel.empty()), gpu, preferences);
+  const Orientations products(problem);
+  const double repacks = repack_microseconds(products.all().front(), gpu);
+  for (Candidate& candidate : found) {
+    candidate.kernel = with_epilogue(candidate.kernel, products.of(candidate.kernel).epilogue);
+    candidate.estimate.microseconds += repacks;
+  }
+  std::erase_if(found, [&](const Candidate& candidate) { return broken_rule(candidate.kernel, gpu) != nullptr; });
+  if (found.empty()) refuse_schedule(problem, preferences, "no tile fits this D");
+  return found;
+}
+
+}  // namespace
+
+std::vector<Candidate> candidates(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
+  if (multiplies_nothing(problem)) return {};
+  const bool fp8_dense = is_fp8(problem.a.dtype) && !problem.groups;
+  return fp8_dense ? rank_fp8(problem, gpu, preferences) : rank(problem, gpu, preferences);
+}
+
 StepList make_steps(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
   StepList list{problem, preferences, &gpu, std::nullopt, {}, 0};
   if (!multiplies_nothing(problem)) list.choice = candidates(problem, gpu, preferences).front();
@@ -143,6 +171,7 @@ StepList make_steps(const Problem& problem, const Gpu& gpu, const Preferences& p
   } else if (list.choice) {
     assemble(list);
   }
+  if (problem.fp8.amax) add_clear(list);
   verify(list);
   return list;
 }
@@ -155,6 +184,7 @@ std::vector<KernelConfig> kernels_for_any_m(const Problem& problem, const Gpu& g
   } else if (!preferences.batch_invariant) {
     for (std::size_t count = kernels.size(), i = 0; i < count; ++i) add_once(kernels, reduce_kernel(kernels[i]));
   }
+  if (problem.fp8.amax) kernels.push_back(clear_kernel(gpu));
   for (const Input* input : {&products.all()[0].a, &products.all()[0].b}) {
     if (input->source) add_once(kernels, repack_kernel(*input, gpu));
   }

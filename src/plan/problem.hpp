@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "kernels/params.cuh"
-#include "raddle/gemm.hpp"
+#include "raddle/grouped.hpp"
 
 namespace raddle::detail {
 
@@ -47,9 +47,32 @@ struct Grouping {
   Matrix addresses{};
   Matrix pitches{};
   bool reports = false;
+  bool padded = false;
   bool keeps_empty = false;  // the epilogue would leave an empty group's D as it is
 
+  /// Whether there may be rows before and after the groups, which must be written too.
+  [[nodiscard]] bool framed() const { return form == Grouped::rows && counting != Counting::masked; }
+
   friend bool operator==(const Grouping&, const Grouping&) = default;
+};
+
+/// One operand's scales, as (row of A or column of B, block of K).
+struct ScaleMatrix {
+  Matrix matrix;
+  int block = 0;  // under block scaling, how many of those rows or columns share one
+
+  friend bool operator==(const ScaleMatrix&, const ScaleMatrix&) = default;
+};
+
+/// What only fp8 operands have. A scale for each matrix of a batch counts as row scaling, with a row stride of 0.
+struct Fp8Problem {
+  Scaling scaling = Scaling::none;
+  ScaleMatrix a{};
+  ScaleMatrix b{};
+  bool promotes = false;
+  bool amax = false;
+
+  friend bool operator==(const Fp8Problem&, const Fp8Problem&) = default;
 };
 
 /// A valid call. Every matrix has D's batch count, with a batch stride of 0 if it is shared, and the stride of any
@@ -63,12 +86,18 @@ struct Problem {
   Activation activation = Activation::none;
   bool tf32 = false;  // only with f32 operands
   std::optional<Grouping> groups{};
+  Fp8Problem fp8{};
 
   [[nodiscard]] std::int64_t m() const { return d.rows; }
   [[nodiscard]] std::int64_t n() const { return d.columns; }
   [[nodiscard]] std::int64_t k() const { return a.columns; }
   [[nodiscard]] std::int64_t batch() const { return d.batch; }
   [[nodiscard]] Grouped grouped() const { return groups ? groups->form : Grouped::none; }
+  [[nodiscard]] bool pads_groups() const { return grouped() == Grouped::depth && is_fp8(a.dtype); }
+  /// K as the kernels see it.
+  [[nodiscard]] std::int64_t padded_k() const {
+    return groups && pads_groups() && !groups->padded ? padded_extent(k(), groups->count) : k();
+  }
 
   friend bool operator==(const Problem&, const Problem&) = default;
 };
@@ -97,6 +126,10 @@ struct Arguments {
   const void* addresses = nullptr;
   const void* pitches = nullptr;
   std::int32_t* report = nullptr;
+  const void* a_scales = nullptr;
+  const void* b_scales = nullptr;
+  Scalar output_scale = 1.0;
+  float* amax = nullptr;
 };
 
 }  // namespace raddle::detail

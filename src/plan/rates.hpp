@@ -21,6 +21,7 @@ struct Rates {
   double multicast_zero_fill = 0.853;  // likewise in a multicast
   double step_sharpness = 3.88;        // exponent of the soft maximum over a step's limits
   double l2_straddle = 1.66;           // the same share for L2
+  double promotion = 70;  // time from a batch's end to the next one's start, less the additions; estimated, not fitted
 
   // The whole GPU. It runs at its power limit, so work costs some clock even where it overlaps: the "energy" shares.
   double l2_read = 11900;          // rate

@@ -23,7 +23,8 @@ const char* broken_tma_rule(const KernelConfig& config, Side side) {
 
 const char* broken_grouped_rule(const KernelConfig& config) {
   const int members = config.cluster_m * config.cluster_n;
-  if (size_of(config.input) != 2) return "grouped WGMMA kernels take f16 and bf16";
+  if (size_of(config.input) != 2 && !is_fp8(config.input)) return "grouped WGMMA kernels take f16, bf16 and fp8";
+  if (config.pads_groups() && config.tile_k != kScaleBlock) return "a padded group is a whole number of steps of 128";
   if (config.flexible() != (config.grouped == Grouped::rows)) return "a grouped tile is flexible if groups divide rows";
   if (config.grouped == Grouped::list) {
     const bool copyable = kWarpgroupSize % (operand_shape(config, Side::a).length / 8) == 0 &&
@@ -45,6 +46,7 @@ const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
   if (config.warps_n != 1 || config.warps_m % 4 != 0 || config.warps_m > most_warps) {
     return "a tile has one warpgroup under ping-pong, and otherwise up to three, along M";
   }
+  if (config.fp8.promotes && config.tile_k % kScaleBlock != 0) return "sums are promoted after each 128 of K";
   if (config.tile_m % (16 * config.warps_m) != 0) return "each warpgroup takes a multiple of 64 rows";
   if (config.tile_n > 256 || config.tile_n % (config.input == DType::i8 && config.tile_n > 32 ? 16 : 8) != 0) {
     return "WGMMA's width is a multiple of 8 up to 256 (of 16, for int8 past 32)";
@@ -70,6 +72,10 @@ const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
   // ptxas also wants room for a WGMMA's operands in the registers that a block is launched with.
   const bool launchable = geometry.consumers < 3 || config.tile_n <= 200;
   if (geometry.sums + 40 > geometry.consumer_registers || !launchable) return "the sums do not fit the registers";
+  if (config.fp8.promotes && geometry.chunk_n < std::min(config.tile_n, 64)) {
+    return "the sums leave no registers for the ones that are to be promoted";
+  }
+  if (geometry.piece.line_bytes() < 16) return "D is stored in lines of at least 16 bytes";
   if (geometry.pieces_per_round == 0) return "the stages leave no shared memory for the output";
   return nullptr;
 }
@@ -77,6 +83,7 @@ const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
 const char* broken_multistage_rule(const KernelConfig& config) {
   const int threads = config.warps_m * config.warps_n * kWarpSize;
   if (config.cluster_m * config.cluster_n != 1) return "cp.async has no multicast";
+  if (is_fp8(config.input)) return "only the WGMMA kernels take fp8";
   if (config.flexible()) return "only WGMMA tiles are flexible";
   if (threads > 256) return "the multistage kernel has at most 8 warps";
   if (config.tile_m % (16 * config.warps_m) != 0 || config.tile_n % (16 * config.warps_n) != 0) {
@@ -103,6 +110,12 @@ Resources resources_of(const KernelConfig& config) {
     return {threads, config.stages * stage_bytes(config), threads <= 128 ? 2 : 1};
   }
   if (config.family == Family::table) return {kTableThreads, kTableSharedBytes, 1};
+  if (config.family == Family::clear) return {kClearThreads, 0, 1};
+  if (config.family == Family::quantize) {
+    if (config.quantize.pass == QuantizeConfig::Pass::rows) return {kQuantizeRowThreads, 16, 6};
+    const bool roomy = size_of(config.input) == 4 || is_fp8(config.quantize.second.type);
+    return {kQuantizeThreads, kQuantizeSharedBytes, roomy ? 2 : 3};
+  }
   if (config.family == Family::reduce) return {kReduceThreads, 0, 4};
   const int side = transpose_tile(config.input);
   return {kRepackThreads, config.swap_ab ? side * side * size_of(config.input) : 0, 3};

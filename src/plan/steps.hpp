@@ -12,7 +12,7 @@
 
 namespace raddle::detail {
 
-enum class Buffer : unsigned char { a, b, c, bias, d, workspace };
+enum class Buffer : unsigned char { a, b, c, bias, d, workspace, a_scales, b_scales };
 
 /// A matrix that starts `offset` bytes into one of the call's buffers.
 struct Operand {
@@ -36,7 +36,7 @@ struct LaunchShape {
 };
 
 /// One launch. Operands are in the kernel's own orientation. A repack reads `a` and writes `d`; a reduce has no A or B.
-/// A table step has the D of the step that it serves, and does not touch it.
+/// A table step has the D of the step that it serves, and does not touch it. A clear step zeroes amax.
 struct Step {
   KernelConfig kernel;
   LaunchShape launch;
@@ -44,13 +44,15 @@ struct Step {
   std::optional<Operand> b{};
   std::optional<Operand> c{};
   std::optional<Operand> bias{};
-  Operand d;
+  Operand d{};
   TileSchedule schedule{};
-  KernelConfig producer{};  // the multiplying kernel that a reduce or a table step works with
+  KernelConfig producer{};  // the kernel that a reduce or a table step works with
   Region counters{};
   Region partials{};
   Region table{};
   Hints hints{};
+  std::optional<Operand> a_scales{};
+  std::optional<Operand> b_scales{};
 };
 
 /// What the cost model expects of a candidate, repacks and reduction included.

@@ -10,6 +10,7 @@
 #include "raddle/error.hpp"
 #include "src/jit/shared_library.hpp"
 #include "src/plan/names.hpp"
+#include "src/plan/normalise.hpp"
 #include "src/plan/planner.hpp"
 #include "src/plan/small_file.hpp"
 
@@ -37,7 +38,9 @@ Json to_json(const Matrix& matrix) {
 }
 
 /// The part of an entry that says where it applies.
-Json to_json(const Problem& problem, const Gpu& gpu) {
+Json to_json(const Problem& given, const Gpu& gpu) {
+  // How fp8 operands are stored must not change the choice.
+  const Problem problem = is_fp8(given.a.dtype) ? with_plain_storage(given, false) : given;
   Json entry = {{"gpu", {{"name", gpu.name}, {"arch", gpu.arch}, {"sms", gpu.sms}}},
                 {"problem",
                  {{"a", to_json(problem.a)},
@@ -47,6 +50,12 @@ Json to_json(const Problem& problem, const Gpu& gpu) {
                   {"tf32", problem.tf32}}}};
   if (problem.c) entry["problem"]["c"] = to_json(*problem.c);
   if (problem.bias) entry["problem"]["bias"] = to_json(*problem.bias);
+  if (const Fp8Problem& fp8 = problem.fp8; is_fp8(problem.a.dtype)) {
+    entry["problem"]["fp8"] = {{"scaling", std::string(name_of(fp8.scaling))},
+                               {"blocks", {fp8.a.block, fp8.b.block}},
+                               {"promotes", fp8.promotes},
+                               {"amax", fp8.amax}};
+  }
   return entry;
 }
 
@@ -70,6 +79,7 @@ std::string key_of(const Json& entry) {
   const Json& problem = field(entry, "problem");
   add(field(entry, "gpu"), {"name", "arch", "sms"});
   add(problem, {"activation", "tf32"});
+  add(field(problem, "fp8"), {"scaling", "blocks", "promotes", "amax"});
   for (const char* matrix : {"a", "b", "c", "bias", "d"}) {
     add(field(problem, matrix), {"type", "shape", "strides", "aligned"});
   }

@@ -1,24 +1,17 @@
 #include "src/plan/validate_groups.hpp"
 
-#include <span>
-
-#include "src/joined.hpp"
-#include "src/plan/names.hpp"
-#include "src/plan/refuse.hpp"
+#include <array>
+#include <utility>
 
 namespace raddle::detail {
 namespace {
 
 constexpr auto kUnsupported = Error::Kind::unsupported_type;
 
-std::string shape_of(const ConstView& view) {
-  if (view.rank < 1 || view.rank > kMaxRank) return fmt::format("of rank {}", view.rank);
-  return joined(std::span(view.shape).first(static_cast<std::size_t>(view.rank)), "x");
-}
-
-Matrix integers_of(std::string_view name, const ConstView& view, Device device, int rank) {
+Matrix integers_of(std::string_view name, const ConstView& view, Device device, int rank,
+                   std::string_view other = "D") {
   if (view.rank != rank) refuse_gemm("{} has rank {}, but it must have rank {}", name, view.rank, rank);
-  const Matrix matrix = checked_matrix(name, view, device, 1);
+  const Matrix matrix = checked_matrix(name, view, device, 1, other);
   if (view.dtype != DType::i32 && view.dtype != DType::i64) {
     refuse_gemm<kUnsupported>("{} is {}, but it must be i32 or i64", name, name_of(view.dtype));
   }
@@ -32,23 +25,14 @@ int checked_count(std::int64_t count) {
   return static_cast<int>(count);
 }
 
-void check_input_type(DType type) {
-  if (type != DType::f16 && type != DType::bf16 && type != DType::f32) {
-    refuse_gemm<kUnsupported>("A is {}, but it must be f16, bf16 or f32", name_of(type));
+void check_input_type(DType type, bool takes_fp8) {
+  if (type != DType::f16 && type != DType::bf16 && type != DType::f32 && !(takes_fp8 && is_fp8(type))) {
+    refuse_gemm<kUnsupported>("A is {}, but it must be {}f16, bf16 or f32", name_of(type), takes_fp8 ? "fp8, " : "");
   }
 }
 
 Grouping grouping_of(const ConstView& a, const ConstView& b, const ConstView& d, const Groups& groups) {
-  if (groups.kind > Groups::Kind::borders) {
-    refuse_gemm("groups.kind is {}, but it must be sizes, ends or borders", static_cast<int>(groups.kind));
-  }
-  Grouping result{.counting = static_cast<Counting>(groups.kind),
-                  .numbers = integers_of("groups.numbers", groups.numbers, d.device, 1),
-                  .reports = groups.report != nullptr};
-  const bool bordered = groups.kind == Groups::Kind::borders;
-  if (bordered && result.numbers.rows == 0) refuse_gemm("groups.numbers is empty, but G groups have G + 1 borders");
-  result.count = checked_count(result.numbers.rows - (bordered ? 1 : 0));
-
+  Grouping result = validate_numbers(groups, d.device, "D");
   const std::array ranks{a.rank, b.rank, d.rank};
   if (ranks == std::array{2, 2, 3}) {
     result.form = Grouped::depth;
@@ -87,12 +71,15 @@ void drop_k(ConstView& a, ConstView& b, Epilogue& epilogue) {
   const auto b_k = static_cast<std::size_t>(b.rank - 2);
   if (a.shape[a_k] == b.shape[b_k]) a.shape[a_k] = b.shape[b_k] = 0;
   epilogue.bias.reset();
+  epilogue.scales.reset();
 }
 
 void transpose(Call& call) {
   Problem& problem = call.problem;
   problem.a = std::exchange(problem.b, problem.a.transposed()).transposed();
   std::swap(call.arguments.a, call.arguments.b);
+  std::swap(problem.fp8.a, problem.fp8.b);
+  std::swap(call.arguments.a_scales, call.arguments.b_scales);
   problem.d = problem.d.transposed();
   if (problem.c) problem.c = problem.c->transposed();
   if (problem.bias) problem.bias = problem.bias->transposed();
@@ -100,13 +87,34 @@ void transpose(Call& call) {
 
 }  // namespace
 
+Grouping validate_numbers(const Groups& groups, Device device, std::string_view other) {
+  if (groups.kind > Groups::Kind::borders) {
+    refuse_gemm("groups.kind is {}, but it must be sizes, ends or borders", static_cast<int>(groups.kind));
+  }
+  Grouping result{.counting = static_cast<Counting>(groups.kind),
+                  .numbers = integers_of("groups.numbers", groups.numbers, device, 1, other),
+                  .reports = groups.report != nullptr,
+                  .padded = groups.padded};
+  const bool bordered = groups.kind == Groups::Kind::borders;
+  if (bordered && result.numbers.rows == 0) refuse_gemm("groups.numbers is empty, but G groups have G + 1 borders");
+  result.count = checked_count(result.numbers.rows - (bordered ? 1 : 0));
+  return result;
+}
+
 Call validate_groups(const ConstView& a, const ConstView& b, const View& d, const Groups& groups,
                      const Epilogue& epilogue, const Options& options, Purpose purpose) {
   Grouping grouping = grouping_of(a, b, d, groups);
-  check_input_type(a.dtype);
+  check_input_type(a.dtype, true);
   const bool divides_columns = a.rank == 3 && b.rank == 2;
   if (epilogue.c && d.rank == 2 && epilogue.c->rank != 2) {
     refuse_gemm("C is {} and D is {}, but C must have D's shape", shape_of(*epilogue.c), shape_of(d));
+  }
+
+  if (groups.padded && (grouping.form != Grouped::depth || !is_fp8(a.dtype))) {
+    refuse_gemm("groups.padded is set, but only the operands of an fp8 weight gradient can be padded");
+  }
+  if (divides_columns && epilogue.scales && epilogue.scales->recipe == Recipe::block) {
+    refuse_gemm("the recipe is block and the groups divide B's columns, but no block may span two groups");
   }
 
   ConstView left = a;
@@ -117,14 +125,14 @@ Call validate_groups(const ConstView& a, const ConstView& b, const View& d, cons
     batched.bias = batched_bias(*epilogue.bias, grouping.count, extent, divides_columns);
   }
   if (grouping.count == 0 && d.rank == 2) drop_k(left, right, batched);
-  Call call = validate(left, right, d, batched, options, purpose, d.rank == 2 ? grouping.count : 0);
+  Call call = validate(left, right, d, batched, options, purpose, &grouping);
   if (divides_columns) transpose(call);
 
   Problem& problem = call.problem;
   const Scalar& beta = epilogue.beta;
   grouping.keeps_empty = grouping.form == Grouped::depth && call.arguments.c == d.data && problem.c == problem.d &&
                          beta.address() == nullptr && beta.value() == 1 && !problem.bias &&
-                         problem.activation == Activation::none;
+                         problem.activation == Activation::none && !problem.fp8.amax;
   problem.tf32 = false;
   problem.groups = grouping;
   call.arguments.numbers = groups.numbers.data;
@@ -150,7 +158,7 @@ Call validate_list(const GemmList& list, const Options& options, Purpose purpose
   }
   if (addresses.dtype != DType::i64)
     refuse_gemm<kUnsupported>("addresses is {}, but it must be i64", name_of(addresses.dtype));
-  check_input_type(list.input);
+  check_input_type(list.input, false);
 
   // An empty product checks the types, the epilogue and the options. Its strides then carry the orders.
   const View output = row_major<void>(nullptr, list.output, 0, 0, device);

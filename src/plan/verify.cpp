@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <limits>
+#include <span>
 
 #include "kernels/geometry.cuh"
 #include "raddle/error.hpp"
 #include "src/plan/assemble.hpp"
 #include "src/plan/grouped.hpp"
 #include "src/plan/names.hpp"
+#include "src/plan/repack.hpp"
 #include "src/plan/resources.hpp"
 
 namespace raddle::detail {
@@ -36,13 +38,15 @@ class StepVerifier {
     check_launch();
     if (kernel_.family == Family::repack) return check_repack();
     if (kernel_.family == Family::table) return check_table();
+    if (kernel_.family == Family::clear) return require(list_.problem.fp8.amax, "there is an amax to clear");
     check_epilogue();
     if (kernel_.family == Family::reduce) return check_reduce();
     const char* const rule = broken_rule(kernel_, *list_.gpu);
     require(rule == nullptr, rule);
     require(step_.a && step_.b, "a product has an A and a B");
-    check_input(step_.a.value(), kernel_.a_major, step_.d.matrix.rows);
-    check_input(step_.b.value(), kernel_.b_major, step_.d.matrix.columns);
+    check_input(step_.a.value(), Side::a);
+    check_input(step_.b.value(), Side::b);
+    require(kernel_.fp8.promotes == list_.problem.fp8.promotes, "it accumulates as it was asked to");
     require(kernel_.grouped == list_.problem.grouped(), "it takes the kind of groups that the call has");
     if (kernel_.grouped != Grouped::none) return check_groups();
     check_schedule();
@@ -55,6 +59,8 @@ class StepVerifier {
     throw Error(Error::Kind::failed, fmt::format("plan: step {} ({}) breaks its kernel's contract: {}", index_ + 1,
                                                  kernel_name(kernel_), rule));
   }
+
+  [[nodiscard]] std::span<const Step> earlier_steps() const { return std::span(list_.steps).first(index_); }
 
   void check_launch() const {
     const Resources resources = resources_of(kernel_);
@@ -82,34 +88,85 @@ class StepVerifier {
   void check_repack() const {
     require(step_.a.has_value() && step_.d.buffer == Buffer::workspace, "a repack copies an input into the workspace");
     const Matrix& source = step_.a.value().matrix;
-    const Matrix target = kernel_.swap_ab ? step_.d.matrix.transposed() : step_.d.matrix;
-    require(source.dtype == target.dtype && size_of(source.dtype) == size_of(kernel_.input), "the types agree");
-    require(source.rows == target.rows && source.columns == target.columns && source.batch == target.batch,
+    require(source.dtype == step_.d.matrix.dtype && size_of(source.dtype) == size_of(kernel_.input), "the types agree");
+    const Matrix& lines = step_.d.matrix;
+    const bool pads = kernel_.grouped != Grouped::none;
+    const Matrix read = kernel_.swap_ab ? source.transposed() : source;
+    require(read.rows == lines.rows && (pads ? list_.problem.padded_k() : read.columns) == lines.columns &&
+                read.batch == lines.batch,
             "the copy has the source's shape");
-    require(rows_are_aligned(step_.d.matrix), "the copy's rows are contiguous and aligned to 16 bytes");
-    require(repack_tiling(source, kernel_.swap_ab).tiles <= std::numeric_limits<int>::max(), "its tiles fit an int");
+    const auto made_table = [&](const Step& earlier) {
+      return earlier.producer.family == Family::repack && earlier.table.offset == step_.table.offset;
+    };
+    require(!pads || std::ranges::any_of(earlier_steps(), made_table), "a repack that pads groups follows their table");
+    require(kernel_.epilogue.d_aligned && rows_are_aligned(lines),
+            "the copy's rows are contiguous and aligned to 16 bytes");
+    require(repack_tiling(kernel_, source, lines).tiles <= std::numeric_limits<int>::max(), "its tiles fit an int");
     check_new_region(region_of(step_.d));
   }
 
-  void check_input(const Operand& operand, Major major, std::int64_t extent) const {
+  void check_input(const Operand& operand, Side side) const {
     const Matrix& matrix = operand.matrix;
-    require(matrix.dtype == kernel_.input, "A and B have the kernel's type");
-    require(matrix.rows == extent && matrix.columns == list_.problem.k() && matrix.batch == step_.d.matrix.batch,
+    const Major major = side == Side::a ? kernel_.a_major : kernel_.b_major;
+    require(matrix.dtype == (side == Side::a ? kernel_.input : kernel_.b_input()), "A and B have the kernel's type");
+    require(matrix.rows == (side == Side::a ? step_.d.matrix.rows : step_.d.matrix.columns) &&
+                matrix.columns == list_.problem.padded_k() && matrix.batch == step_.d.matrix.batch,
             "the shapes of A, B and D agree");
     require(major == Major::k || size_of(kernel_.input) == 2 || (kernel_.input == DType::f32 && !kernel_.tf32),
-            "tf32 and int8 operands are K-major");
+            "tf32, int8 and fp8 operands are K-major");
     if (matrix.empty()) return;
     const Matrix lines = major == Major::k ? matrix : matrix.transposed();
     require(rows_are_aligned(lines) && operand.offset % 16 == 0,
             "A and B are contiguous along the kernel's major, with lines aligned to 16 bytes");
-    if (operand.buffer != Buffer::workspace) return;
-    const auto wrote_it = [&](const Step& earlier) {
-      Matrix copy = earlier.d.matrix;
+
+    Operand origin = operand;
+    bool padded = list_.problem.groups && list_.problem.groups->padded;
+    if (operand.buffer == Buffer::workspace) {
+      const Step& repack = writer_of(operand.offset, lines);
+      origin = repack.a.value();
+      if (repack.kernel.swap_ab == (major == Major::k)) origin.matrix = origin.matrix.transposed();
+      origin.matrix.batch = matrix.batch;
+      padded = padded != (repack.kernel.grouped != Grouped::none);
+    }
+    require(padded == kernel_.pads_groups(), "groups are padded once, if the kernel takes them to be");
+    // Shapes alone would let a square matrix pass for its transpose.
+    const Problem problem = fold_batch(list_.problem);
+    const bool is_a = (side == Side::a) != kernel_.swap_ab;
+    require(origin.buffer == (is_a ? Buffer::a : Buffer::b) && origin.offset == 0 &&
+                origin.matrix == (is_a ? problem.a : problem.b.transposed()),
+            "A and B are the caller's, read in the order in which they are stored");
+  }
+
+  [[nodiscard]] const Step& writer_of(std::int64_t offset, const Matrix& lines) const {
+    const std::span<const Step> earlier = earlier_steps();
+    const auto found = std::ranges::find_if(earlier, [&](const Step& step) {
+      Matrix copy = step.d.matrix;
       if (copy.batch_stride == 0) copy.batch = lines.batch;
-      return earlier.d.buffer == Buffer::workspace && earlier.d.offset == operand.offset && copy == lines;
+      return step.d.buffer == Buffer::workspace && step.d.offset == offset && copy == lines;
+    });
+    require(found != earlier.end(), "an operand in the workspace is read as an earlier step wrote it");
+    return *found;
+  }
+
+  void check_scales() const {
+    const Fp8Problem& fp8 = list_.problem.fp8;
+    require(kernel_.epilogue.amax == fp8.amax && (!fp8.amax || list_.steps.front().kernel.family == Family::clear),
+            "it finds the amax if there is one, which was cleared first");
+    const bool scaled = fp8.scaling != Scaling::none;
+    require(kernel_.epilogue.scaling == fp8.scaling && step_.a_scales.has_value() == scaled &&
+                step_.b_scales.has_value() == scaled,
+            "it applies the scales that the call has");
+    if (!scaled) return;
+    const KernelConfig& product = kernel_.multiplies() ? kernel_ : step_.producer;
+    const auto follows = [](const Operand& scales, int block, const ScaleMatrix& given, Buffer buffer) {
+      return scales.buffer == buffer && ScaleMatrix{scales.matrix, block} == given;
     };
-    require(std::any_of(list_.steps.begin(), list_.steps.begin() + static_cast<std::ptrdiff_t>(index_), wrote_it),
-            "an operand in the workspace is read as an earlier step wrote it");
+    const auto& [a, b] =
+        product.swap_ab ? std::tie(step_.b_scales, step_.a_scales) : std::tie(step_.a_scales, step_.b_scales);
+    const Fp8Config& blocks = product.fp8;
+    require(follows(a.value(), product.swap_ab ? blocks.b_block : blocks.a_block, fp8.a, Buffer::a_scales) &&
+                follows(b.value(), product.swap_ab ? blocks.a_block : blocks.b_block, fp8.b, Buffer::b_scales),
+            "each operand has its own scales, with their strides and blocks");
   }
 
   void check_epilogue() const {
@@ -129,6 +186,7 @@ class StepVerifier {
       require(!epilogue.c_aligned || (rows_are_aligned(c) && c.columns % 2 == 0),
               "a C that is read in pairs is aligned");
     }
+    check_scales();
     const bool has_bias = epilogue.bias != Bias::none;
     require(has_bias == step_.bias.has_value() && has_bias == problem.bias.has_value(),
             "it adds a bias if there is one");
@@ -210,7 +268,7 @@ class StepVerifier {
       require(kernel_.swap_ab && kernel_.b_major == Major::k && !kernel_.epilogue.c_aligned &&
                   (kernel_.epilogue.d_column_major || !kernel_.epilogue.d_aligned),
               "a group of rows starts on a line of its own");
-    } else if (kernel_.grouped == Grouped::depth) {
+    } else if (kernel_.grouped == Grouped::depth && !kernel_.pads_groups()) {
       require(kernel_.a_major == Major::mn && kernel_.b_major == Major::mn, "a part of K starts on a line of its own");
     }
   }

@@ -42,7 +42,7 @@ Gpu slice_of(Gpu card) {
 }
 
 std::string name_of(Buffer buffer) {
-  constexpr std::array kNames{"A", "B", "C", "the bias", "D", "a repacked operand"};
+  constexpr std::array kNames{"A", "B", "C", "the bias", "D", "a repacked operand", "A's scales", "B's scales"};
   return kNames.at(static_cast<std::size_t>(buffer));
 }
 
@@ -70,43 +70,47 @@ std::vector<Allowance> allowances(const Problem& problem, const Step& step, cons
   const auto allow = [&](const Operand& operand, Access access) {
     memory.emplace_back(name_of(operand.buffer), address_of(operand, arguments), operand.matrix, access);
   };
-  for (const auto* input : {&step.a, &step.b, &step.c, &step.bias}) {
+  for (const auto* input : {&step.a, &step.b, &step.c, &step.bias, &step.a_scales, &step.b_scales}) {
     if (*input) allow(**input, repacks ? Access::read_words : Access::read);
   }
   Operand output = step.d;
   // A repack writes whole words, and so the padding of its rows.
   if (repacks) output.matrix.columns = std::max(output.matrix.columns, output.matrix.row_stride);
   if (step.kernel.family != Family::table) allow(output, Access::read_write);
-  if (repacks) return memory;
-
   const auto allow_region = [&](const char* name, Region region, Access access) {
     if (region.bytes == 0) return;
     memory.emplace_back(name, static_cast<const std::byte*>(arguments.workspace) + region.offset, region.bytes, access);
   };
-  if (problem.groups) allow_groups(memory, problem, step, arguments);
+  if (problem.groups && !repacks) allow_groups(memory, problem, step, arguments);
   allow_region("the table of groups", step.table, Access::read_write);
   allow_region("the counters", step.counters, Access::read_write);
   allow_region("the partial sums", step.partials, step.kernel.multiplies() ? Access::read_write : Access::read);
   if (arguments.alpha.address() != nullptr) memory.emplace_back("alpha", arguments.alpha.address(), 4, Access::read);
   if (arguments.beta.address() != nullptr) memory.emplace_back("beta", arguments.beta.address(), 4, Access::read);
+  if (const float* scale = arguments.output_scale.address())
+    memory.emplace_back("output_scale", scale, 4, Access::read);
+  if (arguments.amax != nullptr) memory.emplace_back("amax", arguments.amax, 4, Access::read_write);
   return memory;
 }
 
 class SimLauncher final : public Launcher {
  public:
-  SimLauncher(const StepList& list, const Arguments& arguments, std::uint64_t seed)
-      : list_(list), arguments_(arguments), seed_(seed) {}
+  using Allowances = std::function<std::vector<Allowance>(const Step&)>;
+
+  SimLauncher(const Gpu& gpu, Allowances allowances)
+      : gpu_(gpu), allowances_(std::move(allowances)), seed_(next_seed ? *next_seed : first_seed()) {
+    next_seed = seed_ + 1;
+  }
 
   TensorMap encode(const TensorMapSpec& spec) override { return encode_tensor_map(spec); }
 
   void launch(const Step& step, const void* params, std::size_t params_bytes) override {
-    run_kernel(kernel_source(step.kernel),
-               {list_.gpu, step.launch, params, params_bytes, allowances(list_.problem, step, arguments_), seed_});
+    run_kernel(kernel_source(step.kernel), {&gpu_, step.launch, params, params_bytes, allowances_(step), seed_});
   }
 
  private:
-  const StepList& list_;
-  const Arguments& arguments_;
+  const Gpu& gpu_;
+  Allowances allowances_;
   std::uint64_t seed_;
 };
 
@@ -123,10 +127,21 @@ const Gpu& gpu(int arch) {
 
 void run(const StepList& steps, const Arguments& arguments) {
   if (steps.steps.empty()) return;
-  const std::uint64_t seed = next_seed ? *next_seed : first_seed();
-  next_seed = seed + 1;
-  SimLauncher launcher(steps, arguments, seed);
+  SimLauncher launcher(*steps.gpu, [&](const Step& step) { return allowances(steps.problem, step, arguments); });
   launch_steps(steps, arguments, launcher);
+}
+
+void run(const Routine& routine, std::span<const NamedMemory> memory, void* workspace, const Gpu& gpu) {
+  SimLauncher launcher(gpu, [&](const Step& step) {
+    const Access read = step.kernel.family == Family::repack ? Access::read_words : Access::read;
+    std::vector<Allowance> allowed;
+    for (const auto& [name, view, written] : memory) {
+      allowed.emplace_back(name, view.data, Axes(view), written ? Access::read_write : read);
+    }
+    allowed.emplace_back("the workspace", workspace, routine.workspace_bytes, Access::read_write);
+    return allowed;
+  });
+  for (const Step& step : routine.steps) routine.launch(step, static_cast<std::byte*>(workspace), launcher);
 }
 
 void set_seed(std::uint64_t seed) { next_seed = seed; }

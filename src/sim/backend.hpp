@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "src/plan/steps.hpp"
+#include "src/plan/routine.hpp"
 
 namespace raddle::detail::sim {
 
@@ -13,6 +13,9 @@ const Gpu& gpu(int arch);
 /// Runs the steps to their end. `arguments` has a workspace if they need one. Throws Error (failed) with a report if a
 /// kernel breaks a rule of the hardware.
 void run(const StepList& steps, const Arguments& arguments);
+
+/// Likewise for a routine, which may touch only `memory` and its workspace.
+void run(const Routine& routine, std::span<const NamedMemory> memory, void* workspace, const Gpu& gpu);
 
 /// Seeds the order of threads and the delays in this thread's next run; each run after it takes the next number.
 /// RADDLE_SIM_SEED sets the first seed.

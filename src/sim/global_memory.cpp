@@ -1,7 +1,6 @@
 #include "src/sim/global_memory.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <utility>
 
@@ -41,14 +40,13 @@ Allowance::Allowance(std::string name, const void* first, std::int64_t bytes, Ac
       run_(bytes),
       span_(bytes) {}
 
-Allowance::Allowance(std::string name, const void* first, const Matrix& matrix, Access access)
-    : Allowance(std::move(name), first, matrix.empty() ? 0 : size_of(matrix.dtype), access) {
-  if (matrix.empty()) return;
-  std::array<Axis, 3> axes{{{matrix.rows, matrix.row_stride, 0},
-                            {matrix.columns, matrix.column_stride, 0},
-                            {matrix.batch, matrix.batch_stride, 0}}};
+Allowance::Allowance(std::string name, const void* first, const Axes& shape, Access access)
+    : Allowance(std::move(name), first, shape.empty() ? 0 : size_of(shape.dtype), access) {
+  if (shape.empty()) return;
+  std::vector<Axis> axes;
+  for (const auto& [extent, stride] : shape) axes.push_back({extent, extent > 1 ? stride : 0, 0});
   for (Axis& axis : axes) {
-    axis.stride *= size_of(matrix.dtype);
+    axis.stride *= size_of(shape.dtype);
     if (axis.stride < 0) lowest_ -= static_cast<std::uintptr_t>((axis.extent - 1) * -axis.stride);
     axis.stride = std::abs(axis.stride);
   }

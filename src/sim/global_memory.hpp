@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "src/plan/problem.hpp"
+#include "src/plan/overlap.hpp"
 
 namespace raddle::detail::sim {
 
@@ -19,7 +19,7 @@ enum class Access : unsigned char {
 class Allowance {
  public:
   Allowance(std::string name, const void* first, std::int64_t bytes, Access access);
-  Allowance(std::string name, const void* first, const Matrix& matrix, Access access);
+  Allowance(std::string name, const void* first, const Axes& shape, Access access);
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] Access access() const { return access_; }

@@ -87,7 +87,7 @@ void mma_sync(Site site, DType input, void* sums, const u32* a, u64 b) {
   warp.offered[kB + word * 8 + row] = static_cast<u32>(b);
   warp.offered[kB + (word + 4) * 8 + row] = static_cast<u32>(b >> 32);
   if (meet_whole_warp(thread)) {
-    multiply_tiles(input, {warp.offered.data(), 16}, {&warp.offered[kB], 8}, false, warp.results.data());
+    multiply_tiles({warp.offered.data(), 16, input}, {&warp.offered[kB], 8, input}, false, warp.results.data());
     release_warp_now(thread);
   }
 #pragma GCC unroll 4

@@ -34,18 +34,25 @@ struct alignas(64) Scratch {
     values = __builtin_convertvector(reinterpret_cast<Ints>(words << (24 - 8 * part)) >> 24, Floats);
   } else {
     // f16_to_float(), without branches.
-    const Words bits = words >> (16 * part);
+    Words bits = words >> (16 * part);
+    if (is_fp8(input)) bits = (words >> (8 * part) & 0xffU) << 8;
+    if (input == DType::e4m3) {
+      const auto is_nan = reinterpret_cast<Words>((bits & 0x7f00U) == 0x7f00U);
+      bits = (bits & 0x8000U) | (bits & 0x7f00U) >> 1 | (is_nan & 0x7fffU);
+    }
     const auto magnitude = reinterpret_cast<Ints>(bits & 0x7fffU);
     const Ints normal = ((magnitude << 13) + ((127 - 15) << 23)) | ((magnitude >= 0x7c00) & 0x7f800000);
     const auto subnormal = reinterpret_cast<Ints>(__builtin_convertvector(magnitude, Floats) * 0x1p-24F);
     const Ints small = magnitude < 0x0400;
     const auto wide = reinterpret_cast<Words>((subnormal & small) | (normal & ~small));
     values = reinterpret_cast<Floats>(wide | (bits & 0x8000U) << 16);
+    if (input == DType::e4m3) values *= 256;
   }
 }
 
 /// To values[k * rows + row].
-[[gnu::always_inline]] inline void widen(DType input, OperandWords operand, float* values) {
+[[gnu::always_inline]] inline void widen(OperandWords operand, float* values) {
+  const DType input = operand.type;
   const int parts = 4 / size_of(input);
   for (long word = 0; word < kDepthWords; ++word) {
     for (int part = 0; part < parts; ++part) {
@@ -69,10 +76,42 @@ struct alignas(64) Scratch {
   }
 }
 
-RADDLE_WIDE_CLONES void multiply(DType input, OperandWords a, OperandWords b, bool accumulate, u32* sums,
-                                 Scratch& scratch) {
-  widen(input, a, scratch.a.data());
-  widen(input, b, scratch.b.data());
+/// Of one column and kLanes rows. `left` and `right` are at K's start, and `sum` holds what is added to.
+[[gnu::always_inline]] inline void add_fp8(const float* left, long rows, const float* right, long columns,
+                                           Floats& sum) {
+  Floats terms[kMaxDepth + 1];
+  terms[kMaxDepth] = sum;
+  for (long k = 0; k < kMaxDepth; ++k)
+    terms[k] = *reinterpret_cast<const Floats*>(left + k * rows) * right[k * columns];
+  Ints top = Ints{} + (64 << 23);  // the largest exponent; no product is this small
+  Floats plain{};
+  for (const Floats& term : terms) {
+    const Ints exponent = reinterpret_cast<Ints>(term) & 0x7f800000;
+    top = exponent > top ? exponent : top;
+    plain += term;
+  }
+  const Ints finite = top != 0x7f800000;
+  const auto unit = reinterpret_cast<Floats>(top - (13 << 23));
+  const Floats per_unit = 1 / unit;
+  Ints units{};
+  for (const Floats& term : terms) units += __builtin_convertvector(finite ? term * per_unit : 0, Ints);
+  sum = finite ? __builtin_convertvector(units, Floats) * unit : plain;
+}
+
+RADDLE_WIDE_CLONES void multiply(OperandWords a, OperandWords b, bool accumulate, u32* sums, Scratch& scratch) {
+  const DType input = a.type;
+  widen(a, scratch.a.data());
+  widen(b, scratch.b.data());
+  if (is_fp8(input)) {
+    for (long column = 0; column < b.rows; ++column) {
+      for (long row = 0; row < a.rows; row += kLanes) {
+        Floats& sum = *reinterpret_cast<Floats*>(sums + column * a.rows + row);
+        if (!accumulate) sum = Floats{};
+        add_fp8(scratch.a.data() + row, a.rows, scratch.b.data() + column, b.rows, sum);
+      }
+    }
+    return;
+  }
   const long depth = kMaxDepth / size_of(input);
   for (long column = 0; column < b.rows; column += 4) {
     for (long row = 0; row < a.rows; row += 2L * kLanes) {
@@ -97,9 +136,9 @@ RADDLE_WIDE_CLONES void multiply(DType input, OperandWords a, OperandWords b, bo
 
 }  // namespace
 
-void multiply_tiles(DType input, OperandWords a, OperandWords b, bool accumulate, u32* sums) {
+void multiply_tiles(OperandWords a, OperandWords b, bool accumulate, u32* sums) {
   thread_local const auto scratch = std::make_unique<Scratch>();
-  multiply(input, a, b, accumulate, sums, *scratch);
+  multiply(a, b, accumulate, sums, *scratch);
 }
 
 }  // namespace raddle::detail::sim

@@ -11,10 +11,12 @@ inline constexpr int kDepthWords = 8;  // of 4 bytes
 struct OperandWords {
   const u32* words;
   int rows;
+  DType type;
 };
 
 /// Sets sums[column * a.rows + row], or adds to it. A has 16 or 64 rows, and B a multiple of 8 up to 256. The sums are
-/// the bits of Sum<input>. Each dot product is formed in f32, in the order of K, and then added.
-void multiply_tiles(DType input, OperandWords a, OperandWords b, bool accumulate, u32* sums);
+/// the bits of Sum<type>. Each dot product is formed in f32, in the order of K, and then added. fp8 products and the
+/// sum are first cut to 14 bits of the largest among them.
+void multiply_tiles(OperandWords a, OperandWords b, bool accumulate, u32* sums);
 
 }  // namespace raddle::detail::sim

@@ -51,6 +51,7 @@ void set_registers(Site site, int count, bool grow) {
 }
 
 u32 pack_pair(DType type, float low, float high) {
+  if (is_fp8(type)) return u32{float_to_fp8(type, high)} << 8 | float_to_fp8(type, low);
   const auto narrow = [type](float value) -> u32 {
     return type == DType::f16 ? float_to_f16(value) : float_to_bf16(value);
   };

@@ -156,7 +156,8 @@ void compute(SharedMemory& shared, const WgmmaInFlight& work) {
   const auto tiles = tiles_of(instruction);
   tiles[0].gather(shared, a);
   tiles[1].gather(shared, b);
-  multiply_tiles(instruction.input, {a, kRows}, {b, instruction.n}, instruction.accumulate, work.sums->values.data());
+  multiply_tiles({a, kRows, instruction.input}, {b, instruction.n, instruction.input_b}, instruction.accumulate,
+                 work.sums->values.data());
 }
 
 void wgmma(Site site, void* own, const Wgmma& instruction) {

@@ -55,5 +55,24 @@ TEST(Convert, IntegersRoundToEvenAndSaturate) {
   EXPECT_EQ(round_to_integer<std::int32_t>(NAN), 0);
 }
 
+TEST(Convert, Fp8HasTheOcpValuesAndRoundsToEven) {
+  EXPECT_EQ(fp8_to_float(DType::e4m3, 0x7e), 448);
+  EXPECT_EQ(fp8_to_float(DType::e4m3, 0x81), -0x1p-9);
+  EXPECT_TRUE(std::isnan(fp8_to_float(DType::e4m3, 0xff)));
+  EXPECT_EQ(fp8_to_float(DType::e5m2, 0x7b), 57344);
+  EXPECT_EQ(fp8_to_float(DType::e5m2, 0x7c), INFINITY);
+  for (const auto& [type, largest] : {std::pair{DType::e4m3, 0x7e}, std::pair{DType::e5m2, 0x7b}}) {
+    EXPECT_EQ(float_to_fp8(type, -INFINITY), 0x80 | largest);
+    for (std::uint8_t bits = 0; bits < largest; ++bits) {
+      const float low = fp8_to_float(type, bits);
+      const float middle = (low + fp8_to_float(type, bits + 1)) / 2;
+      EXPECT_EQ(float_to_fp8(type, low), bits);
+      EXPECT_EQ(float_to_fp8(type, std::nextafter(middle, 0.0F)), bits);
+      EXPECT_EQ(float_to_fp8(type, middle), bits + bits % 2);
+      EXPECT_EQ(float_to_fp8(type, std::nextafter(middle, 1e9F)), bits + 1);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace raddle::detail

@@ -65,6 +65,46 @@ TEST(Verify, RefusesRepacksThatDoNotMatchTheirReader) {
       list, [](StepList& wrong) { wrong.workspace_bytes = 1024; }, "inside the workspace");
 }
 
+Problem block_scaled_square(const char* orders) {
+  Problem problem = problem_of(512, 512, 512, orders, DType::e4m3);
+  problem.d.dtype = DType::bf16;
+  problem.fp8 = {Scaling::block, {packed(DType::f32, 512, 4, true), 1}, {packed(DType::f32, 4, 4, false), 128}, true};
+  return problem;
+}
+
+// All extents are equal, so no shape gives these away.
+TEST(Verify, RefusesAnFp8OperandThatIsReadInTheWrongOrder) {
+  const StepList list = make_steps(block_scaled_square("ccr"), h100(), {.kernel = "_ab_"});
+  ASSERT_EQ(list.steps.size(), 2U);
+  const char* const kOrder = "in the order in which they are stored";
+  expect_refused(
+      list, [](StepList& wrong) { wrong.steps[0].kernel.swap_ab = false; }, kOrder);
+  const auto skip_transpose = [](StepList& wrong) {
+    wrong.steps[1].a = wrong.steps[0].a;  // its lines, relabelled as rows
+    wrong.steps.erase(wrong.steps.begin());
+  };
+  expect_refused(list, skip_transpose, kOrder);
+  expect_refused(
+      list, [](StepList& wrong) { std::swap(wrong.steps[1].a, wrong.steps[1].b); }, kOrder);
+}
+
+TEST(Verify, RefusesScalesThatAreNotTheCallers) {
+  const StepList list = make_steps(block_scaled_square("rcr"), h100(), {.kernel = "_ab_"});
+  const auto transpose_scales = [](StepList& wrong) {
+    Matrix& scales = wrong.steps[0].b_scales.value().matrix;
+    scales = scales.transposed();
+  };
+  expect_refused(list, transpose_scales, "its own scales");
+  expect_refused(
+      list, [](StepList& wrong) { wrong.steps[0].kernel.fp8.a_block = 128; }, "its own scales");
+  expect_refused(
+      list, [](StepList& wrong) { wrong.steps[0].a_scales.reset(); }, "the scales that the call has");
+  expect_refused(
+      list, [](StepList& wrong) { wrong.steps[0].kernel.fp8.b_type = DType::e5m2; }, "the kernel's type");
+  expect_refused(
+      list, [](StepList& wrong) { wrong.problem.fp8.promotes = false; }, "accumulates as it was asked");
+}
+
 TEST(Verify, RefusesSplitsWithoutTheirScratchOrReduction) {
   const Problem problem = problem_of(128, 128, 4096);
   const StepList serial = make_steps(problem, h100(), {.schedule = {Split::serial, 4}});

@@ -53,6 +53,14 @@ GroupedTrial::GroupedTrial(Device device, GroupedCase given)
   fill_with_integers(a, 1);
   fill_with_integers(b, 2);
   fill_with_integers(bias_, 3);
+  if (spec.scales) {
+    GroupedCase padded = spec;
+    if (spec.form == Form::depth) padded.tokens = padded_extent(spec.tokens, count);
+    auto extents = extents_of(padded, count);
+    // Such scales can be a group's own.
+    if (spec.form == Form::depth && spec.scales->recipe == Recipe::row) extents[0].batch = extents[1].batch = count;
+    scales.emplace(device, *spec.scales, extents[0], extents[1]);
+  }
   if (spec.accumulate) fill_with_integers(d, 4);
   const std::vector<Range> ranges = spec.ranges;
   set_sizes(spec.numbers);
@@ -86,6 +94,7 @@ Groups GroupedTrial::groups() const {
 void GroupedTrial::upload() {
   report_.fill(-1);
   for (Tensor* tensor : {&a, &b, &d, &bias_, &numbers_, &report_}) tensor->upload();
+  if (scales) scales->upload();
   before_ = d;
 }
 
@@ -93,6 +102,7 @@ void GroupedTrial::launch(const Options& options) const {
   Epilogue epilogue;
   if (spec.bias) epilogue.bias = bias_.view();
   if (spec.accumulate) epilogue.c = view(d);
+  if (scales) epilogue.scales = scales->views();
   epilogue.beta = spec.accumulate ? 1 : 0;
   grouped_gemm(view(a), view(b), view(d), groups(), epilogue, options);
 }
@@ -111,8 +121,15 @@ double GroupedTrial::expected(Index at) const {
 
   double sum = spec.accumulate ? before_.get(at) : 0;
   const Range depth = spec.form == Form::depth ? range : Range{0, inside ? spec.k : 0};
-  for (std::int64_t k = depth.first; k < depth.second; ++k)
-    sum += a.get({group, at.row, k}) * b.get({group, k, at.column});
+  std::int64_t padded = 0;
+  for (const Range& earlier :
+       std::span(spec.ranges).first(spec.form == Form::depth && scales ? static_cast<std::size_t>(group) : 0)) {
+    padded += (earlier.second - earlier.first + 127) / 128 * 128;
+  }
+  for (std::int64_t k = depth.first; k < depth.second; ++k, ++padded) {
+    const double scale = scales ? scales->of_a({group, at.row, padded}) * scales->of_b({group, padded, at.column}) : 1;
+    sum += a.get({group, at.row, k}) * b.get({group, k, at.column}) * scale;
+  }
   if (spec.bias && inside) sum += bias_.get({0, group, columns ? at.row : at.column});
   return rounded(spec.d.dtype, sum);
 }

@@ -30,6 +30,7 @@ struct GroupedCase {
   bool bias = false;
   bool accumulate = false;  // C is D, and beta is 1
   Options options{};
+  std::optional<ScaleCase> scales{};
 };
 
 class GroupedTrial {
@@ -55,6 +56,7 @@ class GroupedTrial {
   Tensor a;
   Tensor b;
   Tensor d;
+  std::optional<ScaleTensors> scales;
 
  private:
   [[nodiscard]] double expected(Index at) const;

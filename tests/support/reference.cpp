@@ -34,12 +34,21 @@ std::vector<double> product(const std::vector<double>& a, const std::vector<doub
 
 }  // namespace
 
-Sums reference_sums(const Tensor& a, const Tensor& b, std::int64_t batch, bool tf32, bool with_magnitudes) {
+Sums reference_sums(const Tensor& a, const Tensor& b, std::int64_t batch, bool tf32, bool with_magnitudes,
+                    const std::optional<ScaleTensors>& scales) {
   const auto m = static_cast<std::size_t>(a.extents().row);
   const auto n = static_cast<std::size_t>(b.extents().column);
   const auto k = static_cast<std::size_t>(a.extents().column);
   std::vector<double> left = dense_copy(a, batch, tf32);
   std::vector<double> right = dense_copy(b, batch, tf32);
+  for (std::int64_t inner = 0; scales && inner < a.extents().column; ++inner) {
+    const auto place = static_cast<std::size_t>(inner);
+    for (std::size_t row = 0; row < m; ++row)
+      left[row * k + place] *= scales->of_a({batch, static_cast<std::int64_t>(row), inner});
+    for (std::size_t column = 0; column < n; ++column) {
+      right[place * n + column] *= scales->of_b({batch, inner, static_cast<std::int64_t>(column)});
+    }
+  }
   Sums sums{product(left, right, m, n, k), {}};
   if (a.view().dtype == DType::i8) {
     for (double& sum : sums.values) sum = static_cast<std::int32_t>(static_cast<std::int64_t>(sum));  // wraps

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "tests/support/tensor.hpp"
+#include "tests/support/scales.hpp"
 
 namespace raddle::test {
 
@@ -14,7 +14,8 @@ struct Sums {
   std::vector<double> magnitudes;  // the sums of |a b|, if they were asked for
 };
 
-Sums reference_sums(const Tensor& a, const Tensor& b, std::int64_t batch, bool tf32, bool with_magnitudes);
+Sums reference_sums(const Tensor& a, const Tensor& b, std::int64_t batch, bool tf32, bool with_magnitudes,
+                    const std::optional<ScaleTensors>& scales = {});
 
 double reference_activation(Activation activation, double x);
 

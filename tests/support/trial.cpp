@@ -28,6 +28,7 @@ void randomise(Tensor& tensor, Values values, std::mt19937& random) {
 struct Expected {
   double value = 0;
   double bound = 0;
+  double unrounded = 0;
 
   [[nodiscard]] bool admits(double got) const {
     return got == value ||
@@ -41,7 +42,7 @@ Expected expect(const Case& spec, double sum, double magnitude, double c, double
   const double value = reference_activation(spec.activation, spec.alpha * sum + scaled_c + bias);
   const bool curved = spec.activation == Activation::gelu || spec.activation == Activation::silu;
   if (spec.d.dtype == DType::i32 || (spec.values == Values::integers && !curved)) {
-    return {rounded(spec.d.dtype, value), 0};
+    return {rounded(spec.d.dtype, value * spec.output_scale), 0, value};
   }
   double error = 0;
   if (spec.values == Values::reals) {
@@ -66,6 +67,8 @@ std::string describe(const Case& spec) {
   out << spec.m << 'x' << spec.n << 'x' << spec.k << " batch " << spec.batch << "; A " << spec.a << "; B " << spec.b
       << "; D " << spec.d << (spec.c_is_d ? "; C is D" : "");
   if (spec.c) out << "; C " << *spec.c;
+  if (spec.scales)
+    out << "; " << name_of(spec.scales->recipe) << " scales" << (spec.options.fast_accum ? ", fast" : "");
   if (spec.bias) out << "; bias " << *spec.bias;
   const Schedule& schedule = spec.options.schedule;
   out << "; alpha " << spec.alpha << ", beta " << spec.beta << (spec.scalars_on_device ? " on the device, " : ", ")
@@ -80,10 +83,13 @@ Trial::Trial(Device device, Case given)
       a(device, spec.a, {spec.batch, spec.m, spec.k}),
       b(device, spec.b, {spec.batch, spec.k, spec.n}),
       d(device, spec.d, {spec.batch, spec.m, spec.n}),
-      scalars_(device, {.dtype = DType::f32}, {0, 1, 2}) {
+      scalars_(device, {.dtype = DType::f32}, {0, 1, 3}),
+      amax_(device, {.dtype = DType::f32}, {0, 1, 1}) {
   std::mt19937 random(spec.seed);
   randomise(a, spec.values, random);
   randomise(b, spec.values, random);
+  if (spec.scales)
+    scales.emplace(device, *spec.scales, Index{spec.batch, spec.m, spec.k}, Index{spec.batch, spec.k, spec.n});
   if (spec.c_is_d) randomise(d, spec.values, random);
   if (spec.c) randomise(c.emplace(device, *spec.c, Index{spec.batch, spec.m, spec.n}), spec.values, random);
   if (spec.bias) {
@@ -95,7 +101,9 @@ Trial::Trial(Device device, Case given)
 void Trial::upload() {
   scalars_.set({0, 0, 0}, spec.alpha);
   scalars_.set({0, 0, 1}, spec.beta);
-  for (Tensor* tensor : {&a, &b, &d, &scalars_}) tensor->upload();
+  scalars_.set({0, 0, 2}, spec.output_scale);
+  for (Tensor* tensor : {&a, &b, &d, &scalars_, &amax_}) tensor->upload();
+  if (scales) scales->upload();
   if (c) c->upload();
   if (bias) bias->upload();
   if (spec.c_is_d) d_before_ = d;
@@ -105,10 +113,14 @@ Epilogue Trial::epilogue() const {
   Epilogue result{.alpha = spec.alpha, .beta = spec.beta, .activation = spec.activation};
   if (c || spec.c_is_d) result.c = c ? c->view() : d.view();
   if (bias) result.bias = bias->view();
+  if (scales) result.scales = scales->views();
+  if (spec.amax) result.amax = static_cast<float*>(amax_.view().data);
+  result.output_scale = spec.output_scale;
   if (spec.scalars_on_device) {
     const auto* scalars = static_cast<const float*>(scalars_.view().data);
     result.alpha = Scalar::on_device(scalars);
     if (result.c) result.beta = Scalar::on_device(scalars + 1);
+    if (spec.output_scale != 1) result.output_scale = Scalar::on_device(scalars + 2);
   }
   return result;
 }
@@ -127,12 +139,14 @@ AssertionResult Trial::check() const {
   std::int64_t wrong = 0;
   bool bounded = false;
   bool zero_fails = false;
+  double amax = 0;
   Sums sums;
   d.for_each([&](Index at) {
     const auto flat = static_cast<std::size_t>(at.row * spec.n + at.column);
-    if (flat == 0) sums = reference_sums(a, b, at.batch, tf32, reals);
+    if (flat == 0) sums = reference_sums(a, b, at.batch, tf32, reals, scales);
     const Expected expected = expect(spec, sums.values[flat], reals ? sums.magnitudes[flat] : 0,
                                      addend ? addend->get(at) : 0, bias ? bias->get(at) : 0);
+    amax = std::max(amax, std::abs(expected.unrounded));
     bounded |= expected.bound > 0;
     zero_fails |= !expected.admits(0);
     if (!expected.admits(d.get(at)) && ++wrong <= 4) {
@@ -141,6 +155,7 @@ AssertionResult Trial::check() const {
     }
   });
   if (wrong > 0) return AssertionFailure() << wrong << " elements are wrong:" << first.str();
+  if (spec.amax && amax_.get({}) != amax) return AssertionFailure() << "amax is " << amax_.get({}) << ", not " << amax;
   if (bounded && !zero_fails) return AssertionFailure() << "the bound is so loose that zeros would pass";
   return AssertionSuccess();
 }
@@ -158,6 +173,7 @@ AssertionResult Trial::run() {
   };
   launch(options);
   d.download();
+  amax_.download();
   if (!a.unchanged() || !b.unchanged() || !scalars_.unchanged() || (c && !c->unchanged()) ||
       (bias && !bias->unchanged())) {
     return AssertionFailure() << "an input was written";

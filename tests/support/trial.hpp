@@ -8,7 +8,7 @@
 #include <string>
 
 #include "raddle/raddle.hpp"
-#include "tests/support/tensor.hpp"
+#include "tests/support/scales.hpp"
 
 namespace raddle::test {
 
@@ -35,6 +35,9 @@ struct Case {
   Values values = Values::integers;
   unsigned seed = 1;
   Options options{};
+  std::optional<ScaleCase> scales{};
+  float output_scale = 1;
+  bool amax = false;
 };
 
 std::string describe(const Case& spec);
@@ -63,12 +66,14 @@ class Trial {
   Tensor d;
   std::optional<Tensor> c;
   std::optional<Tensor> bias;
+  std::optional<ScaleTensors> scales;
 
  private:
   [[nodiscard]] testing::AssertionResult run();
   [[nodiscard]] testing::AssertionResult explained(testing::AssertionResult result) const;
 
   Tensor scalars_;
+  Tensor amax_;
   std::optional<Tensor> d_before_;  // if C is D
 };
 

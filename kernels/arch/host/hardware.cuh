@@ -43,6 +43,7 @@ struct Wgmma {
   bool transpose_a = false;
   bool transpose_b = false;
   bool accumulate = false;
+  DType input_b = DType::f16;
 
   friend constexpr bool operator==(const Wgmma&, const Wgmma&) = default;
 };

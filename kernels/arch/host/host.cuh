@@ -82,6 +82,8 @@ inline int round_to_int(double value) { return hardware.round_to_int(value); }
 inline float multiply(float a, float b) { return a * b; }
 inline float add(float a, float b) { return a + b; }
 inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline float divide(float a, float b) { return a / b; }
+inline float raise_peak(float peak, float x) { return __builtin_fabsf(x) > peak ? __builtin_fabsf(x) : peak; }
 inline double multiply(double a, double b) { return a * b; }
 inline double add(double a, double b) { return a + b; }
 inline double multiply_add(double a, double b, double c) { return __builtin_fma(a, b, c); }
@@ -144,6 +146,10 @@ inline u64 atomic_add(u64* address, u64 value, Site site = Site::here()) {
 inline u64 atomic_compare_swap(u64* address, u64 expected, u64 desired, Site site = Site::here()) {
   return hardware.atomic_compare_swap(site, address, expected, desired);
 }
+inline void atomic_max(u32* address, u32 value, Site site = Site::here()) {
+  hardware.write_global(site, address, 4);
+  *address = larger(*address, value);
+}
 inline void atomic_add_release(u64* address, u64 value, Site site = Site::here()) {
   hardware.atomic_add(site, address, value);
 }
@@ -154,6 +160,11 @@ inline void wait_until_equal(const u64* address, u64 value, Site site = Site::he
 inline void copy_async(SharedAddress target, const void* source, int bytes, Site site = Site::here()) {
   hardware.copy_async(site, target, source, bytes);
 }
+/// It lands at once, which is what shows a stage that is overwritten too early.
+inline void copy_word_async(SharedAddress target, const void* source, bool wanted, Site site = Site::here()) {
+  store_shared(target, wanted ? load_global(static_cast<const u32*>(source), site) : 0, site);
+}
+inline void arrive_after_copies(SharedAddress barrier, Site site = Site::here()) { mbarrier_arrive(barrier, site); }
 inline void commit_copies() { hardware.commit_copies(); }
 template <int Pending>
 void wait_for_copies(Site site = Site::here()) {
@@ -226,12 +237,12 @@ inline void pin_register(float& /*value*/) {}
 template <int N, class T>
 void pin_registers(T* /*sums*/) {}
 
-template <DType Input, int N, bool TransposeA, bool TransposeB>
+template <DType Input, int N, bool TransposeA, bool TransposeB, DType InputB = Input>
 void wgmma(Sum<Input>* sums, u64 a, u64 b, bool accumulate, Site site = Site::here()) {
   static_assert(N % 8 == 0 && N >= 8 && N <= 256);
   static_assert(Input != DType::i8 || N <= 24 || N % 16 == 0, "int8 has no WGMMA of this width");
   static_assert(size_of(Input) == 2 || !(TransposeA || TransposeB));
-  hardware.wgmma(site, sums, {a, b, N, Input, TransposeA, TransposeB, accumulate});
+  hardware.wgmma(site, sums, {a, b, N, Input, TransposeA, TransposeB, accumulate, InputB});
 }
 
 }  // namespace raddle::detail::arch

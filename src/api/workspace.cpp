@@ -1,0 +1,28 @@
+#include "src/api/workspace.hpp"
+
+#include <cstring>
+
+#include "src/plan/refuse.hpp"
+
+namespace raddle::detail {
+
+CallWorkspace::CallWorkspace(const Options& options, std::size_t bytes, Device device) {
+  constexpr auto kOutOfMemory = Error::Kind::out_of_memory;
+  if (bytes == 0) return;
+  if (options.workspace != nullptr) {
+    if (options.workspace_bytes < bytes) {
+      refuse_gemm("workspace_bytes is {}, but this call needs {} bytes", options.workspace_bytes, bytes);
+    }
+    address_ = options.workspace;
+  } else if (options.allocator) {
+    address_ = options.allocator(bytes);
+    if (address_ == nullptr) refuse_gemm<kOutOfMemory>("the allocator has no workspace of {} bytes to give", bytes);
+  } else if (device.kind == Device::Kind::sim) {
+    static_assert(__STDCPP_DEFAULT_NEW_ALIGNMENT__ >= 16);
+    own_.reset(new (std::nothrow) std::byte[bytes]);
+    if (!own_) refuse_gemm<kOutOfMemory>("no memory for a workspace of {} bytes", bytes);
+    address_ = std::memset(own_.get(), 0xff, bytes);  // NaN, so that no kernel gets to rely on fresh zeros
+  }
+}
+
+}  // namespace raddle::detail

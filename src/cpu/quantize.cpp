@@ -1,0 +1,97 @@
+#include "src/cpu/quantize.hpp"
+
+#include <cmath>
+#include <limits>
+
+#include "src/cpu/groups.hpp"
+#include "src/cpu/tile.hpp"
+
+namespace raddle::detail::cpu {
+namespace {
+
+/// Rows of one matrix of the source that are cut into blocks together, and where they go.
+struct Band {
+  std::int64_t matrix = 0;
+  std::int64_t begin = 0;
+  std::int64_t rows = 0;
+  std::int64_t target_row = 0;
+  std::int64_t target_rows = 0;  // zeros follow the source's
+  std::int64_t scale_matrix = 0;
+};
+
+std::int64_t length_of(Span span, std::int64_t extent) {
+  return span == Span::one ? 1 : span == Span::block ? kScaleBlock : std::max<std::int64_t>(extent, 1);
+}
+
+void quantize_band(const Quantization& call, const QuantizedOutput& output, const Band& band) {
+  const Matrix& source = call.source;
+  const auto read = [&](std::int64_t row, std::int64_t column) {
+    if (row >= band.rows) return 0.0F;
+    return static_cast<float>(
+        load_element(source.dtype, static_cast<const std::byte*>(call.source_address) +
+                                       byte_offset(source, band.matrix, band.begin + row, column)));
+  };
+  const std::int64_t height = length_of(output.rows, band.target_rows);
+  const std::int64_t width = length_of(output.columns, source.columns);
+  const std::int64_t down = output.rows == Span::all ? 1 : ceil_div(band.target_rows, height);
+  for (std::int64_t block = 0; block < down * output.scales.columns; ++block) {
+    const std::int64_t top = block / output.scales.columns * height;
+    const std::int64_t left = block % output.scales.columns * width;
+    const auto for_each = [&](const auto& visit) {
+      for (std::int64_t row = top; row < std::min(top + height, band.target_rows); ++row) {
+        for (std::int64_t column = left; column < std::min(left + width, source.columns); ++column) {
+          visit(row, column, read(row, column));
+        }
+      }
+    };
+    float peak = 0;
+    for_each(
+        [&](std::int64_t, std::int64_t, float x) { peak = std::isfinite(x) ? std::max(peak, std::abs(x)) : peak; });
+    const float scale = std::max(peak / largest_finite(output.data.dtype), std::numeric_limits<float>::min());
+    for_each([&](std::int64_t row, std::int64_t column, float x) {
+      write_as(static_cast<std::byte*>(output.data_address) +
+                   byte_offset(output.data, band.matrix, band.target_row + row, column),
+               float_to_fp8(output.data.dtype, std::isfinite(x) ? x / scale : NAN));
+    });
+    if (band.scale_matrix < 0) continue;
+    const std::int64_t scale_row = output.rows == Span::all ? 0 : (band.target_row + top) / height;
+    write_as(static_cast<std::byte*>(output.scales_address) +
+                 byte_offset(output.scales, band.scale_matrix, scale_row, left / width),
+             scale);
+  }
+}
+
+void quantize_groups(const Quantization& call, const QuantizedOutput& output, std::span<const Range> ranges) {
+  const bool per_group = output.rows == Span::all;
+  std::int64_t used = 0;
+  for (std::int64_t group = 0; const Range& range : ranges) {
+    const std::int64_t rows = range.end - range.begin;
+    const std::int64_t padded = round_up<std::int64_t>(rows, kScaleBlock);
+    quantize_band(call, output,
+                  output.rows == Span::one ? Band{0, range.begin, rows, range.begin, rows}
+                                           : Band{0, range.begin, rows, used, padded, per_group ? group : 0});
+    used += padded;
+    ++group;
+  }
+  if (output.rows != Span::one)
+    quantize_band(call, output, {0, 0, 0, used, output.data.rows - used, per_group ? -1 : 0});
+}
+
+}  // namespace
+
+void run(const Quantization& call) {
+  const std::int64_t rows = call.source.rows;
+  if (call.groups) {
+    const Ranges ranges = ranges_of(*call.groups, call.numbers, rows);
+    for (const QuantizedOutput& output : call.outputs) quantize_groups(call, output, ranges.groups);
+    if (call.report != nullptr) *call.report = ranges.report;
+    return;
+  }
+  for (const QuantizedOutput& output : call.outputs) {
+    for (std::int64_t matrix = 0; matrix < call.source.batch; ++matrix) {
+      quantize_band(call, output, {matrix, 0, rows, 0, rows, matrix});
+    }
+  }
+}
+
+}  // namespace raddle::detail::cpu
