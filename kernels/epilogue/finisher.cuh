@@ -34,7 +34,10 @@ class Finisher {
         alpha_(read(params.alpha)),
         beta_(kEpilogue.has_c ? read(params.beta) : 0.0F),
         output_scale_(is_fp8(kEpilogue.d_type) ? read(params.output_scale) : 1.0F) {
-    if constexpr (kEpilogue.scaling == Scaling::tensor) alpha_ = arch::multiply(alpha_, load_scale({}));
+    if constexpr (kEpilogue.scaling == Scaling::tensor) {
+      const float scale = arch::multiply(load_scale(params.a_scales, 0, 1, 0), load_scale(params.b_scales, 0, 1, 0));
+      alpha_ = arch::multiply(alpha_, scale);
+    }
   }
 
   /// The whole warp calls this, after its last fragment.
@@ -58,6 +61,7 @@ class Finisher {
 
   /// What lies past the edge of D comes out as garbage, and nothing is read for it.
   [[nodiscard]] RADDLE_DEVICE Packed finish(Scaled sums, TileOrigin fragment, int lane) const {
+    if constexpr (kEpilogue.scaling == Scaling::row) apply_row_scales(sums, quad_place(fragment, lane, 0));
     Packed packed;
     RADDLE_UNROLL
     for (int half = 0; half < 2; ++half) {
@@ -147,21 +151,29 @@ class Finisher {
     return widen<kEpilogue.bias_type>(arch::load_global(element_at<const Source>(params_.bias, source)));
   }
 
-  [[nodiscard]] RADDLE_DEVICE float load_scale(TileOrigin place) const {
-    if (kEpilogue.scaling == Scaling::row && Config.grouped == Grouped::rows && place.batch == kNoGroup) return 0;
-    const auto load = [&](const Strided<const void>& scales, u32 index, u32 extent) {
-      return arch::load_global(element_at<const float>(scales, {smaller(index, extent - 1), 0, place.batch}));
-    };
-    return arch::multiply(load(params_.a_scales, place.row, params_.m),
-                          load(params_.b_scales, place.column, params_.n));
+  static RADDLE_DEVICE float load_scale(const Strided<const void>& scales, u32 index, u32 extent, int batch) {
+    return arch::load_global(element_at<const float>(scales, {smaller(index, extent - 1), 0, batch}));
+  }
+
+  RADDLE_DEVICE void apply_row_scales(Scaled& sums, TileOrigin first) const {
+    const int batch = Config.grouped == Grouped::rows ? larger(first.batch, 0) : first.batch;
+    float rows[2];
+    float columns[2];
+    RADDLE_UNROLL
+    for (u32 i = 0; i < 2; ++i) {
+      rows[i] = load_scale(params_.a_scales, first.row + 8 * i, params_.m, batch);
+      columns[i] = load_scale(params_.b_scales, first.column + i, params_.n, batch);
+    }
+    RADDLE_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const float scaled = arch::multiply(sums[i], arch::multiply(rows[i / 2], columns[i % 2]));
+      // The scales of an empty group, or of rows in none, may be anything.
+      sums[i] = Config.grouped != Grouped::none && sums[i] == 0 ? 0 : scaled;
+    }
   }
 
   [[nodiscard]] RADDLE_DEVICE Real combine(Real value, Real c, TileOrigin place) const {
     if constexpr (kEpilogue.d_type == DType::i32) value = arch::multiply(Real{alpha_}, value);
-    if constexpr (kEpilogue.scaling == Scaling::row) {
-      const float scaled = arch::multiply(value, load_scale(place));
-      value = Config.grouped == Grouped::depth && value == 0 ? 0 : scaled;  // an empty group's scales may be anything
-    }
     if constexpr (kEpilogue.has_c) value = arch::multiply_add(Real{beta_}, c, value);
     if constexpr (kEpilogue.bias != Bias::none) value = arch::add(value, load_bias(place));
     value = activate<kEpilogue.activation>(value);

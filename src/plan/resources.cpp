@@ -113,7 +113,7 @@ Resources resources_of(const KernelConfig& config) {
   if (config.family == Family::clear) return {kClearThreads, 0, 1};
   if (config.family == Family::quantize) {
     if (config.quantize.pass == QuantizeConfig::Pass::rows) return {kQuantizeRowThreads, 16, 6};
-    const bool roomy = size_of(config.input) == 4 || is_fp8(config.quantize.second.type);
+    const bool roomy = size_of(config.input) == 4 || is_fp8(config.quantize.second.type) || config.quantize.first.transposed;
     return {kQuantizeThreads, kQuantizeSharedBytes, roomy ? 2 : 3};
   }
   if (config.family == Family::reduce) return {kReduceThreads, 0, 4};
