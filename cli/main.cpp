@@ -1,11 +1,13 @@
 // The command line. This is the only file that includes CLI11; values stay text until a command reads them.
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstring>
 #include <utility>
 #include <vector>
 
 #include "cli/commands/commands.hpp"
 #include "cli/commands/report.hpp"
+#include "cli/input/cutlass_flags.hpp"
 #include "cli/input/text.hpp"
 #include "cli/measure/precompile.hpp"
 #include "raddle/error.hpp"
@@ -13,7 +15,9 @@
 namespace raddle::detail::cli {
 namespace {
 
-CLI::Option* add(CLI::App& app, const char* name, std::string& value, const char* kind, const char* help) {
+constexpr const char* kVersion = "raddle " RADDLE_VERSION;
+
+CLI::Option* add(CLI::App& app, const std::string& name, std::string& value, const char* kind, const char* help) {
   return app.add_option(name, value, help)->type_name(kind);
 }
 
@@ -24,7 +28,7 @@ void add_switch(CLI::App& app, const std::string& name, std::string& value, cons
 
 std::vector<CLI::Option*> add_problem(CLI::App& app, ProblemFlags& flags) {
   return {add(app, "--operation,--function", flags.operation, "NAME", "gemm or grouped_gemm (gemm)"),
-          add(app, "--m", flags.m, "LIST", "Rows of A and D: numbers and first:last[:step] ranges (1024)"),
+          add(app, "--m", flags.m, "LIST", "Rows of A and D: numbers, first:last[:step], rand:min:max:count (1024)"),
           add(app, "--n", flags.n, "LIST", "Columns of B and D (1024)"),
           add(app, "--k", flags.k, "LIST", "Columns of A and rows of B (1024)"),
           add(app, "--batch_count,--batch-count", flags.batch_count, "LIST", "Matrices in a batch (1)"),
@@ -34,7 +38,7 @@ std::vector<CLI::Option*> add_problem(CLI::App& app, ProblemFlags& flags) {
           add(app, "--A", flags.a, "TYPE[:ORDER]", "f16, bf16, tf32, f32 or s8; row or column (bf16:row)"),
           add(app, "--B", flags.b, "TYPE[:ORDER]", "(A's type, column)"),
           add(app, "--C", flags.c, "TYPE[:ORDER]", "Read if beta is not 0 (like D)"),
-          add(app, "--D", flags.d, "TYPE[:ORDER]", "f16, bf16, f32 or s32 (A's type, or s32 for s8; row)"),
+          add(app, "--D", flags.d, "TYPE[:ORDER]", "f16, bf16, f32 or s32 (like C; else A's type or s32, row)"),
           add(app, "--alpha", flags.alpha, "NUMBER", "Scales A B (1)"),
           add(app, "--beta", flags.beta, "NUMBER", "Scales C (0)"),
           add(app, "--bias", flags.bias, "TYPE[:ORDER]", "Adds a row (1xN) or a column (Mx1) (none)"),
@@ -61,7 +65,7 @@ void add_choice(CLI::App& app, ChoiceFlags& flags) {
 }
 
 void add_device(CLI::App& app, DeviceFlags& flags) {
-  add(app, "--device", flags.device, "NAME", "auto, cuda, sim or cpu (auto)");
+  add(app, "--device", flags.device, "NAME", "auto, cuda, cuda:N, sim or cpu (auto)");
   add(app, "--arch", flags.arch, "NAME", "sm_80, sm_86, sm_89 or sm_90: the GPU to plan for, or to simulate");
 }
 
@@ -80,14 +84,32 @@ void add_announce(CLI::App& app, Flags& flags) {
 
 void describe_profile(CLI::App& app, Flags& flags) {
   add_problem(app, flags.problem);
+  add(app, "--gemm_kind", flags.problem.gemm_kind, "NAME", "universal or grouped, as --operation implies");
   add_choice(app, flags.choice);
+  add(app, "--kernels-file", flags.choice.kernels_file, "FILE", "Like --kernels, one pattern a line");
+  add(app, "--ignore-kernels", flags.choice.ignore_kernels, "PATTERNS", "Leave out the kernels that match");
   add_device(app, flags.device);
+  add(app, "--mode", flags.mode, "NAME", "profile; dry_run only plans and compiles; enumerate only plans (profile)");
+  add(app, "--dist", flags.problem.dist, "KIND[,KEY:VALUE]", "uniform, gaussian, sequential or identity (normal)");
+  add(app, "--seed", flags.problem.seed, "N", "Of the random data (0)");
   add(app, "--warmup-iterations", flags.warmup_iterations, "N", "Untimed calls (10 on a GPU, else 0)");
   add(app, "--profiling-iterations", flags.profiling_iterations, "N", "Timed calls (100; 3 on cpu; 1 on sim)");
+  add(app, "--profiling-duration", flags.profiling_duration, "MS", "How long to time, with 0 iterations (10)");
+  add(app, "--min-iterations", flags.min_iterations, "N", "The fewest calls in that time (10 on a GPU, else 1)");
   add_switch(app, "--verification-enabled", flags.verification_enabled, "=false skips the check of the result");
   add_switch(app, "--profiling-enabled", flags.profiling_enabled, "=false makes one plain call and times nothing");
   add_announce(app, flags);
+  add_switch(app, "--verbose", flags.verbose, "=false prints no rows");
   add(app, "--output", flags.output, "FILE", "data.csv writes data.gemm.csv or data.grouped_gemm.csv");
+  add_switch(app, "--append", flags.append, "Add the rows to that file");
+  add(app, "--tags", flags.tags, "KEY:VALUE,...", "Columns of your own, before the others");
+  add(app, "--junit-output", flags.junit_output, "FILE", "data writes data.gemm.junit.xml");
+  for (const FilterColumn& column : filter_columns()) {
+    add(app, fmt::format("--{}", column.name), flags.choice.filters[column.name], "LIST", "")
+        ->group("Filters, which keep the kernels with one of these values in that column");
+  }
+  app.set_version_flag("--version", kVersion);
+  app.footer("Types, scalars and schedules take lists too. cutlass_profiler's aliases and kernel names are accepted.");
 }
 
 void describe_bench(CLI::App& app, Flags& flags) {
@@ -96,6 +118,7 @@ void describe_bench(CLI::App& app, Flags& flags) {
   add_device(app, flags.device);
   add(app, "--window-ms", flags.window_ms, "NUMBER", "How long each side runs in its turn (2)");
   add(app, "--output", flags.output, "FILE", "Write the results to this CSV file");
+  add(app, "--report", flags.report, "FILE", "Write an HTML page with the speed-ups and a roofline");
 }
 
 void describe_tune(CLI::App& app, Flags& flags) {
@@ -113,6 +136,7 @@ void describe_explain(CLI::App& app, Flags& flags) {
   add_problem(app, flags.problem);
   add_choice(app, flags.choice);
   add_device(app, flags.device);
+  add(app, "--svg", flags.svg, "FILE", "Draw the tiles by wave, and their K splits");
 }
 
 void describe_kernels(CLI::App& app, Flags& flags) {
@@ -132,6 +156,8 @@ void describe_warm(CLI::App& app, Flags& flags) {
 
 void describe_layout(CLI::App& app, Flags& flags) {
   add(app, "expression", flags.expression, "TEXT", "Such as 'composition((4,3):(3,1), 6:2)'")->required();
+  CLI::Option* svg = add(app, "--svg", flags.svg, "FILE", "Draw the layout or swizzle, with its bank conflicts");
+  add(app, "--element-bytes", flags.element_bytes, "N", "What an offset counts: 1, 2, 4, 8 or 16 (2)")->needs(svg);
 }
 
 struct Command {
@@ -161,18 +187,30 @@ void refuse_empty_values(int count, char** words) {
   }
 }
 
+/// Without the program's name, and last first, as CLI11 takes them.
+std::vector<std::string> arguments_of(int count, char** words) {
+  const bool profile = count > 1 && std::strcmp(words[1], "profile") == 0;
+  std::vector<std::string> arguments;
+  for (int index = 1; index < count; ++index) {
+    const std::optional<std::string> word = profile ? translated_word(words[index]) : words[index];
+    if (word) arguments.push_back(*word);
+  }
+  std::reverse(arguments.begin(), arguments.end());
+  return arguments;
+}
+
 int run(int count, char** words) {
   if (count == 2 && std::strcmp(words[1], kWorkerCommand) == 0) return run_compile_worker();
   refuse_empty_values(count, words);
 
   Flags flags;
   CLI::App app("Verifies, times, explains and tunes raddle's matrix products.", "raddle");
-  app.set_version_flag("--version", "raddle " RADDLE_VERSION);
+  app.set_version_flag("--version", kVersion);
   app.require_subcommand(0, 1);
   app.footer("Exit codes: 0, all right; 1, a wrong result or a failed run; 2, bad usage or no match.");
   for (const Command& command : kCommands) command.describe(*app.add_subcommand(command.name, command.help), flags);
   try {
-    app.parse(count, words);
+    app.parse(arguments_of(count, words));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitUsage;
   }

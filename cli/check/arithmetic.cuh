@@ -14,8 +14,9 @@
 
 namespace raddle::detail::cli {
 
-/// No random value is larger in magnitude.
+/// No value is larger in magnitude.
 inline constexpr int kLargestInteger = 127;
+inline constexpr float kLargestReal = 65504;  // f16's largest
 inline constexpr double kLargestNormal = 6;
 
 /// A batch of matrices. Strides count elements.
@@ -40,11 +41,31 @@ struct Copies {
   int copies = 1;
 };
 
-/// Gives every copy the same random values.
+/// A value is offset + spread * x. The kind says what x is.
+struct Distribution {
+  enum class Kind : u8 {
+    standard,    // normal; for integers, uniform over all that are allowed
+    uniform,     // from 0 to 1
+    gaussian,    // normal
+    sequential,  // the element's place in memory
+    identity,    // 1 on the diagonal, else 0
+  };
+
+  Kind kind = Kind::standard;
+  float offset = 0;
+  float spread = 1;
+  float grain = 0;  // values are rounded to multiples of this, unless it is 0
+};
+
+/// Gives every copy the same values.
 struct FillJob {
   Copies target;
   u64 seed = 0;
   bool tf32 = false;  // only values that tf32 holds, so that the product does not depend on how they are rounded
+  Distribution distribution{};
+  float density = 1;  // the share of the elements that are not set to 0
+  i64 line = 1;       // a matrix's contiguous extent
+  i64 lines = 1;      // and its other one
 };
 
 /// Computes D in f64. An absent C or bias has no data.
@@ -128,20 +149,43 @@ RADDLE_DEVICE u64 random_word(u64 seed, i64 index) {
   return word ^ (word >> 31);
 }
 
+inline constexpr float kUnit = 1.0F / (1 << 24);
+
+/// From 0 up to 1.
+RADDLE_DEVICE float random_fraction(u64 word) { return static_cast<float>(static_cast<u32>(word >> 40)) * kUnit; }
+
 /// Box and Muller's transform.
 RADDLE_DEVICE float random_normal(u64 word) {
-  constexpr float kUnit = 1.0F / (1 << 24);
   const float radius = sqrtf(-2 * logf(static_cast<float>(static_cast<u32>(word >> 40) + 1) * kUnit));
   return radius * cosf(6.2831853F * kUnit * static_cast<float>(static_cast<u32>(word) >> 8));
+}
+
+RADDLE_DEVICE float drawn_value(const FillJob& job, i64 index, u64 word) {
+  using Kind = Distribution::Kind;
+  const Distribution& from = job.distribution;
+  if (job.density < 1 && random_fraction(random_word(word, index)) >= job.density) return 0;
+  float x = 0;
+  if (from.kind == Kind::identity) {
+    x = index / job.line % job.lines == index % job.line ? 1 : 0;
+  } else if (from.kind == Kind::sequential) {
+    x = static_cast<float>(index);
+  } else {
+    x = from.kind == Kind::uniform ? random_fraction(word) : random_normal(word);
+  }
+  const float value = from.offset + from.spread * x;
+  return fminf(fmaxf(from.grain > 0 ? rintf(value / from.grain) * from.grain : value, -kLargestReal), kLargestReal);
 }
 
 RADDLE_DEVICE u32 random_bits(const FillJob& job, i64 index) {
   const DType type = job.target.type;
   const u64 word = random_word(job.seed, index);
+  const float value = drawn_value(job, index, word);
   if (type == DType::i8 || type == DType::i32) {
+    if (job.distribution.kind != Distribution::Kind::standard) {
+      return static_cast<u32>(larger(smaller(static_cast<int>(rintf(value)), kLargestInteger), -kLargestInteger));
+    }
     return static_cast<u32>(word >> 32) % (2 * kLargestInteger + 1) - kLargestInteger;
   }
-  const float value = random_normal(word);
   if (type != DType::f32) return narrow(type, value);
   return job.tf32 ? bits_of(value) & 0xffffe000U : bits_of(value);
 }

@@ -1,7 +1,10 @@
 #include "cli/check/tolerance.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
+
+#include "cli/input/groups.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -10,9 +13,52 @@ constexpr double kF32Ulp = 0x1p-23;
 
 bool is_integer(DType type) { return type == DType::i8 || type == DType::i32; }
 
-double largest_value(const std::optional<Tensor>& tensor) {
+using Kind = Distribution::Kind;
+
+/// The least and the greatest value of any operand, before they are rounded to the grain.
+std::pair<double, double> range_of(const Workload& workload) {
+  const Distribution& from = workload.data.distribution;
+  double first = 0;
+  double last = 1;
+  if (from.kind == Kind::standard || from.kind == Kind::gaussian) {
+    first = -kLargestNormal;
+    last = kLargestNormal;
+  } else if (from.kind == Kind::sequential) {
+    const auto real = [](auto count) { return static_cast<double>(count); };
+    const i64 matrix = std::max({workload.m * workload.k, workload.k * workload.n, workload.m * workload.n});
+    last = real(matrix + kListAlignment) * std::max(real(workload.batch), real(workload.groups.size()));
+  }
+  const auto value = [&](double x) { return clamped(from.offset + from.spread * x, kLargestReal); };
+  return std::minmax({value(first), value(last)});
+}
+
+double largest_magnitude(const Workload& workload) {
+  const auto [least, greatest] = range_of(workload);
+  return std::max(-least, greatest) + workload.data.distribution.grain / 2;
+}
+
+double largest_value(const Workload& workload, const std::optional<Tensor>& tensor) {
   if (!tensor) return 0;
-  return is_integer(tensor->type) ? kLargestInteger : kLargestNormal;
+  return is_integer(tensor->type) ? kLargestInteger : largest_magnitude(workload);
+}
+
+/// The size of a sum of k products: its deviation, and its mean if that is not 0.
+double typical_sum(const Workload& workload, double k) {
+  const Distribution& from = workload.data.distribution;
+  if (from.kind == Kind::identity) return 1;
+  if (from.kind == Kind::sequential) return k * std::pow(largest_magnitude(workload), 2);
+  const bool uniform = from.kind == Kind::uniform;
+  const double mean = std::abs(uniform ? from.offset + from.spread / 2 : from.offset);
+  const double deviation = uniform ? from.spread / std::sqrt(12) : from.spread;
+  const double rounding = from.grain / 2;  // moves the mean too, unless that is 0
+  return std::sqrt(k) * std::pow(std::hypot(mean, deviation) + rounding, 2) +
+         (mean > 0 ? k * std::pow(mean + rounding, 2) : 0);
+}
+
+/// Whether an element of D may be far smaller than the terms that make it up.
+bool terms_cancel(const Workload& workload) {
+  const auto [least, greatest] = range_of(workload);
+  return (least < 0 && greatest > 0) || workload.c || workload.bias || workload.activation != Activation::none;
 }
 
 /// The final rounding: half a unit in the last place.
@@ -32,16 +78,17 @@ Tolerance tolerance_for(const Workload& workload, i64 depth, Rounding rounding) 
   if (exact_sums && bare) return output;
 
   const auto k = static_cast<double>(depth);
-  const double alpha = std::abs(workload.alpha);
-  const double deviation = alpha * std::sqrt(k);  // of a sum of k products of standard normal values
-  double error = 0;                               // before the activation and the final rounding
+  const double sum = std::abs(workload.alpha) * typical_sum(workload, k);
   // Tensor cores truncate, so errors pile up rather than cancel: up to a unit in the last place of the running sum for
-  // every 8 products. A running sum averages far less than 4 deviations. The 32 covers short sums of large terms.
-  if (!exact_sums) error += (k / 8 + 32) * kF32Ulp * 4 * deviation;
-  if (rounding == Rounding::partial_sums) error += 32 * output.relative * deviation;
+  // every 8 products. A running sum averages far less than 4 typical ones. The 32 covers short sums of large terms.
+  double share = exact_sums ? 0 : (k / 8 + 32) * kF32Ulp * 4;
+  if (rounding == Rounding::partial_sums) share += 32 * output.relative;
+  const bool cancels = terms_cancel(workload);
+  double error = cancels ? share * sum : 0;  // before the activation and the final rounding
   // The epilogue's terms may cancel, which leaves their own rounding errors.
-  error += 4 * kF32Ulp * (std::abs(workload.beta) * largest_value(workload.c) + largest_value(workload.bias));
-  double relative = 4 * kF32Ulp;
+  error += 4 * kF32Ulp *
+           (std::abs(workload.beta) * largest_value(workload, workload.c) + largest_value(workload, workload.bias));
+  double relative = 4 * kF32Ulp + (cancels ? 0 : share);
   if (workload.activation == Activation::gelu || workload.activation == Activation::silu) {
     constexpr double kSteepestSlope = 1.13;
     constexpr double kApproximation = 0x1p-18;  // of the hardware's exponential and reciprocal, with room to spare

@@ -12,7 +12,7 @@ enum class Rounding : unsigned char {
   partial_sums,  // a split K may be added up in D's type, as cuBLASLt does
 };
 
-/// For the random data of FillJob, in sums of `depth` products.
+/// For the workload's data, in sums of `depth` products.
 Tolerance tolerance_for(const Workload& workload, i64 depth, Rounding rounding);
 
 }  // namespace raddle::detail::cli

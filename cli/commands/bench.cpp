@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "cli/commands/bench_page.hpp"
 #include "cli/commands/bench_report.hpp"
 #include "cli/commands/commands.hpp"
 #include "cli/commands/report.hpp"
@@ -8,6 +9,8 @@
 #include "cli/input/text.hpp"
 #include "cli/measure/cublaslt.hpp"
 #include "cli/measure/timing.hpp"
+#include "cli/output/progress.hpp"
+#include "src/plan/small_file.hpp"
 #include "src/plan/tuning.hpp"
 
 namespace raddle::detail::cli {
@@ -50,21 +53,27 @@ class Bench {
       : window_(parse_window(flags.window_ms, kDefaultWindowMicroseconds)),
         choice_(parse_choice(flags.choice)),
         suite_(read_suite(flags.suite)),
-        target_(Target::for_running(flags.device, choice_)),
+        target_(Target::for_running(flags.device, choice_.narrows())),
         machine_(target_.make_machine()) {}
 
   int run(const Flags& flags) {
     refuse_to_overwrite(flags.suite, "--output", flags.output);
+    refuse_to_overwrite(flags.suite, "--report", flags.report);
+    require_writable("--report", flags.report);
+    if (!flags.report.empty() && (flags.report == flags.output || same_file(flags.report, flags.output))) {
+      throw UsageError("--report is {}, which is the --output too", flags.report);
+    }
     std::vector<BenchRow> rows = plan_rows();
     CsvWriter output("--output", flags.output, bench_columns(rows.front(), {}));
     precompiler_.build();  // a kernel that does not compile fails in its own row
     const bool grouped = suite_.front().workload.grouped();
     if (!grouped) open_baseline();
     const auto tuned = std::count_if(rows.begin(), rows.end(), [](const BenchRow& row) { return row.run.is_tuned(); });
-    if (tuned > 0) say("Tuned: {} of {} rows follow the file that {} names.", tuned, rows.size(), kTuningFileVariable);
+    if (tuned > 0) note("Tuned: {} of {} rows follow the file that {} names.", tuned, rows.size(), kTuningFileVariable);
 
     ExitCode exit_code;
     print_heading(grouped, target_.device());
+    Progress progress(rows.size(), "rows");
     for (BenchRow& row : rows) {
       std::string what = printable(row.suite.name);
       if (grouped) what += fmt::format(" {}", row.suite.pass);
@@ -75,13 +84,29 @@ class Bench {
       output.write(bench_columns(row, target_.device()));
       print_row(row);
       exit_code.count(what, row.outcome);
+      progress.advance();
     }
     if (baseline_) print_ratios(rows);
     if (grouped) print_rates(rows);
+    if (!flags.report.empty()) write_page(flags, rows);
     return exit_code.value();
   }
 
  private:
+  /// Says it, and keeps it for the page.
+  template <class... Values>
+  void note(fmt::format_string<Values...> format, Values&&... values) {
+    say_line(notes_.emplace_back(fmt::format(format, std::forward<Values>(values)...)));
+  }
+
+  void write_page(const Flags& flags, const std::vector<BenchRow>& rows) const {
+    // The page is passed around, so it names no folder.
+    const std::string suite = flags.suite.path.substr(flags.suite.path.rfind('/') + 1);
+    BenchSetting setting{fmt::format("{}, {}", suite, input_type_text(suite_.front().workload)), notes_, {}};
+    if (machine_->is_gpu()) setting.bandwidth = target_.gpu()->dram_bytes_per_second;
+    OutputFile("--report", flags.report).write(bench_page(rows, setting));
+  }
+
   std::vector<BenchRow> plan_rows() {
     std::vector<BenchRow> rows;
     for (const SuiteRow& suite_row : suite_) {
@@ -98,14 +123,14 @@ class Bench {
   }
 
   void open_baseline() {
-    if (!machine_->is_gpu()) return say("Baseline: none without a GPU.");
+    if (!machine_->is_gpu()) return note("Baseline: none without a GPU.");
     try {
       baseline_.emplace(*machine_);
-      say("Baseline: cuBLASLt {}. Windows of {} ms; ratio = baseline time / our time.", baseline_->version(),
-          window_ / 1000);
+      note("Baseline: cuBLASLt {}. Windows of {} ms; ratio = baseline time / our time.", baseline_->version(),
+           window_ / 1000);
     } catch (const Error& error) {
       if (error.kind() != Error::Kind::unavailable) throw;
-      say("Baseline: none, because {}", error.what());
+      note("Baseline: none, because {}", error.what());
     }
   }
 
@@ -133,6 +158,7 @@ class Bench {
   std::unique_ptr<Machine> machine_;
   std::optional<CublasLt> baseline_;
   Precompiler precompiler_;
+  std::vector<std::string> notes_{target_.description()};
 };
 
 }  // namespace

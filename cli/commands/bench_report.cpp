@@ -1,60 +1,9 @@
 #include "cli/commands/bench_report.hpp"
 
-#include <algorithm>
-#include <cmath>
-#include <map>
-#include <utility>
-
 #include "cli/input/text.hpp"
 #include "src/plan/names.hpp"
 
 namespace raddle::detail::cli {
-namespace {
-
-using Figure = std::optional<double>;
-using Rows = std::vector<const BenchRow*>;
-
-Figure ratio(const BenchRow& row) {
-  if (!row.microseconds || !row.baseline_microseconds) return std::nullopt;
-  return *row.baseline_microseconds / *row.microseconds;
-}
-
-Figure tflops(const BenchRow& row) {
-  return row.microseconds ? Figure(teraflops(row.suite.workload, *row.microseconds)) : std::nullopt;
-}
-
-Figure gbps(const BenchRow& row) {
-  return row.microseconds ? Figure(gigabytes_a_second(row.suite.workload, *row.microseconds)) : std::nullopt;
-}
-
-std::string cell(Figure value, int decimals) { return value ? fmt::format("{:.{}f}", *value, decimals) : "-"; }
-
-/// The rows of each class and pass, in the order in which those first appear.
-std::vector<Rows> by_class_and_pass(const std::vector<BenchRow>& rows) {
-  std::vector<Rows> classes;
-  std::map<std::pair<std::string_view, std::string_view>, std::size_t> places;
-  for (const BenchRow& row : rows) {
-    const auto [place, is_new] = places.try_emplace({row.suite.group, row.suite.pass}, classes.size());
-    if (is_new) classes.emplace_back();
-    classes[place->second].push_back(&row);
-  }
-  return classes;
-}
-
-/// The rows that have a figure above 0.
-Rows measured(Rows rows, Figure (*figure)(const BenchRow&)) {
-  std::erase_if(rows, [figure](const BenchRow* row) { return !(figure(*row) > 0.0); });
-  return rows;
-}
-
-Figure geometric_mean(const Rows& rows, Figure (*figure)(const BenchRow&)) {
-  if (rows.empty()) return std::nullopt;
-  double sum = 0;
-  for (const BenchRow* row : rows) sum += std::log(figure(*row).value_or(NAN));
-  return std::exp(sum / static_cast<double>(rows.size()));
-}
-
-}  // namespace
 
 Record bench_columns(const BenchRow& row, Device device) {
   const bool grouped = row.suite.workload.grouped();
@@ -95,12 +44,10 @@ void print_ratios(const std::vector<BenchRow>& rows) {
   say("\n{:<12} {:>7} {:>8} {:>6}", "class", "rows", "geomean", "worst");
   for (const Rows& all : by_class_and_pass(rows)) {
     const Rows known = measured(all, ratio);
-    const auto worst = std::min_element(known.begin(), known.end(), [](const BenchRow* one, const BenchRow* other) {
-      return ratio(*one) < ratio(*other);
-    });
+    const BenchRow* worst = worst_of(known);
     say("{:<12} {:>7} {:>8} {:>6}", printable(all.front()->suite.group), fmt::format("{}/{}", known.size(), all.size()),
         cell(geometric_mean(known, ratio), 3),
-        known.empty() ? "-" : fmt::format("{:>6} {}", cell(ratio(**worst), 3), printable((*worst)->suite.name)));
+        worst == nullptr ? "-" : fmt::format("{:>6} {}", cell(ratio(*worst), 3), printable(worst->suite.name)));
   }
 }
 

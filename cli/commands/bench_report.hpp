@@ -1,22 +1,11 @@
 // What `bench` prints and writes: ratios to the baseline for a dense suite, and rates for a grouped one.
 #pragma once
 
-#include <optional>
 #include <vector>
 
-#include "cli/commands/report.hpp"
-#include "cli/commands/target.hpp"
-#include "cli/input/suite.hpp"
+#include "cli/commands/bench_rows.hpp"
 
 namespace raddle::detail::cli {
-
-struct BenchRow {
-  SuiteRow suite;
-  Run run{};  // without steps if no kernel matched
-  Outcome outcome{};
-  std::optional<double> microseconds{};
-  std::optional<double> baseline_microseconds{};
-};
 
 Record bench_columns(const BenchRow& row, Device device);
 

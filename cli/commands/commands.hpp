@@ -25,6 +25,16 @@ struct Flags {
   std::string check;
   std::string all;
   std::string expression;
+  std::string mode;
+  std::string profiling_duration;
+  std::string min_iterations;
+  std::string tags;
+  std::string append;
+  std::string junit_output;
+  std::string verbose;
+  std::string report;
+  std::string svg;
+  std::string element_bytes;
 };
 
 int profile_command(const Flags& flags);

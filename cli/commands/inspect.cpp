@@ -2,13 +2,17 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <set>
 
 #include "cli/commands/commands.hpp"
 #include "cli/commands/report.hpp"
-#include "cli/commands/target.hpp"
+#include "cli/commands/selection.hpp"
 #include "cli/input/suite.hpp"
 #include "cli/input/text.hpp"
+#include "cli/output/progress.hpp"
+#include "cli/pictures/banks.hpp"
+#include "cli/pictures/waves.hpp"
 #include "src/cuda/compiler.hpp"
 #include "src/jit/disk_cache.hpp"
 #include "src/layout/expression.hpp"
@@ -79,6 +83,7 @@ std::vector<KernelConfig> matching_kernels(const Flags& flags, const Target& tar
 int check_kernels(const std::vector<KernelConfig>& kernels) {
   constexpr std::size_t kBatch = 64;  // so that a long check shows progress
   Precompiler precompiler;
+  Progress progress(kernels.size(), "kernels checked");
   std::size_t faulty = 0;
   for (std::size_t index = 0; index < kernels.size(); ++index) {
     precompiler.add(kernels[index]);
@@ -87,6 +92,7 @@ int check_kernels(const std::vector<KernelConfig>& kernels) {
       say("{:<5} {:>3} registers  {}", diagnosis.faults.empty() ? "ok" : "FAULT", diagnosis.registers, name);
       for (const std::string& fault : diagnosis.faults) say("      {}", fault);
       if (!diagnosis.faults.empty()) ++faulty;
+      progress.advance();
     }
   }
   say("{} kernels checked, {} with faults", kernels.size(), faulty);
@@ -104,18 +110,38 @@ void add_kernels_for_any_m(Precompiler& precompiler, const Target& target, const
   }
 }
 
+void draw_plan(const std::string& path, const Workload& workload, const Run& run) {
+  if (workload.grouped()) throw UsageError("--svg is for --operation=gemm: grouped tiles are dealt out on the device");
+  const Step* step = run.multiplying_step();
+  if (step == nullptr) throw UsageError("--svg draws a kernel's tiles, but here no kernel runs");
+  const Gpu& gpu = *run.steps->gpu;
+  const std::string title = fmt::format("{}, {}, on {}", shape_text(workload), input_type_text(workload), gpu.name);
+  const std::string picture = wave_picture(*step, gpu, title, run.label());
+  OutputFile("--svg", path).write(picture);
+}
+
+int parse_element_bytes(std::string_view text) {
+  const std::int64_t bytes = text.empty() ? 2 : to_integer(trim(text)).value_or(0);
+  if (bytes > 0 && bytes <= 16 && std::has_single_bit(static_cast<unsigned>(bytes))) return static_cast<int>(bytes);
+  throw UsageError("--element-bytes is {}, but must be 1, 2, 4, 8 or 16", quoted_text(text));
+}
+
 }  // namespace
 
 int explain_command(const Flags& flags) {
-  const Sweep sweep(flags.problem);
-  const Choice choice = parse_choice(flags.choice);
+  const Sweep plain(flags.problem, flags.choice);
   const Target target = Target::for_planning(flags.device);
-  for (std::size_t index = 0; index < sweep.size(); ++index) {
-    const Run run = target.best_run(sweep[index], choice);
-    if (index > 0) say("");
-    say_line(without_last_newline(Plan(run.steps).explain()));
-    if (run.is_tuned()) {
-      say("The kernel and the schedule come from the file that {} names.", kTuningFileVariable);
+  const std::vector<Sweep> sweeps = with_cutlass_kernels(plain, flags, target);
+  if (!flags.svg.empty() && (sweeps.size() > 1 || sweeps.front().size() > 1)) {
+    throw UsageError("--svg draws one plan, but the flags ask for several");
+  }
+  for (const Sweep& sweep : sweeps) {
+    for (std::size_t index = 0; index < sweep.size(); ++index) {
+      const Run run = target.best_run(sweep[index], sweep.choice(index));
+      if (!flags.svg.empty()) draw_plan(flags.svg, sweep[index], run);
+      if (index > 0 || &sweep != sweeps.data()) say("");
+      say_line(without_last_newline(Plan(run.steps).explain()));
+      if (run.is_tuned()) say("The kernel and the schedule come from the file that {} names.", kTuningFileVariable);
     }
   }
   return 0;
@@ -161,6 +187,10 @@ int warm_command(const Flags& flags) {
 int layout_command(const Flags& flags) {
   try {
     const layout::Evaluation result = layout::evaluate_expression(flags.expression);
+    if (!flags.svg.empty()) {
+      const std::string picture = bank_picture(result.value, parse_element_bytes(flags.element_bytes));
+      OutputFile("--svg", flags.svg).write(picture);
+    }
     say_line(result.text);
     if (!result.table.empty()) say_line(without_last_newline(result.table));
     return 0;

@@ -1,52 +1,53 @@
 #include "cli/commands/profile_columns.hpp"
 
-#include <algorithm>
-#include <array>
 #include <cmath>
+#include <map>
 
+#include "cli/commands/kernel_columns.hpp"
 #include "cli/input/groups.hpp"
+#include "src/joined.hpp"
 #include "src/plan/names.hpp"
 
 namespace raddle::detail::cli {
 namespace {
 
-/// Null if no kernel ran.
-const Step* multiplying_step(const Run& run) {
-  if (!run.steps) return nullptr;
-  const std::vector<Step>& steps = run.steps->steps;
-  const auto found =
-      std::find_if(steps.begin(), steps.end(), [](const Step& step) { return step.kernel.multiplies(); });
-  return found == steps.end() ? nullptr : &*found;
-}
-
-const char* boolean(bool value) { return value ? "true" : "false"; }
-
-/// Columns that describe the kernel, and are empty without one.
-class KernelColumns {
+/// What is known of a row's kernel. A skipped row has what was asked for instead, so that it can be run again.
+class KernelCells {
  public:
-  KernelColumns(Record& record, const Step* step) : record_(record), present_(step != nullptr) {}
+  explicit KernelCells(const ProfileRow& row) {
+    const Step* step = row.run.multiplying_step();
+    if (!row.run.steps) {
+      for (const Filter& filter : row.choice.filters) cells_[filter.column] = filter.text;
+      set_schedule(row.choice.options.schedule);
+    } else if (step != nullptr) {
+      for (const Record& record : {config_columns(step->kernel), launch_columns(*step)}) {
+        cells_.insert(record.begin(), record.end());
+      }
+      set_schedule(row.run.schedule());
+      cells_["launches"] = std::to_string(row.run.steps->steps.size());
+      cells_["workspace_bytes"] = std::to_string(row.run.steps->workspace_bytes);
+      if (row.registers > 0) cells_["registers"] = std::to_string(row.registers);
+    }
+  }
 
-  template <class Value>
-  void add(std::string_view name, const Value& value) {
-    record_.emplace_back(name, present_ ? fmt::format("{}", value) : "");
+  /// Those that are not known are empty.
+  void add(Record& record, std::initializer_list<std::string_view> names) const {
+    for (const std::string_view name : names) {
+      const auto found = cells_.find(name);
+      record.emplace_back(name, found == cells_.end() ? "" : found->second);
+    }
   }
 
  private:
-  Record& record_;
-  bool present_;
+  void set_schedule(const Schedule& schedule) {
+    if (schedule.split != Split::automatic) cells_["split_k_mode"] = name_of(schedule.split);
+    if (schedule.slices != 0) cells_["split_k_slices"] = std::to_string(schedule.slices);
+    if (schedule.raster != Raster::automatic) cells_["raster_order"] = name_of(schedule.raster);
+    if (schedule.raster_group != 0) cells_["swizzle_size"] = std::to_string(schedule.raster_group);
+  }
+
+  std::map<std::string_view, std::string> cells_;
 };
-
-bool uses_tensor_cores(const KernelConfig& kernel) { return kernel.input != DType::f32 || kernel.tf32; }
-
-/// M, N and K of one MMA instruction. Each takes 32 bytes of K.
-std::array<int, 3> instruction_shape(const KernelConfig& kernel) {
-  if (!uses_tensor_cores(kernel)) return {1, 1, 1};
-  const int k = 32 / size_of(kernel.input);
-  if (kernel.uses_wgmma()) return {64, kernel.tile_n / kernel.warps_n, k};
-  return {16, 8, k};
-}
-
-const char* operation_name(const Workload& workload) { return workload.grouped() ? "grouped_gemm" : "gemm"; }
 
 const char* form_name(Form form) {
   constexpr const char* kNames[] = {"dense", "rows", "depth", "list"};
@@ -68,13 +69,11 @@ void add_runtime_types(Record& record) {
   record.emplace_back("runtime_input_datatype_b", "invalid");
 }
 
-void add_grouped_problem(Record& record, const ProfileRow& row, const Step* step, const ProblemFlags& flags) {
+void add_grouped_problem(Record& record, const ProfileRow& row, const KernelCells& kernel, const ProblemFlags& flags) {
   const std::vector<Shape>& groups = row.workload.groups;
   const auto shared = [&groups](std::int64_t Shape::*size) {
     return all_share(groups, size) ? std::to_string(groups.front().*size) : "";
   };
-  const Schedule schedule = step != nullptr ? row.run.schedule() : Schedule{};
-  KernelColumns columns(record, step);
   record.insert(record.end(), {{"gemm_kind", "grouped"},
                                {"m", shared(&Shape::m)},
                                {"n", shared(&Shape::n)},
@@ -82,66 +81,30 @@ void add_grouped_problem(Record& record, const ProfileRow& row, const Step* step
                                {"num_groups", std::to_string(groups.size())}});
   add_operands(record, row.workload);
   add_runtime_types(record);
-  columns.add("raster_order", name_of(schedule.raster));
-  columns.add("swizzle_size", schedule.raster_group);
-  columns.add("use_pdl", boolean(step != nullptr && step->launch.dependent));
+  kernel.add(record, {"raster_order", "swizzle_size", "use_pdl"});
   record.emplace_back("problem-sizes", flags.problem_sizes);
   record.emplace_back("problem-sizes-file", flags.problem_sizes_file);
 }
 
-void add_dense_problem(Record& record, const ProfileRow& row, const Step* step) {
-  const Workload& workload = row.workload;
-  const Schedule schedule = step != nullptr ? row.run.schedule() : Schedule{};
-  KernelColumns columns(record, step);
+void add_dense_problem(Record& record, const Workload& workload, const KernelCells& kernel) {
   record.insert(record.end(), {{"gemm_kind", "universal"},
                                {"m", std::to_string(workload.m)},
                                {"n", std::to_string(workload.n)},
                                {"k", std::to_string(workload.k)}});
   add_operands(record, workload);
-  columns.add("split_k_mode", name_of(schedule.split));
-  columns.add("split_k_slices", schedule.slices);
+  kernel.add(record, {"split_k_mode", "split_k_slices"});
   record.emplace_back("batch_count", std::to_string(workload.batch));
-  columns.add("raster_order", name_of(schedule.raster));
+  kernel.add(record, {"raster_order"});
   add_runtime_types(record);
-  columns.add("use_pdl", boolean(step != nullptr && step->launch.dependent));
+  kernel.add(record, {"use_pdl"});
   record.emplace_back("enable_sm90_mixed_dtype_shuffle_test", "false");
-  columns.add("swizzle_size", schedule.raster_group);
-}
-
-void add_tile(Record& record, const Step* step) {
-  const KernelConfig kernel = step != nullptr ? step->kernel : KernelConfig{.warps_n = 1};
-  const int cluster_k = step != nullptr ? step->launch.cluster / (kernel.cluster_m * kernel.cluster_n) : 0;
-  const std::array<int, 3> instruction = instruction_shape(kernel);
-  KernelColumns columns(record, step);
-  columns.add("op_class", uses_tensor_cores(kernel) ? "tensorop" : "simt");
-  columns.add("accum", kernel.input == DType::i8 ? "s32" : "f32");
-  for (const auto& [name, value] :
-       std::initializer_list<std::pair<std::string_view, int>>{{"cta_m", kernel.tile_m},
-                                                               {"cta_n", kernel.tile_n},
-                                                               {"cta_k", kernel.tile_k},
-                                                               {"cluster_m", kernel.cluster_m},
-                                                               {"cluster_n", kernel.cluster_n},
-                                                               {"cluster_k", cluster_k},
-                                                               {"cluster_m_fallback", 0},
-                                                               {"cluster_n_fallback", 0},
-                                                               {"cluster_k_fallback", 0},
-                                                               {"stages", kernel.stages},
-                                                               {"warps_m", kernel.warps_m},
-                                                               {"warps_n", kernel.warps_n},
-                                                               {"warps_k", 1},
-                                                               {"inst_m", instruction[0]},
-                                                               {"inst_n", instruction[1]},
-                                                               {"inst_k", instruction[2]},
-                                                               {"min_cc", kernel.arch},
-                                                               {"max_cc", kernel.arch}}) {
-    columns.add(name, value);
-  }
+  kernel.add(record, {"swizzle_size"});
 }
 
 void add_speed(Record& record, const ProfileRow& row) {
   const double bytes = byte_count(row.workload);
   const double flops = flop_count(row.workload);
-  const double seconds = row.microseconds.value_or(NAN) / 1e6;
+  const double seconds = row.timing ? row.timing->microseconds / 1e6 : NAN;
   record.insert(record.end(), {{"Bytes", fmt::format("{:.0f}", bytes)},
                                {"Flops", fmt::format("{:.0f}", flops)},
                                {"Flops/Byte", fmt::format("{:.0f}", bytes > 0 ? std::floor(flops / bytes) : 0)},
@@ -151,57 +114,87 @@ void add_speed(Record& record, const ProfileRow& row) {
 }
 
 /// New columns go at the end.
-void add_ours(Record& record, const ProfileRow& row, const Step* step) {
+void add_ours(Record& record, const ProfileRow& row, const KernelCells& kernel, const ProblemFlags& flags) {
   const Workload& workload = row.workload;
   record.insert(record.end(), {{"device", device_name(row.device)},
                                {"clock", row.device.kind == Device::Kind::cuda ? "gpu" : "host"},
                                {"bias", workload.bias ? tensor_text(*workload.bias) : "none"},
                                {"activation", std::string(name_of(workload.activation))},
-                               {"sm_limit", std::to_string(row.run.options.sm_limit)},
-                               {"batch_invariant", boolean(row.run.options.batch_invariant)}});
-  const LaunchShape launch = step != nullptr ? step->launch : LaunchShape{};
-  KernelColumns columns(record, step);
-  columns.add("swap_ab", boolean(step != nullptr && step->kernel.swap_ab));
-  columns.add("blocks", launch.blocks);
-  columns.add("threads", launch.threads);
-  columns.add("smem_bytes", launch.shared_bytes);
-  columns.add("launches", step != nullptr ? row.run.steps->steps.size() : 0);
-  columns.add("workspace_bytes", step != nullptr ? row.run.steps->workspace_bytes : 0);
+                               {"sm_limit", std::to_string(row.choice.options.sm_limit)},
+                               {"batch_invariant", fmt::format("{}", row.choice.options.batch_invariant)},
+                               {"dist", flags.dist},
+                               {"seed", std::to_string(workload.data.seed)}});
+  kernel.add(record, {"swap_ab", "scheduler", "blocks", "threads", "producer_warps", "consumer_warpgroups", "registers",
+                      "smem_bytes", "launches", "workspace_bytes"});
+  record.emplace_back("iterations", row.timing ? std::to_string(row.timing->calls) : "");
+  record.emplace_back("runtime_stddev", number_cell(row.timing ? row.timing->deviation.value_or(NAN) / 1000 : NAN));
   record.emplace_back("reason", row.outcome.reason.substr(0, row.outcome.reason.find('\n')));
   if (workload.grouped()) record.emplace_back("grouping", form_name(workload.form));
 }
 
 const char* status_name(Disposition disposition) {
   if (disposition == Disposition::not_supported) return "not_supported";
+  if (disposition == Disposition::invalid_problem) return "invalid_problem";
   return disposition == Disposition::failed ? "internal" : "success";
+}
+
+/// Up to the last `suffix` in the file's own name.
+std::string_view cut_at(std::string_view path, std::string_view suffix) {
+  const std::size_t found = path.rfind(suffix);
+  return path.find('/', found) == std::string_view::npos ? path.substr(0, found) : path;
 }
 
 }  // namespace
 
-Record profile_columns(const ProfileRow& row, const ProblemFlags& flags) {
-  Record record{{"Problem", std::to_string(row.problem)},
-                {"Provider", "raddle"},
-                {"OperationKind", operation_name(row.workload)},
-                {"Operation", row.run.steps ? row.run.kernel() : ""},
-                {"Disposition", disposition_name(row.outcome.disposition)},
-                {"Status", status_name(row.outcome.disposition)}};
-  const Step* step = multiplying_step(row.run);
+Record profile_columns(const ProfileRow& row, const ProblemFlags& flags, const Tags& tags) {
+  Record record(tags.begin(), tags.end());
+  record.insert(record.end(),
+                {{"Problem", std::to_string(row.problem)},
+                 {"Provider", "raddle"},
+                 {"OperationKind", operation_name(row.workload)},
+                 {"Operation", row.run.steps ? row.run.kernel() : detail::joined(row.choice.kernels, ",")},
+                 {"Disposition", disposition_name(row.outcome.disposition)},
+                 {"Status", status_name(row.outcome.disposition)}});
+  const KernelCells kernel(row);
   if (row.workload.grouped()) {
-    add_grouped_problem(record, row, step, flags);
+    add_grouped_problem(record, row, kernel, flags);
   } else {
-    add_dense_problem(record, row, step);
+    add_dense_problem(record, row.workload, kernel);
   }
-  add_tile(record, step);
+  kernel.add(record, {"op_class",
+                      "accum",
+                      "cta_m",
+                      "cta_n",
+                      "cta_k",
+                      "cluster_m",
+                      "cluster_n",
+                      "cluster_k",
+                      "cluster_m_fallback",
+                      "cluster_n_fallback",
+                      "cluster_k_fallback",
+                      "stages",
+                      "warps_m",
+                      "warps_n",
+                      "warps_k",
+                      "inst_m",
+                      "inst_n",
+                      "inst_k",
+                      "min_cc",
+                      "max_cc"});
   add_speed(record, row);
-  add_ours(record, row, step);
+  add_ours(record, row, kernel, flags);
   return record;
 }
 
+const char* operation_name(const Workload& workload) { return workload.grouped() ? "grouped_gemm" : "gemm"; }
+
 std::string profile_path(const std::string& output, const Workload& workload) {
+  return output.empty() ? "" : fmt::format("{}.{}.csv", cut_at(output, ".csv"), operation_name(workload));
+}
+
+std::string junit_path(const std::string& output, const Workload& workload) {
   if (output.empty()) return output;
-  std::size_t suffix = output.rfind(".csv");
-  if (suffix != std::string::npos && output.find('/', suffix) != std::string::npos) suffix = std::string::npos;
-  return fmt::format("{}.{}.csv", output.substr(0, suffix), operation_name(workload));
+  return fmt::format("{}.{}.junit.xml", cut_at(cut_at(output, ".xml"), ".junit"), operation_name(workload));
 }
 
 }  // namespace raddle::detail::cli

@@ -3,20 +3,19 @@
 #include <cmath>
 #include <cstdio>
 
+#include "cli/output/progress.hpp"
 #include "raddle/error.hpp"
 #include "src/plan/names.hpp"
 
 namespace raddle::detail::cli {
 
-void say_line(std::string_view line) {
-  fmt::print("{}\n", line);
-  std::fflush(stdout);
-}
+void say_line(std::string_view line) { Progress::write_above(stdout, fmt::format("{}\n", line)); }
 
-void complain(std::string_view message) { std::fputs(fmt::format("raddle: {}\n", message).c_str(), stderr); }
+void complain(std::string_view message) { Progress::write_above(stderr, fmt::format("raddle: {}\n", message)); }
 
 const char* disposition_name(Disposition disposition) {
-  constexpr const char* kNames[] = {"passed", "not_verified", "incorrect", "failed", "not_supported"};
+  constexpr const char* kNames[] = {"passed", "not_verified",  "not_run",        "incorrect",
+                                    "failed", "not_supported", "invalid_problem"};
   return kNames[static_cast<int>(disposition)];
 }
 
@@ -38,7 +37,7 @@ Outcome attempt(Machine& machine, std::string_view what, const std::function<std
 void ExitCode::count(std::string_view what, const Outcome& outcome) {
   any_good_ |= outcome.good();
   if (outcome.good()) return;
-  any_fault_ |= outcome.disposition != Disposition::not_supported;
+  any_fault_ |= !outcome.skipped();
   complain(fmt::format("{}: {}: {}", what, disposition_name(outcome.disposition), outcome.reason));
 }
 

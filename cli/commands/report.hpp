@@ -29,15 +29,24 @@ void say(fmt::format_string<Values...> format, Values&&... values) {
 void complain(std::string_view message);
 
 /// cutlass_profiler's words for how a row ended.
-enum class Disposition : unsigned char { passed, not_verified, incorrect, failed, not_supported };
+enum class Disposition : unsigned char {
+  passed,
+  not_verified,
+  not_run,
+  incorrect,
+  failed,
+  not_supported,
+  invalid_problem
+};
 
 const char* disposition_name(Disposition disposition);
 
 struct Outcome {
   Disposition disposition = Disposition::passed;
-  std::string reason{};  // of the last three
+  std::string reason{};  // unless it is good
 
-  [[nodiscard]] bool good() const { return disposition <= Disposition::not_verified; }
+  [[nodiscard]] bool good() const { return disposition <= Disposition::not_run; }
+  [[nodiscard]] bool skipped() const { return disposition >= Disposition::not_supported; }
 };
 
 /// Runs `check`, which says what is wrong with a result if anything is, and turns an Error into an outcome. If the
@@ -49,7 +58,7 @@ class ExitCode {
   /// Reports an outcome that is not good on stderr.
   void count(std::string_view what, const Outcome& outcome);
 
-  /// A row that no kernel matches is an error only if every row is such.
+  /// A skipped row is an error only if every row is such.
   [[nodiscard]] int value() const;
 
  private:

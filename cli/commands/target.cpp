@@ -20,9 +20,12 @@ std::optional<Device> parse_device(std::string_view text) {
   const std::string word = lower_case(trim(text));
   if (word.empty() || word == "auto") return std::nullopt;
   if (word == "cuda") return Device::cuda();
+  if (word.starts_with("cuda:") && word != "cuda:") {
+    return Device::cuda(static_cast<int>(parse_integer("--device's number", word.substr(5), 0, 0)));
+  }
   if (word == "sim") return Device::sim();
   if (word == "cpu") return Device::cpu();
-  throw UsageError("--device is {}, but must be auto, cuda, sim or cpu", quoted_text(text));
+  throw UsageError("--device is {}, but must be auto, cuda, cuda:N, sim or cpu", quoted_text(text));
 }
 
 Call planned_call(const Workload& workload, Device device, const Options& options) {
@@ -41,6 +44,13 @@ std::string Run::kernel() const {
   return name.empty() ? "none" : name;
 }
 
+const Step* Run::multiplying_step() const {
+  if (!steps) return nullptr;
+  const std::vector<Step>& all = steps->steps;
+  const auto found = std::find_if(all.begin(), all.end(), [](const Step& step) { return step.kernel.multiplies(); });
+  return found == all.end() ? nullptr : &*found;
+}
+
 Schedule Run::schedule() const { return steps->choice ? steps->choice->schedule : Schedule{}; }
 
 bool Run::is_tuned() const { return steps && steps->preferences != preferences_of(options); }
@@ -52,24 +62,32 @@ std::string Run::label() const {
                      chosen.raster_group);
 }
 
-Target Target::for_running(const DeviceFlags& flags, const Choice& choice) {
+Target Target::for_running(const DeviceFlags& flags, bool narrows, bool may_simulate) {
   const std::optional<Device> asked = parse_device(flags.device);
   const int arch = parse_arch(flags.arch);
-  const Device device = asked ? *asked : (cuda_device_count() > 0 ? Device::cuda() : Device::cpu());
-  if (device == Device::cpu() && (!choice.kernels.empty() || choice.options.schedule != Schedule{} || arch != 0)) {
+  const bool needs_kernels = narrows || arch != 0;
+  const Device fallback = needs_kernels && may_simulate ? Device::sim() : Device::cpu();
+  const Device device = asked ? *asked : (cuda_device_count() > 0 ? Device::cuda() : fallback);
+  if (device == Device::cpu() && needs_kernels) {
     throw UsageError("{}he cpu device has no kernels, schedules or architectures to choose from: use --device=sim",
                      asked ? "T" : "No GPU was found, and t");
   }
   const Gpu* gpu = gpu_for(device, arch, Purpose::run);
-  if (gpu == nullptr) {
-    say("Device: cpu{}. Times are host times.", asked ? "" : " (no GPU was found, so this falls back to the CPU)");
-  } else if (device == Device::sim()) {
-    say("Device: sim (sm_{}, {} SMs). Times are host times of the simulator, not a GPU's.", gpu->arch, gpu->sms);
-  } else {
-    say("Device: {} ({}, sm_{}, {} SMs)", device_name(device), gpu->name, gpu->arch, gpu->sms);
-  }
   // On a GPU, an arch would make plan() describe a typical card instead of the one that runs.
-  return {device, device == Device::sim() ? arch : 0, gpu};
+  Target target(device, device == Device::sim() ? arch : 0, gpu);
+  if (gpu == nullptr) {
+    target.description_ = fmt::format("Device: cpu{}. Times are host times.",
+                                      asked ? "" : " (no GPU was found, so this falls back to the CPU)");
+  } else if (device == Device::sim()) {
+    target.description_ =
+        fmt::format("Device: sim (sm_{}, {} SMs{}). Times are host times of the simulator, not a GPU's.", gpu->arch,
+                    gpu->sms, asked ? "" : "; no GPU was found, so this falls back to the simulator");
+  } else {
+    target.description_ =
+        fmt::format("Device: {} ({}, sm_{}, {} SMs)", device_name(device), gpu->name, gpu->arch, gpu->sms);
+  }
+  say_line(target.description_);
+  return target;
 }
 
 Target Target::for_planning(const DeviceFlags& flags) {

@@ -20,6 +20,8 @@ struct Run {
 
   /// The multiplying kernel's name; "cpu" on that device, and "none" if D is empty.
   [[nodiscard]] std::string kernel() const;
+  /// That kernel's launch; null if there is none.
+  [[nodiscard]] const Step* multiplying_step() const;
   /// All zeros and `automatic` if there is no kernel.
   [[nodiscard]] Schedule schedule() const;
   /// Whether the choice comes from the tuning file.
@@ -30,12 +32,15 @@ struct Run {
 
 class Target {
  public:
-  /// `auto` is the GPU if there is one, else the CPU. Prints which device it is.
-  static Target for_running(const DeviceFlags& flags, const Choice& choice);
+  /// `auto` is the GPU if there is one, else the CPU. Prints which device it is. `narrows` is as Choice's; if it
+  /// rules out the CPU, `auto` may turn to the simulator.
+  static Target for_running(const DeviceFlags& flags, bool narrows, bool may_simulate = false);
   /// `auto` is a typical card of --arch, else the GPU, else (saying so on stderr) a typical sm_90.
   static Target for_planning(const DeviceFlags& flags);
 
   [[nodiscard]] Device device() const { return device_; }
+  /// Sentences on a device that runs.
+  [[nodiscard]] const std::string& description() const { return description_; }
   /// Null for the cpu back end.
   [[nodiscard]] const Gpu* gpu() const { return gpu_; }
   /// Throws UsageError for the cpu back end, which `command` cannot serve.
@@ -63,6 +68,7 @@ class Target {
   Device device_;
   int arch_;
   const Gpu* gpu_;
+  std::string description_;
 };
 
 /// Whether the error says only that the kernel or schedule asked for cannot run this problem.

@@ -7,6 +7,7 @@
 #include "cli/commands/tournament.hpp"
 #include "cli/input/suite.hpp"
 #include "cli/input/text.hpp"
+#include "cli/output/progress.hpp"
 #include "src/jit/parallel.hpp"
 #include "src/jit/shared_library.hpp"
 #include "src/plan/small_file.hpp"
@@ -63,7 +64,7 @@ class Tuner {
                parse_boolean("--print-kernel-before-running", flags.print_kernel_before_running, false)},
         choice_(parse_choice(flags.choice)),
         suite_(read_dense_suite(flags.suite)),
-        target_(Target::for_running(flags.device, choice_)),
+        target_(Target::for_running(flags.device, choice_.narrows())),
         gpu_(target_.require_gpu("tune")),
         machine_(target_.make_machine()),
         limit_(static_cast<std::size_t>(parse_integer(
@@ -80,8 +81,12 @@ class Tuner {
     say("{:<22} {:>5} {:>9} {:>9} {:>9} winner split/slices raster/group", "name", "tried", "pick us", "best us",
         "pick/best");
     try {
+      Progress progress(suite_.size(), "rows");
       for (std::size_t first = 0; first < suite_.size(); first += kRowsInABatch) {
-        for (TuneRow& row : prepare(first, std::min(kRowsInABatch, suite_.size() - first))) tune(row);
+        for (TuneRow& row : prepare(first, std::min(kRowsInABatch, suite_.size() - first))) {
+          tune(row);
+          progress.advance();
+        }
       }
     } catch (const Error&) {
       save();

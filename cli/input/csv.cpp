@@ -1,8 +1,7 @@
 #include "cli/input/csv.hpp"
 
 #include <algorithm>
-#include <cerrno>
-#include <system_error>
+#include <fstream>
 
 #include "cli/input/text.hpp"
 #include "src/joined.hpp"
@@ -33,6 +32,25 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
     append_utf8(text, code);
   }
   return text;
+}
+
+/// What must come before more rows, or nothing if the file is empty or missing.
+std::optional<std::string> continuation(std::string_view flag, const std::string& path, const std::string& header) {
+  std::ifstream file(path, std::ios::ate);
+  if (file.tellg() <= 0) return std::nullopt;
+  const bool ends_a_line = file.seekg(-1, std::ios::end).get() == '\n';
+  std::string start(2 * header.size(), '\0');  // room for quotes and a byte order mark
+  start.resize(static_cast<std::size_t>(file.seekg(0).read(start.data(), std::ssize(start)).gcount()));
+  const bool utf16 = start.find('\0') != std::string::npos;
+  start = normalise_text(start);
+  std::erase(start, '"');
+  std::string plain = header;
+  std::erase(plain, '"');
+  if (utf16 || start.substr(0, start.find('\n')) != plain) {
+    throw UsageError("{}: cannot append to {}: its first line is not this run's header, {}", flag, path,
+                     quoted_text(header));
+  }
+  return ends_a_line ? "" : "\n";
 }
 
 }  // namespace
@@ -102,27 +120,20 @@ std::string csv_cell(std::string_view text) {
   return cell.find_first_of(",;\"\t\r\n") == std::string::npos ? cell : '"' + cell + '"';
 }
 
-CsvWriter::CsvWriter(std::string_view flag, std::string path, const Record& header) : path_(std::move(path)) {
-  if (path_.empty()) return;
-  file_.reset(std::fopen(path_.c_str(), "we"));
-  if (!file_) throw UsageError("{}: cannot write {}: {}", flag, path_, std::generic_category().message(errno));
+CsvWriter::CsvWriter(std::string_view flag, const std::string& path, const Record& header, bool append) {
+  if (path.empty()) return;
   std::vector<std::string> cells;
   for (const auto& [name, value] : header) cells.push_back(csv_cell(name));
-  write_line(cells);
+  const std::string names = detail::joined(cells, ",");
+  const std::optional<std::string> lead = append ? continuation(flag, path, names) : std::nullopt;
+  file_.emplace(flag, path, append).write(lead.value_or(names + "\n"));
 }
 
 void CsvWriter::write(const Record& record) {
   if (!file_) return;
   std::vector<std::string> cells;
   for (const auto& [name, value] : record) cells.push_back(csv_cell(value));
-  write_line(cells);
-}
-
-void CsvWriter::write_line(const std::vector<std::string>& cells) {
-  const std::string line = detail::joined(cells, ",") + "\n";
-  if (std::fwrite(line.data(), 1, line.size(), file_.get()) != line.size() || std::fflush(file_.get()) != 0) {
-    throw std::system_error(errno, std::generic_category(), "cannot write " + path_);
-  }
+  file_->write(detail::joined(cells, ",") + "\n");
 }
 
 }  // namespace raddle::detail::cli

@@ -2,12 +2,13 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdio>
-#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
+
+#include "cli/output/file.hpp"
 
 namespace raddle::detail::cli {
 
@@ -42,24 +43,17 @@ std::string csv_cell(std::string_view text);
 /// Each column's name and value.
 using Record = std::vector<std::pair<std::string_view, std::string>>;
 
-/// Writes each row through at once, so that an interrupted run keeps what it measured.
+/// Writes each row through at once.
 class CsvWriter {
  public:
   /// Takes the column names from `header`. With an empty path nothing is written. Throws UsageError, which names
-  /// `flag`, if the file cannot be created.
-  CsvWriter(std::string_view flag, std::string path, const Record& header);
+  /// `flag`, if the file cannot be created, or if it is to be appended to and has other columns.
+  CsvWriter(std::string_view flag, const std::string& path, const Record& header, bool append = false);
 
   void write(const Record& record);
 
  private:
-  struct Closer {
-    void operator()(std::FILE* file) const { std::fclose(file); }
-  };
-
-  void write_line(const std::vector<std::string>& cells);
-
-  std::string path_;
-  std::unique_ptr<std::FILE, Closer> file_;
+  std::optional<OutputFile> file_;
 };
 
 }  // namespace raddle::detail::cli

@@ -3,18 +3,18 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <random>
 
-#include "cli/input/groups.hpp"
-#include "cli/input/problem_sizes.hpp"
+#include "cli/input/csv.hpp"
+#include "cli/input/data.hpp"
 #include "cli/input/text.hpp"
 #include "src/joined.hpp"
 #include "src/plan/names.hpp"
-#include "src/plan/validate_groups.hpp"
+#include "src/plan/small_file.hpp"
+#include "src/plan/validate.hpp"
 
 namespace raddle::detail::cli {
 namespace {
-
-constexpr std::int64_t kDefaultExtent = 1024;
 
 template <class Enum>
 Enum parse_enum(std::string_view flag, std::string_view text, Enum fallback) {
@@ -80,34 +80,60 @@ int parse_count(std::string_view flag, std::string_view text) {
   return static_cast<int>(parse_integer(flag, text, 0, 0));
 }
 
-/// Whether --operation is grouped_gemm. Refuses the size flags that do not go with it, or with each other.
-bool parse_operation(const ProblemFlags& flags) {
-  const std::string name = lower_case(trim(flags.operation));
-  const bool grouped = name == "grouped_gemm" || name == "groupedgemm";
-  if (!grouped && name != "gemm" && !flags.operation.empty()) {
-    throw UsageError("--operation is {}, but must be gemm or grouped_gemm", quoted_text(flags.operation));
-  }
-  if (!grouped && (flags.lists_sizes() || !flags.num_groups.empty())) {
-    throw UsageError("--problem-sizes, --problem-sizes-file and --num_groups need --operation=grouped_gemm");
-  }
-  if (grouped && !flags.batch_count.empty()) {
-    throw UsageError("--batch_count is for --operation=gemm: grouped_gemm takes --num_groups");
-  }
-  const bool sweeps = !(flags.m + flags.n + flags.k + flags.num_groups).empty();
-  if ((flags.lists_sizes() && sweeps) || (!flags.problem_sizes.empty() && !flags.problem_sizes_file.empty())) {
-    throw UsageError("give the sizes in one way: --problem-sizes, --problem-sizes-file, or --m --n --k --num_groups");
-  }
-  return grouped;
+void check_room(std::string_view flag, const std::vector<std::int64_t>& extents, std::int64_t more) {
+  if (extents.size() + static_cast<std::size_t>(more) <= kMaxProblems) return;
+  throw UsageError("{} has too many values: a sweep may have at most {} problems", flag, kMaxProblems);
 }
 
-std::vector<std::int64_t> parse_group_counts(std::string_view text) {
-  std::vector<std::int64_t> counts = parse_extents("--num_groups", text, 1);
-  for (const std::int64_t count : counts) {
-    if (count < 1 || count > kMaxGroups) {
-      throw UsageError("--num_groups has {}, but each value must be from 1 to {}", count, kMaxGroups);
-    }
+/// first[:last[:step]]
+void add_range(std::vector<std::int64_t>& extents, std::string_view flag, std::string_view item) {
+  const std::vector<std::string_view> parts = split(item, ':');
+  if (parts.size() > 3 || std::find(parts.begin(), parts.end(), "") != parts.end()) {
+    throw UsageError("{} has the item {}, but each must be a number or first:last[:step]", flag, quoted_text(item));
   }
-  return counts;
+  const std::int64_t first = parse_integer(flag, parts[0], 0, 0);
+  const std::int64_t last = parts.size() > 1 ? parse_integer(flag, parts[1], 0, 0) : first;
+  const std::int64_t step = parts.size() > 2 ? parse_integer(fmt::format("{}'s step", flag), parts[2], 1, 1) : 1;
+  if (last < first) throw UsageError("{} has the range {}, which ends before it starts", flag, quoted_text(item));
+  check_room(flag, extents, (last - first) / step + 1);
+  for (std::int64_t extent = first; extent <= last; extent += step) extents.push_back(extent);
+}
+
+/// rand:min:max:count[:multiple], or randlg2 for values whose logarithms are spread evenly.
+void add_random(std::vector<std::int64_t>& extents, std::string_view flag, std::string_view item,
+                std::mt19937_64& random) {
+  const std::vector<std::string_view> parts = split(item, ':');
+  const bool logarithmic = parts[0] == "randlg2";
+  if ((!logarithmic && parts[0] != "rand") || parts.size() < 4 || parts.size() > 5 ||
+      std::find(parts.begin(), parts.end(), "") != parts.end()) {
+    throw UsageError("{} has the item {}, but a random one must be rand or randlg2, then :min:max:count[:multiple]",
+                     flag, quoted_text(item));
+  }
+  const auto part = [&](std::size_t index, const char* name, std::int64_t least) {
+    return parse_integer(fmt::format("{}'s {}", flag, name), index < parts.size() ? parts[index] : "", least, 1);
+  };
+  const std::int64_t count = part(3, "count", 1);
+  const std::int64_t multiple = part(4, "multiple", 1);
+  const std::int64_t first = ceil_div(part(1, "min", logarithmic ? 1 : 0), multiple);
+  const std::int64_t last = part(2, "max", 0) / multiple;
+  if (last < first) throw UsageError("{} has the range {}, which holds no value", flag, quoted_text(item));
+  check_room(flag, extents, count);
+  const auto low = static_cast<double>(first);
+  const auto high = static_cast<double>(last + 1);
+  for (std::int64_t done = 0; done < count; ++done) {
+    const double share = std::ldexp(static_cast<double>(random() >> 11), -53);
+    const double value = logarithmic ? low * std::pow(high / low, share) : std::lerp(low, high, share);
+    extents.push_back(std::clamp(static_cast<std::int64_t>(value), first, last) * multiple);
+  }
+}
+
+std::vector<std::string> read_patterns(const std::string& path) {
+  std::string text = normalise_text(read_small_file(path));
+  std::replace(text.begin(), text.end(), '\n', ',');
+  if (text.find_first_not_of(", \t") == std::string::npos) {
+    throw UsageError("--kernels-file is {}, which holds no pattern", path);
+  }
+  return parse_patterns("--kernels-file", text);
 }
 
 }  // namespace
@@ -143,19 +169,15 @@ double parse_window(std::string_view text, double fallback_microseconds) {
 std::vector<std::int64_t> parse_extents(std::string_view flag, std::string_view text, std::int64_t fallback) {
   if (text.empty()) return {fallback};
   std::vector<std::int64_t> extents;
+  // The same command draws the same values, and each flag has its own.
+  std::seed_seq seed(flag.begin(), flag.end());
+  std::mt19937_64 random(seed);
   for (const std::string_view item : split(text, ',')) {
-    const std::vector<std::string_view> parts = split(item, ':');
-    if (parts.size() > 3 || std::find(parts.begin(), parts.end(), "") != parts.end()) {
-      throw UsageError("{} has the item {}, but each must be a number or first:last[:step]", flag, quoted_text(item));
+    if (item.starts_with("rand")) {
+      add_random(extents, flag, item, random);
+    } else {
+      add_range(extents, flag, item);
     }
-    const std::int64_t first = parse_integer(flag, parts[0], 0, 0);
-    const std::int64_t last = parts.size() > 1 ? parse_integer(flag, parts[1], 0, 0) : first;
-    const std::int64_t step = parts.size() > 2 ? parse_integer(fmt::format("{}'s step", flag), parts[2], 1, 1) : 1;
-    if (last < first) throw UsageError("{} has the range {}, which ends before it starts", flag, quoted_text(item));
-    if (extents.size() + static_cast<std::size_t>((last - first) / step) >= kMaxProblems) {
-      throw UsageError("{} has too many values: a sweep may have at most {} problems", flag, kMaxProblems);
-    }
-    for (std::int64_t extent = first; extent <= last; extent += step) extents.push_back(extent);
   }
   return extents;
 }
@@ -175,6 +197,7 @@ Workload parse_types(const ProblemFlags& flags) {
                      quoted_text(flags.b));
   }
   Workload workload = with_inputs(a, b);
+  if (!says_absent(flags.c) && flags.d.empty()) workload.d = parse_tensor("--C", flags.c).or_else(workload.d);
   workload.d = parse_tensor("--D", flags.d).or_else(workload.d);
   workload.alpha = parse_scalar("--alpha", flags.alpha, 1);
   workload.beta = parse_scalar("--beta", flags.beta, 0);
@@ -188,56 +211,11 @@ Workload parse_types(const ProblemFlags& flags) {
     workload.bias = parse_tensor("--bias", flags.bias).or_else({workload.d.type, Order::row});
   }
   workload.activation = parse_enum("--activation", flags.activation, Activation::none);
+  workload.data = parse_data(flags.dist, flags.seed);
   return workload;
 }
 
 Workload parse_dtype(std::string_view text) { return with_inputs(parse_type("--dtype", text), {}); }
-
-Sweep::Sweep(const ProblemFlags& flags)
-    : grouped_(parse_operation(flags)),
-      types_(parse_types(flags)),
-      extents_{parse_extents("--m", flags.m, kDefaultExtent), parse_extents("--n", flags.n, kDefaultExtent),
-               parse_extents("--k", flags.k, kDefaultExtent),
-               grouped_ ? parse_group_counts(flags.num_groups) : parse_extents("--batch_count", flags.batch_count, 1)} {
-  if (flags.lists_sizes()) {
-    const std::vector<Shape> groups = flags.problem_sizes.empty() ? read_problem_sizes(flags.problem_sizes_file)
-                                                                  : parse_problem_sizes(flags.problem_sizes);
-    types_ = with_groups(types_, form_for(groups), groups);
-    check_size(types_);
-    return;
-  }
-  for (const auto& values : extents_) {
-    size_ *= values.size();
-    if (size_ > kMaxProblems) {
-      throw UsageError("--m, --n, --k and {} have {}, {}, {} and {} values, but a sweep may have at most {} problems",
-                       grouped_ ? "--num_groups" : "--batch_count", extents_[0].size(), extents_[1].size(),
-                       extents_[2].size(), extents_[3].size(), kMaxProblems);
-    }
-  }
-  for (std::size_t index = 0; index < size_; ++index) check_size(as_batch(index));
-}
-
-Workload Sweep::operator[](std::size_t index) const {
-  if (types_.grouped()) return types_;
-  Workload workload = as_batch(index);
-  if (!grouped_) return workload;
-  const Shape shape{workload.m, workload.n, workload.k};
-  return with_groups(workload, Form::rows, std::vector(static_cast<std::size_t>(workload.batch), shape));
-}
-
-Workload Sweep::as_batch(std::size_t index) const {
-  const auto next = [&index](const std::vector<std::int64_t>& values) {
-    const std::int64_t value = values[index % values.size()];
-    index /= values.size();
-    return value;
-  };
-  Workload workload = types_;
-  workload.m = next(extents_[0]);
-  workload.n = next(extents_[1]);
-  workload.k = next(extents_[2]);
-  workload.batch = next(extents_[3]);
-  return workload;
-}
 
 std::vector<std::string> parse_patterns(std::string_view flag, std::string_view text) {
   std::vector<std::string> patterns;
@@ -253,13 +231,8 @@ bool matches_any(const std::vector<std::string>& patterns, std::string_view name
                                          [name](const std::string& pattern) { return matches(pattern, name); });
 }
 
-Choice parse_choice(const ChoiceFlags& flags) {
-  Choice choice;
-  choice.kernels = parse_patterns("--kernels", flags.kernels);
-  choice.options.sm_limit = parse_count("--sm_limit", flags.sm_limit);
-  choice.options.batch_invariant = parse_boolean("--batch_invariant", flags.batch_invariant, false);
-
-  Schedule& schedule = choice.options.schedule;
+Schedule parse_schedule(const ChoiceFlags& flags) {
+  Schedule schedule;
   schedule.split = parse_enum("--split_k_mode", flags.split_k_mode, Split::automatic);
   schedule.slices = parse_count("--split_k_slices", flags.split_k_slices);
   schedule.raster_group = parse_count("--swizzle_size", flags.swizzle_size);
@@ -270,7 +243,20 @@ Choice parse_choice(const ChoiceFlags& flags) {
   if (schedule.slices == 1 && (schedule.split == Split::serial || schedule.split == Split::parallel)) {
     schedule.split = Split::none;
   }
-  return choice;
+  return schedule;
+}
+
+Choice parse_choice(const ChoiceFlags& flags) {
+  if (!flags.kernels.empty() && !flags.kernels_file.empty()) {
+    throw UsageError("give the kernels in one way: --kernels or --kernels-file");
+  }
+  return {.options = {.sm_limit = parse_count("--sm_limit", flags.sm_limit),
+                      .batch_invariant = parse_boolean("--batch_invariant", flags.batch_invariant, false),
+                      .schedule = parse_schedule(flags)},
+          .kernels = flags.kernels_file.empty() ? parse_patterns("--kernels", flags.kernels)
+                                                : read_patterns(flags.kernels_file),
+          .ignored = parse_patterns("--ignore-kernels", flags.ignore_kernels),
+          .filters = parse_filters(flags.filters)};
 }
 
 int parse_arch(std::string_view text) {

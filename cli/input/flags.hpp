@@ -1,7 +1,6 @@
 // The flags that several commands share, as typed, and what they mean. An empty string is a flag that was not given.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -9,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "cli/input/filters.hpp"
 #include "cli/input/workload.hpp"
 #include "raddle/options.hpp"
 
@@ -33,6 +33,9 @@ struct ProblemFlags {
   std::string num_groups;
   std::string problem_sizes;
   std::string problem_sizes_file;
+  std::string gemm_kind;
+  std::string dist;
+  std::string seed;
 
   /// Whether each group's sizes are written out, in place of --m, --n and --k.
   [[nodiscard]] bool lists_sizes() const { return !problem_sizes.empty() || !problem_sizes_file.empty(); }
@@ -47,6 +50,9 @@ struct ChoiceFlags {
   std::string swizzle_size;
   std::string sm_limit;
   std::string batch_invariant;
+  std::string kernels_file;
+  std::string ignore_kernels;
+  FilterFlags filters;
 };
 
 struct DeviceFlags {
@@ -69,35 +75,17 @@ bool parse_boolean(std::string_view flag, std::string_view text, bool fallback);
 /// --window-ms, in microseconds.
 double parse_window(std::string_view text, double fallback_microseconds);
 
-/// Extents and inclusive ranges (first:last[:step]), separated by commas.
+/// Extents, inclusive ranges (first:last[:step]) and random draws (rand:min:max:count[:multiple]), separated by commas.
 std::vector<std::int64_t> parse_extents(std::string_view flag, std::string_view text, std::int64_t fallback);
 
 /// row, t, column, col or n, in any letter case.
 std::optional<Order> to_order(std::string_view text);
 
-/// The types and the epilogue, without the sizes.
+/// The types, the epilogue and the data, without the sizes.
 Workload parse_types(const ProblemFlags& flags);
 
 /// Likewise for --dtype, the type of both inputs.
 Workload parse_dtype(std::string_view text);
-
-/// Every combination of the sizes, M changing fastest. Sizes that are written out make one problem.
-class Sweep {
- public:
-  explicit Sweep(const ProblemFlags& flags);
-
-  [[nodiscard]] std::size_t size() const { return size_; }
-  [[nodiscard]] Workload operator[](std::size_t index) const;
-
- private:
-  /// With the number of groups as its batch count.
-  [[nodiscard]] Workload as_batch(std::size_t index) const;
-
-  bool grouped_;
-  Workload types_;                                    // has its groups already if their sizes were written out
-  std::array<std::vector<std::int64_t>, 4> extents_;  // M, N, K, and the batch count or the number of groups
-  std::size_t size_ = 1;
-};
 
 /// The patterns of a flag such as --kernels; none if it was not given.
 std::vector<std::string> parse_patterns(std::string_view flag, std::string_view text);
@@ -108,8 +96,15 @@ bool matches_any(const std::vector<std::string>& patterns, std::string_view name
 struct Choice {
   Options options;  // with no kernel
   std::vector<std::string> kernels;
+  std::vector<std::string> ignored{};
+  std::vector<Filter> filters{};
+
+  [[nodiscard]] bool selects_kernels() const { return !kernels.empty() || !ignored.empty() || !filters.empty(); }
+  /// Whether it asks for anything that the cpu back end lacks.
+  [[nodiscard]] bool narrows() const { return selects_kernels() || options.schedule != Schedule{}; }
 };
 
+Schedule parse_schedule(const ChoiceFlags& flags);
 Choice parse_choice(const ChoiceFlags& flags);
 
 /// 90 for "sm_90", and 0 if the flag was not given.

@@ -9,8 +9,6 @@
 namespace raddle::detail::cli {
 namespace {
 
-constexpr i64 kListAlignment = 64;  // elements: each matrix of a list starts a cache line
-
 // A list's table has a row for each product: M, N and K, then the addresses and the pitches of A, B, D and C.
 constexpr i64 kFirstAddress = 3;
 constexpr i64 kFirstPitch = 7;
@@ -32,6 +30,7 @@ void check_form(const Workload& workload) {
   }
   if (workload.form != Form::list) return;
   const std::string list = "groups that share neither N and K nor M and N run as a list, ";
+  if (workload.data.distribution.kind == Distribution::Kind::identity) refuse(list + "whose --dist cannot be identity");
   if (workload.bias) refuse(list + "which has no --bias");
   if (workload.b.type != workload.a.type) refuse(list + "whose --A and --B must have one type");
   if (workload.d.order != Order::row) refuse(list + "whose --D must be row-major");

@@ -9,6 +9,8 @@
 
 namespace raddle::detail::cli {
 
+inline constexpr std::int64_t kListAlignment = 64;  // elements: each matrix of a list starts a cache line
+
 /// `rows` if the groups share N and K, else `depth` if they share M and N, else `list`.
 Form form_for(const std::vector<Shape>& groups);
 

@@ -39,18 +39,13 @@ constexpr std::array<Pass, 3> kPasses{{
 struct Header {
   char separator = ',';
   std::size_t line = 1;
-  std::vector<std::string> names;  // in lower case, without empty ones at the end
+  std::vector<std::string> names;  // as column_name gives them, without empty ones at the end
+  std::array<std::optional<std::size_t>, kColumnCount> places{};
 
-  [[nodiscard]] std::optional<std::size_t> place_of(Column column) const {
-    const auto found = std::find(names.begin(), names.end(), kColumnNames[column]);
-    if (found == names.end()) return std::nullopt;
-    return static_cast<std::size_t>(found - names.begin());
-  }
+  [[nodiscard]] std::optional<std::size_t> place_of(Column column) const { return places[column]; }
 
   [[nodiscard]] int known_columns() const {
-    return static_cast<int>(std::count_if(kColumnNames.begin(), kColumnNames.end(), [this](std::string_view name) {
-      return std::find(names.begin(), names.end(), name) != names.end();
-    }));
+    return static_cast<int>(std::count_if(places.begin(), places.end(), [](auto place) { return place.has_value(); }));
   }
 
   [[nodiscard]] bool grouped() const { return place_of(kGroupSizes).has_value(); }
@@ -63,6 +58,14 @@ struct Header {
   }
 };
 
+/// "Group Sizes" is group_sizes.
+std::string column_name(std::string_view cell) {
+  std::string name = lower_case(cell);
+  std::replace(name.begin(), name.end(), ' ', '_');
+  std::replace(name.begin(), name.end(), '-', '_');
+  return name;
+}
+
 void drop_empty_tail(std::vector<std::string>& cells) {
   while (!cells.empty() && cells.back().empty()) cells.pop_back();
 }
@@ -73,11 +76,16 @@ Header as_header(std::string_view text, std::size_t line) {
   for (const char separator : {',', ';', '\t', '|'}) {
     Header header{separator, line, {}};
     try {
-      header.names = CsvReader(lower_case(text), separator, line).next();
+      header.names = CsvReader(text, separator, line).next();
     } catch (const UsageError&) {
       continue;  // a title may hold a stray quote
     }
     drop_empty_tail(header.names);
+    std::transform(header.names.begin(), header.names.end(), header.names.begin(), column_name);
+    for (std::size_t column = 0; column < kColumnCount; ++column) {
+      const auto found = std::find(header.names.begin(), header.names.end(), kColumnNames[column]);
+      if (found != header.names.end()) header.places[column] = static_cast<std::size_t>(found - header.names.begin());
+    }
     if (header.known_columns() > best.known_columns()) best = std::move(header);
   }
   return best;
@@ -152,12 +160,20 @@ class RowParser {
     row.workload.k = extent(kK);
     row.workload.a.order = order(kA, Order::row);
     row.workload.b.order = order(kB, Order::column);
-    check_size(row.workload);
+    check(row.workload);
     if (row.name.empty()) row.name = shape_text(row.workload);
     rows.push_back(std::move(row));
   }
 
  private:
+  void check(const Workload& workload) const {
+    try {
+      check_size(workload);
+    } catch (const UsageError& error) {
+      throw UsageError("line {}, column {}: {}", line_, header_.place_of(kN).value_or(0) + 1, error.what());
+    }
+  }
+
   void add_passes(std::vector<SuiteRow>& rows, SuiteRow row) const {
     const std::int64_t n = extent(kN);
     const std::int64_t k = extent(kK);
@@ -174,7 +190,7 @@ class RowParser {
       row.workload = with_groups(row.workload, pass.form, std::move(groups));
       row.workload.a.order = pass.a;
       row.workload.b.order = pass.b;
-      check_size(row.workload);
+      check(row.workload);
       if (row.name.empty()) row.name = fmt::format("{}x{}x{}-g{}", row.workload.m, n, k, sizes.size());
       rows.push_back(row);
     }
@@ -226,7 +242,7 @@ class RowParser {
 
 bool repeats_header(const Header& header, const std::vector<std::string>& cells) {
   return std::equal(cells.begin(), cells.end(), header.names.begin(), header.names.end(),
-                    [](const std::string& cell, const std::string& name) { return lower_case(cell) == name; });
+                    [](const std::string& cell, const std::string& name) { return column_name(cell) == name; });
 }
 
 std::vector<SuiteRow> parse_file(const std::string& path, const Workload& types) {
@@ -248,10 +264,10 @@ std::vector<SuiteRow> parse_suite(std::string_view bytes, const Workload& types)
     std::vector<std::string> cells = reader.next();
     drop_empty_tail(cells);
     if (cells.empty() || repeats_header(header, cells)) continue;
-    if (rows.size() >= kMaxProblems) {
-      throw UsageError("line {}, column 1: a suite may have at most {} rows", reader.line(), kMaxProblems);
-    }
     RowParser(header, cells, reader.line()).add_to(rows, types);
+    if (rows.size() > kMaxProblems) {
+      throw UsageError("line {}, column 1: a suite may have at most {} problems", reader.line(), kMaxProblems);
+    }
   }
   if (rows.empty()) throw UsageError("line {}, column 1: no rows follow the header", header.line + 1);
   return rows;

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "cli/check/arithmetic.cuh"
 #include "raddle/gemm.hpp"
 
 namespace raddle::detail::cli {
@@ -22,6 +23,15 @@ struct Shape {
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t k = 0;
+};
+
+/// What the inputs are filled with.
+struct Data {
+  Distribution distribution{};
+  float a_density = 1;
+  float b_density = 1;
+  float c_density = 1;
+  std::int64_t seed = 0;
 };
 
 /// Groups divide the rows of A and D, or divide K, or are a list of unrelated products.
@@ -44,6 +54,7 @@ struct Workload {
   Activation activation = Activation::none;
   Form form = Form::dense;
   std::vector<Shape> groups{};
+  Data data{};
 
   [[nodiscard]] bool grouped() const { return form != Form::dense; }
 };

@@ -23,6 +23,14 @@ std::byte* address_of(const Copies& copies, int set) {
   return static_cast<std::byte*>(copies.data) + static_cast<std::size_t>(set) * pitch_bytes(copies);
 }
 
+/// A matrix's contiguous extent, and its other one.
+std::pair<i64, i64> memory_extents(const std::optional<ConstView>& view) {
+  if (!view || view->rank < 2) return {1, 1};
+  const auto last = static_cast<std::size_t>(view->rank - 1);
+  const bool by_rows = view->strides[last] == 1;
+  return {view->shape[by_rows ? last : last - 1], view->shape[by_rows ? last - 1 : last]};
+}
+
 /// An extent of 1 gets a stride of 0, which broadcasts the bias.
 Strided strided(const std::optional<ConstView>& view, void* data) {
   if (!view) return {};
@@ -76,14 +84,21 @@ Operands::Operands(Machine& machine, const Workload& workload, std::size_t works
   const std::size_t expected_bytes = with_reference ? static_cast<std::size_t>(d_.count) * sizeof(double) : 0;
   memory_ = machine.allocate(static_cast<std::size_t>(sets_) * set_bytes + workspace_room + expected_bytes);
   std::byte* next = memory_.get();
-  u64 seed = 0;
   for (Copies* operand : operands) {
     operand->data = next;
     operand->copies = sets_;
     next = address_of(*operand, sets_);
-    if (operand == &d_ || operand == &table_) continue;
-    machine.fill({*operand, ++seed, workload.tf32 && (operand == &a_ || operand == &b_)});
   }
+  const Data& data = workload.data;
+  u64 seed = static_cast<u64>(data.seed) * operands.size();
+  const auto fill = [&](const Copies& operand, const std::optional<ConstView>& view, float density, bool tf32) {
+    const auto [line, lines] = memory_extents(view);
+    machine.fill({operand, ++seed, tf32, data.distribution, density, line, lines});
+  };
+  fill(a_, unbound_.a, data.a_density, workload.tf32);
+  fill(b_, unbound_.b, data.b_density, workload.tf32);
+  fill(c_, unbound_.epilogue.c, data.c_density, false);
+  fill(bias_, unbound_.epilogue.bias, 1, false);
   workspace_ = next;
   for (int set = 0; workload.grouped() && set < sets_; ++set) {
     const std::vector<i64> table = table_contents(workload, views(set));

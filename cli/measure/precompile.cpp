@@ -12,6 +12,7 @@
 #include <span>
 
 #include "cli/input/text.hpp"
+#include "cli/output/progress.hpp"
 #include "raddle/error.hpp"
 #include "src/cuda/check.hpp"
 #include "src/jit/parallel.hpp"
@@ -78,8 +79,11 @@ std::vector<Precompiler::Built> Precompiler::build() {
   if (sources.size() > 1) {
     // Enough batches to keep the cores evenly busy, and no more, since each pays for starting NVRTC.
     const std::size_t size = std::clamp<std::size_t>(sources.size() / 48, 1, 16);
+    Progress progress(sources.size(), "kernels built");
     run_in_parallel(ceil_div(sources.size(), size), [&](std::size_t batch) {
-      compile_in_worker(std::span(sources).subspan(batch * size, std::min(size, sources.size() - batch * size)));
+      const std::size_t count = std::min(size, sources.size() - batch * size);
+      compile_in_worker(std::span(sources).subspan(batch * size, count));
+      progress.advance(count);
     });
   }
   std::vector<Built> built;

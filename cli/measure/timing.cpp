@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <span>
 
 namespace raddle::detail::cli {
 namespace {
 
 constexpr int kMaxCallsInAGraph = 1024;
+constexpr i64 kLeastWindowsOnAGpu = 5;
+constexpr i64 kMostWindows = 10;
 constexpr double kShortestCallMicroseconds = 0.5;  // keeps the counts finite when a call launches nothing
 
 /// The nearest count to `total / each`, from 1 to `most`.
@@ -80,6 +84,37 @@ std::vector<double> interleave(Machine& machine, const std::vector<Contender>& c
     means[turns[turn]] += times[untimed + turn] / contender.calls / contender.replays / rounds;
   }
   return means;
+}
+
+Timing time_calls(Machine& machine, const Contender& contender, const TimingRules& rules) {
+  for (i64 done = 0; done < rules.warmup; done += contender.calls) contender.replay();
+  i64 replays = ceil_div<i64>(rules.iterations > 0 ? rules.iterations : rules.least_iterations, contender.calls);
+  if (rules.iterations == 0) {
+    const double each =
+        machine.is_gpu() ? contender.rough_microseconds * contender.calls : machine.time({contender.replay}).front();
+    replays = std::max<i64>(replays, count_to_fill(rules.microseconds, each, 1 << 24));
+  }
+  if (machine.is_gpu()) replays = std::max(replays, kLeastWindowsOnAGpu);
+
+  const auto count = static_cast<std::size_t>(std::min(replays, kMostWindows));
+  std::vector<Contender> parts(count, contender);
+  std::vector<Work> windows;
+  if (machine.is_gpu()) windows.push_back(contender.replay);  // so that the queue is full from the start
+  for (std::size_t index = 0; index < count; ++index) {
+    parts[index].replays = static_cast<int>((static_cast<std::size_t>(replays) + index) / count);
+    windows.push_back(window_of(parts[index]));
+  }
+  const std::vector<double> all = machine.time(windows);
+  const std::span<const double> times = std::span(all).last(count);
+
+  const i64 calls = replays * contender.calls;
+  const double mean = std::accumulate(times.begin(), times.end(), 0.0) / static_cast<double>(calls);
+  if (count == 1) return {mean, std::nullopt, calls};
+  double squares = 0;
+  for (std::size_t index = 0; index < count; ++index) {
+    squares += std::pow(times[index] / contender.calls / parts[index].replays - mean, 2);
+  }
+  return {mean, std::sqrt(squares / static_cast<double>(count - 1)), calls};
 }
 
 int rounds_lasting(const std::vector<Contender>& contenders, double microseconds, int least) {

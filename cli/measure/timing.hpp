@@ -1,6 +1,7 @@
 // Timing by interleaved windows. A GPU's clock swings with its power draw, so whatever is compared must take turns.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "cli/measure/operands.hpp"
@@ -35,6 +36,22 @@ Contender record_window(const Operands& operands, const Launch& launch, double m
 /// every round, forwards and backwards in turn (A B B A). Returns each one's mean microseconds a call.
 std::vector<double> interleave(Machine& machine, const std::vector<Contender>& contenders, int rounds,
                                double load_microseconds);
+
+struct TimingRules {
+  i64 warmup = 0;
+  i64 iterations = 0;  // with 0, as many as last for `microseconds`, and at least `least_iterations`
+  double microseconds = 0;
+  i64 least_iterations = 0;
+};
+
+struct Timing {
+  double microseconds = 0;          // a call
+  std::optional<double> deviation;  // of that time between the windows, if there were several
+  i64 calls = 0;
+};
+
+/// Times one contender in up to 10 windows. Counts are rounded up to whole replays, of which a GPU gets at least 5.
+Timing time_calls(Machine& machine, const Contender& contender, const TimingRules& rules);
 
 /// An even number of rounds, at least `least`, that lasts about this long.
 int rounds_lasting(const std::vector<Contender>& contenders, double microseconds, int least);

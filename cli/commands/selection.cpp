@@ -1,0 +1,138 @@
+#include "cli/commands/selection.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "cli/commands/kernel_columns.hpp"
+#include "cli/input/cutlass_kernel.hpp"
+#include "cli/input/text.hpp"
+#include "src/joined.hpp"
+#include "src/plan/names.hpp"
+
+namespace raddle::detail::cli {
+namespace {
+
+constexpr int kMostStages = 12;
+constexpr int kLeastStages = 2;
+
+/// Automatic stages are those of the catalogue's kernel, if it has one, and otherwise as many as fit.
+std::string equivalent_pattern(const CutlassKernel& kernel, const ProblemFlags& flags, const Target& target) {
+  if (kernel.stages != 0) return kernel.pattern(std::to_string(kernel.stages));
+  // Sizes have no say in which kernels exist.
+  Workload workload = Sweep(flags)[0];
+  workload.m = workload.n = workload.k = 1024;
+  workload.batch = 1;
+  const auto most_stages = [&](std::string_view stages) {
+    int most = 0;
+    try {
+      for (const Candidate& found : target.matching(workload, {.options = {}, .kernels = {kernel.pattern(stages)}})) {
+        most = std::max(most, found.kernel.stages);
+      }
+    } catch (const Error&) {
+      return 0;  // if no number of stages will do, the row gives the reason
+    }
+    return most;
+  };
+  int stages = most_stages("*");
+  for (int tried = kMostStages; stages == 0 && tried > kLeastStages; --tried) {
+    stages = most_stages(std::to_string(tried));
+  }
+  return kernel.pattern(std::to_string(std::max(stages, kLeastStages)));
+}
+
+/// Applies the filters, and remembers which of them stopped the kernels that came furthest.
+class Sieve {
+ public:
+  explicit Sieve(const std::vector<Filter>& filters) : filters_(filters) {}
+
+  /// Filters on other columns than these are left out.
+  bool passes(const Record& columns) {
+    for (std::size_t index = 0; index < filters_.size(); ++index) {
+      for (const auto& [name, value] : columns) {
+        if (name != filters_[index].column || filters_[index].values.contains(value)) continue;
+        if (index > furthest_) seen_.clear();
+        furthest_ = std::max(furthest_, index);
+        if (index == furthest_) seen_.emplace(value.size(), value);
+        return false;
+      }
+    }
+    return true;
+  }
+
+  [[nodiscard]] std::string why_none(const Choice& choice) const {
+    if (seen_.empty()) return "--ignore-kernels leaves no kernel";
+    std::vector<std::string> values;
+    for (const auto& [length, value] : seen_) values.push_back(value);
+    const Filter& filter = filters_[furthest_];
+    const std::string among =
+        choice.kernels.empty() ? "" : " that matches " + quoted_text(detail::joined(choice.kernels, ","));
+    return fmt::format("no kernel{} has --{}={}: those{} have {} {}", among, filter.column, printable(filter.text),
+                       furthest_ > 0 ? " that the other filters leave" : "", filter.column,
+                       detail::joined(values, " or "));
+  }
+
+ private:
+  const std::vector<Filter>& filters_;
+  std::size_t furthest_ = 0;
+  std::set<std::pair<std::size_t, std::string>> seen_;  // the length first, so that numbers are in order
+};
+
+}  // namespace
+
+std::vector<Sweep> with_cutlass_kernels(const Sweep& plain, const Flags& flags, const Target& target) {
+  const std::vector<std::string> patterns = plain.choice(0).kernels;
+  std::vector<std::string> ours;
+  std::vector<Sweep> sweeps;
+  std::size_t problems = 0;
+  ChoiceFlags base = flags.choice;
+  base.kernels_file = "";
+  for (const std::string& pattern : patterns) {
+    const std::optional<CutlassKernel> kernel = parse_cutlass_kernel(pattern);
+    if (!kernel) {
+      ours.push_back(pattern);
+      continue;
+    }
+    if (plain[0].grouped()) throw UsageError("--kernels has {}, which is not for grouped_gemm", quoted_text(pattern));
+    const std::optional<ProblemFlags> problem = kernel->applied_to(flags.problem);
+    if (!problem) continue;
+    ChoiceFlags choice = base;
+    choice.kernels = equivalent_pattern(*kernel, *problem, target);
+    if (choice.split_k_mode.empty() && (choice.split_k_slices.empty() || choice.split_k_slices == "1")) {
+      choice.split_k_mode = kernel->stream_k ? "stream_k" : "none";
+    }
+    problems += sweeps.emplace_back(*problem, choice).size();
+    if (problems > kMaxProblems) {
+      throw UsageError("each CUTLASS kernel repeats the sweep, but a sweep may have at most {} problems", kMaxProblems);
+    }
+  }
+  if (ours.size() == patterns.size()) return {plain};
+  base.kernels = detail::joined(ours, ",");
+  if (!ours.empty()) sweeps.emplace_back(flags.problem, base);
+  if (sweeps.empty()) throw UsageError("no kernel in --kernels has the types and orders of --A, --B, --C and --D");
+  return sweeps;
+}
+
+std::vector<Run> selected_runs(const Target& target, const Workload& workload, const Choice& choice) {
+  if (!choice.selects_kernels()) return {target.best_run(workload, choice)};
+  Choice wide = choice;
+  if (wide.kernels.empty()) wide.kernels = {"*"};
+  const std::vector<Candidate> candidates = target.matching(workload, wide);
+  if (candidates.empty()) return {target.best_run(workload, choice)};  // D is empty
+
+  Sieve sieve(choice.filters);
+  std::set<std::string> settled;
+  std::vector<Run> runs;
+  for (const Candidate& candidate : candidates) {
+    const std::string name = kernel_name(candidate.kernel);
+    const bool ignored = !choice.ignored.empty() && matches_any(choice.ignored, name);
+    if (ignored || settled.contains(name) || !sieve.passes(config_columns(candidate.kernel))) continue;
+    Run run = target.forced_run(workload, choice, candidate);
+    if (!sieve.passes(launch_columns(*run.multiplying_step()))) continue;
+    settled.insert(name);
+    runs.push_back(std::move(run));
+  }
+  if (runs.empty()) throw Error(Error::Kind::no_kernel, sieve.why_none(choice));
+  return runs;
+}
+
+}  // namespace raddle::detail::cli

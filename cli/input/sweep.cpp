@@ -1,0 +1,225 @@
+#include "cli/input/sweep.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "cli/input/groups.hpp"
+#include "cli/input/problem_sizes.hpp"
+#include "cli/input/text.hpp"
+#include "src/joined.hpp"
+#include "src/plan/validate_groups.hpp"
+
+namespace raddle::detail::cli {
+namespace {
+
+constexpr std::int64_t kDefaultExtent = 1024;
+constexpr const char* kOneWay =
+    "give the sizes in one way: --problem-sizes, --problem-sizes-file, or --m --n --k --num_groups";
+
+/// Whether --operation is grouped_gemm. Refuses the size flags that do not go with it, or with each other.
+bool parse_operation(const ProblemFlags& flags) {
+  const std::string name = lower_case(trim(flags.operation));
+  const bool grouped = name == "grouped_gemm" || name == "groupedgemm";
+  if (!grouped && name != "gemm" && !flags.operation.empty()) {
+    throw UsageError("--operation is {}, but must be gemm or grouped_gemm", quoted_text(flags.operation));
+  }
+  if (!grouped && (flags.lists_sizes() || !flags.num_groups.empty())) {
+    throw UsageError("--problem-sizes, --problem-sizes-file and --num_groups need --operation=grouped_gemm");
+  }
+  if (grouped && !flags.batch_count.empty()) {
+    throw UsageError("--batch_count is for --operation=gemm: grouped_gemm takes --num_groups");
+  }
+  const std::string kind = lower_case(trim(flags.gemm_kind));
+  if (!flags.gemm_kind.empty() && (grouped ? kind != "grouped" : kind != "universal" && kind != "gemm")) {
+    throw UsageError("--gemm_kind is {}, but must be universal for gemm, and grouped for grouped_gemm",
+                     quoted_text(flags.gemm_kind));
+  }
+  if (!flags.problem_sizes.empty() && !flags.problem_sizes_file.empty()) throw UsageError("{}", kOneWay);
+  return grouped;
+}
+
+std::vector<std::int64_t> parse_group_counts(std::string_view text) {
+  std::vector<std::int64_t> counts = parse_extents("--num_groups", text, 1);
+  for (const std::int64_t count : counts) {
+    if (count < 1 || count > kMaxGroups) {
+      throw UsageError("--num_groups has {}, but each value must be from 1 to {}", count, kMaxGroups);
+    }
+  }
+  return counts;
+}
+
+/// A row of `profile` has the sizes that its groups share beside their list, so those may be given if they agree.
+std::vector<Shape> parse_listed(const ProblemFlags& flags) {
+  if (!flags.lists_sizes()) return {};
+  std::vector<Shape> groups = flags.problem_sizes.empty() ? read_problem_sizes(flags.problem_sizes_file)
+                                                          : parse_problem_sizes(flags.problem_sizes);
+  const auto agrees = [&groups](const std::string& text, std::int64_t Shape::*size) {
+    return text.empty() || (all_share(groups, size) && to_integer(text) == groups.front().*size);
+  };
+  if (!agrees(flags.m, &Shape::m) || !agrees(flags.n, &Shape::n) || !agrees(flags.k, &Shape::k) ||
+      (!flags.num_groups.empty() && to_integer(flags.num_groups) != std::ssize(groups))) {
+    throw UsageError("{}", kOneWay);
+  }
+  return groups;
+}
+
+/// Counts the problems, and refuses too many before any is made.
+class Census {
+ public:
+  std::size_t add(std::string_view flag, std::size_t values) {
+    if (values > 1) lists_.push_back(fmt::format("{} has {} values", flag, values));
+    problems_ *= values;
+    if (problems_ <= kMaxProblems) return values;
+    throw UsageError("{}, but a sweep may have at most {} problems", detail::joined(lists_, " and "), kMaxProblems);
+  }
+
+  [[nodiscard]] std::size_t problems() const { return problems_; }
+
+ private:
+  std::vector<std::string> lists_;
+  std::size_t problems_ = 1;
+};
+
+/// Flags that are parsed together, and each of which may hold a list.
+template <class Flags>
+class Lists {
+ public:
+  Lists(const Flags& flags, Census& census) : given_(flags), census_(census) {}
+
+  void add_words(std::string_view flag, std::string Flags::*field) {
+    const std::string& text = given_.*field;
+    const std::vector<std::string_view> items = split(text, ',');
+    if (!text.empty() && std::find(items.begin(), items.end(), "") != items.end()) {
+      throw UsageError("{} is {}, but no item of a list may be empty", flag, quoted_text(text));
+    }
+    add(flag, field, {items.begin(), items.end()});
+  }
+
+  void add_numbers(std::string_view flag, std::string Flags::*field) {
+    std::vector<std::string> items;
+    for (const std::int64_t number : parse_extents(flag, given_.*field, 0)) items.push_back(std::to_string(number));
+    add(flag, field, std::move(items));
+  }
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+
+  /// What `parse` makes of each combination. The other flags are as in `flags`.
+  template <class Result>
+  [[nodiscard]] std::vector<Result> parsed(Result (*parse)(const Flags&), Flags flags) const {
+    std::vector<Result> results;
+    for (std::size_t index = 0; index < size_; ++index) {
+      std::size_t rest = index;
+      for (const auto& [field, items] : lists_) {
+        flags.*field = items[rest % items.size()];
+        rest /= items.size();
+      }
+      results.push_back(parse(flags));
+    }
+    return results;
+  }
+
+ private:
+  void add(std::string_view flag, std::string Flags::*field, std::vector<std::string> items) {
+    size_ *= census_.add(flag, items.size());
+    lists_.emplace_back(field, std::move(items));
+  }
+
+  const Flags& given_;
+  Census& census_;
+  std::vector<std::pair<std::string Flags::*, std::vector<std::string>>> lists_;
+  std::size_t size_ = 1;
+};
+
+}  // namespace
+
+Sweep::Sweep(const ProblemFlags& flags, const ChoiceFlags& choice)
+    : grouped_(parse_operation(flags)), listed_(parse_listed(flags)) {
+  Census census;
+  const auto add_sizes = [&](Axis axis, std::string_view flag, const std::string& text, std::int64_t fallback) {
+    extents_[axis] = axis == kGroups ? parse_group_counts(text) : parse_extents(flag, text, fallback);
+    lengths_[axis] = census.add(flag, extents_[axis].size());
+  };
+  add_sizes(kM, "--m", flags.m, kDefaultExtent);
+  add_sizes(kN, "--n", flags.n, kDefaultExtent);
+  add_sizes(kK, "--k", flags.k, kDefaultExtent);
+  add_sizes(kGroups, "--num_groups", flags.num_groups, 1);
+  add_sizes(kBatch, "--batch_count", flags.batch_count, 1);
+
+  Lists types(flags, census);
+  types.add_words("--A", &ProblemFlags::a);
+  types.add_words("--B", &ProblemFlags::b);
+  types.add_words("--C", &ProblemFlags::c);
+  types.add_words("--D", &ProblemFlags::d);
+  types.add_words("--alpha", &ProblemFlags::alpha);
+  types.add_words("--beta", &ProblemFlags::beta);
+  types.add_words("--bias", &ProblemFlags::bias);
+  types.add_words("--activation", &ProblemFlags::activation);
+  Lists splits(choice, census);
+  splits.add_words("--split_k_mode", &ChoiceFlags::split_k_mode);
+  splits.add_numbers("--split_k_slices", &ChoiceFlags::split_k_slices);
+  Lists rasters(choice, census);
+  rasters.add_words("--raster_order", &ChoiceFlags::raster_order);
+  rasters.add_numbers("--swizzle_size", &ChoiceFlags::swizzle_size);
+
+  size_ = census.problems();
+  lengths_[kTypes] = types.size();
+  lengths_[kSplit] = splits.size();
+  lengths_[kRaster] = rasters.size();
+  types_ = types.parsed(parse_types, flags);
+  splits_ = splits.parsed(parse_schedule, {});
+  rasters_ = rasters.parsed(parse_schedule, {});
+  ChoiceFlags unscheduled = choice;
+  unscheduled.split_k_mode = unscheduled.split_k_slices = unscheduled.raster_order = unscheduled.swizzle_size = "";
+  choice_ = parse_choice(unscheduled);
+
+  const auto most = [this](Axis axis) { return *std::max_element(extents_[axis].begin(), extents_[axis].end()); };
+  check_size(listed_.empty()
+                 ? Workload{.m = most(kM), .n = most(kN), .k = most(kK), .batch = most(kBatch) * most(kGroups)}
+                 : (*this)[0]);
+}
+
+Workload Sweep::operator[](std::size_t index) const {
+  Workload workload = as_batch(index);
+  if (!listed_.empty()) return with_groups(workload, form_for(listed_), listed_);
+  if (!grouped_) return workload;
+  const Shape shape{workload.m, workload.n, workload.k};
+  return with_groups(workload, Form::rows, std::vector(static_cast<std::size_t>(workload.batch), shape));
+}
+
+Choice Sweep::choice(std::size_t index) const {
+  const Schedule& split = splits_[place(index, kSplit)];
+  const Schedule& raster = rasters_[place(index, kRaster)];
+  Choice choice = choice_;
+  choice.options.schedule = {split.split, split.slices, raster.raster, raster.raster_group};
+  return choice;
+}
+
+std::vector<std::size_t> Sweep::firsts_of_types() const {
+  std::vector<std::size_t> indices;
+  for (std::size_t number = 0; number < types_.size(); ++number) indices.push_back(number * stride(kTypes));
+  return indices;
+}
+
+bool Sweep::narrows() const {
+  const auto forces = [](const std::vector<Schedule>& schedules) {
+    return std::count(schedules.begin(), schedules.end(), Schedule{}) < std::ssize(schedules);
+  };
+  return choice_.narrows() || forces(splits_) || forces(rasters_);
+}
+
+std::size_t Sweep::stride(Axis axis) const {
+  return std::accumulate(lengths_.begin(), lengths_.begin() + axis, std::size_t{1}, std::multiplies());
+}
+
+Workload Sweep::as_batch(std::size_t index) const {
+  const auto size = [&](Axis axis) { return extents_[axis][place(index, axis)]; };
+  Workload workload = types_[place(index, kTypes)];
+  workload.m = size(kM);
+  workload.n = size(kN);
+  workload.k = size(kK);
+  workload.batch = size(grouped_ ? kGroups : kBatch);
+  return workload;
+}
+
+}  // namespace raddle::detail::cli

@@ -1,0 +1,186 @@
+#include "cli/pictures/charts.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+
+#include "cli/pictures/svg.hpp"
+
+namespace raddle::detail::cli {
+namespace {
+
+using Anchor = Font::Anchor;
+
+constexpr double kWidth = 920;
+constexpr double kNamesWidth = 270;
+constexpr std::size_t kLongestName = 40;
+constexpr double kRowHeight = 20;
+constexpr double kBarsTop = 24;
+constexpr double kValueRoom = 52;
+
+double row_middle(std::size_t row) { return kBarsTop + kRowHeight * (static_cast<double>(row) + 0.5); }
+
+/// Cut between characters.
+std::string shortened(std::string name) {
+  if (name.size() <= kLongestName) return name;
+  std::size_t end = kLongestName - 1;
+  while (end > 0 && (name[end] & 0xc0) == 0x80) --end;
+  return name.substr(0, end) + "…";
+}
+
+void draw_rule(Svg& svg, double x, std::size_t rows, std::string_view label, const char* colour = kRule) {
+  svg.line({x, kBarsTop - 4}, {x, row_middle(rows) - kRowHeight / 2}, colour);
+  svg.text({x, 10}, label, {Anchor::middle, 11, kFaintInk});
+}
+
+struct BarEnd {
+  double x = 0;
+  std::string label;
+};
+
+/// Bars that start at `origin`, and are of the bad colour if they go left.
+template <class End>
+std::string finish_bars(Svg& svg, std::span<const Bar> bars, double origin, std::string_view label, const End& end_of) {
+  for (std::size_t row = 0; row < bars.size(); ++row) {
+    const Bar& bar = bars[row];
+    const double y = row_middle(row);
+    svg.text({kNamesWidth - 8, y}, shortened(bar.name), {Anchor::end});
+    if (!bar.value) {
+      svg.text({origin + 6, y}, bar.note, {Anchor::start, 11, kBad, true});
+      continue;
+    }
+    const BarEnd end = end_of(*bar.value);
+    const bool left = end.x < origin;
+    const char* colour = left ? kBad : kGood;
+    svg.box({std::min(origin, end.x), y - 7, std::max(std::abs(end.x - origin), 1.0), 14}, {colour}, bar.note);
+    svg.text({end.x + (left ? -5 : 5), y}, end.label, {left ? Anchor::end : Anchor::start, 11, colour, true});
+  }
+  return svg.document(kWidth, row_middle(bars.size()), label);
+}
+
+/// From the power of ten below the least value to the one above the greatest.
+struct Decades {
+  Decades(double least, double most, double from_pixel, double to_pixel)
+      : first(static_cast<int>(std::floor(std::log10(least / 1.1)))),
+        last(static_cast<int>(std::ceil(std::log10(most * 1.5)))),
+        from(from_pixel),
+        to(to_pixel) {}
+
+  [[nodiscard]] double pixel(double value) const {
+    return std::lerp(from, to, (std::log10(value) - first) / (last - first));
+  }
+
+  int first;
+  int last;
+  double from;
+  double to;
+};
+
+void draw_grid(Svg& svg, const Decades& x, const Decades& y) {
+  for (int power = x.first; power <= x.last; ++power) {
+    const double value = std::pow(10, power);
+    svg.line({x.pixel(value), y.from}, {x.pixel(value), y.to}, kRule);
+    svg.text({x.pixel(value), y.from + 14}, fmt::format("{:g}", value), {Anchor::middle, 11, kFaintInk});
+  }
+  for (int power = y.first; power <= y.last; ++power) {
+    const double value = std::pow(10, power);
+    svg.line({x.from, y.pixel(value)}, {x.to, y.pixel(value)}, kRule);
+    svg.text({x.from - 6, y.pixel(value)}, fmt::format("{:g}", value), {Anchor::end, 11, kFaintInk});
+  }
+  svg.text({(x.from + x.to) / 2, y.from + 34}, "FLOPs a byte", {Anchor::middle});
+  svg.text({x.from, y.to - 16}, "TFLOP/s", {Anchor::middle});
+}
+
+}  // namespace
+
+std::string ratio_chart(std::span<const Bar> bars, double reach) {
+  const double centre = (kNamesWidth + kWidth) / 2;
+  const double half = kWidth - centre - kValueRoom;
+  const auto pixel = [=](double ratio) { return centre + half * std::log(ratio) / std::log(reach); };
+  Svg svg;
+  double room = 0;
+  for (const double tick : {1.05, 1.1, 1.25, 1.5, 2.0, 3.0, 5.0, 10.0, 100.0}) {
+    if (tick > reach || pixel(tick) < std::max(room, centre + kValueRoom)) continue;
+    room = pixel(tick) + kValueRoom;
+    for (const double ratio : {tick, 1 / tick})
+      draw_rule(svg, pixel(ratio), bars.size(), fmt::format("{:.2f}×", ratio));
+  }
+  draw_rule(svg, centre, bars.size(), "1×", kInk);
+  return finish_bars(svg, bars, centre, "Speed-ups", [&](double ratio) {
+    return BarEnd{pixel(ratio), fmt::format("{:.3f}×", ratio)};
+  });
+}
+
+std::string rate_chart(std::span<const Bar> bars, double most) {
+  Svg svg;
+  draw_rule(svg, kNamesWidth, bars.size(), "TFLOP/s", kInk);
+  return finish_bars(svg, bars, kNamesWidth, "Rates", [most](double rate) {
+    return BarEnd{std::lerp(kNamesWidth, kWidth - 2 * kValueRoom, rate / most), fmt::format("{:.4g}", rate)};
+  });
+}
+
+std::string roofline_chart(std::span<const RooflinePoint> points, std::optional<double> bandwidth) {
+  constexpr const char* kSeriesColours[] = {"#0072b2", "#e69f00", "#009e73", "#cc79a7",
+                                            "#56b4e9", "#d55e00", "#6a3d9a", "#000000"};
+  std::vector<double> intensities;
+  std::vector<double> rates;
+  double best_slope = 0;  // TB/s
+  for (const RooflinePoint& point : points) {
+    intensities.push_back(point.flops_a_byte);
+    for (const double rate : {point.teraflops, point.baseline_teraflops.value_or(point.teraflops)}) {
+      rates.push_back(rate);
+      best_slope = std::max(best_slope, rate / point.flops_a_byte);
+    }
+  }
+  const auto [slowest, fastest] = std::minmax_element(rates.begin(), rates.end());
+  const auto [least, most] = std::minmax_element(intensities.begin(), intensities.end());
+  const double slope = bandwidth ? *bandwidth / 1e12 : best_slope;
+  const double ridge = *fastest / slope;
+  const Decades x(std::min(*least, ridge), std::max(*most, ridge), 64, kWidth - 220);
+  const Decades y(*slowest, *fastest, 460, 32);
+
+  Svg svg;
+  draw_grid(svg, x, y);
+  const double foot = std::max(std::pow(10, x.first), std::pow(10, y.first) / slope);
+  const Point corner{x.pixel(ridge), y.pixel(*fastest)};
+  const Point start{x.pixel(foot), y.pixel(foot * slope)};
+  svg.line(start, corner, kInk, 1.5);
+  svg.line(corner, {x.to, corner.y}, kInk, 1.5);
+  svg.text({x.to - 4, corner.y - 12}, fmt::format("fastest here: {:.4g} TFLOP/s", *fastest), {Anchor::end, 11});
+
+  std::vector<std::string_view> series;
+  Point legend{x.to + 24, y.to + 6};
+  const auto explain = [&](std::string_view text) {
+    svg.text({legend.x + 12, legend.y}, text, {Anchor::start, 11});
+    legend.y += kRowHeight;
+  };
+  const Paint hollow{"white", kFaintInk};
+  for (const RooflinePoint& point : points) {
+    if (!point.baseline_teraflops) continue;
+    const Point baseline{x.pixel(point.flops_a_byte), y.pixel(*point.baseline_teraflops)};
+    svg.line(baseline, {baseline.x, y.pixel(point.teraflops)}, kFaintInk);
+    svg.dot(baseline, 3.5, hollow, point.tip);
+  }
+  for (const RooflinePoint& point : points) {
+    // The series past the last colour share it.
+    const auto found = static_cast<std::size_t>(std::find(series.begin(), series.end(), point.series) - series.begin());
+    const Paint paint{kSeriesColours[std::min(found, std::size(kSeriesColours) - 1)], "white", 0.5};
+    if (found == series.size() && found < std::size(kSeriesColours)) {
+      series.emplace_back(point.series);
+      svg.dot(legend, 4, paint);
+      explain(shortened(point.series) + (series.size() == std::size(kSeriesColours) ? " and any others" : ""));
+    }
+    svg.dot({x.pixel(point.flops_a_byte), y.pixel(point.teraflops)}, 4, paint, point.tip);
+  }
+  if (std::any_of(points.begin(), points.end(), [](const RooflinePoint& point) { return point.baseline_teraflops; })) {
+    svg.dot(legend, 3.5, hollow);
+    explain("the baseline");
+  }
+  svg.line({legend.x - 5, legend.y + 5}, {legend.x + 5, legend.y - 5}, kInk, 1.5);
+  explain(fmt::format("{}: {:.4g} GB/s", bandwidth ? "DRAM's peak" : "best here", 1000 * slope));
+  return svg.document(kWidth, y.from + 48, "Roofline");
+}
+
+}  // namespace raddle::detail::cli
