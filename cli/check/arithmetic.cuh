@@ -179,13 +179,12 @@ RADDLE_DEVICE float drawn_value(const FillJob& job, i64 index, u64 word) {
 RADDLE_DEVICE u32 random_bits(const FillJob& job, i64 index) {
   const DType type = job.target.type;
   const u64 word = random_word(job.seed, index);
-  const float value = drawn_value(job, index, word);
-  if (type == DType::i8 || type == DType::i32) {
-    if (job.distribution.kind != Distribution::Kind::standard) {
-      return static_cast<u32>(larger(smaller(static_cast<int>(rintf(value)), kLargestInteger), -kLargestInteger));
-    }
+  const bool integer = type == DType::i8 || type == DType::i32;
+  if (integer && job.distribution.kind == Distribution::Kind::standard) {
     return static_cast<u32>(word >> 32) % (2 * kLargestInteger + 1) - kLargestInteger;
   }
+  const float value = drawn_value(job, index, word);
+  if (integer) return static_cast<u32>(static_cast<int>(fminf(fmaxf(rintf(value), -kLargestInteger), kLargestInteger)));
   if (type != DType::f32) return narrow(type, value);
   return job.tf32 ? bits_of(value) & 0xffffe000U : bits_of(value);
 }

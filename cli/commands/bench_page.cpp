@@ -1,6 +1,7 @@
 #include "cli/commands/bench_page.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "cli/output/markup.hpp"
 #include "cli/pictures/charts.hpp"
@@ -9,7 +10,7 @@
 namespace raddle::detail::cli {
 namespace {
 
-constexpr double kLeastReach = 1.25;  // so that noise does not look large
+constexpr double kLeastReach = 1.5;  // so that noise does not look large
 
 constexpr const char* kStyle = R"(
 body { font: 14px/1.5 Helvetica, Arial, sans-serif; background: white; max-width: 920px; margin: 32px auto;
@@ -76,17 +77,15 @@ void add_summary(std::string& page, const std::vector<Rows>& classes) {
   add_table(page, {"class", "rows", "wins", "losses", "geometric mean", "worst", "worst row"}, table);
 }
 
-/// All classes share one scale.
+/// Each class has its own scale, so that one's large wins do not shrink another's losses.
 void add_bars(std::string& page, const std::vector<Rows>& classes, bool compared) {
   const auto figure = compared ? ratio : tflops;
-  double reach = compared ? kLeastReach : 1e-12;
   for (const Rows& all : classes) {
+    double reach = compared ? kLeastReach : std::numeric_limits<double>::min();
     for (const BenchRow* row : measured(all, figure)) {
       const double value = figure(*row).value_or(1);
       reach = std::max({reach, value, compared ? 1 / value : 0});
     }
-  }
-  for (const Rows& all : classes) {
     std::vector<Bar> bars;
     for (const BenchRow* row : all) {
       const char* missing = row->outcome.good() ? "no baseline" : disposition_name(row->outcome.disposition);
@@ -149,7 +148,9 @@ std::string bench_page(const std::vector<BenchRow>& rows, const BenchSetting& se
   const std::vector<Rows> classes = by_class_and_pass(rows);
   const bool compared = std::any_of(rows.begin(), rows.end(), ratio);
   if (compared) {
-    add_line(page, "<h2>Speed-ups</h2>\n<p>The baseline's time over raddle's. Bars to the left are losses.</p>");
+    add_line(page,
+             "<h2>Speed-ups</h2>\n<p>The baseline's time over raddle's. Bars to the left are losses. Each class has "
+             "its own scale.</p>");
     add_summary(page, classes);
   } else {
     add_line(page, "<h2>Rates</h2>\n<p>There is no baseline, so there are no speed-ups.</p>");

@@ -66,9 +66,9 @@ class Sieve {
     const Filter& filter = filters_[furthest_];
     const std::string among =
         choice.kernels.empty() ? "" : " that matches " + quoted_text(detail::joined(choice.kernels, ","));
-    return fmt::format("no kernel{} has --{}={}: those{} have {} {}", among, filter.column, printable(filter.text),
-                       furthest_ > 0 ? " that the other filters leave" : "", filter.column,
-                       detail::joined(values, " or "));
+    return fmt::format("no kernel{} has --{}={}: {} have {} {}", among, filter.column, printable(filter.text),
+                       furthest_ > 0 ? "those that the other filters leave" : "they", filter.column,
+                       detail::joined(values, ", "));
   }
 
  private:

@@ -33,7 +33,10 @@ class Parameters {
     known_.push_back(key);
     const auto given = given_.extract(lower_case(key));
     const double value = parse_real(fmt::format("--dist's {}", key), given ? given.mapped() : "", fallback);
-    if (value >= least && value <= most) return static_cast<float>(value);
+    // Compared as it will be used, since `least` may be an earlier value.
+    if (std::abs(value) <= kLargestReal && static_cast<float>(value) >= least && value <= most) {
+      return static_cast<float>(value);
+    }
     throw UsageError("--dist's {} is {:g}, but must be from {:g} to {:g}", key, value, least, most);
   }
 

@@ -144,8 +144,8 @@ std::string bank_picture(const layout::Value& value, int element_bytes) {
     svg.text({right + 8, y}, fmt::format("{}×", ways), verdict_font(ways, Anchor::start, kDigits));
     along = std::max(along, ways);
   }
-  svg.text({first.x - 8, bottom + 12}, "cycles", label);
-  svg.text({right + 8, first.y - 10}, "cycles", {Anchor::start, kDigits, kFaintInk});
+  svg.text({first.x - 8, bottom + 12}, "ways", label);
+  svg.text({right + 8, first.y - 10}, "ways", {Anchor::start, kDigits, kFaintInk});
 
   constexpr double kLegendWidth = 640;
   svg.text({kMargin, 22}, name, {Anchor::start, 16, kInk, true});

@@ -60,33 +60,41 @@ std::string finish_bars(Svg& svg, std::span<const Bar> bars, double origin, std:
   return svg.document(kWidth, row_middle(bars.size()), label);
 }
 
-/// From the power of ten below the least value to the one above the greatest.
-struct Decades {
-  Decades(double least, double most, double from_pixel, double to_pixel)
-      : first(static_cast<int>(std::floor(std::log10(least / 1.1)))),
-        last(static_cast<int>(std::ceil(std::log10(most * 1.5)))),
-        from(from_pixel),
-        to(to_pixel) {}
+/// Logarithmic, with room at both ends.
+struct Axis {
+  Axis(double least, double most, double from_pixel, double to_pixel)
+      : low(least / 2), high(most * 2), from(from_pixel), to(to_pixel) {}
 
   [[nodiscard]] double pixel(double value) const {
-    return std::lerp(from, to, (std::log10(value) - first) / (last - first));
+    return std::lerp(from, to, std::log(value / low) / std::log(high / low));
   }
 
-  int first;
-  int last;
+  /// The powers of ten and, where there is room, twice and five times those.
+  [[nodiscard]] std::vector<double> ticks() const {
+    std::vector<double> values;
+    for (int power = static_cast<int>(std::floor(std::log10(low))); std::pow(10, power) <= high; ++power) {
+      for (const int digit : {1, 2, 5}) {
+        const double value = digit * std::pow(10, power);
+        if (value >= low && value <= high && (digit == 1 || high < 2e4 * low)) values.push_back(value);
+      }
+    }
+    return values;
+  }
+
+  double low;
+  double high;
   double from;
   double to;
 };
 
-void draw_grid(Svg& svg, const Decades& x, const Decades& y) {
-  for (int power = x.first; power <= x.last; ++power) {
-    const double value = std::pow(10, power);
-    svg.line({x.pixel(value), y.from}, {x.pixel(value), y.to}, kRule);
+void draw_grid(Svg& svg, const Axis& x, const Axis& y) {
+  svg.box({x.from, y.to, x.to - x.from, y.from - y.to}, {"none", kRule});
+  for (const double value : x.ticks()) {
+    svg.line({x.pixel(value), y.from}, {x.pixel(value), y.to}, kRule, 0.5);
     svg.text({x.pixel(value), y.from + 14}, fmt::format("{:g}", value), {Anchor::middle, 11, kFaintInk});
   }
-  for (int power = y.first; power <= y.last; ++power) {
-    const double value = std::pow(10, power);
-    svg.line({x.from, y.pixel(value)}, {x.to, y.pixel(value)}, kRule);
+  for (const double value : y.ticks()) {
+    svg.line({x.from, y.pixel(value)}, {x.to, y.pixel(value)}, kRule, 0.5);
     svg.text({x.from - 6, y.pixel(value)}, fmt::format("{:g}", value), {Anchor::end, 11, kFaintInk});
   }
   svg.text({(x.from + x.to) / 2, y.from + 34}, "FLOPs a byte", {Anchor::middle});
@@ -138,12 +146,12 @@ std::string roofline_chart(std::span<const RooflinePoint> points, std::optional<
   const auto [least, most] = std::minmax_element(intensities.begin(), intensities.end());
   const double slope = bandwidth ? *bandwidth / 1e12 : best_slope;
   const double ridge = *fastest / slope;
-  const Decades x(std::min(*least, ridge), std::max(*most, ridge), 64, kWidth - 220);
-  const Decades y(*slowest, *fastest, 460, 32);
+  const Axis x(std::min(*least, ridge), std::max(*most, ridge), 64, kWidth - 220);
+  const Axis y(*slowest, *fastest, 460, 32);
 
   Svg svg;
   draw_grid(svg, x, y);
-  const double foot = std::max(std::pow(10, x.first), std::pow(10, y.first) / slope);
+  const double foot = std::max(x.low, y.low / slope);
   const Point corner{x.pixel(ridge), y.pixel(*fastest)};
   const Point start{x.pixel(foot), y.pixel(foot * slope)};
   svg.line(start, corner, kInk, 1.5);

@@ -46,6 +46,7 @@ class WavePicture {
         tiles_(step.schedule),
         d_(step.d.matrix),
         members_(kernel_.cluster_m * kernel_.cluster_n),
+        sms_(gpu.sms),
         lanes_(resident_workers(step, gpu)) {
     const std::int64_t count = (std::int64_t{tiles_.whole_patches} + tiles_.shared_patches + tiles_.shares) * members_;
     if (count > kMostPieces) {
@@ -111,9 +112,8 @@ class WavePicture {
                                      : tile;
     const double stroke = std::min({1.0, part.width / 6, part.height / 6});
     svg_.box(part, {wave_colour(piece.wave), "white", stroke}, fmt::format("{}: {}", where, describe(piece)));
-    const std::string worker = std::to_string(piece.worker);
-    if (part.height >= 9 && part.width >= text_width(worker.size(), 9)) {
-      svg_.text(part.centre(), worker, {Anchor::middle, 9});
+    if (part.height >= 9 && part.width >= text_width(std::to_string(tiles_.workers - 1).size(), 9)) {
+      svg_.text(part.centre(), std::to_string(piece.worker), {Anchor::middle, 9});
     }
   }
 
@@ -168,8 +168,9 @@ class WavePicture {
     }
     heading(
         top, "Each worker's pieces, in order",
-        fmt::format("Lengths are steps of K, not measured times. These {} workers are busy for {:.0f}% of the steps.",
-                    lanes_, 100 * real(busy) / real(longest_) / lanes_));
+        fmt::format("{} blocks at once, on a GPU of {} SMs, are busy for {:.0f}% of the steps. Lengths are steps of K, "
+                    "not measured times.",
+                    lanes_ * members_, sms_, 100 * real(busy) / real(longest_) / lanes_));
     const Font label{Anchor::end, 11, kFaintInk};
     const double bottom = area.y + area.height;
     svg_.text({area.x - 6, area.y + 6}, "worker 0", label);
@@ -183,7 +184,8 @@ class WavePicture {
   const TileSchedule& tiles_;
   const Matrix& d_;  // the kernel's
   int members_;
-  int lanes_;
+  int sms_;
+  int lanes_;  // workers that run at once
   std::vector<Piece> pieces_;
   int waves_ = 0;
   std::int64_t longest_ = 0;

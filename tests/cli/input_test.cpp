@@ -1,8 +1,13 @@
 // Flags, suite files and CSV.
 #include <gmock/gmock.h>
 
+#include <set>
+
 #include "cli/commands/profile_columns.hpp"
+#include "cli/input/cutlass_flags.hpp"
+#include "cli/input/data.hpp"
 #include "cli/input/suite.hpp"
+#include "cli/input/sweep.hpp"
 #include "cli/input/text.hpp"
 
 namespace raddle::detail::cli {
@@ -41,6 +46,71 @@ TEST(Flags, SweepsChangeMFastestAndHaveALimit) {
   EXPECT_EQ(Sweep(flags).size(), kMaxProblems);
   flags.n = "1,2";
   EXPECT_THAT(refusal_of([&] { Sweep{flags}; }), HasSubstr("at most 1000000 problems"));
+}
+
+TEST(Flags, RandomValuesKeepToTheirRangeAndRepeat) {
+  const std::vector<std::int64_t> values = parse_extents("--m", "rand:9:40:200:8", 1);
+  EXPECT_THAT(std::set(values.begin(), values.end()), ElementsAre(16, 24, 32, 40));
+  EXPECT_EQ(parse_extents("--m", "rand:9:40:200:8", 1), values);
+  EXPECT_NE(parse_extents("--n", "rand:9:40:200:8", 1), values);
+
+  std::vector<std::int64_t> spread = parse_extents("--k", "randlg2:1:1000000:1001", 1);
+  std::sort(spread.begin(), spread.end());
+  EXPECT_THAT(spread.at(500), testing::AllOf(testing::Gt(400), testing::Lt(2500)));
+  for (const char* bad : {"rand:1:2", "rand:9:15:1:8", "randlg2:0:4:1", "rand:1:2:0", "rand:1:2:1000001", "random"}) {
+    EXPECT_THAT(refusal_of([&] { parse_extents("--m", bad, 1); }), testing::StartsWith("--m")) << bad;
+  }
+}
+
+TEST(Flags, SweepsTakeTypesAndSchedulesInColumnOrder) {
+  ProblemFlags flags;
+  flags.beta = "0,2";
+  flags.batch_count = "1,3";
+  ChoiceFlags choice;
+  choice.split_k_slices = "4:5";
+  choice.swizzle_size = "6,7";
+  const Sweep sweep(flags, choice);
+  std::string seen;
+  for (const std::size_t index : {0U, 1U, 2U, 4U, 8U, 15U}) {
+    const Schedule schedule = sweep.choice(index).options.schedule;
+    seen += fmt::format("{}{}{}{} ", sweep[index].beta, schedule.slices, sweep[index].batch, schedule.raster_group);
+  }
+  EXPECT_EQ(sweep.size(), 16);
+  EXPECT_EQ(seen, "0416 2416 0516 0436 0417 2537 ");
+
+  flags.a = "f16,f64";
+  EXPECT_THAT(refusal_of([&] { Sweep(flags, choice); }), HasSubstr("--A has the type 'f64'"));
+  choice.swizzle_size = "1:100000";
+  EXPECT_THAT(refusal_of([&] { Sweep(flags, choice); }), HasSubstr("--swizzle_size has 100000 values, but"));
+}
+
+TEST(Flags, CutlassFlagsAreRenamedDroppedOrRefused) {
+  EXPECT_EQ(translated_word("--problem-size::k=8"), "--k=8");
+  EXPECT_EQ(translated_word("--cluster-shape-fallback::n=0"), "--cluster_n_fallback=0");
+  EXPECT_EQ(translated_word("--cluster-shape::n=2"), "--cluster_n=2");
+  EXPECT_EQ(translated_word("--devices=1"), "--device=cuda:1");
+  EXPECT_EQ(translated_word("--use-pdl"), "--use_pdl=true");
+  for (const char* word : {"--providers=CUTLASS", "--error-on-no-match", "--use-cuda-graphs=1", "--sleep-duration=0"}) {
+    EXPECT_EQ(translated_word(word), std::nullopt) << word;
+  }
+  for (const std::string flag : {"--epsilon", "--providers", "--devices", "--runtime-input-datatype::a"}) {
+    EXPECT_THAT(refusal_of([&] { translated_word(flag + "=0,1"); }), testing::StartsWith(flag + " is"));
+  }
+}
+
+TEST(Flags, DistNamesWhatIsWrong) {
+  for (const auto& [text, message] : std::vector<std::pair<const char*, const char*>>{
+           {"poisson", "--dist is 'poisson'"},
+           {"uniform,mean:1", "the keys of uniform are min, max, scale"},
+           {"uniform,min", "the item 'min'"},
+           {"uniform,min:1,min:2", "the item 'min:2'"},
+           {"uniform,min:5", "--dist's max is 4, but must be from 5"},
+           {"gaussian,pnzA:50", "--dist's pnzA is 50"},
+           {"gaussian,mean:1e300", "--dist's mean is 1e+300"},
+           {"sequential,scale:0.5", "whole number"},
+       }) {
+    EXPECT_THAT(refusal_of([dist = text] { parse_data(dist, ""); }), HasSubstr(message));
+  }
 }
 
 TEST(Flags, TypesFollowA) {
@@ -101,7 +171,7 @@ TEST(Suite, ReadsFilesAsPeopleSaveThem) {
 }
 
 TEST(Suite, AGroupedTrainRowHasThreePasses) {
-  const char* suite = "Class;Group_Sizes;K;N\nTrain;5  0 2;30;20\ndecode;0;30;20\n";
+  const char* suite = "Class;Group Sizes;K;N\nTrain;5  0 2;30;20\ndecode;0;30;20\n";
   EXPECT_EQ(summary(suite),
             "Train|7x20x30-g3|forward|3|7|20|30|Train|7x20x30-g3|input_gradient|3|7|20|30|"
             "Train|7x20x30-g3|weight_gradient|3|7|20|30|decode|0x20x30-g1|forward|1|0|20|30|");
@@ -127,6 +197,7 @@ TEST(Suite, ErrorsNameLineAndColumn) {
            {"m,n,k\n1,2\n", "line 2, column 3: k is empty"},
            {"m,n,k\n1,2,0\n", "line 2, column 3: k is '0'"},
            {"m,n,k\n1,2,2147483648\n", "from 1 to 2147483647"},
+           {"m,n,k\n\n2147483647,2147483647,1\n", "line 3, column 2: 2147483647x2147483647x1 is too large"},
            {"m;n;k\n4.000;2;3\n", "line 2, column 1: m is '4.000'"},
            {"m,n,k\n4,096,2,3\n", "line 2, column 4: '3' lies past"},
            {"name,m,n,k,a\n\"two\nlines\",1,2,3,row\nx,1,2,3,up\n", "line 4, column 5: a is 'up'"},
@@ -139,6 +210,13 @@ TEST(Suite, ErrorsNameLineAndColumn) {
        }) {
     EXPECT_THAT(refusal_of([suite = text] { summary(suite); }), HasSubstr(message));
   }
+}
+
+TEST(Suite, HasAtMostAMillionProblems) {
+  std::string text = "class,n,k,group_sizes\n";
+  for (std::size_t problems = 0; problems < kMaxProblems; problems += 3) text += "train,1,1,1\n";
+  EXPECT_EQ(refusal_of([&] { parse_suite(text, {}); }),
+            "line 333335, column 1: a suite may have at most 1000000 problems");
 }
 
 TEST(Csv, NoCellRunsAsAFormula) {

@@ -16,6 +16,12 @@
 
 namespace raddle::test {
 
+int occurrences(std::string_view text, std::string_view piece) {
+  int count = 0;
+  for (std::size_t at = 0; (at = text.find(piece, at)) != std::string_view::npos; ++at) ++count;
+  return count;
+}
+
 Scratch::Scratch() : folder_(std::filesystem::temp_directory_path() / "raddle-cli-XXXXXX") {
   if (mkdtemp(folder_.data()) == nullptr) throw std::runtime_error("cannot create " + folder_);
 }

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace raddle::test {
@@ -14,6 +15,8 @@ struct Finished {
 };
 
 using Row = std::map<std::string, std::string>;
+
+int occurrences(std::string_view text, std::string_view piece);
 
 class Scratch {
  public:

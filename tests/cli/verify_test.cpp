@@ -4,10 +4,12 @@
 #include <barrier>
 #include <cstring>
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "cli/check/source.hpp"
 #include "cli/commands/report.hpp"
+#include "cli/input/data.hpp"
 #include "cli/input/flags.hpp"
 #include "cli/input/groups.hpp"
 #include "cli/measure/timing.hpp"
@@ -50,7 +52,9 @@ using testing::Optional;
 /// Host memory with a cache to rotate past, the GPU's kernels on threads, and windows that last 1, 2, 3... us.
 class ThreadedMachine final : public Machine {
  public:
-  [[nodiscard]] Device device() const override { return Device::cpu(); }
+  explicit ThreadedMachine(Device device = Device::cpu()) : device_(device) {}
+
+  [[nodiscard]] Device device() const override { return device_; }
   [[nodiscard]] void* stream() const override { return nullptr; }
   [[nodiscard]] std::size_t cache_bytes() const override { return 100'000; }
   Memory allocate(std::size_t bytes) override { return host_->allocate(bytes); }
@@ -96,6 +100,7 @@ class ThreadedMachine final : public Machine {
     }
   }
 
+  Device device_;
   std::unique_ptr<Machine> host_ = make_host_machine(Device::cpu());
 };
 
@@ -156,6 +161,23 @@ TEST_P(Verify, FailsZerosAndADroppedSliceOfK) {
     EXPECT_EQ(verdict(workload, [](Views&) {}), std::nullopt) << dtype;
     EXPECT_NE(verdict(workload, [](Views& views) { views.epilogue.alpha = 0.0; }), std::nullopt) << dtype;
     EXPECT_NE(verdict(workload, [](Views& views) { views.a.shape[1] = views.b.shape[0] -= 8; }), std::nullopt) << dtype;
+  }
+}
+
+TEST_P(Verify, KeepsItsTeethUnderEveryDistribution) {
+  const bool slow = GetParam() == "threads";
+  for (const char* dist : {"uniform", "uniform,min:0.1,max:0.1,scale:-1", "uniform,min:-900,max:1000,scale:-1",
+                           "gaussian,stddev:0.001,scale:-1", "gaussian,mean:3,pnzA:0.2", "sequential", "identity"}) {
+    for (const float beta : {0.0F, -1.0F}) {
+      Workload workload = workload_of("bf16", 9, 8, slow ? 64 : 4096);
+      workload.d.type = DType::f32;
+      workload.beta = beta;
+      if (beta != 0) workload.c = workload.d;
+      workload.data = parse_data(dist, "7");
+      EXPECT_EQ(verdict(workload, [](Views&) {}), std::nullopt) << dist;
+      EXPECT_NE(verdict(workload, [](Views& views) { views.epilogue.alpha = 0.9; }), std::nullopt) << dist;
+      if (slow) return;
+    }
   }
 }
 
@@ -222,6 +244,30 @@ TEST(RandomData, IsStandardNormal) {
   EXPECT_LT(random_normal(0), kLargestNormal);
 }
 
+TEST(RandomData, FollowsDistAndSeed) {
+  using testing::ElementsAre;
+  const std::unique_ptr<Machine> host = make_host_machine(Device::cpu());
+  const auto a_of = [&](const char* dist, i64 m, const char* seed = "", const char* dtype = "f32") {
+    Workload workload = workload_of(dtype, m, 1, 3);
+    workload.data = parse_data(dist, seed);
+    const Operands operands(*host, workload, 0, false);
+    std::vector<double> values;
+    for (i64 index = 0; index < 3 * m; ++index)
+      values.push_back(load(operands.views(0).a.data, workload.a.type, index));
+    return values;
+  };
+  const auto distinct = [](const std::vector<double>& values) { return std::set(values.begin(), values.end()); };
+  EXPECT_THAT(a_of("identity", 2), ElementsAre(1, 0, 0, 0, 1, 0));
+  EXPECT_THAT(a_of("sequential,start:1", 1), ElementsAre(1, 5, 9));
+  EXPECT_THAT(a_of("sequential,delta:100", 1, "", "s8"), ElementsAre(0, 100, 127));
+  EXPECT_THAT(distinct(a_of("uniform,min:-1,max:2", 100)), ElementsAre(-1, 0, 1, 2));
+  EXPECT_THAT(distinct(a_of("uniform,min:0,max:1,scale:1", 100)), ElementsAre(0, 0.5, 1));
+  EXPECT_GT(distinct(a_of("uniform,scale:-1", 100)).size(), 290);
+  EXPECT_NE(a_of("gaussian", 10, "1"), a_of("gaussian", 10, "2"));
+  const std::vector<double> sparse = a_of("gaussian,mean:9,stddev:0,pnzA:0.25", 1000);
+  EXPECT_NEAR(static_cast<double>(std::count(sparse.begin(), sparse.end(), 9)), 750, 100);
+}
+
 TEST(CheckKernels, CompileWithoutSpills) {
   for (const int arch : {80, 90}) {
     const cuda::CompiledKernel kernel = cuda::compile(check_kernels_source(arch));
@@ -246,6 +292,29 @@ TEST(Timing, TakesTurnsSoThatDriftCancels) {
                                      {.replay = [&] { order += 'b'; }, .sets = {}, .calls = 5, .replays = 2}};
   EXPECT_THAT(interleave(machine, sides, 4, 0), testing::ElementsAre(testing::DoubleEq(4.5), testing::DoubleEq(0.45)));
   EXPECT_EQ(order, "AbbbbAAbbbbA");
+}
+
+TEST(Timing, CountsItsCallsAndTheirSpread) {
+  ThreadedMachine machine;
+  int replays = 0;
+  const Contender contender{.replay = [&] { ++replays; }, .sets = {}, .calls = 2};
+  const Timing timing = time_calls(machine, contender, {.warmup = 4, .iterations = 5});
+  EXPECT_EQ(replays, 2 + 3);
+  EXPECT_EQ(timing.calls, 6);
+  EXPECT_DOUBLE_EQ(timing.microseconds, 1);
+  EXPECT_THAT(timing.deviation, Optional(testing::DoubleEq(0.5)));
+  EXPECT_EQ(time_calls(machine, contender, {.iterations = 1}).deviation, std::nullopt);
+  EXPECT_EQ(time_calls(machine, contender, {.microseconds = 23, .least_iterations = 10}).calls, 46);
+  EXPECT_EQ(time_calls(machine, contender, {.microseconds = 2, .least_iterations = 10}).calls, 10);
+}
+
+TEST(Timing, GivesAGpuALeadInAndFiveWindows) {
+  ThreadedMachine machine(Device::cuda());
+  const Contender graph{.replay = [] {}, .sets = {}, .calls = 100, .rough_microseconds = 2};
+  const Timing timing = time_calls(machine, graph, {.iterations = 100});
+  EXPECT_EQ(timing.calls, 500);
+  EXPECT_DOUBLE_EQ(timing.microseconds, (2 + 3 + 4 + 5 + 6) / 500.0);
+  EXPECT_EQ(time_calls(machine, graph, {.microseconds = 10'000}).calls, 5000);
 }
 
 TEST(ExitCodes, AWrongOrFailedRowOutweighsAllOthers) {
