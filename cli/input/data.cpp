@@ -30,7 +30,7 @@ class Parameters {
   }
 
   float take(const char* key, double fallback, double least = -kLargestReal, double most = kLargestReal) {
-    known_.push_back(key);
+    known_.emplace_back(key);
     const auto given = given_.extract(lower_case(key));
     const double value = parse_real(fmt::format("--dist's {}", key), given ? given.mapped() : "", fallback);
     // Compared as it will be used, since `least` may be an earlier value.

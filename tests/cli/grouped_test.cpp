@@ -169,9 +169,7 @@ TEST_F(GroupedProgram, BadUsageExitsWith2AndSaysWhy) {
            {"bench suite.csv --device=sim --split_k_slices=2", "do not split K"},
            {"tune suite.csv --device=sim", "suite.csv is a grouped suite"},
        }) {
-    const Finished finished = scratch_.raddle(arguments);
-    EXPECT_EQ(finished.exit_code, 2) << arguments;
-    EXPECT_THAT(finished.err, HasSubstr(message)) << arguments;
+    scratch_.expect_refusal(arguments, message);
   }
 }
 

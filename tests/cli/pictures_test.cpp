@@ -110,9 +110,7 @@ TEST_F(Pictures, WhatCannotBeDrawnIsRefusedAndCostsNoFile) {
            {"bench suite.csv --output=old --report=./old", "the --output too"},
            {"bench suite.csv --report=suite.csv", "the suite itself"},
        }) {
-    const Finished finished = scratch_.raddle(arguments);
-    EXPECT_EQ(finished.exit_code, 2) << arguments;
-    EXPECT_THAT(finished.err, HasSubstr(message)) << arguments;
+    scratch_.expect_refusal(arguments, message);
   }
   EXPECT_EQ(scratch_.read("old"), "old");
 }

@@ -165,7 +165,7 @@ TEST_F(ProfileProgram, AnyRowRunsAgainFromItsColumns) {
         "--operation=grouped_gemm --m=32 --num_groups=4 --swizzle_size=2"}) {
     for (Row row : rows(arguments + plan)) {
       const std::string flags = flags_from(row);
-      const int exit_code = scratch_.raddle("profile --output=data" + plan + flags).exit_code;
+      const int exit_code = scratch_.raddle(fmt::format("profile --output=data{}{}", plan, flags)).exit_code;
       EXPECT_EQ(exit_code, row.at("reason").empty() ? 0 : 2) << flags;
       dispositions.insert(row.at("Disposition"));
       row["Problem"] = "1";
@@ -249,9 +249,7 @@ TEST_F(ProfileProgram, BadUsageExitsWith2AndCostsNoFile) {
            {"--beta=1 --kernels=" + name, "--beta is 1"},
            {"--operation=grouped_gemm --kernels=" + name, "not for grouped_gemm"},
        }) {
-    const Finished finished = scratch_.raddle("profile --device=sim --output=data " + arguments);
-    EXPECT_EQ(finished.exit_code, 2) << arguments;
-    EXPECT_THAT(finished.err, HasSubstr(message)) << arguments;
+    scratch_.expect_refusal("profile --device=sim --output=data " + arguments, message);
   }
   EXPECT_EQ(scratch_.read("data.gemm.csv"), "old");
 }

@@ -188,9 +188,7 @@ TEST_F(Program, BadUsageExitsWith2AndSaysWhy) {
            {"warm suite.csv --m=4", "excludes"},
            {"layout 'composition('", "column"},
        }) {
-    const Finished finished = scratch_.raddle(arguments);
-    EXPECT_EQ(finished.exit_code, 2) << arguments;
-    EXPECT_THAT(finished.err, HasSubstr(message)) << arguments;
+    scratch_.expect_refusal(arguments, message);
   }
   EXPECT_EQ(scratch_.read("suite.csv"), kSuite);
 }

@@ -70,4 +70,10 @@ std::string Scratch::succeed(const std::string& arguments, const std::string& va
   return finished.out;
 }
 
+void Scratch::expect_refusal(const std::string& arguments, const std::string& message) const {
+  const Finished finished = raddle(arguments);
+  EXPECT_EQ(finished.exit_code, 2) << arguments;
+  EXPECT_NE(finished.err.find(message), std::string::npos) << arguments << "\n" << finished.err;
+}
+
 }  // namespace raddle::test

@@ -36,6 +36,8 @@ class Scratch {
   [[nodiscard]] Finished raddle(const std::string& arguments, const std::string& variables = "") const;
   /// Likewise, but expects success, and gives what was printed.
   std::string succeed(const std::string& arguments, const std::string& variables = "") const;  // NOLINT
+  /// Expects exit code 2, and `message` within what is written to stderr.
+  void expect_refusal(const std::string& arguments, const std::string& message) const;
 
  private:
   std::string folder_;
