@@ -160,17 +160,16 @@ TEST_F(GroupedProgram, BadUsageExitsWith2AndSaysWhy) {
            {grouped + "--bias=f32:column", "must be a row"},
            {list + "--m=4", "in one way"},
            {list + "--problem-sizes-file=bad.txt", "in one way"},
+           {list + "--dist=identity", "cannot be identity"},
            {list + "--bias=f32", "has no --bias"},
            {list + "--A=f16 --B=bf16", "one type"},
            {list + "--D=f32:column", "row-major"},
-           {list + "--C=f32 --beta=1", "like its --D"},
+           {list + "--C=f32 --D=bf16 --beta=1", "like its --D"},
            {"bench many.csv", "at most 65536 numbers"},
            {"bench suite.csv --device=sim --split_k_slices=2", "do not split K"},
            {"tune suite.csv --device=sim", "suite.csv is a grouped suite"},
        }) {
-    const Finished finished = scratch_.raddle(arguments);
-    EXPECT_EQ(finished.exit_code, 2) << arguments;
-    EXPECT_THAT(finished.err, HasSubstr(message)) << arguments;
+    scratch_.expect_refusal(arguments, message);
   }
 }
 

@@ -16,6 +16,12 @@
 
 namespace raddle::test {
 
+int occurrences(std::string_view text, std::string_view piece) {
+  int count = 0;
+  for (std::size_t at = 0; (at = text.find(piece, at)) != std::string_view::npos; ++at) ++count;
+  return count;
+}
+
 Scratch::Scratch() : folder_(std::filesystem::temp_directory_path() / "raddle-cli-XXXXXX") {
   if (mkdtemp(folder_.data()) == nullptr) throw std::runtime_error("cannot create " + folder_);
 }
@@ -62,6 +68,12 @@ std::string Scratch::succeed(const std::string& arguments, const std::string& va
   const Finished finished = raddle(arguments, variables);
   EXPECT_EQ(finished.exit_code, 0) << arguments << "\n" << finished.err;
   return finished.out;
+}
+
+void Scratch::expect_refusal(const std::string& arguments, const std::string& message) const {
+  const Finished finished = raddle(arguments);
+  EXPECT_EQ(finished.exit_code, 2) << arguments;
+  EXPECT_NE(finished.err.find(message), std::string::npos) << arguments << "\n" << finished.err;
 }
 
 }  // namespace raddle::test

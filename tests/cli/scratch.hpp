@@ -3,6 +3,7 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace raddle::test {
@@ -14,6 +15,8 @@ struct Finished {
 };
 
 using Row = std::map<std::string, std::string>;
+
+int occurrences(std::string_view text, std::string_view piece);
 
 class Scratch {
  public:
@@ -33,6 +36,8 @@ class Scratch {
   [[nodiscard]] Finished raddle(const std::string& arguments, const std::string& variables = "") const;
   /// Likewise, but expects success, and gives what was printed.
   std::string succeed(const std::string& arguments, const std::string& variables = "") const;  // NOLINT
+  /// Expects exit code 2, and `message` within what is written to stderr.
+  void expect_refusal(const std::string& arguments, const std::string& message) const;
 
  private:
   std::string folder_;
