@@ -56,6 +56,19 @@ struct Choose<false, IfTrue, IfFalse> {
   using Type = IfFalse;
 };
 
+template <int Value>
+struct Constant {};
+
+/// Calls `body` with each Constant from `First` up to `End`. A pragma's loop stays rolled if its body is very large, and
+/// the registers that it indexes then go to memory.
+template <int First, int End, class Body>
+RADDLE_DEVICE void unrolled(const Body& body) {
+  if constexpr (First < End) {
+    body(Constant<First>{});
+    unrolled<First + 1, End>(body);
+  }
+}
+
 /// Sums are int32 for int8 operands and f32 for all others.
 template <DType Input>
 using Sum = typename Choose<Input == DType::i8, int, float>::Type;

@@ -33,11 +33,12 @@ class StagedStore {
       }
       return packed;
     };
-    RADDLE_UNROLL
-    for (int round = 0; round < kFirstHeld; ++round) send(round, finish, kFitsRing && ring_is_free);
+    unrolled<0, kFirstHeld>([&]<int Round>(Constant<Round>) { send(Round, finish, kFitsRing && ring_is_free); });
     RADDLE_UNROLL
     for (int piece = kFirstHeldPiece; piece < kGeometry.pieces; ++piece) held_[piece - kFirstHeldPiece] = finish(piece);
     next_round_ = kFirstHeld;
+    // Or the compiler takes the leader's branch to last, and gives up its uniform registers.
+    if constexpr (kGeometry.held_rounds == 0) arch::sync_warp();
   }
 
   /// For a piece of work that stores nothing. Overwriting the held rounds on this path too shows the compiler that

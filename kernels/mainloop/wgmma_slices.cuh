@@ -60,11 +60,6 @@ template <const KernelConfig& Config>
 using WarpgroupSums =
     Sums<Sum<Config.input>, hopper_geometry(Config).row_blocks, Config.tile_n / Fragment::kColumns, kWgmmaRows>;
 
-template <int Value>
-struct Constant {
-  static constexpr int kValue = Value;
-};
-
 /// A WGMMA's width is part of the instruction. So this bisects for the narrowest of those from `Least` to `Most` that
 /// covers `width`, and calls `use` with it as a Constant.
 template <int Least, int Most, int Step, class Use>
