@@ -14,6 +14,10 @@ enum class Family : u8 {
   table,        // turns group sizes into a table of tiles
   clear,        // zeroes the words in which later kernels gather maxima
   quantize,     // scales to fp8
+  sort,         // orders a layer's pairs of token and expert
+  combine,      // gathers rows, and adds up those of each token
+  gate,         // an expert's activation, or its derivative, where no product's epilogue does it
+  routing,      // the gradient of the routing weights
 };
 
 /// What groups divide. Masked groups divide rows too, each in a matrix of its own.
@@ -87,6 +91,24 @@ struct QuantizeConfig {
   friend constexpr bool operator==(const QuantizeConfig&, const QuantizeConfig&) = default;
 };
 
+/// An expert's activation in place of a plain store of D.
+struct GateConfig {
+  enum class Role : u8 {
+    none,
+    forward,   // D is the gate and the up projection
+    gradient,  // D is the gradient of what they give
+  };
+
+  Role role = Role::none;
+  Gate kind = Gate::swiglu;
+  bool interleaved = false;
+
+  /// Whether a tile's rows come from both halves of D's in turn, 64 at a time, so that each gate meets its partner.
+  [[nodiscard]] constexpr bool pairs_halves() const { return role == Role::forward && !interleaved; }
+
+  friend constexpr bool operator==(const GateConfig&, const GateConfig&) = default;
+};
+
 /// M, N, A, B, rows and columns are the kernel's own: with `swap_ab` it computes the transpose of the caller's product.
 struct KernelConfig {
   Family family = Family::cooperative;
@@ -109,7 +131,10 @@ struct KernelConfig {
   Grouped grouped = Grouped::none;
   Fp8Config fp8{};
   QuantizeConfig quantize{};
+  GateConfig gate{};
+  bool gathers = false;  // each token of a grouped product is looked up by an index
 
+  [[nodiscard]] constexpr bool gated() const { return gate.role != GateConfig::Role::none; }
   [[nodiscard]] constexpr DType b_input() const { return is_fp8(input) ? fp8.b_type : input; }
   [[nodiscard]] constexpr bool has_block_scales() const { return epilogue.scaling == Scaling::block; }
   /// fp8 runs along K, where no box can start or end at will. So each group's part of K is padded to whole steps.

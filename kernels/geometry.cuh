@@ -17,8 +17,12 @@ constexpr bool has_job_queue(const KernelConfig& config) {
 }
 constexpr int queue_bytes(const KernelConfig& config) { return has_job_queue(config) ? kQueueSlots * 40 + 16 : 0; }
 
-/// The producer's first warp asks for tiles. The next is the queue's dispatcher, and the one after loads block scales.
-constexpr int scale_warp(const KernelConfig& config) { return has_job_queue(config) ? 2 : 1; }
+/// The producer's first warp asks for tiles. The next is the queue's dispatcher, and the rest copy block scales
+/// or gathered tokens.
+constexpr int first_copying_warp(const KernelConfig& config) { return has_job_queue(config) ? 2 : 1; }
+constexpr int copying_warps(const KernelConfig& config) {
+  return config.gathers ? 2 : config.has_block_scales() ? 1 : 0;
+}
 
 /// A grouped tile's tokens come in boxes of this many, so that a narrow tile loads little.
 constexpr int token_box_lines(const KernelConfig& config) { return config.tile_n <= 64 ? 16 : 32; }
@@ -120,7 +124,7 @@ constexpr HopperGeometry hopper_geometry(const KernelConfig& config) {
     g.blocks_per_sm = 2;
   }
   g.rebalance = g.consumers > 1 && g.blocks_per_sm == 1;
-  const int producer_warps = g.rebalance ? 4 : scale_warp(config) + (config.has_block_scales() ? 1 : 0);
+  const int producer_warps = g.rebalance ? 4 : first_copying_warp(config) + copying_warps(config);
   g.threads = g.consumers * kWarpgroupSize + producer_warps * kWarpSize;
   g.producer_registers = g.consumers == 3 ? 32 : 40;
   g.consumer_registers = g.blocks_per_sm == 2 ? registers_beside_another : g.consumers == 3 ? 160 : 232;
@@ -161,5 +165,12 @@ inline constexpr int kClearThreads = 256;
 inline constexpr int kQuantizeThreads = 256;  // for a tile of kScaleBlock x kScaleBlock
 inline constexpr int kQuantizeSharedBytes = kScaleBlock * kScaleBlock;
 inline constexpr int kQuantizeRowThreads = 128;
+
+inline constexpr int kSortThreads = 1024;
+inline constexpr int kSortSharedBytes = kSortThreads / kWarpSize * 8;
+inline constexpr int kLayerThreads = 128;  // of the other small kernels of an experts layer
+/// Neighbouring features that are handled together, by 8 lanes.
+inline constexpr int kFeatureBlock = 64;
+inline constexpr int kCombineColumns = kLayerThreads * 8;
 
 }  // namespace raddle::detail

@@ -9,6 +9,7 @@
 // they divide K, both operands are MN-major, or fp8 and padded with zeros. The operands of a list may lie anywhere.
 #pragma once
 
+#include "kernels/epilogue/gated_store.cuh"
 #include "kernels/epilogue/staged_store.cuh"
 #include "kernels/mainloop/accumulator.cuh"
 #include "kernels/mainloop/producers.cuh"
@@ -50,10 +51,11 @@ class HopperGemm {
  private:
   using Ring = StageRing<Config>;
   using Cursor = typename Ring::Cursor;
+  using Output = typename Choose<Config.gated(), GatedStore<Config>, StagedStore<Config>>::Type;
   using Product = typename Choose<Config.fp8.promotes, Promoter<Config>, Accumulator<Config>>::Type;
 
   static constexpr HopperGeometry kGeometry = hopper_geometry(Config);
-  static constexpr int kScaleWarp = scale_warp(Config);
+  static constexpr int kFirstCopyingWarp = first_copying_warp(Config);
   static constexpr bool kPingPong = Config.family == Family::pingpong;
   static constexpr bool kInOrder = !kPingPong && kGeometry.consumers > 1;
   /// Steps between the held rounds of the last tile: time enough for the round before to leave the buffer.
@@ -100,7 +102,9 @@ class HopperGemm {
     if constexpr (kGeometry.rebalance) arch::shrink_registers<kGeometry.producer_registers>();
 
     if constexpr (Config.has_block_scales()) {
-      if (warp == kScaleWarp) return produce_scales(params_, ring_, make_jobs());
+      if (warp == kFirstCopyingWarp) return produce_scales(params_, ring_, make_jobs());
+    } else if constexpr (Config.gathers) {
+      if (warp >= kFirstCopyingWarp) return produce_gathered(params_, ring_, jobs);
     }
     if constexpr (Config.grouped == Grouped::none) {
       if (warp == 0 && arch::elect_one()) produce_dense(params_, ring_, jobs, first);
@@ -118,7 +122,7 @@ class HopperGemm {
     const Lane lane{first_row + warp_in_group * Fragment::kRows, 0, arch::thread_index() % kWarpSize};
     const Team team{part, 1 + consumer, kWarpgroupSize, arch::thread_index() % kWarpgroupSize == 0};
     auto jobs = make_jobs();
-    StagedStore<Config> output(params_, jobs.epilogue(), consumer, warp_in_group, team.barrier);
+    Output output(params_, jobs.epilogue(), consumer, warp_in_group, team.barrier);
     Cursor cursor;
 
     arch::wait_for_prior_grid();

@@ -118,6 +118,20 @@ struct Hints {
   int release_steps = 0x7fffffff;  // the next launch may start this many steps before each block's last load
 };
 
+/// Rows are the sorted pairs of token and expert. I is the experts' width.
+struct GateParams {
+  Strided<const void> input;  // what the product gave, unless this is its epilogue
+  Strided<void> kept;         // 2I: the gate and the up projection. Forward, it is written if it is set.
+  Strided<void> hidden;       // I: the activation; in the gradient, times the row's weight
+  Strided<void> gradient;     // 2I: of `kept`
+  const float* weights = nullptr;
+  float* dots = nullptr;     // for each row and block of features: its part of the weight's gradient
+  const int* end = nullptr;  // the number of rows that have an expert
+  u32 width = 0;
+  float alpha = 0;
+  float limit = 0;
+};
+
 struct HopperParams {
   TensorMap a;
   TensorMap b;
@@ -129,7 +143,10 @@ struct HopperParams {
   GroupTable groups;
   Hints hints;
   u32 k = 0;
-  int b_box_lines = 0;  // of a flexible kernel, which loads only what its widest tile needs
+  int b_box_lines = 0;         // of a flexible kernel, which loads only what its widest tile needs
+  Strided<const void> tokens;  // where the kernel gathers them
+  const int* token_of_row = nullptr;
+  GateParams gate;
 };
 
 struct MultistageParams {
@@ -170,6 +187,52 @@ struct RepackParams {
   int outer_count = 0;
   OuterAxis outer[kMostOuterAxes];
   GroupTable blocks;  // if the target pads groups: a ticket for each block
+};
+
+/// A matrix of f16, bf16 or f32.
+template <class Void>
+struct Reals {
+  Strided<Void> matrix;
+  DType type = DType::f32;
+};
+
+/// A layer's pairs of token and choice, and the rows that they get once they are sorted by expert.
+struct SortedPairs {
+  int* row_of_pair = nullptr;   // negative if the pair has no expert here
+  int* token_of_row = nullptr;  // likewise
+  float* weights = nullptr;     // of each row
+  int* ends = nullptr;          // of each expert's rows
+  int pairs = 0;
+  int experts = 0;
+  Divisor choices;  // of each token
+};
+
+struct SortParams {
+  Integers ids;
+  Reals<const void> weights;
+  SortedPairs sorted;
+  Reals<void> factors;  // if set: each row's weight, and a 1
+};
+
+struct CombineParams {
+  Strided<const void> source;
+  Strided<void> target;
+  const int* indices = nullptr;    // `count` rows of the source for each of the target; a negative one adds nothing
+  const float* weights = nullptr;  // if set, of each row of the source
+  int count = 0;
+  u32 rows = 0;
+  u32 columns = 0;
+};
+
+struct RoutingParams {
+  SortedPairs sorted;
+  Integers ids;
+  const float* dots = nullptr;
+  int dots_per_row = 0;
+  Strided<const void> out_gradient;
+  Reals<const void> bias;  // if set, of the down projection
+  u32 columns = 0;
+  Reals<void> target;
 };
 
 struct ClearParams {

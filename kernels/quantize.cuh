@@ -6,7 +6,7 @@
 // one group. An output whose blocks span rows then has each group padded with zeros to whole blocks.
 #pragma once
 
-#include "kernels/quantize/octet.cuh"
+#include "kernels/quantize/scaling.cuh"
 #include "kernels/schedule/group_search.cuh"
 #include "kernels/tile/layouts.cuh"
 
@@ -108,7 +108,7 @@ class Quantize {
     if constexpr (Output.rows == Span::one) {
       RADDLE_UNROLL
       for (int i = 0; i < kOctet; ++i) {
-        peaks[i] = largest_among_lanes<1, kAcross>(__builtin_bit_cast(u32, square.rows[i].raised(0)));
+        peaks[i] = largest_among_lanes<1, kAcross>(__builtin_bit_cast(u32, raised(0, square.rows[i])));
       }
     } else if constexpr (Output.columns == Span::one) {
       const auto address = [](int warp, int column) {
@@ -118,7 +118,7 @@ class Quantize {
       for (int i = 0; i < kOctet; ++i) {
         float peak = 0;
         RADDLE_UNROLL
-        for (const Source& row : square.rows) peak = row.raised(peak, i);
+        for (const Source& row : square.rows) peak = raised(peak, row[i]);
         peaks[i] = largest_among_lanes<kAcross>(__builtin_bit_cast(u32, peak));
       }
       // The two halves of a warp hold the same peaks, and each writes four.
@@ -142,7 +142,7 @@ class Quantize {
     } else {
       float peak = 0;
       RADDLE_UNROLL
-      for (const Source& row : square.rows) peak = row.raised(peak);
+      for (const Source& row : square.rows) peak = raised(peak, row);
       const u32 bits = largest_in_block<kQuantizeThreads>(peak);
       RADDLE_UNROLL
       for (u32& each : peaks.values) each = bits;

@@ -4,7 +4,7 @@
 // Contract: there is one output. Any strides are safe. The params count each row as a tile.
 #pragma once
 
-#include "kernels/quantize/octet.cuh"
+#include "kernels/quantize/scaling.cuh"
 
 namespace raddle::detail {
 
@@ -34,20 +34,11 @@ class QuantizeRows {
     Source octets[kHeld];
   };
 
-  [[nodiscard]] RADDLE_DEVICE int count_from(u32 column) const {
-    return column < params_.columns ? static_cast<int>(params_.columns - column) : 0;
-  }
-
   [[nodiscard]] RADDLE_DEVICE Part load(TileOrigin place) const {
     Part part;
     RADDLE_UNROLL
     for (Source& octet : part.octets) {
-      const auto* const first = element_at<const typename Source::Element>(params_.source, place);
-      if (Source::are_words(first, params_.source.column_stride, 0, count_from(place.column))) {
-        octet.load_words(first);
-      } else {
-        octet.gather(first, params_.source.column_stride, count_from(place.column));
-      }
+      octet = Source::load(params_.source, place, count_from(place.column, params_.columns));
       place.column += kStride;
     }
     return part;
@@ -57,7 +48,7 @@ class QuantizeRows {
     const Strided<void>& data = params_.first.data;
     RADDLE_UNROLL
     for (const Source& octet : part.octets) {
-      store_bytes(element_at<u8>(data, place), data.column_stride, count_from(place.column),
+      store_bytes(element_at<u8>(data, place), data.column_stride, count_from(place.column, params_.columns),
                   round_octet<kType>([&](int i) { return scale.apply(octet[i]); }));
       place.column += kStride;
     }
@@ -72,7 +63,7 @@ class QuantizeRows {
     float peak = 0;
     const auto measure = [&](const Part& part, TileOrigin /*place*/) {
       RADDLE_UNROLL
-      for (const Source& octet : part.octets) peak = octet.raised(peak);
+      for (const Source& octet : part.octets) peak = raised(peak, octet);
     };
     const Part held = load(first);
     for_the_rest(measure);

@@ -5,9 +5,8 @@
 // and one that ends it. Any numbers are safe.
 #pragma once
 
-#include "kernels/arch/arch.cuh"
 #include "kernels/geometry.cuh"
-#include "kernels/params.cuh"
+#include "kernels/tile/elements.cuh"
 
 namespace raddle::detail {
 
@@ -27,7 +26,7 @@ class Table {
     arch::release_next_grid();
     arch::wait_for_prior_grid();
     const bool bordered = params_.counting == Counting::borders;
-    const i64 head = bordered ? read(params_.numbers, 0, 0) : 0;
+    const i64 head = bordered ? read_integer(params_.numbers, 0, 0) : 0;
     i64 first_bad = head == clamped(head, 0) ? kNone : 0;
 
     const bool adds = params_.counting == Counting::sizes;
@@ -98,12 +97,6 @@ class Table {
     i64 all;
   };
 
-  static RADDLE_DEVICE i64 read(const Integers& array, int row, int column) {
-    const i64 offset = row * array.matrix.row_stride + column * array.matrix.column_stride;
-    return array.wide ? arch::load_global(static_cast<const i64*>(array.matrix.data) + offset)
-                      : arch::load_global(static_cast<const int*>(array.matrix.data) + offset);
-  }
-
   static RADDLE_DEVICE SharedAddress total_address(int thread) {
     return arch::shared_base() + static_cast<u32>(thread) * 8;
   }
@@ -149,7 +142,7 @@ class Table {
         continue;
       }
       const Counting counting = params_.counting;
-      const i64 number = read(params_.numbers, index + (counting == Counting::borders ? 1 : 0), 0);
+      const i64 number = read_integer(params_.numbers, index + (counting == Counting::borders ? 1 : 0), 0);
       const i64 begin = counting == Counting::masked ? 0 : position;
       const bool counts = counting == Counting::sizes || counting == Counting::masked;
       position = clamped(counts ? begin + clamped(number, 0) : number, begin);
@@ -162,20 +155,20 @@ class Table {
   [[nodiscard]] RADDLE_DEVICE Group copy_product(int index) const {
     const ScalarParam beta = params_.beta;
     const bool reads_c = (beta.address != nullptr ? arch::load_global(beta.address) : beta.value) != 0;
-    const i64 shape[3] = {read(params_.numbers, index, 0), read(params_.numbers, index, 1),
-                          read(params_.numbers, index, 2)};
+    const i64 shape[3] = {read_integer(params_.numbers, index, 0), read_integer(params_.numbers, index, 1),
+                          read_integer(params_.numbers, index, 2)};
     bool bad = static_cast<u64>(shape[0] | shape[1] | shape[2]) > kNone;
     const bool empty = shape[0] == 0 || shape[1] == 0;
     ListEntry* const entry = table_.products + index;
     RADDLE_UNROLL
     for (int operand = 0; operand < 4; ++operand) {
       const int column = operand == 3 && !params_.separate_c ? 2 : operand;
-      const i64 address = read(params_.addresses, index, column);
+      const i64 address = read_integer(params_.addresses, index, column);
       const bool used = !empty && (operand < 2 ? shape[2] != 0 : operand == 2 || reads_c);
       const int bytes = operand < 2 ? params_.input_bytes : params_.output_bytes;
       bad = bad || (used && (address == 0 || (address & (bytes - 1)) != 0));
       arch::store_global(&entry->addresses[operand / 2][operand % 2], static_cast<u64>(address));
-      arch::store_global(&entry->pitches[operand / 2][operand % 2], read(params_.pitches, index, column));
+      arch::store_global(&entry->pitches[operand / 2][operand % 2], read_integer(params_.pitches, index, column));
     }
     const Vector<u32, 4> extents{static_cast<u32>(shape[0]), static_cast<u32>(shape[1]), static_cast<u32>(shape[2])};
     arch::store_global(&entry->shape, extents);

@@ -8,7 +8,7 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})
 target_link_libraries(test_support PUBLIC raddle GTest::gtest GTest::gmock)
 target_compile_options(test_support PRIVATE ${light_optimisation})
-set_property(SOURCE support/reference.cpp support/tensor.cpp PROPERTY COMPILE_OPTIONS -O3)
+set_property(SOURCE support/layer_reference.cpp support/reference.cpp support/tensor.cpp PROPERTY COMPILE_OPTIONS -O3)
 file(RELATIVE_PATH source_from_bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${PROJECT_SOURCE_DIR})
 set_property(SOURCE support/paths.cpp PROPERTY COMPILE_DEFINITIONS RADDLE_SOURCE_FROM_BIN="${source_from_bin}")
 

@@ -2,6 +2,10 @@
 // compiler warnings and clang-tidy cover them too. It is compiled and never linked.
 #include "kernels/clear.cuh"
 #include "kernels/hopper_gemm.cuh"
+#include "kernels/layer/combine.cuh"
+#include "kernels/layer/gate.cuh"
+#include "kernels/layer/routing.cuh"
+#include "kernels/layer/sort.cuh"
 #include "kernels/multistage_gemm.cuh"
 #include "kernels/quantize.cuh"
 #include "kernels/quantize_rows.cuh"
@@ -61,8 +65,28 @@ constexpr KernelConfig kPadding{
 constexpr KernelConfig kQuantize{
     .family = Family::quantize,
     .quantize = {.first = {DType::e4m3, Span::one, Span::all}, .second = {DType::e5m2, Span::block, Span::one, true}}};
+constexpr KernelConfig gated_kernel(GateConfig gate, bool gathers) {
+  KernelConfig config{
+      Family::pingpong,          90, DType::bf16,  false, true, Major::k, Major::k, 128, 32, 64, 4, 1, 1, 4, 1,
+      {DType::bf16, true, true}, 16, Grouped::rows};
+  config.gate = gate;
+  config.gathers = gathers;
+  return config;
+}
+constexpr KernelConfig kGated = gated_kernel({GateConfig::Role::forward, Gate::geglu}, true);
+constexpr KernelConfig kGateGradient = gated_kernel({GateConfig::Role::gradient, Gate::clamped_swiglu, true}, false);
 
 }  // namespace
+
+void instantiate_layer(const HopperParams& hopper, const SortParams& sort, const CombineParams& combine,
+                       const RoutingParams& routing) {
+  HopperGemm<kGated>(hopper).run();
+  HopperGemm<kGateGradient>(hopper).run();
+  GatePass<kGateGradient>(hopper.gate).run();
+  Sort<kTable>(sort).run();
+  Combine<kGated>(combine).run();
+  RoutingGradient<kGated>(routing).run();
+}
 
 void instantiate_kernels(const HopperParams& hopper, const MultistageParams& multistage, const ReduceParams& reduce,
                          const RepackParams& repack, const TableParams& table, const QuantizeParams& quantize,

@@ -1,4 +1,4 @@
-// Element types and activations. The kernels include this header too, so it uses no standard header.
+// Element types, activations and gates. The kernels include this header too, so it uses no standard header.
 #pragma once
 
 namespace raddle {
@@ -9,6 +9,14 @@ enum class DType : unsigned char { f16, bf16, f32, i8, i32, i64, e4m3, e5m2 };
 
 /// `gelu` is the exact form, x * Phi(x); `silu` is x / (1 + exp(-x)). All three pass NaN through.
 enum class Activation : unsigned char { none, relu, gelu, silu };
+
+/// How an expert joins its gate g and its up projection u.
+enum class Gate : unsigned char {
+  swiglu,          ///< silu(g) u
+  geglu,           ///< gelu(g) u
+  geglu_tanh,      ///< The same with gelu's tanh approximation.
+  clamped_swiglu,  ///< gpt-oss's g sigmoid(alpha g) (u + 1), with g at most `limit`, and u within it either way.
+};
 
 /// Bytes in one element.
 constexpr int size_of(DType type) {

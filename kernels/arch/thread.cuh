@@ -32,6 +32,10 @@ RADDLE_DEVICE SharedAddress shared_base() {
 /// `value` as lane `lane` holds it. The whole warp calls this.
 RADDLE_DEVICE int shuffle(int value, int lane) { return __shfl_sync(0xffffffffU, value, lane); }
 
+/// A bit for each lane that passed true. The whole warp calls this.
+RADDLE_DEVICE u32 ballot(bool vote) { return __ballot_sync(0xffffffffU, vote); }
+RADDLE_DEVICE int count_bits(u32 bits) { return __popc(bits); }
+
 /// True in one lane, always the same. The whole warp calls this. ptxas then knows that a single thread runs the branch,
 /// and keeps its values in uniform registers.
 RADDLE_DEVICE bool elect_one() {

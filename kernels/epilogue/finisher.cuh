@@ -142,11 +142,12 @@ class Finisher {
   }
 
   [[nodiscard]] RADDLE_DEVICE Real load_bias(TileOrigin place) const {
-    if (Config.grouped == Grouped::rows && place.batch == kNoGroup) return 0;
+    if (Config.grouped == Grouped::rows && !Config.gated() && place.batch == kNoGroup) return 0;
     // Clamped rather than skipped, so that the compiler merges the loads of a row or a column.
-    const TileOrigin source = kEpilogue.bias == Bias::per_row
-                                  ? TileOrigin{smaller(place.row, params_.m - 1), 0, place.batch}
-                                  : TileOrigin{0, smaller(place.column, params_.n - 1), place.batch};
+    const TileOrigin source =
+        kEpilogue.bias == Bias::per_row
+            ? TileOrigin{smaller(source_row(Config, place.row, params_.m), params_.m - 1), 0, place.batch}
+            : TileOrigin{0, smaller(place.column, params_.n - 1), place.batch};
     using Source = Bits<size_of(kEpilogue.bias_type)>;
     return widen<kEpilogue.bias_type>(arch::load_global(element_at<const Source>(params_.bias, source)));
   }

@@ -1,8 +1,7 @@
 // A Hopper consumer's way out: sums go through shared memory, where they form whole lines of D.
 #pragma once
 
-#include "kernels/epilogue/finisher.cuh"
-#include "kernels/geometry.cuh"
+#include "kernels/epilogue/piece.cuh"
 
 namespace raddle::detail {
 
@@ -13,26 +12,14 @@ class StagedStore {
  public:
   RADDLE_DEVICE StagedStore(const HopperParams& params, const EpilogueParams& epilogue, int consumer, int warp,
                             int barrier)
-      : params_(params),
-        epilogue_(epilogue),
-        buffer_(arch::shared_base() +
-                static_cast<u32>(kGeometry.staging_offset + consumer * kGeometry.pieces_per_round * kPieceBytes)),
-        warp_(warp),
-        barrier_(barrier) {}
+      : params_(params), epilogue_(epilogue), buffer_(Piece::buffer_of(consumer)), warp_(warp), barrier_(barrier) {}
 
   /// `origin` is the warpgroup's first element. No round of the last tile may still be held. If `ring_is_free`, nobody
   /// else will touch the stages again, and each round gets a part of them instead of waiting for the one before.
   template <class Tile>
   RADDLE_DEVICE void store(const Tile& tile, TileOrigin origin, bool ring_is_free) {
     origin_ = origin;
-    const auto finish = [&](int piece) {
-      Piece packed;
-      RADDLE_UNROLL
-      for (int i = 0; i < kPieceFragments; i += kBatch) {
-        tile.template finish<kBatch>(piece * kPieceFragments + i, &packed.fragments[i]);
-      }
-      return packed;
-    };
+    const auto finish = [&](int piece) { return Piece::finish(tile, piece); };
     unrolled<0, kFirstHeld>([&]<int Round>(Constant<Round>) { send(Round, finish, kFitsRing && ring_is_free); });
     RADDLE_UNROLL
     for (int piece = kFirstHeldPiece; piece < kGeometry.pieces; ++piece) held_[piece - kFirstHeldPiece] = finish(piece);
@@ -75,27 +62,19 @@ class StagedStore {
 
  private:
   using Element = typename Finisher<Config>::Element;
-  using Packed = typename Finisher<Config>::Packed;
+  using Piece = TilePiece<Config>;
 
   static constexpr HopperGeometry kGeometry = hopper_geometry(Config);
-  static constexpr layout::SwizzledLayout kPiece = shared_layout(kGeometry.piece);  // (row, column)
   static constexpr int kPieceBytes = kGeometry.piece.bytes();
-  static constexpr int kPieceFragments = kGeometry.piece_columns / Fragment::kColumns;
-  static constexpr int kBatch = kGeometry.epilogue_batch;
   static constexpr int kFirstHeld = kGeometry.rounds - kGeometry.held_rounds;
   static constexpr int kFirstHeldPiece = kFirstHeld * kGeometry.pieces_per_round;
   static constexpr bool kFitsRing = kGeometry.pieces * kPieceBytes <= kGeometry.staging_offset;
   static constexpr bool kColumnMajor = Config.epilogue.d_column_major;
   static constexpr bool kUsesTma = Config.epilogue.d_aligned;
 
-  struct Piece {
-    Packed fragments[kPieceFragments];
-  };
-
   static constexpr int pieces_in(int round) {
     return smaller(kGeometry.pieces_per_round, kGeometry.pieces - round * kGeometry.pieces_per_round);
   }
-  static RADDLE_DEVICE int thread_in_warpgroup() { return arch::thread_index() % kWarpgroupSize; }
 
   [[nodiscard]] RADDLE_DEVICE bool leader() const { return warp_ == 0 && arch::elect_one(); }
   [[nodiscard]] RADDLE_DEVICE bool holding() const {
@@ -128,7 +107,7 @@ class StagedStore {
     arch::sync_threads(barrier_, kWarpgroupSize);
     RADDLE_UNROLL
     for (int i = 0; i < pieces_in(round); ++i) {
-      if (is_wanted(piece_origin(round, i))) stage(take(round * kGeometry.pieces_per_round + i), piece_address(i));
+      if (is_wanted(piece_origin(round, i))) take(round * kGeometry.pieces_per_round + i).stage(piece_address(i));
     }
     if constexpr (kUsesTma) arch::fence_async_proxy();
     arch::sync_threads(barrier_, kWarpgroupSize);
@@ -140,44 +119,6 @@ class StagedStore {
       RADDLE_UNROLL
       for (int i = 0; i < pieces_in(round); ++i) copy_by_tma(piece_address(i), piece_origin(round, i));
       arch::commit_tma_stores();
-    }
-  }
-
-  /// Writes this warp's 16 rows of a piece.
-  static RADDLE_DEVICE void stage(const Piece& packed, SharedAddress piece) {
-    const Packed* const fragments = packed.fragments;
-    const int lane = thread_in_warpgroup() % kWarpSize;
-    const int first_row = thread_in_warpgroup() / kWarpSize * Fragment::kRows;
-    const auto address = [&](int row, int column) {
-      return piece + static_cast<u32>(at<kPiece>(first_row + row, column));
-    };
-    if constexpr (sizeof(Element) == 2) {
-      using Lines = MatrixLines<kColumnMajor>;
-      RADDLE_UNROLL
-      for (int i = 0; i < kPieceFragments; i += 2) {
-        const SharedAddress line = address(at<Lines::kRow>(lane), at<Lines::kColumn>(lane) + i * Fragment::kColumns);
-        if (i + 1 < kPieceFragments) {
-          arch::store_matrices<kColumnMajor, 4>(
-              line, {fragments[i][0], fragments[i][1], fragments[i + 1][0], fragments[i + 1][1]});
-        } else {
-          arch::store_matrices<kColumnMajor, 2>(line, fragments[i]);
-        }
-      }
-    } else {
-      RADDLE_UNROLL
-      for (int i = 0; i < kPieceFragments; ++i) {
-        const auto pairs = __builtin_bit_cast(typename Finisher<Config>::PairOfPairs, fragments[i]);
-        RADDLE_UNROLL
-        for (int value = 0; value < 4; value += kColumnMajor ? 1 : 2) {
-          const SharedAddress target =
-              address(at<Fragment::kRow>(lane, value), at<Fragment::kColumn>(lane, value) + i * Fragment::kColumns);
-          if constexpr (kColumnMajor) {
-            arch::store_shared(target, pairs[value / 2][value % 2]);
-          } else {
-            arch::store_shared(target, pairs[value / 2]);
-          }
-        }
-      }
     }
   }
 
@@ -218,8 +159,8 @@ class StagedStore {
     for (int i = 0; i < kShape.lines; i += kLinesAtOnce, target += stride) {
       // The swizzle repeats every 8 lines. Saying so leaves the compiler a few addresses to keep, not one a line.
       const int line = first_line + i % 8;
-      const int offset =
-          (kColumnMajor ? at<kPiece>(element, line) : at<kPiece>(line, element)) + i / 8 * 8 * kShape.width();
+      const int offset = (kColumnMajor ? at<Piece::kLayout>(element, line) : at<Piece::kLayout>(line, element)) +
+                         i / 8 * 8 * kShape.width();
       const auto value = arch::load_shared<Element>(piece + static_cast<u32>(offset));
       if (static_cast<u32>(i) < lines_left) arch::store_global(target, value);
     }

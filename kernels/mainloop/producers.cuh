@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/mainloop/async_loader.cuh"
+#include "kernels/mainloop/gather_loader.cuh"
 #include "kernels/mainloop/tma_loader.cuh"
 #include "kernels/pipeline/job_queue.cuh"
 
@@ -15,9 +16,9 @@ RADDLE_DEVICE void load_job(const HopperParams& params, const StageRing<Config>&
   const TmaLoader<Config, Side::b> b(params, ring, job);
   RADDLE_NO_UNROLL
   for (int index = 0; index < job.work.steps(); ++index, cursor.advance()) {
-    ring.acquire(cursor, a.bytes() + b.bytes());
+    ring.acquire(cursor, a.bytes() + (Config.gathers ? 0 : b.bytes()));
     a.load(job.work.step(index), cursor.stage);
-    b.load(job.work.step(index), cursor.stage);
+    if constexpr (!Config.gathers) b.load(job.work.step(index), cursor.stage);
     after(index);
   }
 }
@@ -57,24 +58,21 @@ RADDLE_DEVICE void produce_queued(const HopperParams& params, const StageRing<Co
   ring.outlive_neighbours(cursor);
 }
 
-/// A whole warpgroup, by cp.async. Each thread says that its part of a stage has landed some steps after asking for it.
-/// It cannot be a whole ring ahead, since consumers release a stage only once they have the next.
-template <const KernelConfig& Config>
-RADDLE_DEVICE void produce_listed(const StageRing<Config>& ring, GroupJobs<Config> jobs) {
+/// Whole warps, by cp.async. `loader_for` gives a job's function of the step and the stage. Each thread says that its
+/// part of a stage has landed some steps after asking for it. It cannot be a whole ring ahead, since consumers release
+/// a stage only once they have the next.
+template <const KernelConfig& Config, class Jobs, class LoaderFor>
+RADDLE_DEVICE void produce_by_copies(const StageRing<Config>& ring, Jobs& jobs, LoaderFor loader_for) {
   constexpr int kInFlight = Config.stages - 2;
-  arch::wait_for_prior_grid();
-  arch::release_next_grid();
   typename StageRing<Config>::Cursor asked;
   typename StageRing<Config>::Cursor landed;
   for (Job job; jobs.next(job);) {
-    const AsyncLoader<Config, Side::a, kWarpgroupSize> a(jobs.template listed<Side::a>(), job, jobs.epilogue().m);
-    const AsyncLoader<Config, Side::b, kWarpgroupSize> b(jobs.template listed<Side::b>(), job, jobs.epilogue().m);
+    const auto load = loader_for(job);
     RADDLE_NO_UNROLL
     for (int step = 0; step < job.work.steps() + kInFlight; ++step) {
       if (step < job.work.steps()) {
         ring.await_free(asked);
-        a.load(step, ring.data(asked.stage));
-        b.load(step, ring.data(asked.stage));
+        load(step, ring.data(asked.stage));
         asked.advance();
       }
       arch::commit_copies();
@@ -85,6 +83,28 @@ RADDLE_DEVICE void produce_listed(const StageRing<Config>& ring, GroupJobs<Confi
       landed.advance();
     }
   }
+}
+
+template <const KernelConfig& Config>
+RADDLE_DEVICE void produce_listed(const StageRing<Config>& ring, GroupJobs<Config> jobs) {
+  arch::wait_for_prior_grid();
+  arch::release_next_grid();
+  produce_by_copies(ring, jobs, [&](const Job& job) {
+    const AsyncLoader<Config, Side::a, kWarpgroupSize> a(jobs.template listed<Side::a>(), job, jobs.epilogue().m);
+    const AsyncLoader<Config, Side::b, kWarpgroupSize> b(jobs.template listed<Side::b>(), job, jobs.epilogue().m);
+    return [a, b](int step, SharedAddress stage) {
+      a.load(step, stage);
+      b.load(step, stage);
+    };
+  });
+}
+
+template <const KernelConfig& Config>
+RADDLE_DEVICE void produce_gathered(const HopperParams& params, const StageRing<Config>& ring, JobQueue<Config> jobs) {
+  arch::wait_for_prior_grid();
+  produce_by_copies(ring, jobs, [&](const Job& job) {
+    return [tokens = GatherLoader<Config>(params, job)](int step, SharedAddress stage) { tokens.load(step, stage); };
+  });
 }
 
 }  // namespace raddle::detail

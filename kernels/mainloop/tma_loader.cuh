@@ -18,6 +18,7 @@ class TmaLoader {
         ring_(ring),
         hints_(Which == Side::a ? params.hints.a : params.hints.b),
         first_(Which == Side::a ? job.origin.row : job.origin.column),
+        rows_(params.product.epilogue.m),
         k_begin_(job.k_begin),
         k_end_(job.k_end) {
     const BatchIndex index = Which == Side::a ? params.a_batch : params.b_batch;
@@ -29,6 +30,9 @@ class TmaLoader {
       boxes_ = ceil_div(Config.width_for(job.origin.columns()), token_box_lines(Config));
     } else if constexpr (Which == Side::b && Config.flexible()) {
       box_lines_ = params.b_box_lines;
+    } else if constexpr (kHalves && Tile::kKMajor) {
+      box_lines_ = kWgmmaRows;
+      boxes_ = Config.tile_m / kWgmmaRows;
     }
   }
 
@@ -62,6 +66,8 @@ class TmaLoader {
   using Tile = OperandTile<Config, Which>;
   static constexpr int kSharers = multicast_count(Config, Which);
   static constexpr bool kTokens = Which == Side::b && Config.grouped == Grouped::rows;
+  static constexpr bool kHalves = Which == Side::a && Config.gate.pairs_halves();
+  static constexpr bool kSeveralBoxes = kTokens || (kHalves && Tile::kKMajor);
 
   /// The blocks that share the tile take its boxes in turn, a slab at a time.
   template <class Visit>
@@ -71,15 +77,18 @@ class TmaLoader {
     int box = ring_.template multicast_index<Which>();
     // Neither loop is unrolled: the producer has few registers, and time to spare.
     RADDLE_NO_UNROLL
-    for (; !kTokens || box < boxes_; box += kSharers) {
+    for (; !kSeveralBoxes || box < boxes_; box += kSharers) {
       const int line = box * box_lines_;
       RADDLE_NO_UNROLL
       for (int element = 0; element < kShape.length; element += kShape.slab_length()) {
         const int offset = Tile::kKMajor ? at<Tile::kLayout>(line, element) : at<Tile::kLayout>(element, line);
-        visit(Tile::kOffset + offset, static_cast<int>((Tile::kKMajor ? k : first_) + static_cast<u32>(element)),
-              static_cast<int>((Tile::kKMajor ? first_ : k) + static_cast<u32>(line)));
+        const u32 depth = k + static_cast<u32>(Tile::kKMajor ? element : line);
+        u32 across = first_ + static_cast<u32>(Tile::kKMajor ? line : element);
+        if constexpr (kHalves) across = source_row(Config, across, rows_);
+        visit(Tile::kOffset + offset, static_cast<int>(Tile::kKMajor ? depth : across),
+              static_cast<int>(Tile::kKMajor ? across : depth));
       }
-      if constexpr (!kTokens) break;
+      if constexpr (!kSeveralBoxes) break;
     }
   }
 
@@ -87,6 +96,7 @@ class TmaLoader {
   const StageRing<Config>& ring_;
   const OperandHints& hints_;
   u32 first_;
+  u32 rows_;
   u32 k_begin_;
   u32 k_end_;
   int batch_;

@@ -139,7 +139,7 @@ class StageRing {
   static constexpr int kScaleBytes = scale_stage_bytes(Config);
   static constexpr int kScaleOffset = hopper_geometry(Config).scale_offset;
   static constexpr int kProducers =
-      Config.grouped == Grouped::list ? kWarpgroupSize : 1 + (Config.has_block_scales() ? kWarpSize : 0);
+      Config.grouped == Grouped::list ? kWarpgroupSize : 1 + copying_warps(Config) * kWarpSize;
   static constexpr int kBarrierOffset = hopper_geometry(Config).barrier_offset;
   static constexpr int kNeighbours = Config.cluster_m + Config.cluster_n - 1;  // this block among them
 

@@ -26,16 +26,33 @@ RADDLE_DEVICE T* element_at(const Strided<Void>& matrix, TileOrigin at) {
          (at.batch * matrix.batch_stride + at.row * matrix.row_stride + at.column * matrix.column_stride);
 }
 
-/// The largest `value` among the lanes whose numbers differ from this one's only in the bits from `Low` up to `High`.
-/// The whole warp calls this. The bits of magnitudes are in the order of their values, with NaN on top.
-template <int Low = 1, int High = kWarpSize>
-RADDLE_DEVICE u32 largest_among_lanes(u32 value) {
+/// Joins `value` over the lanes whose numbers differ from this one's only in the bits from `Low` up to `High`. The
+/// whole warp calls this.
+template <int Low, int High, class T, class Join>
+RADDLE_DEVICE T across_lanes(T value, Join join) {
   RADDLE_UNROLL
   for (int bit = Low; bit < High; bit *= 2) {
-    const int other = arch::shuffle(static_cast<int>(value), (arch::thread_index() % kWarpSize) ^ bit);
-    value = larger(value, static_cast<u32>(other));
+    const int other = arch::shuffle(__builtin_bit_cast(int, value), (arch::thread_index() % kWarpSize) ^ bit);
+    value = join(value, __builtin_bit_cast(T, other));
   }
   return value;
+}
+
+/// The bits of magnitudes are in the order of their values, with NaN on top.
+template <int Low = 1, int High = kWarpSize>
+RADDLE_DEVICE u32 largest_among_lanes(u32 value) {
+  return across_lanes<Low, High>(value, [](u32 a, u32 b) { return larger(a, b); });
+}
+
+template <int Lanes = kWarpSize, class T>
+RADDLE_DEVICE T sum_of_lanes(T value) {
+  return across_lanes<1, Lanes>(value, [](T a, T b) { return a + b; });
+}
+
+RADDLE_DEVICE i64 read_integer(const Integers& array, int row, int column) {
+  const i64 offset = row * array.matrix.row_stride + column * array.matrix.column_stride;
+  return array.wide ? arch::load_global(static_cast<const i64*>(array.matrix.data) + offset)
+                    : arch::load_global(static_cast<const int*>(array.matrix.data) + offset);
 }
 
 }  // namespace raddle::detail

@@ -51,6 +51,11 @@ constexpr int multicast_count(const KernelConfig& config, Side side) {
   return side == Side::a ? config.cluster_n : config.cluster_m;
 }
 
+/// Where row `row` of the tiles lies among the `rows` of A, D and the bias: see GateConfig::pairs_halves().
+constexpr u32 source_row(const KernelConfig& config, u32 row, u32 rows) {
+  return config.gate.pairs_halves() ? row / 64 % 2 * (rows / 2) + row / 128 * 64 + row % 64 : row;
+}
+
 /// How many rows of a tile of A, or columns of B, share a block scale wherever the tile starts.
 constexpr int scale_strip(const KernelConfig& config, Side side) {
   int strip = side == Side::a ? config.fp8.a_block : config.fp8.b_block;

@@ -17,11 +17,13 @@ CallWorkspace::CallWorkspace(const Options& options, std::size_t bytes, Device d
   } else if (options.allocator) {
     address_ = options.allocator(bytes);
     if (address_ == nullptr) refuse_gemm<kOutOfMemory>("the allocator has no workspace of {} bytes to give", bytes);
-  } else if (device.kind == Device::Kind::sim) {
+  } else if (device.kind != Device::Kind::cuda) {
     static_assert(__STDCPP_DEFAULT_NEW_ALIGNMENT__ >= 16);
     own_.reset(new (std::nothrow) std::byte[bytes]);
     if (!own_) refuse_gemm<kOutOfMemory>("no memory for a workspace of {} bytes", bytes);
-    address_ = std::memset(own_.get(), 0xff, bytes);  // NaN, so that no kernel gets to rely on fresh zeros
+    address_ = own_.get();
+    // NaN, so that no kernel gets to rely on fresh zeros.
+    if (device.kind == Device::Kind::sim) std::memset(address_, 0xff, bytes);
   }
 }
 

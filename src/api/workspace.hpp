@@ -8,7 +8,7 @@
 
 namespace raddle::detail {
 
-/// A call's scratch: the caller's, or else for the simulator its own.
+/// A call's scratch: the caller's, or else on the host its own.
 class CallWorkspace {
  public:
   CallWorkspace(const Options& options, std::size_t bytes, Device device);

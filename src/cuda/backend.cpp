@@ -109,7 +109,23 @@ void queue_steps(std::span<const Step> steps, void* workspace, std::size_t bytes
   launch(workspace, launcher);
 }
 
+void check_places(std::span<const NamedMemory> memory, const void* workspace, int index, CUstream queue) {
+  check_stream(queue, index);
+  for (const NamedMemory& one : memory) {
+    if (!Axes(one.view).empty()) check_address(one.name, one.view.data, index, queue);
+  }
+  if (workspace != nullptr) check_address("workspace", workspace, index, queue);
+}
+
 }  // namespace
+
+void with_workspace(std::span<const NamedMemory> memory, void* workspace, std::size_t bytes, int index, void* stream,
+                    const std::function<void(void*)>& use) {
+  auto* const queue = static_cast<CUstream>(stream);
+  const ContextScope scope(index);
+  check_places(memory, workspace, index, queue);
+  queue_steps({}, workspace, bytes, index, queue, [&](void* scratch, Launcher&) { use(scratch); });
+}
 
 void run(const StepList& steps, Arguments arguments, int index, void* stream) {
   if (steps.steps.empty()) return;
@@ -127,11 +143,7 @@ void run(const StepList& steps, Arguments arguments, int index, void* stream) {
 void run(const Routine& routine, std::span<const NamedMemory> memory, void* workspace, int index, void* stream) {
   auto* const queue = static_cast<CUstream>(stream);
   const ContextScope scope(index);
-  check_stream(queue, index);
-  for (const NamedMemory& one : memory) {
-    if (!Axes(one.view).empty()) check_address(one.name, one.view.data, index, queue);
-  }
-  if (workspace != nullptr) check_address("workspace", workspace, index, queue);
+  check_places(memory, workspace, index, queue);
   queue_steps(routine.steps, workspace, routine.workspace_bytes, index, queue, [&](void* scratch, Launcher& launcher) {
     for (const Step& step : routine.steps) routine.launch(step, static_cast<std::byte*>(scratch), launcher);
   });

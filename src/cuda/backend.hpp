@@ -15,4 +15,8 @@ void run(const StepList& steps, Arguments arguments, int index, void* stream);
 /// Likewise for a routine that touches `memory`.
 void run(const Routine& routine, std::span<const NamedMemory> memory, void* workspace, int index, void* stream);
 
+/// Checks the stream and `memory`, and calls `use` with the workspace: the library's own, unless one is given.
+void with_workspace(std::span<const NamedMemory> memory, void* workspace, std::size_t bytes, int index, void* stream,
+                    const std::function<void(void*)>& use);
+
 }  // namespace raddle::detail::cuda

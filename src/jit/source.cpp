@@ -20,6 +20,10 @@ KernelTemplate template_of(const KernelConfig& config) {
   if (config.family == Family::table) return {"table", "Table", "TableParams"};
   if (config.family == Family::reduce) return {"reduce", "Reduce", "ReduceParams"};
   if (config.family == Family::clear) return {"clear", "Clear", "ClearParams"};
+  if (config.family == Family::sort) return {"layer/sort", "Sort", "SortParams"};
+  if (config.family == Family::combine) return {"layer/combine", "Combine", "CombineParams"};
+  if (config.family == Family::gate) return {"layer/gate", "GatePass", "GateParams"};
+  if (config.family == Family::routing) return {"layer/routing", "RoutingGradient", "RoutingParams"};
   if (config.family == Family::quantize) {
     if (config.quantize.pass == QuantizeConfig::Pass::rows) return {"quantize_rows", "QuantizeRows", "QuantizeParams"};
     return {"quantize", "Quantize", "QuantizeParams"};
@@ -53,15 +57,20 @@ std::string initialiser(const QuantizeConfig& quantize) {
                      initialiser(second));
 }
 
+std::string initialiser(const GateConfig& gate) {
+  const auto& [role, kind, interleaved] = gate;
+  return fmt::format("{{GateConfig::Role{{{}}}, Gate::{}, {}}}", static_cast<int>(role), name_of(kind), interleaved);
+}
+
 std::string initialiser(const KernelConfig& config) {
   const auto& [family, arch, input, tf32, swap_ab, a_major, b_major, tile_m, tile_n, tile_k, stages, cluster_m,
-               cluster_n, warps_m, warps_n, epilogue, least_n, grouped, fp8, quantize] = config;
+               cluster_n, warps_m, warps_n, epilogue, least_n, grouped, fp8, quantize, gate, gathers] = config;
   return fmt::format(
       "{{Family::{}, {}, DType::{}, {}, {}, Major{{{}}}, Major{{{}}}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, "
-      "Grouped::{}, {}, {}}}",
+      "Grouped::{}, {}, {}, {}, {}}}",
       name_of(family), arch, name_of(input), tf32, swap_ab, static_cast<int>(a_major), static_cast<int>(b_major),
       tile_m, tile_n, tile_k, stages, cluster_m, cluster_n, warps_m, warps_n, initialiser(epilogue), least_n,
-      name_of(grouped), initialiser(fp8), initialiser(quantize));
+      name_of(grouped), initialiser(fp8), initialiser(quantize), initialiser(gate), gathers);
 }
 
 }  // namespace

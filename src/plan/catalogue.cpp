@@ -175,7 +175,9 @@ KernelConfig config_for(Family family, const Product& product, const Gpu& gpu) {
           .b_major = product.b.major,
           .epilogue = product.epilogue,
           .grouped = product.grouped,
-          .fp8 = product.fp8};
+          .fp8 = product.fp8,
+          .gate = product.gate,
+          .gathers = product.gathers};
 }
 
 bool may_be_flexible(const KernelConfig& config) {
@@ -288,12 +290,19 @@ std::vector<KernelConfig> grouped_kernels(const Product& product, const Gpu& gpu
                                         flexible({256, 128, 1, 1}, 16), flexible({128, 128, 1, 1}, 16),
                                         flexible({128, 64, 1, 1}, 16),  flexible({64, 32, 1, 1, false, 256}, 16)};
   constexpr std::array<HopperShape, 4> kForPromotedDepth{{{128, 256, 2, 1}, {128, 192, 2, 1}, {128, 128}, {64, 64}}};
+  // A consumer needs two blocks of rows for a gate. Gathered tokens cannot be multicast.
+  constexpr std::array kForGates{flexible(pingpong(128, 192, 2, 1), 16), flexible(pingpong(128, 64, 1, 1), 16),
+                                 flexible(pingpong(128, 32, 1, 1), 16)};
+  constexpr std::array kForGathers{flexible(pingpong(128, 192, 1, 1), 16), flexible({256, 128, 1, 1}, 16),
+                                   flexible(pingpong(128, 64, 1, 1), 16), flexible(pingpong(128, 32, 1, 1), 16)};
   constexpr std::array<HopperShape, 1> kForLists{{{128, 128}}};
   std::span<const HopperShape> shapes = kForLists;
   if (product.grouped == Grouped::rows) shapes = kForRows;
   if (product.grouped == Grouped::depth) shapes = kForDepth;
   if (product.grouped == Grouped::rows && product.fp8.promotes) shapes = kForPromotedRows;
   if (product.grouped == Grouped::depth && product.fp8.promotes) shapes = kForPromotedDepth;
+  if (product.gate.role != GateConfig::Role::none) shapes = kForGates;
+  if (product.gathers) shapes = kForGathers;
 
   std::vector<KernelConfig> kernels;
   for (const HopperShape& shape : shapes) add_if_valid(kernels, hopper_config(shape, product, gpu), gpu);

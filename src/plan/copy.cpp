@@ -5,7 +5,6 @@
 
 #include "raddle/layout/coalesce.hpp"
 #include "raddle/layout/composition.hpp"
-#include "src/plan/assemble.hpp"
 #include "src/plan/repack.hpp"
 
 namespace raddle::detail {
@@ -91,9 +90,7 @@ Routine plan_copy(Copy copy, int sm_limit, const Gpu& gpu) {
     params.outer[params.outer_count++] = {Divisor(static_cast<int>(axis.extent)), axis.source_stride,
                                           axis.target_stride};
   }
-  return {{looping_step(kernel, tiles, sm_limit, gpu)}, 0, [params](const Step& step, std::byte*, Launcher& launcher) {
-            launch_with(step, params, launcher);
-          }};
+  return single_launch(kernel, tiles, params, sm_limit, gpu);
 }
 
 }  // namespace raddle::detail

@@ -59,6 +59,7 @@ int box_lines(const Step& step, Side side) {
   const KernelConfig& kernel = step.kernel;
   const int sharers = multicast_count(kernel, side);
   if (side == Side::b && kernel.grouped == Grouped::rows) return token_box_lines(kernel);
+  if (side == Side::a && kernel.gate.pairs_halves() && kernel.a_major == Major::k) return kWgmmaRows;
   if (side == Side::a || !kernel.flexible()) return operand_shape(kernel, side).lines / sharers;
   return ceil_div(kernel.width_for(step.schedule.columns.widest()), 8 * sharers) * 8;
 }
@@ -126,6 +127,11 @@ HopperParams hopper_params(const StepList& list, const Step& step, const Argumen
   params.b_box_lines = box_lines(step, Side::b);
   params.a_batch = encode_input(step, Side::a, arguments, launcher, params.a);
   params.b_batch = encode_input(step, Side::b, arguments, launcher, params.b);
+  if (arguments.fusion != nullptr) {
+    params.tokens = input_param(step.b, arguments);
+    params.token_of_row = arguments.fusion->token_of_row;
+    params.gate = arguments.fusion->gate;
+  }
   if (step.kernel.epilogue.d_aligned) {
     const TileShape piece = piece_shape(step.kernel);
     TensorMapSpec spec = map_spec(arguments.d, step.d.matrix, piece, piece.lines);
@@ -183,6 +189,10 @@ void launch_steps(const StepList& steps, const Arguments& arguments, Launcher& l
         launch_with(step, ClearParams{reinterpret_cast<u32*>(arguments.amax), 1}, launcher);
         break;
       case Family::quantize:
+      case Family::sort:
+      case Family::combine:
+      case Family::gate:
+      case Family::routing:
         break;  // no product has such a step
       case Family::reduce:
         launch_with(step, reduce_params(step, arguments), launcher);

@@ -36,7 +36,8 @@ std::span<const std::string_view> names<Raster>() {
 template <>
 std::span<const std::string_view> names<Family>() {
   static constexpr std::array kNames{"cooperative"sv, "pingpong"sv, "multistage"sv, "repack"sv,
-                                     "reduce"sv,      "table"sv,    "clear"sv,      "quantize"sv};
+                                     "reduce"sv,      "table"sv,    "clear"sv,      "quantize"sv,
+                                     "sort"sv,        "combine"sv,  "gate"sv,       "routing"sv};
   return kNames;
 }
 
@@ -55,6 +56,12 @@ std::span<const std::string_view> names<Recipe>() {
 template <>
 std::span<const std::string_view> names<Scaling>() {
   static constexpr std::array kNames{"none"sv, "tensor"sv, "row"sv, "block"sv};
+  return kNames;
+}
+
+template <>
+std::span<const std::string_view> names<Gate>() {
+  static constexpr std::array kNames{"swiglu"sv, "geglu"sv, "geglu_tanh"sv, "clamped_swiglu"sv};
   return kNames;
 }
 
@@ -84,6 +91,12 @@ std::string input_name(const KernelConfig& config) {
   return is_fp8(config.input) && !config.fp8.promotes ? name + "fast" : name;
 }
 
+std::string layer_suffix(const KernelConfig& config) {
+  if (!config.gated()) return "";
+  return fmt::format("{}{}_{}{}", config.gathers ? "_gathering" : "", config.gate.interleaved ? "_interleaved" : "",
+                     name_of(config.gate.kind), config.gate.role == GateConfig::Role::gradient ? "_gradient" : "");
+}
+
 std::string quantized_name(const QuantizedConfig& output) {
   if (!is_fp8(output.type)) return "";
   constexpr std::array kSpans{"1", "128", "all"};
@@ -96,7 +109,9 @@ std::string quantized_name(const QuantizedConfig& output) {
 std::string kernel_name(const KernelConfig& config) {
   const std::string form = config.grouped == Grouped::none ? "" : fmt::format("_grouped_{}", name_of(config.grouped));
   const std::string head = fmt::format("sm{}{}_{}", config.arch, form, name_of(config.family));
-  if (config.family == Family::table || config.family == Family::clear) return head;
+  if (config.family == Family::table || config.family == Family::clear || config.family == Family::sort) return head;
+  if (config.family >= Family::combine)
+    return fmt::format("{}_{}{}", head, name_of(config.input), layer_suffix(config));
   if (config.family == Family::quantize) {
     constexpr std::array kPasses{"_measure", "", "_rows"};
     return fmt::format("{}{}_{}{}{}", head, kPasses.at(static_cast<std::size_t>(config.quantize.pass)),
@@ -118,7 +133,7 @@ std::string kernel_name(const KernelConfig& config) {
                      config.tile_k, config.cluster_m, config.cluster_n, config.stages, config.warps_m, config.warps_n,
                      config.swap_ab ? "ba" : "ab", input_name(config), name_of(config.epilogue.d_type),
                      config.a_major == Major::k ? 't' : 'n', config.b_major == Major::k ? 'n' : 't', d_order,
-                     epilogue_suffix(config.epilogue));
+                     epilogue_suffix(config.epilogue) + layer_suffix(config));
 }
 
 bool matches(std::string_view pattern, std::string_view name) {

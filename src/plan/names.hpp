@@ -12,7 +12,7 @@
 namespace raddle::detail {
 
 /// The names of an enumeration's values, in order. Defined for DType, Activation, Split, Raster, Family, Grouped,
-/// Recipe and Scaling.
+/// Recipe, Scaling and Gate.
 template <class Enum>
 std::span<const std::string_view> names();
 

@@ -155,6 +155,8 @@ Product normalise(const Problem& given, bool swap) {
   Product product;
   product.tf32 = problem.tf32;
   product.swapped = swap;
+  product.gate = problem.gate;
+  product.gathers = problem.gathers;
   product.grouped = problem.grouped();
   product.a = normalise_input(Buffer::a, problem.a, needed_major(problem, Buffer::a), padded_k, product.repack_bytes);
   product.b = normalise_input(Buffer::b, problem.b.transposed(), needed_major(problem, Buffer::b), padded_k,

@@ -34,6 +34,8 @@ struct Product {
   std::optional<Operand> b_scales{};
   EpilogueConfig epilogue;
   Fp8Config fp8{};
+  GateConfig gate{};
+  bool gathers = false;
   bool tf32 = false;
   bool swapped = false;
   Grouped grouped = Grouped::none;

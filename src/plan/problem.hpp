@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "kernels/params.cuh"
 #include "raddle/grouped.hpp"
@@ -48,10 +49,11 @@ struct Grouping {
   Matrix pitches{};
   bool reports = false;
   bool padded = false;
+  bool skips_rest = false;   // rows of no group are left as they are
   bool keeps_empty = false;  // the epilogue would leave an empty group's D as it is
 
   /// Whether there may be rows before and after the groups, which must be written too.
-  [[nodiscard]] bool framed() const { return form == Grouped::rows && counting != Counting::masked; }
+  [[nodiscard]] bool framed() const { return form == Grouped::rows && counting != Counting::masked && !skips_rest; }
 
   friend bool operator==(const Grouping&, const Grouping&) = default;
 };
@@ -87,6 +89,10 @@ struct Problem {
   bool tf32 = false;  // only with f32 operands
   std::optional<Grouping> groups{};
   Fp8Problem fp8{};
+  // Only an experts layer sets these, for groups of rows. With a gate, nothing is stored to D. With `gathers`, A has
+  // the strides of the matrix that its rows come from.
+  GateConfig gate{};
+  bool gathers = false;
 
   [[nodiscard]] std::int64_t m() const { return d.rows; }
   [[nodiscard]] std::int64_t n() const { return d.columns; }
@@ -112,6 +118,20 @@ struct Preferences {
   friend bool operator==(const Preferences&, const Preferences&) = default;
 };
 
+/// An argument that is read or written on the device.
+struct NamedMemory {
+  const char* name;
+  ConstView view;
+  bool written = false;
+};
+
+/// What a product of an experts layer has besides.
+struct Fusion {
+  GateParams gate;
+  const int* token_of_row = nullptr;
+  std::vector<NamedMemory> memory;  // all that they point to
+};
+
 /// What may change between runs of one plan.
 struct Arguments {
   const void* a = nullptr;
@@ -130,6 +150,7 @@ struct Arguments {
   const void* b_scales = nullptr;
   Scalar output_scale = 1.0;
   float* amax = nullptr;
+  const Fusion* fusion = nullptr;
 };
 
 }  // namespace raddle::detail

@@ -12,6 +12,8 @@ constexpr int kMaxStages = 32;
 
 bool in_range(int value, int low, int high) { return value >= low && value <= high; }
 
+int k_bytes_of(const KernelConfig& config) { return config.tile_k * size_of(config.input); }
+
 const char* broken_tma_rule(const KernelConfig& config, Side side) {
   const TileShape shape = operand_shape(config, side);
   if (shape.width() < 32) return "WGMMA reads lines of at least 32 bytes";
@@ -76,6 +78,13 @@ const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
     return "the sums leave no registers for the ones that are to be promoted";
   }
   if (geometry.piece.line_bytes() < 16) return "D is stored in lines of at least 16 bytes";
+  if (config.gated() &&
+      (geometry.row_blocks != 2 || geometry.pieces_per_round < 2 || geometry.piece_columns % 32 != 0)) {
+    return "under a gate, each consumer has 128 rows, and stages both halves of 32 columns or more at once";
+  }
+  if (config.gathers && (members > 1 || k_bytes_of(config) != 128 || config.stages < 3)) {
+    return "gathered tokens are not multicast, and come in 3 stages or more of 128 bytes";
+  }
   if (geometry.pieces_per_round == 0) return "the stages leave no shared memory for the output";
   return nullptr;
 }
@@ -84,6 +93,7 @@ const char* broken_multistage_rule(const KernelConfig& config) {
   const int threads = config.warps_m * config.warps_n * kWarpSize;
   if (config.cluster_m * config.cluster_n != 1) return "cp.async has no multicast";
   if (is_fp8(config.input)) return "only the WGMMA kernels take fp8";
+  if (config.gated() || config.gathers) return "only the WGMMA kernels gather, and apply gates";
   if (config.flexible()) return "only WGMMA tiles are flexible";
   if (threads > 256) return "the multistage kernel has at most 8 warps";
   if (config.tile_m % (16 * config.warps_m) != 0 || config.tile_n % (16 * config.warps_n) != 0) {
@@ -111,9 +121,12 @@ Resources resources_of(const KernelConfig& config) {
   }
   if (config.family == Family::table) return {kTableThreads, kTableSharedBytes, 1};
   if (config.family == Family::clear) return {kClearThreads, 0, 1};
+  if (config.family == Family::sort) return {kSortThreads, kSortSharedBytes, 1};
+  if (config.family >= Family::combine) return {kLayerThreads, 0, 4};
   if (config.family == Family::quantize) {
     if (config.quantize.pass == QuantizeConfig::Pass::rows) return {kQuantizeRowThreads, 16, 6};
-    const bool roomy = size_of(config.input) == 4 || is_fp8(config.quantize.second.type) || config.quantize.first.transposed;
+    const bool roomy =
+        size_of(config.input) == 4 || is_fp8(config.quantize.second.type) || config.quantize.first.transposed;
     return {kQuantizeThreads, kQuantizeSharedBytes, roomy ? 2 : 3};
   }
   if (config.family == Family::reduce) return {kReduceThreads, 0, 4};
@@ -132,7 +145,7 @@ const char* broken_rule(const KernelConfig& config, const Gpu& gpu) {
       !in_range(config.warps_m, 1, 12) || !in_range(config.warps_n, 1, 8) || !in_range(config.stages, 2, kMaxStages)) {
     return "its tile, cluster, warps or stages are out of range";
   }
-  const int k_bytes = config.tile_k * size_of(config.input);
+  const int k_bytes = k_bytes_of(config);
   if (k_bytes != 64 && k_bytes != 128 && k_bytes != 256) return "a step covers 64, 128 or 256 bytes of K";
   if (const char* rule = config.uses_wgmma() ? broken_hopper_rule(config, gpu) : broken_multistage_rule(config)) {
     return rule;

@@ -47,6 +47,9 @@ class StepVerifier {
     check_input(step_.a.value(), Side::a);
     check_input(step_.b.value(), Side::b);
     require(kernel_.fp8.promotes == list_.problem.fp8.promotes, "it accumulates as it was asked to");
+    require(kernel_.gate == list_.problem.gate && kernel_.gathers == list_.problem.gathers,
+            "it gathers and applies a gate as it was asked to");
+    require(!kernel_.gathers || step_.b.value().buffer == Buffer::a, "gathered tokens are read in place");
     require(kernel_.grouped == list_.problem.grouped(), "it takes the kind of groups that the call has");
     if (kernel_.grouped != Grouped::none) return check_groups();
     check_schedule();

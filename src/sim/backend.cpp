@@ -46,6 +46,12 @@ std::string name_of(Buffer buffer) {
   return kNames.at(static_cast<std::size_t>(buffer));
 }
 
+void allow_named(std::vector<Allowance>& memory, std::span<const NamedMemory> named, Access read) {
+  for (const auto& [name, view, written] : named) {
+    memory.emplace_back(name, view.data, Axes(view), written ? Access::read_write : read);
+  }
+}
+
 void allow_groups(std::vector<Allowance>& memory, const Problem& problem, const Step& step,
                   const Arguments& arguments) {
   const Grouping& groups = problem.groups.value();
@@ -71,12 +77,14 @@ std::vector<Allowance> allowances(const Problem& problem, const Step& step, cons
     memory.emplace_back(name_of(operand.buffer), address_of(operand, arguments), operand.matrix, access);
   };
   for (const auto* input : {&step.a, &step.b, &step.c, &step.bias, &step.a_scales, &step.b_scales}) {
-    if (*input) allow(**input, repacks ? Access::read_words : Access::read);
+    if (*input && !(input == &step.b && step.kernel.gathers))
+      allow(**input, repacks ? Access::read_words : Access::read);
   }
   Operand output = step.d;
   // A repack writes whole words, and so the padding of its rows.
   if (repacks) output.matrix.columns = std::max(output.matrix.columns, output.matrix.row_stride);
-  if (step.kernel.family != Family::table) allow(output, Access::read_write);
+  if (step.kernel.family != Family::table && !step.kernel.gated()) allow(output, Access::read_write);
+  if (step.kernel.gated()) allow_named(memory, arguments.fusion->memory, Access::read);
   const auto allow_region = [&](const char* name, Region region, Access access) {
     if (region.bytes == 0) return;
     memory.emplace_back(name, static_cast<const std::byte*>(arguments.workspace) + region.offset, region.bytes, access);
@@ -135,9 +143,7 @@ void run(const Routine& routine, std::span<const NamedMemory> memory, void* work
   SimLauncher launcher(gpu, [&](const Step& step) {
     const Access read = step.kernel.family == Family::repack ? Access::read_words : Access::read;
     std::vector<Allowance> allowed;
-    for (const auto& [name, view, written] : memory) {
-      allowed.emplace_back(name, view.data, Axes(view), written ? Access::read_write : read);
-    }
+    allow_named(allowed, memory, read);
     allowed.emplace_back("the workspace", workspace, routine.workspace_bytes, Access::read_write);
     return allowed;
   });

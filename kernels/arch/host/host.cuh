@@ -27,6 +27,14 @@ inline int block_count() { return hardware.identity().blocks; }
 inline int cluster_rank() { return hardware.identity().cluster_rank; }
 inline SharedAddress shared_base() { return sim::kSharedBase; }
 inline int shuffle(int value, int lane, Site site = Site::here()) { return hardware.shuffle(site, value, lane); }
+inline u32 ballot(bool vote, Site site = Site::here()) {
+  const int lane = thread_index() % kWarpSize;
+  u32 bits = vote ? 1U << lane : 0;
+  for (int bit = 1; bit < kWarpSize; bit *= 2)
+    bits |= static_cast<u32>(shuffle(static_cast<int>(bits), lane ^ bit, site));
+  return bits;
+}
+inline int count_bits(u32 bits) { return __builtin_popcount(bits); }
 inline bool elect_one(Site site = Site::here()) { return hardware.elect_one(site); }
 
 template <int Count>

@@ -1,12 +1,11 @@
-// Eight neighbours in a row of a quantiser's source, and how they become fp8.
+// How the quantisers find a block's scale, and turn its elements into fp8.
 #pragma once
 
 #include "kernels/geometry.cuh"
-#include "kernels/tile/elements.cuh"
+#include "kernels/tile/octet.cuh"
 
 namespace raddle::detail {
 
-inline constexpr int kOctet = 8;
 using OctetBytes = Vector<u32, 2>;
 
 /// The scale of a block whose largest finite magnitude is `peak`. It is a normal number, and so is its reciprocal.
@@ -56,55 +55,15 @@ RADDLE_DEVICE void store_bytes(u8* target, i64 step, int count, Words words) {
   }
 }
 
+/// The larger of `peak` and |x|, if that is finite.
+RADDLE_DEVICE float raised(float peak, float x) { return arch::raise_peak(peak, arch::multiply_add(x, 0.0F, x)); }
+
 template <DType Type>
-class Octet {
- public:
-  using Element = Bits<size_of(Type)>;
-
-  /// Whether load_words() can take the octets at `first` and `pitch` apart.
-  static RADDLE_DEVICE bool are_words(const Element* first, i64 step, i64 pitch, int count) {
-    return step == 1 && count >= kOctet &&
-           ((reinterpret_cast<u64>(first) | static_cast<u64>(pitch) * sizeof(Element)) & 15) == 0;
-  }
-
-  RADDLE_DEVICE void load_words(const Element* first) {
-    RADDLE_UNROLL
-    for (int i = 0; i < kWords; ++i) words_[i] = arch::load_global(reinterpret_cast<const Word*>(first) + i);
-  }
-
-  /// The first `count`, which may be more than eight. The rest stay zeros.
-  RADDLE_DEVICE void gather(const Element* first, i64 step, int count) {
-    RADDLE_UNROLL
-    for (int i = 0; i < kOctet; ++i, first += step) {
-      if (i < count)
-        words_[i / kPerWord][i % kPerWord / kPerPart] |= u32{arch::load_global(first)} << i % kPerPart * 16;
-    }
-  }
-
-  [[nodiscard]] RADDLE_DEVICE float operator[](int i) const {
-    return widen<Type>(static_cast<Element>(words_[i / kPerWord][i % kPerWord / kPerPart] >> i % kPerPart * 16));
-  }
-
-  /// The larger of `peak` and the magnitude of element `i`, if that is finite.
-  [[nodiscard]] RADDLE_DEVICE float raised(float peak, int i) const {
-    const float x = (*this)[i];
-    return arch::raise_peak(peak, arch::multiply_add(x, 0.0F, x));
-  }
-
-  [[nodiscard]] RADDLE_DEVICE float raised(float peak) const {
-    RADDLE_UNROLL
-    for (int i = 0; i < kOctet; ++i) peak = raised(peak, i);
-    return peak;
-  }
-
- private:
-  using Word = Vector<u32, 4>;
-  static constexpr int kPerPart = 4 / size_of(Type);
-  static constexpr int kPerWord = 4 * kPerPart;
-  static constexpr int kWords = kOctet / kPerWord;
-
-  Word words_[kWords]{};
-};
+RADDLE_DEVICE float raised(float peak, const Octet<Type>& octet) {
+  RADDLE_UNROLL
+  for (int i = 0; i < kOctet; ++i) peak = raised(peak, octet[i]);
+  return peak;
+}
 
 /// The largest of `peak` in a block of `Threads`. It takes a word of shared memory for each warp.
 template <int Threads>

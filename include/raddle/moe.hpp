@@ -1,0 +1,50 @@
+// The experts of a mixture-of-experts layer, forward and backward. Set the fields of each struct by name.
+#pragma once
+
+#include "raddle/gemm.hpp"
+
+namespace raddle {
+
+/// Where each of T tokens goes. Only the device reads it.
+struct Routing {
+  ConstView ids{};      ///< [T,k], i32 or i64. An id outside 0 to E - 1 adds nothing.
+  ConstView weights{};  ///< [T,k], f16, bf16 or f32.
+};
+
+/// E experts of width I, for tokens of width H. Shapes are logical, and any strides are taken.
+struct Experts {
+  ConstView gate_up{};                      ///< [E,H,2I]
+  ConstView down{};                         ///< [E,I,H]
+  std::optional<ConstView> gate_up_bias{};  ///< [E,2I]
+  std::optional<ConstView> down_bias{};     ///< [E,H]
+  Gate gate = Gate::swiglu;
+  bool interleaved = false;  ///< Gate and up take turns along 2I. Otherwise the gate is the first half.
+  float alpha = 1.702F;      ///< Of `clamped_swiglu`.
+  float limit = 7;
+
+  /// `block` multiplies in fp8. The weights are quantised in each call, unless they are fp8 and come with scales.
+  std::optional<Recipe> recipe{};
+  std::optional<ConstView> gate_up_scales{};  ///< One for each 128x128 of each expert's matrix.
+  std::optional<ConstView> down_scales{};
+};
+
+/// out[t] = the sum over j, in order, of weights[t,j] times what expert ids[t,j] makes of x[t]. `x` and `out` are
+/// [T,H], and f16, bf16 or f32. `kept`, of [T k, 2I] and their type, receives all that the backward pass needs besides.
+void moe_experts(const ConstView& x, const Routing& routing, const Experts& experts, const View& out,
+                 const std::optional<View>& kept = {}, const Options& options = {});
+
+/// Each is shaped like what it is the gradient of, and is overwritten. One that is left out is not computed.
+struct ExpertGradients {
+  std::optional<View> x{};  ///< Of x's type. The others may have any of f16, bf16 and f32.
+  std::optional<View> routing_weights{};
+  std::optional<View> gate_up{};
+  std::optional<View> down{};
+  std::optional<View> gate_up_bias{};
+  std::optional<View> down_bias{};
+};
+
+/// Takes the arguments of the forward call, what that kept, and the gradient of its `out`.
+void moe_experts_backward(const ConstView& x, const Routing& routing, const Experts& experts, const ConstView& kept,
+                          const ConstView& out_gradient, const ExpertGradients& gradients, const Options& options = {});
+
+}  // namespace raddle

@@ -1,0 +1,64 @@
+// Each row of the target is a weighted sum of rows of the source, added in f32 in the order of their indices. With one
+// index a row and no weights, that is a gather.
+//
+// Contract: any strides are safe.
+#pragma once
+
+#include "kernels/geometry.cuh"
+#include "kernels/tile/octet.cuh"
+
+namespace raddle::detail {
+
+template <const KernelConfig& Config>
+class Combine {
+ public:
+  RADDLE_DEVICE explicit Combine(const CombineParams& params) : params_(params) {}
+
+  RADDLE_DEVICE void run() const {
+    arch::release_next_grid();
+    arch::wait_for_prior_grid();
+    for (auto row = static_cast<u32>(arch::block_index()); row < params_.rows;
+         row += static_cast<u32>(arch::block_count())) {
+      RADDLE_NO_UNROLL
+      for (auto column = static_cast<u32>(arch::thread_index() * kOctet); column < params_.columns;
+           column += kCombineColumns) {
+        add_up(row, column);
+      }
+    }
+  }
+
+ private:
+  using Values = Octet<Config.input>;
+  static constexpr int kInFlight = 4;
+
+  RADDLE_DEVICE void add_up(u32 row, u32 column) const {
+    const int count = count_from(column, params_.columns);
+    const int* const indices = params_.indices + i64{row} * params_.count;
+    float sums[kOctet] = {};
+    RADDLE_NO_UNROLL
+    for (int first = 0; first < params_.count; first += kInFlight) {
+      int sources[kInFlight];
+      RADDLE_UNROLL
+      for (int i = 0; i < kInFlight; ++i)
+        sources[i] = first + i < params_.count ? arch::load_global(indices + first + i) : -1;
+      Values parts[kInFlight];
+      float weights[kInFlight];
+      RADDLE_UNROLL
+      for (int i = 0; i < kInFlight; ++i) {
+        if (sources[i] >= 0) parts[i] = Values::load(params_.source, {static_cast<u32>(sources[i]), column}, count);
+        weights[i] =
+            sources[i] >= 0 && params_.weights != nullptr ? arch::load_global(params_.weights + sources[i]) : 1;
+      }
+      RADDLE_UNROLL
+      for (int i = 0; i < kInFlight; ++i) {
+        RADDLE_UNROLL
+        for (int j = 0; j < kOctet; ++j) sums[j] = arch::multiply_add(weights[i], parts[i][j], sums[j]);
+      }
+    }
+    Values::rounded([&](int j) { return sums[j]; }).store(params_.target, {row, column}, count);
+  }
+
+  const CombineParams& params_;
+};
+
+}  // namespace raddle::detail

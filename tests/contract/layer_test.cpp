@@ -1,0 +1,227 @@
+// The experts layer, forward and backward, fused and not.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "tests/contract/target.hpp"
+#include "tests/support/layer_reference.hpp"
+
+namespace raddle::test {
+namespace {
+
+struct LayerCase {
+  std::int64_t tokens = 150;
+  std::int64_t choices = 3;
+  std::int64_t count = 4;  // of which expert 1 gets no token
+  std::int64_t columns = 136;
+  std::int64_t width = 72;
+  DType type = DType::bf16;
+  Order order = Order::column;  // of the weights, as transformers has them by default
+  bool biased = false;
+  int x_offset = 0;
+  Experts experts{};
+  std::string kernel{};
+  double tolerance = 0.02;  // of a matrix's root mean square, or of an element that is larger
+};
+
+/// Of those that are not zero.
+double root_mean_square(std::span<const double> values) {
+  const auto nonzero = static_cast<double>(std::ranges::count_if(values, [](double value) { return value != 0; }));
+  return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / std::max(nonzero, 1.0));
+}
+
+class LayerTrial {
+ public:
+  LayerTrial(Device device, LayerCase given)
+      : spec(std::move(given)),
+        x(device, {spec.type, Order::row, spec.x_offset}, {0, spec.tokens, spec.columns}),
+        ids(device, {DType::i64}, {0, spec.tokens, spec.choices}),
+        weights(device, {DType::f32, Order::column}, {0, spec.tokens, spec.choices}),
+        gate_up(device, {spec.type, spec.order}, {spec.count, spec.columns, 2 * spec.width}),
+        down(device, {spec.type, spec.order}, {spec.count, spec.width, spec.columns}),
+        gate_up_bias(device, {spec.type}, {0, spec.count, 2 * spec.width}),
+        down_bias(device, {spec.type}, {0, spec.count, spec.columns}),
+        out_gradient(device, {spec.type}, {0, spec.tokens, spec.columns}),
+        kept(device, {spec.type}, {0, spec.tokens * spec.choices, 2 * spec.width}) {
+    for (const Tensor* like : {&x, &x, &weights, &gate_up, &down, &gate_up_bias, &down_bias}) {
+      const Index extents = like->extents();
+      const bool batched = like->view().rank == 3;
+      results.emplace_back(device, Storage{like->view().dtype, batched ? spec.order : Order::row},
+                           Index{batched ? extents.batch : 0, extents.row, extents.column});
+    }
+    std::mt19937 random(1);
+    const auto fill = [&](Tensor& tensor, double size) {
+      // Few bits, so that the first product is exact before it is rounded.
+      tensor.for_each([&](Index at) { tensor.set(at, (static_cast<double>(random() % 17) - 8) / 8 * size); });
+    };
+    for (Tensor* tensor : {&x, &weights, &gate_up_bias, &down_bias, &out_gradient}) fill(*tensor, 1);
+    for (Tensor* tensor : {&gate_up, &down}) fill(*tensor, 0.25);
+    const std::array<double, 8> drawn{0, 0, 0, 0, 2, static_cast<double>(spec.count - 1), -1, 0x1p32};
+    ids.for_each([&](Index at) { ids.set(at, drawn.at(random() % drawn.size())); });
+  }
+
+  void run() {
+    for (Tensor* tensor : {&x, &ids, &weights, &gate_up, &down, &gate_up_bias, &down_bias, &out_gradient, &kept})
+      tensor->upload();
+    for (Tensor& result : results) result.upload();
+    const Routing routing{ids.view(), weights.view()};
+    const Options options{.kernel = x.view().device == Device::cpu() ? "" : spec.kernel};
+    moe_experts(x.view(), routing, experts(), results[0].view(), kept.view(), options);
+    ExpertGradients wanted{results[1].view(), results[2].view(), results[3].view(), results[4].view()};
+    if (spec.biased) wanted.gate_up_bias = results[5].view();
+    if (spec.biased) wanted.down_bias = results[6].view();
+    moe_experts_backward(x.view(), routing, experts(), kept.view(), out_gradient.view(), wanted,
+                         {.kernel = options.kernel.empty() ? "" : "_128x16to192x64_2x1"});
+    for (Tensor& result : results) result.download();
+  }
+
+  [[nodiscard]] Experts experts() const {
+    Experts result = spec.experts;
+    result.gate_up = gate_up.view();
+    result.down = down.view();
+    if (spec.biased) result.gate_up_bias = gate_up_bias.view();
+    if (spec.biased) result.down_bias = down_bias.view();
+    return result;
+  }
+
+  testing::AssertionResult passes() {
+    run();
+    const auto expected = layer_reference({x, ids, weights, gate_up, down, spec.biased ? &gate_up_bias : nullptr,
+                                           spec.biased ? &down_bias : nullptr, out_gradient, spec.experts});
+    for (std::size_t which = 0; which < (spec.biased ? 7 : 5); ++which) {
+      const std::vector<double>& values = expected.at(which);
+      const std::int64_t matrices = results[which].extents().batch;
+      std::vector<double> typicals;
+      for (std::int64_t matrix = 0, size = std::ssize(values) / matrices; matrix < matrices; ++matrix) {
+        typicals.push_back(root_mean_square({values.begin() + matrix * size, values.begin() + (matrix + 1) * size}));
+      }
+      if (!results[which].padding_intact())
+        return testing::AssertionFailure() << "memory beside result " << which << " was written";
+      testing::AssertionResult verdict = testing::AssertionSuccess();
+      results[which].for_each([&, next = values.begin()](Index at) mutable {
+        const double value = *next++;
+        const double typical = typicals.at(static_cast<std::size_t>(at.batch));
+        const double found = results[which].get(at);
+        if (std::abs(found - value) <= spec.tolerance * std::max(typical, std::abs(value))) return;
+        verdict = testing::AssertionFailure()
+                  << "result " << which << " at " << at.batch << ',' << at.row << ',' << at.column << " is " << found
+                  << ", not " << value << "; typical is " << typical;
+      });
+      if (!verdict) return verdict;
+    }
+    return testing::AssertionSuccess();
+  }
+
+  LayerCase spec;
+  Tensor x;
+  Tensor ids;
+  Tensor weights;
+  Tensor gate_up;
+  Tensor down;
+  Tensor gate_up_bias;
+  Tensor down_bias;
+  Tensor out_gradient;
+  Tensor kept;
+  std::vector<Tensor> results;  // as layer_reference() has them
+};
+
+class ExpertsLayer : public OnTarget {
+ protected:
+  static testing::AssertionResult passes(const LayerCase& spec) { return LayerTrial(device(), spec).passes(); }
+};
+RADDLE_ON(Cpu, ExpertsLayer, unforced(Device::cpu()));
+RADDLE_ON(Sim, ExpertsLayer, unforced(Device::sim()));
+RADDLE_ON(Cuda, ExpertsLayer, unforced(Device::cuda()));
+
+TEST_P(ExpertsLayer, FusesTheGatherAndSwiglu) {
+  EXPECT_TRUE(passes({.kernel = "pingpong_128x16to192x*gathering_swiglu"}));
+  EXPECT_TRUE(passes({.x_offset = 1, .kernel = "pingpong_128x16to192x64_2x1*_swiglu"})) << "x is gathered first";
+  EXPECT_TRUE(passes({.order = Order::row, .kernel = "cooperative_256x16to128x*gathering_swiglu"}));
+}
+
+TEST_P(ExpertsLayer, TakesGptOssWeightsAsTheyLie) {
+  const Experts experts{.gate = Gate::clamped_swiglu, .interleaved = true, .limit = 1.3F};
+  EXPECT_TRUE(
+      passes({.order = Order::row, .biased = true, .experts = experts, .kernel = "128x16to64x*gathering_interleaved"}));
+}
+
+TEST_P(ExpertsLayer, RunsOddWidthsAndF32Unfused) {
+  for (const Gate gate : {Gate::geglu, Gate::geglu_tanh}) {
+    EXPECT_TRUE(passes({.tokens = 40,
+                        .columns = 36,
+                        .width = 70,
+                        .type = DType::f32,
+                        .order = Order::row,
+                        .biased = true,
+                        .experts = {.gate = gate, .interleaved = gate == Gate::geglu},
+                        .tolerance = 1e-4}));
+  }
+}
+
+TEST_P(ExpertsLayer, MultipliesInBlockScaledFp8) {
+  LayerCase spec{.tokens = 100, .experts = {.recipe = Recipe::block}, .tolerance = 0.5};
+  EXPECT_TRUE(passes(spec));
+  spec.tolerance = 0.02;
+  EXPECT_FALSE(passes(spec)) << "it is as close as bf16";
+}
+
+TEST_P(ExpertsLayer, GivesZerosWithoutTokensOrExperts) {
+  const LayerCase spec{.columns = 36,
+                       .width = 70,
+                       .type = DType::f32,
+                       .order = Order::row,
+                       .experts = {.gate = Gate::geglu, .interleaved = true}};
+  for (const std::int64_t tokens : {0, 9}) {
+    LayerCase few = spec;
+    few.tokens = tokens;
+    LayerTrial remote(device(), few);
+    remote.ids.fill(4);
+    remote.x.fill(NAN);
+    remote.weights.fill(NAN);
+    EXPECT_TRUE(remote.passes());
+    EXPECT_EQ(remote.results[3].get({3, 35, 139}), 0);
+  }
+}
+
+TEST_P(ExpertsLayer, GivesTheSameBitsOnEveryRunWhetherOrNotItKeeps) {
+  const LayerCase spec{.kernel = "pingpong_128x16to192x*gathering_swiglu"};
+  LayerTrial first(device(), spec);
+  LayerTrial second(device(), spec);
+  first.run();
+  second.run();
+  for (std::size_t which = 0; which < 5; ++which)
+    EXPECT_EQ(first.results[which].image(), second.results[which].image());
+  Tensor& out = second.results[0];
+  out.fill(0);
+  out.upload();
+  moe_experts(second.x.view(), {second.ids.view(), second.weights.view()}, second.experts(), out.view(), {},
+              {.kernel = on(Device::cpu()) ? "" : spec.kernel});
+  out.download();
+  EXPECT_EQ(out.image(), first.results[0].image());
+}
+
+TEST_P(ExpertsLayer, RefusesByNameBeforeItWrites) {
+  LayerTrial layer(device(), {});
+  Tensor& out = layer.results[0];
+  out.upload();
+  const auto refusal = [&](const Experts& experts, const View& target, const Options& options = {}) -> std::string {
+    try {
+      moe_experts(layer.x.view(), {layer.ids.view(), layer.weights.view()}, experts, target, {}, options);
+    } catch (const Error& error) {
+      return error.what();
+    }
+    return "it ran";
+  };
+  Experts experts = layer.experts();
+  EXPECT_NE(refusal(experts, layer.x.view()).find("overlaps x"), std::string::npos);
+  EXPECT_NE(refusal(experts, out.view(), {.kernel = "nothing"}).find("no product of the layer"), std::string::npos);
+  experts.gate_up = experts.gate_up.transposed();
+  EXPECT_EQ(refusal(experts, out.view()),
+            "moe_experts: gate_up is 4x144x136, but with x of 150x136, ids of 150x3 and down of 4x72x136 it must be "
+            "4x136x144");
+  EXPECT_TRUE(out.unchanged());
+}
+
+}  // namespace
+}  // namespace raddle::test
