@@ -22,8 +22,14 @@ CLI::Option* add(CLI::App& app, const std::string& name, std::string& value, con
 }
 
 /// Takes --name, --name=true and --name=false.
-void add_switch(CLI::App& app, const std::string& name, std::string& value, const char* help) {
-  app.add_flag(name, value, help);
+CLI::Option* add_switch(CLI::App& app, const std::string& name, std::string& value, const char* help) {
+  return app.add_flag(name, value, help);
+}
+
+/// These go with a suite too.
+void add_fp8_mode(CLI::App& app, ProblemFlags& flags) {
+  add(app, "--recipe", flags.recipe, "NAME", "fp8 scales: none, tensor, row, block or block_1d (tensor)");
+  add_switch(app, "--fast_accum,--fast-accum", flags.fast_accum, "Leave whole fp8 sums to the tensor cores");
 }
 
 std::vector<CLI::Option*> add_problem(CLI::App& app, ProblemFlags& flags) {
@@ -35,14 +41,16 @@ std::vector<CLI::Option*> add_problem(CLI::App& app, ProblemFlags& flags) {
           add(app, "--num_groups,--num-groups", flags.num_groups, "LIST", "Groups, each of --m, --n and --k (1)"),
           add(app, "--problem-sizes", flags.problem_sizes, "SIZES", "Each group's own sizes: [MxNxK][MxNxK]"),
           add(app, "--problem-sizes-file", flags.problem_sizes_file, "FILE", "Likewise, one MxNxK a line"),
-          add(app, "--A", flags.a, "TYPE[:ORDER]", "f16, bf16, tf32, f32 or s8; row or column (bf16:row)"),
+          add(app, "--A", flags.a, "TYPE[:ORDER]", "f16, bf16, tf32, f32, e4m3, e5m2 or s8; row or column (bf16:row)"),
           add(app, "--B", flags.b, "TYPE[:ORDER]", "(A's type, column)"),
           add(app, "--C", flags.c, "TYPE[:ORDER]", "Read if beta is not 0 (like D)"),
-          add(app, "--D", flags.d, "TYPE[:ORDER]", "f16, bf16, f32 or s32 (like C; else A's type or s32, row)"),
+          add(app, "--D", flags.d, "TYPE[:ORDER]", "f16, bf16, f32, e4m3, e5m2 or s32 (like C; else by A's type, row)"),
           add(app, "--alpha", flags.alpha, "NUMBER", "Scales A B (1)"),
           add(app, "--beta", flags.beta, "NUMBER", "Scales C (0)"),
           add(app, "--bias", flags.bias, "TYPE[:ORDER]", "Adds a row (1xN) or a column (Mx1) (none)"),
-          add(app, "--activation", flags.activation, "NAME", "none, relu, gelu or silu (none)")};
+          add(app, "--activation", flags.activation, "NAME", "none, relu, gelu or silu (none)"),
+          add(app, "--output_scale,--output-scale", flags.output_scale, "NUMBER", "Scales an fp8 D (1)"),
+          add_switch(app, "--amax", flags.amax, "Have an fp8 product find its largest magnitude")};
 }
 
 void add_kernels(CLI::App& app, ChoiceFlags& flags) {
@@ -74,7 +82,8 @@ CLI::Option* add_suite(CLI::App& app, SuiteFlags& flags) {
                            "A CSV file: class, name, m, n, k, a, b; or class, name, n, k, group_sizes");
   add(app, "--class", flags.classes, "PATTERNS", "Only rows whose class matches")->needs(suite);
   add(app, "--name", flags.names, "PATTERNS", "Only rows whose name matches")->needs(suite);
-  add(app, "--dtype", flags.dtype, "TYPE", "Of the suite's A and B: f16, bf16, tf32, f32 or s8 (bf16)")->needs(suite);
+  add(app, "--dtype", flags.dtype, "TYPE", "Of the suite's A and B: f16, bf16, tf32, f32, e4m3, e5m2 or s8 (bf16)")
+      ->needs(suite);
   return suite;
 }
 
@@ -83,7 +92,10 @@ void add_announce(CLI::App& app, Flags& flags) {
 }
 
 void describe_profile(CLI::App& app, Flags& flags) {
-  add_problem(app, flags.problem);
+  add_problem(app, flags.problem).front()->description("gemm, grouped_gemm, transpose or quantize (gemm)");
+  add_fp8_mode(app, flags.problem);
+  add(app, "--block", flags.problem.block, "SHAPE",
+      "For quantize: 1x128, 128x1, 128x128, 1xall, allx1 or allxall (1x128)");
   add(app, "--gemm_kind", flags.problem.gemm_kind, "NAME", "universal or grouped, as --operation implies");
   add_choice(app, flags.choice);
   add(app, "--kernels-file", flags.choice.kernels_file, "FILE", "Like --kernels, one pattern a line");
@@ -100,7 +112,7 @@ void describe_profile(CLI::App& app, Flags& flags) {
   add_switch(app, "--profiling-enabled", flags.profiling_enabled, "=false makes one plain call and times nothing");
   add_announce(app, flags);
   add_switch(app, "--verbose", flags.verbose, "=false prints no rows");
-  add(app, "--output", flags.output, "FILE", "data.csv writes data.gemm.csv or data.grouped_gemm.csv");
+  add(app, "--output", flags.output, "FILE", "data.csv writes data.gemm.csv, or the like for another operation");
   add_switch(app, "--append", flags.append, "Add the rows to that file");
   add(app, "--tags", flags.tags, "KEY:VALUE,...", "Columns of your own, before the others");
   add(app, "--junit-output", flags.junit_output, "FILE", "data writes data.gemm.junit.xml");
@@ -114,6 +126,7 @@ void describe_profile(CLI::App& app, Flags& flags) {
 
 void describe_bench(CLI::App& app, Flags& flags) {
   add_suite(app, flags.suite)->required();
+  add_fp8_mode(app, flags.problem);
   add_choice(app, flags.choice);
   add_device(app, flags.device);
   add(app, "--window-ms", flags.window_ms, "NUMBER", "How long each side runs in its turn (2)");
@@ -123,6 +136,7 @@ void describe_bench(CLI::App& app, Flags& flags) {
 
 void describe_tune(CLI::App& app, Flags& flags) {
   add_suite(app, flags.suite)->required();
+  add_fp8_mode(app, flags.problem);
   add_schedule(app, flags.choice);
   add_device(app, flags.device);
   add(app, "--candidates", flags.candidates, "N", "How many of the planner's best to try; 0 is all (32; 3 on sim)");
@@ -134,6 +148,7 @@ void describe_tune(CLI::App& app, Flags& flags) {
 
 void describe_explain(CLI::App& app, Flags& flags) {
   add_problem(app, flags.problem);
+  add_fp8_mode(app, flags.problem);
   add_choice(app, flags.choice);
   add_device(app, flags.device);
   add(app, "--svg", flags.svg, "FILE", "Draw the tiles by wave, and their K splits");
@@ -141,6 +156,7 @@ void describe_explain(CLI::App& app, Flags& flags) {
 
 void describe_kernels(CLI::App& app, Flags& flags) {
   add_problem(app, flags.problem);
+  add_fp8_mode(app, flags.problem);
   add_kernels(app, flags.choice);
   add_device(app, flags.device);
   add_switch(app, "--all", flags.all, "For every input type and storage order");
@@ -150,6 +166,7 @@ void describe_kernels(CLI::App& app, Flags& flags) {
 void describe_warm(CLI::App& app, Flags& flags) {
   CLI::Option* suite = add_suite(app, flags.suite);
   for (CLI::Option* option : add_problem(app, flags.problem)) option->excludes(suite);
+  add_fp8_mode(app, flags.problem);
   add_choice(app, flags.choice);
   add_device(app, flags.device);
 }
@@ -168,7 +185,7 @@ struct Command {
 };
 
 constexpr Command kCommands[] = {
-    {"profile", "Verify and time a GEMM, or a sweep of them", describe_profile, profile_command},
+    {"profile", "Verify and time GEMMs, transposes or quantisers", describe_profile, profile_command},
     {"bench", "Time a suite of shapes: dense ones beside cuBLASLt, or grouped ones", describe_bench, bench_command},
     {"tune", "Measure candidates for a suite of dense shapes and save the winners", describe_tune, tune_command},
     {"explain", "Show a GEMM's steps, its kernel and why", describe_explain, explain_command},

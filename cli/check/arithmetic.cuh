@@ -68,7 +68,18 @@ struct FillJob {
   i64 lines = 1;      // and its other one
 };
 
-/// Computes D in f64. An absent C or bias has no data.
+/// The scales of A, or of B's transpose. Without data they are 1.
+struct Factors {
+  Strided grid;  // of f32s, with a column for each block of K
+  int rows = 1;  // that share one
+
+  [[nodiscard]] RADDLE_DEVICE double at(i64 batch, i64 row, i64 k) const {
+    if (grid.data == nullptr) return 1;
+    return static_cast<const float*>(grid.data)[grid.offset(batch, row / rows, k / kScaleBlock)];
+  }
+};
+
+/// Computes D in f64, before any output scale. An absent C or bias has no data.
 struct ReferenceJob {
   Strided a;
   Strided b;
@@ -82,6 +93,8 @@ struct ReferenceJob {
   double alpha = 1;
   double beta = 0;
   Activation activation = Activation::none;
+  Factors a_scales{};
+  Factors b_scales{};
 };
 
 /// A result may differ from the expected x by absolute + relative * |x|, once both are clamped to +-limit.
@@ -95,12 +108,15 @@ struct Tolerance {
 struct Tally {
   unsigned long long wrong = 0;  // NOLINT(google-runtime-int): the type of CUDA's atomics
   unsigned long long last = 0;   // NOLINT(google-runtime-int): the highest offset of a wrong element
+  u32 peak = 0;                  // the bits of the largest expected magnitude, as an f32
 };
 
 struct CompareJob {
   Copies result;
   const double* expected = nullptr;
   Tolerance tolerance;
+  double scale = 1;  // of what is expected
+  bool finds_peak = false;
   Tally* total = nullptr;  // added to
 };
 
@@ -118,7 +134,30 @@ inline float widen_half(u16 bits) { return f16_to_float(bits); }
 inline u32 narrow(DType type, float value) { return type == DType::f16 ? float_to_f16(value) : float_to_bf16(value); }
 #endif
 
+RADDLE_DEVICE float power_of_two(int exponent) { return float_of(static_cast<u32>(exponent + 127) << 23); }
+
+/// Saturates. It counts steps from 0, since GPUs before sm_89 have no instruction for this.
+RADDLE_DEVICE u32 narrow_to_fp8(DType type, float value) {
+  const int fraction = type == DType::e4m3 ? 3 : 2;
+  const int least = type == DType::e4m3 ? -6 : -14;
+  const float magnitude = fminf(fabsf(value), largest_finite(type));
+  const int own = static_cast<int>(bits_of(magnitude) >> 23) - 127;
+  const int exponent = own > least ? own : least;
+  const int steps = static_cast<int>(rintf(magnitude * power_of_two(fraction - exponent)));
+  return (bits_of(value) >> 31 << 7) | static_cast<u32>(((exponent - least) << fraction) + steps);
+}
+
+RADDLE_DEVICE float widen_e4m3(u32 bits) {
+  const int steps = static_cast<int>(bits & 0x7f);
+  if (steps == 0x7f) return float_of(0x7fffffff);
+  const int doublings = steps < 16 ? 0 : steps / 8 - 1;
+  const float magnitude = static_cast<float>(steps - 8 * doublings) * power_of_two(doublings - 9);
+  return (bits & 0x80) != 0 ? -magnitude : magnitude;
+}
+
 RADDLE_DEVICE double decode(DType type, u32 bits) {
+  if (type == DType::e4m3) return widen_e4m3(bits);
+  if (type == DType::e5m2) return widen_half(static_cast<u16>(bits << 8));
   if (type == DType::bf16) return float_of(bits << 16);
   if (type == DType::f16) return widen_half(static_cast<u16>(bits));
   if (type == DType::f32) return float_of(bits);
@@ -185,6 +224,7 @@ RADDLE_DEVICE u32 random_bits(const FillJob& job, i64 index) {
   }
   const float value = drawn_value(job, index, word);
   if (integer) return static_cast<u32>(static_cast<int>(fminf(fmaxf(rintf(value), -kLargestInteger), kLargestInteger)));
+  if (is_fp8(type)) return narrow_to_fp8(type, value);
   if (type != DType::f32) return narrow(type, value);
   return job.tf32 ? bits_of(value) & 0xffffe000U : bits_of(value);
 }
@@ -224,7 +264,11 @@ RADDLE_DEVICE double clamped(double value, double limit) {
 
 RADDLE_DEVICE void compare_element(const CompareJob& job, i64 index, Tally& tally) {
   const Copies& result = job.result;
-  const double expected = clamped(job.expected[index], job.tolerance.limit);
+  if (job.finds_peak) {
+    const u32 magnitude = bits_of(fabsf(static_cast<float>(job.expected[index])));
+    if (magnitude > tally.peak) tally.peak = magnitude;
+  }
+  const double expected = clamped(job.scale * job.expected[index], job.tolerance.limit);
   const double allowed = job.tolerance.absolute + job.tolerance.relative * fabs(expected);
   for (int copy = 0; copy < result.copies; ++copy) {
     const i64 offset = copy * result.pitch + index;

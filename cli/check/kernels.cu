@@ -54,6 +54,16 @@ RADDLE_DEVICE void load_panel(const Strided& operand, const Corner& corner, Pane
   }
 }
 
+/// Each of the first threads takes a row, of which there are `rows` in all.
+RADDLE_DEVICE void scale_panel(const Factors& scales, i64 batch, i64 first_row, i64 rows, i64 k, Panel& panel) {
+  static_assert(kScaleBlock % kDepth == 0);
+  const int row = static_cast<int>(threadIdx.x);
+  if (row >= kReferenceTile || first_row + row >= rows) return;
+  const double scale = scales.at(batch, first_row + row, k);
+  RADDLE_NO_UNROLL
+  for (auto& line : panel) line[row] *= scale;
+}
+
 RADDLE_DEVICE void multiply_tile(const ReferenceJob& job, i64 batch, i64 row, i64 column, Panel& a, Panel& b) {
   const int own_row = static_cast<int>(threadIdx.x) / kSide;
   const int own_column = static_cast<int>(threadIdx.x) % kSide;
@@ -63,6 +73,11 @@ RADDLE_DEVICE void multiply_tile(const ReferenceJob& job, i64 batch, i64 row, i6
     load_panel(job.b,
                {job.b.offset(batch, k, column), job.b.column_stride, job.b.row_stride, job.n - column, job.k - k}, b);
     __syncthreads();
+    if (job.a_scales.grid.data != nullptr) {
+      scale_panel(job.a_scales, batch, row, job.m, k, a);
+      scale_panel(job.b_scales, batch, column, job.n, k, b);
+      __syncthreads();
+    }
     RADDLE_NO_UNROLL
     for (int depth = 0; depth < kDepth; ++depth) {
       RADDLE_UNROLL
@@ -109,6 +124,7 @@ extern "C" __global__ void __launch_bounds__(kCheckThreads) check_finish(const R
 extern "C" __global__ void __launch_bounds__(kCheckThreads) check_compare(const CompareJob job) {
   Tally own;
   for (i64 index = first_index(); index < job.result.count; index += index_step()) compare_element(job, index, own);
+  if (own.peak != 0) atomicMax(&job.total->peak, own.peak);
   if (own.wrong == 0) return;
   atomicAdd(&job.total->wrong, own.wrong);
   atomicMax(&job.total->last, own.last);

@@ -15,4 +15,7 @@ enum class Rounding : unsigned char {
 /// For the workload's data, in sums of `depth` products.
 Tolerance tolerance_for(const Workload& workload, i64 depth, Rounding rounding);
 
+/// Likewise for the amax, which is taken before D is scaled and rounded.
+Tolerance amax_tolerance(Workload workload, i64 depth);
+
 }  // namespace raddle::detail::cli

@@ -52,7 +52,7 @@ class Bench {
   explicit Bench(const Flags& flags)
       : window_(parse_window(flags.window_ms, kDefaultWindowMicroseconds)),
         choice_(parse_choice(flags.choice)),
-        suite_(read_suite(flags.suite)),
+        suite_(read_suite(flags.suite, flags.problem)),
         target_(Target::for_running(flags.device, choice_.narrows())),
         machine_(target_.make_machine()) {}
 
@@ -102,7 +102,10 @@ class Bench {
   void write_page(const Flags& flags, const std::vector<BenchRow>& rows) const {
     // The page is passed around, so it names no folder.
     const std::string suite = flags.suite.path.substr(flags.suite.path.rfind('/') + 1);
-    BenchSetting setting{fmt::format("{}, {}", suite, input_type_text(suite_.front().workload)), notes_, {}};
+    const Workload& types = suite_.front().workload;
+    BenchSetting setting{fmt::format("{}, {}", suite, input_type_text(types)), notes_, {}};
+    if (types.fp8.recipe) setting.suite += fmt::format(", {} scales", recipe_text(types));
+    if (types.fp8.sums_whole_k()) setting.suite += ", fast accumulation";
     if (machine_->is_gpu()) setting.bandwidth = target_.gpu()->dram_bytes_per_second;
     OutputFile("--report", flags.report).write(bench_page(rows, setting));
   }
@@ -123,6 +126,10 @@ class Bench {
   }
 
   void open_baseline() {
+    if (const Workload& types = suite_.front().workload; !CublasLt::takes_scales(types)) {
+      return note("Baseline: none for --recipe={}: cuBLASLt is compared only under none and tensor.",
+                  recipe_text(types));
+    }
     if (!machine_->is_gpu()) return note("Baseline: none without a GPU.");
     try {
       baseline_.emplace(*machine_);

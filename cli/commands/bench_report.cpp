@@ -19,6 +19,7 @@ Record bench_columns(const BenchRow& row, Device device) {
   record.insert(record.end(), {{"disposition", disposition_name(row.outcome.disposition)},
                                {"dtype", input_type_text(row.suite.workload)},
                                {"device", device_name(device)}});
+  add_mode_columns(record, row.suite.workload);
   return record;
 }
 

@@ -38,6 +38,8 @@ struct Flags {
 };
 
 int profile_command(const Flags& flags);
+/// What profile_command does for a transpose or a quantisation.
+int profile_moves(const Flags& flags);
 int bench_command(const Flags& flags);
 int tune_command(const Flags& flags);
 int explain_command(const Flags& flags);

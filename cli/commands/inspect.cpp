@@ -41,13 +41,14 @@ std::vector<ProblemFlags> every_type_and_order(const ProblemFlags& flags) {
     throw UsageError("--all chooses the types and orders itself, so --A, --B and --D cannot be given with it");
   }
   std::vector<ProblemFlags> variants;
-  for (const char* type : {"bf16", "f16", "tf32", "f32", "s8"}) {
+  for (const char* type : {"bf16", "f16", "tf32", "f32", "s8", "e4m3", "e5m2"}) {
     for (unsigned orders = 0; orders < 8; ++orders) {
       const auto order = [orders](unsigned bit) { return (orders & bit) != 0 ? "column" : "row"; };
       ProblemFlags& variant = variants.emplace_back(flags);
       variant.a = fmt::format("{}:{}", type, order(1));
       variant.b = fmt::format("{}:{}", type, order(2));
       variant.d = fmt::format("*:{}", order(4));
+      if (!is_fp8(parse_dtype(type).a.type)) variant.drop_fp8();
     }
   }
   return variants;
@@ -129,7 +130,7 @@ int parse_element_bytes(std::string_view text) {
 }  // namespace
 
 int explain_command(const Flags& flags) {
-  const Sweep plain(flags.problem, flags.choice);
+  const Sweep plain = plain_sweep(flags);
   const Target target = Target::for_planning(flags.device);
   const std::vector<Sweep> sweeps = with_cutlass_kernels(plain, flags, target);
   if (!flags.svg.empty() && (sweeps.size() > 1 || sweeps.front().size() > 1)) {
@@ -158,8 +159,9 @@ int kernels_command(const Flags& flags) {
 }
 
 int warm_command(const Flags& flags) {
-  const std::vector<SuiteRow> suite = flags.suite.path.empty() ? std::vector<SuiteRow>{} : read_suite(flags.suite);
-  const Sweep sweep(flags.problem);
+  const std::vector<SuiteRow> suite =
+      flags.suite.path.empty() ? std::vector<SuiteRow>{} : read_suite(flags.suite, flags.problem);
+  const Sweep sweep(suite.empty() ? flags.problem : ProblemFlags{});
   const Choice choice = parse_choice(flags.choice);
   const Target target = Target::for_planning(flags.device);
   require_nvrtc_target(target, "warm");

@@ -1,55 +1,20 @@
 #include <algorithm>
-#include <chrono>
 #include <exception>
 #include <map>
 
 #include "cli/commands/commands.hpp"
-#include "cli/commands/junit.hpp"
 #include "cli/commands/profile_columns.hpp"
+#include "cli/commands/profile_files.hpp"
+#include "cli/commands/profile_settings.hpp"
 #include "cli/commands/selection.hpp"
+#include "cli/input/moves.hpp"
 #include "cli/input/text.hpp"
+#include "cli/measure/operands.hpp"
 #include "cli/output/progress.hpp"
 #include "src/plan/names.hpp"
-#include "src/plan/small_file.hpp"
 
 namespace raddle::detail::cli {
 namespace {
-
-enum class Mode : unsigned char { profile, dry_run, enumerate };
-
-Mode parse_mode(std::string_view text) {
-  const std::string word = lower_case(trim(text));
-  if (text.empty() || word == "profile") return Mode::profile;
-  if (word == "dry_run" || word == "dry") return Mode::dry_run;
-  if (word == "enumerate") return Mode::enumerate;
-  throw UsageError("--mode is {}, but must be profile, dry_run or enumerate", quoted_text(text));
-}
-
-struct Settings {
-  Settings(const Flags& flags, Device device)
-      : verify(parse_boolean("--verification-enabled", flags.verification_enabled, true)),
-        time(parse_boolean("--profiling-enabled", flags.profiling_enabled, true)),
-        announce(parse_boolean("--print-kernel-before-running", flags.print_kernel_before_running, false)),
-        verbose(parse_boolean("--verbose", flags.verbose, true)),
-        append(parse_boolean("--append", flags.append, false)) {
-    const bool gpu = device.kind == Device::Kind::cuda;
-    const int host_iterations = device == Device::sim() ? 1 : 3;
-    const auto count = [](const char* flag, const std::string& text, int fallback) {
-      return parse_integer(flag, text, 0, fallback);
-    };
-    timing = {.warmup = count("--warmup-iterations", flags.warmup_iterations, gpu ? 10 : 0),
-              .iterations = count("--profiling-iterations", flags.profiling_iterations, gpu ? 100 : host_iterations),
-              .microseconds = 1000 * static_cast<double>(count("--profiling-duration", flags.profiling_duration, 10)),
-              .least_iterations = count("--min-iterations", flags.min_iterations, gpu ? 10 : 1)};
-  }
-
-  bool verify;
-  bool time;
-  bool announce;
-  bool verbose;
-  bool append;
-  TimingRules timing;
-};
 
 /// The outcome of a problem that could not be planned.
 Outcome outcome_of(const Error& error) {
@@ -74,14 +39,14 @@ class Profiler {
   Profiler(const Flags& flags, const Sweep& plain)
       : problem_flags_(flags.problem),
         mode_(parse_mode(flags.mode)),
-        tags_(parse_tags(flags.tags)),
         target_(mode_ == Mode::profile ? Target::for_running(flags.device, plain.narrows(), true)
                                        : Target::for_planning(flags.device)),
         settings_(flags, target_.device()),
         sweeps_(with_cutlass_kernels(plain, flags, target_)),
         machine_(mode_ == Mode::profile ? target_.make_machine() : nullptr) {
     require_a_valid_problem();
-    open_files(flags);
+    const ProfileRow blank{.workload = sweeps_.front()[0], .device = {}};
+    files_.emplace(flags, operation_name(blank.workload), profile_columns(blank, {}));
   }
 
   int run() {
@@ -112,29 +77,6 @@ class Profiler {
       }
     }
     std::rethrow_exception(refusal);
-  }
-
-  void open_files(const Flags& flags) {
-    const ProfileRow blank{.workload = sweeps_.front()[0], .device = {}};
-    const Record header = profile_columns(blank, {}, {});
-    for (const auto& tag : tags_) {
-      if (std::any_of(header.begin(), header.end(), [&](const auto& column) { return column.first == tag.first; })) {
-        throw UsageError("--tags has the key {}, which is already a column", quoted_text(tag.first));
-      }
-    }
-    const std::string csv = profile_path(flags.output, blank.workload);
-    const std::string junit = junit_path(flags.junit_output, blank.workload);
-    for (const auto& [flag, path] : {std::pair{"--output", csv}, {"--junit-output", junit}}) {
-      const bool sizes = same_file(path, flags.problem.problem_sizes_file);
-      if (sizes || same_file(path, flags.choice.kernels_file)) {
-        throw UsageError("{} leads to {}, which is the {} itself", flag, path,
-                         sizes ? "--problem-sizes-file" : "--kernels-file");
-      }
-      require_writable(flag, path);
-    }
-    output_.emplace("--output", csv, profile_columns(blank, {}, tags_), settings_.append);
-    if (!junit.empty())
-      junit_.emplace("--junit-output", junit, fmt::format("raddle.{}", operation_name(blank.workload)));
   }
 
   void profile(ProfileRow row) {
@@ -170,7 +112,8 @@ class Profiler {
         if (settings_.announce) say("  running {}", run.label());
         row.outcome = attempt(*machine_, run.label(), [&] {
           if (!operands) operands.emplace(*machine_, workload, workspace_bytes, settings_.verify);
-          return measure(*operands, row);
+          const auto check = [&](const Work& work, SetRange sets) { return operands->verify(work, sets); };
+          return settings_.measure(*operands, operands->gemm(run.options), check, row.timing);
         });
         if (row.outcome.good() && !settings_.verify) row.outcome.disposition = Disposition::not_verified;
       }
@@ -188,44 +131,20 @@ class Profiler {
     for (const Precompiler::Built& kernel : precompiler_.build()) built_[kernel.name] = kernel;
   }
 
-  /// A wrong result is not timed.
-  std::optional<std::string> measure(const Operands& operands, ProfileRow& row) const {
-    const Launch launch = operands.gemm(row.run.options);
-    const Contender contender = settings_.time ? record_window(operands, launch, kDefaultWindowMicroseconds)
-                                               : Contender{.replay = [&launch] { launch(0); }, .sets = {}};
-    if (settings_.verify) {
-      if (auto mismatch = operands.verify(contender.replay, contender.sets)) return mismatch;
-    } else {
-      contender.replay();  // on sim, the first call compiles
-      machine_->wait();
-    }
-    if (settings_.time) row.timing = time_calls(*machine_, contender, settings_.timing);
-    return std::nullopt;
-  }
-
   void report(const ProfileRow& row) {
-    const Record columns = profile_columns(row, problem_flags_, tags_);
     const std::string what = row.run.steps ? row.run.label() : shape_text(row.workload);
-    output_->write(columns);
-    if (junit_) {
-      const auto now = std::chrono::steady_clock::now();
-      junit_->write(fmt::format("Problem {}: {}", row.problem, what), row.outcome,
-                    std::chrono::duration<double>(now - std::exchange(last_row_, now)).count(), columns);
-    }
+    files_->write(row.problem, what, row.outcome, profile_columns(row, problem_flags_));
     if (settings_.verbose) say("  {}{}  {}", disposition_name(row.outcome.disposition), speed_text(row), what);
     exit_code_.count(what, row.outcome);
   }
 
   ProblemFlags problem_flags_;
   Mode mode_;
-  Tags tags_;
   Target target_;
-  Settings settings_;
+  ProfileSettings settings_;
   std::vector<Sweep> sweeps_;
   std::unique_ptr<Machine> machine_;  // null unless anything runs
-  std::optional<CsvWriter> output_;
-  std::optional<JunitWriter> junit_;
-  std::chrono::steady_clock::time_point last_row_ = std::chrono::steady_clock::now();
+  std::optional<ProfileFiles> files_;
   Precompiler precompiler_;
   std::map<std::string, Precompiler::Built> built_;  // by name; blank for those that NVRTC did not see
   ExitCode exit_code_;
@@ -233,6 +152,9 @@ class Profiler {
 
 }  // namespace
 
-int profile_command(const Flags& flags) { return Profiler(flags, Sweep(flags.problem, flags.choice)).run(); }
+int profile_command(const Flags& flags) {
+  if (is_move(flags.problem)) return profile_moves(flags);
+  return Profiler(flags, plain_sweep(flags)).run();
+}
 
 }  // namespace raddle::detail::cli

@@ -5,6 +5,7 @@
 
 #include "cli/commands/kernel_columns.hpp"
 #include "cli/input/groups.hpp"
+#include "cli/input/suite.hpp"
 #include "src/joined.hpp"
 #include "src/plan/names.hpp"
 
@@ -130,6 +131,9 @@ void add_ours(Record& record, const ProfileRow& row, const KernelCells& kernel, 
   record.emplace_back("runtime_stddev", number_cell(row.timing ? row.timing->deviation.value_or(NAN) / 1000 : NAN));
   record.emplace_back("reason", row.outcome.reason.substr(0, row.outcome.reason.find('\n')));
   if (workload.grouped()) record.emplace_back("grouping", form_name(workload.form));
+  add_mode_columns(record, workload);
+  record.emplace_back("output_scale", fmt::format("{}", workload.fp8.output_scale));
+  record.emplace_back("amax", fmt::format("{}", workload.fp8.amax));
 }
 
 const char* status_name(Disposition disposition) {
@@ -138,23 +142,15 @@ const char* status_name(Disposition disposition) {
   return disposition == Disposition::failed ? "internal" : "success";
 }
 
-/// Up to the last `suffix` in the file's own name.
-std::string_view cut_at(std::string_view path, std::string_view suffix) {
-  const std::size_t found = path.rfind(suffix);
-  return path.find('/', found) == std::string_view::npos ? path.substr(0, found) : path;
-}
-
 }  // namespace
 
-Record profile_columns(const ProfileRow& row, const ProblemFlags& flags, const Tags& tags) {
-  Record record(tags.begin(), tags.end());
-  record.insert(record.end(),
-                {{"Problem", std::to_string(row.problem)},
-                 {"Provider", "raddle"},
-                 {"OperationKind", operation_name(row.workload)},
-                 {"Operation", row.run.steps ? row.run.kernel() : detail::joined(row.choice.kernels, ",")},
-                 {"Disposition", disposition_name(row.outcome.disposition)},
-                 {"Status", status_name(row.outcome.disposition)}});
+Record profile_columns(const ProfileRow& row, const ProblemFlags& flags) {
+  Record record{{"Problem", std::to_string(row.problem)},
+                {"Provider", "raddle"},
+                {"OperationKind", operation_name(row.workload)},
+                {"Operation", row.run.steps ? row.run.kernel() : detail::joined(row.choice.kernels, ",")},
+                {"Disposition", disposition_name(row.outcome.disposition)},
+                {"Status", status_name(row.outcome.disposition)}};
   const KernelCells kernel(row);
   if (row.workload.grouped()) {
     add_grouped_problem(record, row, kernel, flags);
@@ -187,14 +183,5 @@ Record profile_columns(const ProfileRow& row, const ProblemFlags& flags, const T
 }
 
 const char* operation_name(const Workload& workload) { return workload.grouped() ? "grouped_gemm" : "gemm"; }
-
-std::string profile_path(const std::string& output, const Workload& workload) {
-  return output.empty() ? "" : fmt::format("{}.{}.csv", cut_at(output, ".csv"), operation_name(workload));
-}
-
-std::string junit_path(const std::string& output, const Workload& workload) {
-  if (output.empty()) return output;
-  return fmt::format("{}.{}.junit.xml", cut_at(cut_at(output, ".xml"), ".junit"), operation_name(workload));
-}
 
 }  // namespace raddle::detail::cli

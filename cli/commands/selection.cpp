@@ -79,6 +79,17 @@ class Sieve {
 
 }  // namespace
 
+Sweep plain_sweep(const Flags& flags) {
+  const std::vector<std::string> patterns = kernel_patterns(flags.choice);
+  ChoiceFlags choice = flags.choice;
+  choice.kernels = detail::joined(patterns, ",");
+  choice.kernels_file = "";  // a pipe can be read only once
+  ProblemFlags problem = flags.problem;
+  // Only the name may say that the inputs are fp8.
+  if (std::any_of(patterns.begin(), patterns.end(), parse_cutlass_kernel)) problem.drop_fp8();
+  return Sweep(problem, choice);
+}
+
 std::vector<Sweep> with_cutlass_kernels(const Sweep& plain, const Flags& flags, const Target& target) {
   const std::vector<std::string> patterns = plain.choice(0).kernels;
   std::vector<std::string> ours;
@@ -108,7 +119,9 @@ std::vector<Sweep> with_cutlass_kernels(const Sweep& plain, const Flags& flags, 
   if (ours.size() == patterns.size()) return {plain};
   base.kernels = detail::joined(ours, ",");
   if (!ours.empty()) sweeps.emplace_back(flags.problem, base);
-  if (sweeps.empty()) throw UsageError("no kernel in --kernels has the types and orders of --A, --B, --C and --D");
+  if (sweeps.empty())
+    throw UsageError("no kernel in --kernels has the types and orders of --A, --B, --C and --D{}",
+                     flags.problem.fast_accum.empty() ? "" : ", and agrees with --fast_accum");
   return sweeps;
 }
 

@@ -9,7 +9,10 @@
 
 namespace raddle::detail::cli {
 
-/// `plain` is the sweep of `flags`. A CUTLASS kernel's name carries types, so each such name gets a sweep of its own.
+/// The sweep of `flags`, before any CUTLASS kernel has set its types.
+Sweep plain_sweep(const Flags& flags);
+
+/// `plain` is that of `flags`. A CUTLASS kernel's name carries types, so each such name gets a sweep of its own.
 /// The result is not empty.
 std::vector<Sweep> with_cutlass_kernels(const Sweep& plain, const Flags& flags, const Target& target);
 

@@ -111,7 +111,7 @@ std::unique_ptr<Machine> Target::make_machine() const {
 }
 
 Problem Target::problem(const Workload& workload) const {
-  return planned_call(workload, device_, {.allow_tf32 = workload.tf32}).problem;
+  return planned_call(workload, device_, {.allow_tf32 = workload.tf32, .fast_accum = workload.fp8.fast_accum}).problem;
 }
 
 std::vector<Candidate> Target::matching(const Workload& workload, const Choice& choice) const {
@@ -148,6 +148,7 @@ std::vector<Candidate> Target::matching(const Workload& workload, const Choice& 
 Run Target::plan_run(const Workload& workload, Options options) const {
   options.arch = arch_;
   options.allow_tf32 = workload.tf32;
+  options.fast_accum = workload.fp8.fast_accum;
   auto steps = steps_for(planned_call(workload, device_, options), options);
   return {std::move(options), std::move(steps)};
 }

@@ -39,6 +39,8 @@ class Target {
   static Target for_planning(const DeviceFlags& flags);
 
   [[nodiscard]] Device device() const { return device_; }
+  /// For Options::arch.
+  [[nodiscard]] int arch() const { return arch_; }
   /// Sentences on a device that runs.
   [[nodiscard]] const std::string& description() const { return description_; }
   /// Null for the cpu back end.

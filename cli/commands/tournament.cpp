@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cli/measure/operands.hpp"
 #include "cli/measure/timing.hpp"
 
 namespace raddle::detail::cli {

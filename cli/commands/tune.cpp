@@ -40,6 +40,7 @@ Record log_columns(const SuiteRow& row, const Entrant& entrant, bool pick) {
                                {"pick", pick ? "1" : "0"},
                                {"disposition", disposition_name(entrant.outcome.disposition)},
                                {"dtype", input_type_text(row.workload)}});
+  add_mode_columns(record, row.workload);
   return record;
 }
 
@@ -49,10 +50,11 @@ std::string tuning_path(const Flags& flags) {
   return named.empty() ? kDefaultTuningFile : named;
 }
 
-std::vector<SuiteRow> read_dense_suite(const SuiteFlags& flags) {
-  std::vector<SuiteRow> rows = read_suite(flags);
+std::vector<SuiteRow> read_dense_suite(const Flags& flags) {
+  std::vector<SuiteRow> rows = read_suite(flags.suite, flags.problem);
   if (rows.front().workload.grouped()) {
-    throw UsageError("{} is a grouped suite (it has a group_sizes column), but tune takes only dense ones", flags.path);
+    throw UsageError("{} is a grouped suite (it has a group_sizes column), but tune takes only dense ones",
+                     flags.suite.path);
   }
   return rows;
 }
@@ -63,7 +65,7 @@ class Tuner {
       : rules_{parse_window(flags.window_ms, kFirstWindowMicroseconds),
                parse_boolean("--print-kernel-before-running", flags.print_kernel_before_running, false)},
         choice_(parse_choice(flags.choice)),
-        suite_(read_dense_suite(flags.suite)),
+        suite_(read_dense_suite(flags)),
         target_(Target::for_running(flags.device, choice_.narrows())),
         gpu_(target_.require_gpu("tune")),
         machine_(target_.make_machine()),

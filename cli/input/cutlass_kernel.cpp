@@ -68,9 +68,9 @@ bool allows(std::string_view list, std::string_view tensor) {
   const std::vector<std::string_view> items = split(list, ',');
   return std::any_of(items.begin(), items.end(), [&](std::string_view item) {
     const std::vector<std::string_view> asked = split(item, ':');
-    std::string type = lower_case(asked[0]);
+    std::string type = plain_type_name(asked[0]);
     if (type == "f32" && wanted[0] == "tf32") type = "tf32";
-    return (type.empty() || type == "*" || type == wanted[0]) &&
+    return (type.empty() || type == "*" || type == plain_type_name(wanted[0])) &&
            (asked.size() == 1 || asked[1] == "*" || to_order(asked[1]) == to_order(wanted[1]));
   });
 }
@@ -83,6 +83,13 @@ std::string CutlassKernel::pattern(std::string_view with_stages) const {
 
 std::optional<ProblemFlags> CutlassKernel::applied_to(ProblemFlags flags) const {
   if (!allows(flags.a, a) || !allows(flags.b, b) || !allows(flags.c, c) || !allows(flags.d, d)) return std::nullopt;
+  const std::vector<std::string_view> modes = split(flags.fast_accum, ',');
+  const auto agrees = [this](std::string_view mode) {
+    return parse_boolean("--fast_accum", mode, fast_accum) == fast_accum;
+  };
+  if (std::count_if(modes.begin(), modes.end(), agrees) == 0) return std::nullopt;
+  flags.fast_accum = fmt::format("{}", fast_accum);
+  if (flags.recipe.empty()) flags.recipe = "none";  // CUTLASS's have no scales
   flags.a = a;
   flags.b = b;
   flags.c = c;
@@ -99,14 +106,14 @@ std::optional<CutlassKernel> parse_cutlass_kernel(std::string_view pattern) {
   for (const char* word : {"cutlass3x", "sm90", "tensorop"}) parts.expect(word);
   parts.take(parts.peek().ends_with("gemm"), "gemm");  // the instruction's shape may come before it
   const auto take_input = [&parts](const char* what) {
-    const std::string_view type = parts.take_one_of("f16 bf16 tf32 f32 s8", what);
+    const std::string_view type = parts.take_one_of("f16 bf16 tf32 f32 e4m3 e5m2 s8", what);
     return type == "f32" ? "tf32" : type;  // as tensor cores read it
   };
   const std::string_view a = take_input("A's type");
   const std::string_view b = take_input("B's type");
   parts.take_one_of(a == "s8" ? "s32" : "f32", "the accumulator's type");
-  const std::string_view c = parts.take_one_of("void f16 bf16 f32 s32", "C's type");
-  const std::string_view d = parts.take_one_of("f16 bf16 f32 s32", "D's type");
+  const std::string_view c = parts.take_one_of("void f16 bf16 f32 e4m3 e5m2 s32", "C's type");
+  const std::string_view d = parts.take_one_of("f16 bf16 f32 e4m3 e5m2 s32", "D's type");
   const std::vector<std::int64_t> tile = parts.take_numbers(3, "the tile, MxNxK");
   if (!parts.peek().ends_with("x1")) parts.refuse("the cluster, MxNx1");
   const std::vector<std::int64_t> cluster = parts.take_numbers(3, "the cluster, MxNx1");
@@ -128,6 +135,8 @@ std::optional<CutlassKernel> parse_cutlass_kernel(std::string_view pattern) {
   kernel.warps = !pingpong && parts.accept("cooperative") ? 8 : 4;
   kernel.shape = fmt::format("{}_{}x{}x{}_{}x{}", pingpong ? "pingpong" : "cooperative", tile[0], tile[1], tile[2],
                              cluster[0], cluster[1]);
+  kernel.fast_accum = (a == "e4m3" || a == "e5m2") && parts.accept("fp8");
+  if (kernel.fast_accum) parts.expect("fastaccum");
   if (parts.accept("epi")) parts.take_one_of("nosmem tma", "the epilogue");
   parts.expect_end();
   return kernel;

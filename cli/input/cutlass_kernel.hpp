@@ -19,10 +19,11 @@ struct CutlassKernel {
   int stages = 0;     // 0 for automatic
   int warps = 0;
   bool stream_k = false;
+  bool fast_accum = false;
 
   /// A pattern for our kernel with these stages, which may be "*".
   [[nodiscard]] std::string pattern(std::string_view with_stages) const;
-  /// The flags with the kernel's types and orders. Absent if they ask for others.
+  /// The flags with the kernel's types, orders and accumulation. Absent if they ask for others.
   [[nodiscard]] std::optional<ProblemFlags> applied_to(ProblemFlags flags) const;
 };
 

@@ -35,13 +35,12 @@ struct TensorFlag {
 };
 
 TensorFlag parse_type(std::string_view flag, std::string_view text) {
-  std::string name = lower_case(trim(text));
+  const std::string name = plain_type_name(text);
   if (name.empty() || name == "*") return {};
   if (name == "tf32") return {DType::f32, std::nullopt, true};
-  if (name == "s8" || name == "int8") name = "i8";
-  if (name == "s32" || name == "int32") name = "i32";
-  if (const auto type = parse_name<DType>(name)) return {type, std::nullopt, false};
-  throw UsageError("{} has the type {}, but the types are f16, bf16, tf32, f32, s8 and s32", flag, quoted_text(text));
+  if (const auto type = parse_name<DType>(name); type && type != DType::i64) return {type, std::nullopt, false};
+  throw UsageError("{} has the type {}, but the types are f16, bf16, tf32, f32, e4m3, e5m2, s8 and s32", flag,
+                   quoted_text(text));
 }
 
 TensorFlag parse_tensor(std::string_view flag, std::string_view text) {
@@ -66,6 +65,7 @@ Workload with_inputs(const TensorFlag& a, const TensorFlag& b) {
   workload.a = a.or_else({b.type.value_or(DType::bf16), Order::row});
   workload.b = b.or_else({workload.a.type, Order::column});
   workload.d.type = workload.a.type == DType::i8 ? DType::i32 : workload.a.type;
+  if (is_fp8(workload.a.type)) workload.d.type = DType::bf16;
   workload.tf32 = a.tf32 || b.tf32;
   return workload;
 }
@@ -74,6 +74,31 @@ float parse_scalar(std::string_view flag, std::string_view text, double fallback
   const double value = parse_real(flag, text, fallback);
   if (std::abs(value) <= std::numeric_limits<float>::max()) return static_cast<float>(value);
   throw UsageError("{} is {}, but must fit in an f32", flag, quoted_text(text));
+}
+
+std::optional<Recipe> parse_recipe(std::string_view text, bool fp8) {
+  const std::string word = text.empty() ? (fp8 ? "tensor" : "none") : lower_case(trim(text));
+  const std::optional<Recipe> recipe = parse_name<Recipe>(word);
+  if (recipe || word == "none") return recipe;
+  throw UsageError("--recipe is {}, but must be one of none, {}", quoted_text(text),
+                   detail::joined(names<Recipe>(), ", "));
+}
+
+Fp8Options parse_fp8(const ProblemFlags& flags, const Workload& types) {
+  const bool fp8 = is_fp8(types.a.type);
+  const Fp8Options options{parse_recipe(flags.recipe, fp8), parse_boolean("--fast_accum", flags.fast_accum, false),
+                           parse_scalar("--output_scale", flags.output_scale, 1),
+                           parse_boolean("--amax", flags.amax, false)};
+  const auto refuse_if = [&](bool asked, const char* flag, const std::string& text) {
+    if (!asked || fp8) return;
+    throw UsageError("{} is {} and the inputs are {}, but only e4m3 and e5m2 take it", flag, quoted_text(text),
+                     input_type_text(types));
+  };
+  refuse_if(options.recipe.has_value(), "--recipe", flags.recipe);
+  refuse_if(options.fast_accum, "--fast_accum", flags.fast_accum);
+  refuse_if(options.output_scale != 1, "--output_scale", flags.output_scale);
+  refuse_if(options.amax, "--amax", flags.amax);
+  return options;
 }
 
 int parse_count(std::string_view flag, std::string_view text) {
@@ -212,10 +237,26 @@ Workload parse_types(const ProblemFlags& flags) {
   }
   workload.activation = parse_enum("--activation", flags.activation, Activation::none);
   workload.data = parse_data(flags.dist, flags.seed);
+  workload.fp8 = parse_fp8(flags, workload);
   return workload;
 }
 
-Workload parse_dtype(std::string_view text) { return with_inputs(parse_type("--dtype", text), {}); }
+Workload parse_dtype(std::string_view text, const ProblemFlags& flags) {
+  Workload workload = with_inputs(parse_type("--dtype", text), {});
+  workload.fp8 = parse_fp8(flags, workload);
+  return workload;
+}
+
+Tensor parse_tensor_or(std::string_view flag, std::string_view text, Tensor fallback) {
+  return parse_tensor(flag, text).or_else(fallback);
+}
+
+std::string plain_type_name(std::string_view text) {
+  std::string name = lower_case(trim(text));
+  if (name == "s8" || name == "int8") return "i8";
+  if (name == "s32" || name == "int32") return "i32";
+  return name == "fe4m3" || name == "fe5m2" ? name.substr(1) : name;
+}
 
 std::vector<std::string> parse_patterns(std::string_view flag, std::string_view text) {
   std::vector<std::string> patterns;
@@ -246,15 +287,18 @@ Schedule parse_schedule(const ChoiceFlags& flags) {
   return schedule;
 }
 
-Choice parse_choice(const ChoiceFlags& flags) {
+std::vector<std::string> kernel_patterns(const ChoiceFlags& flags) {
   if (!flags.kernels.empty() && !flags.kernels_file.empty()) {
     throw UsageError("give the kernels in one way: --kernels or --kernels-file");
   }
+  return flags.kernels_file.empty() ? parse_patterns("--kernels", flags.kernels) : read_patterns(flags.kernels_file);
+}
+
+Choice parse_choice(const ChoiceFlags& flags) {
   return {.options = {.sm_limit = parse_count("--sm_limit", flags.sm_limit),
                       .batch_invariant = parse_boolean("--batch_invariant", flags.batch_invariant, false),
                       .schedule = parse_schedule(flags)},
-          .kernels = flags.kernels_file.empty() ? parse_patterns("--kernels", flags.kernels)
-                                                : read_patterns(flags.kernels_file),
+          .kernels = kernel_patterns(flags),
           .ignored = parse_patterns("--ignore-kernels", flags.ignore_kernels),
           .filters = parse_filters(flags.filters)};
 }

@@ -15,6 +15,7 @@
 namespace raddle::detail::cli {
 
 inline constexpr std::size_t kMaxProblems = 1'000'000;
+inline constexpr std::int64_t kDefaultExtent = 1024;
 
 struct ProblemFlags {
   std::string m;
@@ -36,9 +37,15 @@ struct ProblemFlags {
   std::string gemm_kind;
   std::string dist;
   std::string seed;
+  std::string recipe;
+  std::string fast_accum;
+  std::string output_scale;
+  std::string amax;
+  std::string block;
 
   /// Whether each group's sizes are written out, in place of --m, --n and --k.
   [[nodiscard]] bool lists_sizes() const { return !problem_sizes.empty() || !problem_sizes_file.empty(); }
+  void drop_fp8() { recipe = fast_accum = output_scale = amax = ""; }
 };
 
 /// What narrows the planner's choice.
@@ -84,8 +91,14 @@ std::optional<Order> to_order(std::string_view text);
 /// The types, the epilogue and the data, without the sizes.
 Workload parse_types(const ProblemFlags& flags);
 
-/// Likewise for --dtype, the type of both inputs.
-Workload parse_dtype(std::string_view text);
+/// Likewise for --dtype, the type of both inputs. Of `flags`, only those for fp8 count.
+Workload parse_dtype(std::string_view text, const ProblemFlags& flags = {});
+
+/// One flag such as --A. What it leaves open is as in `fallback`.
+Tensor parse_tensor_or(std::string_view flag, std::string_view text, Tensor fallback);
+
+/// The name that we use for a type that has several, in lower case.
+std::string plain_type_name(std::string_view text);
 
 /// The patterns of a flag such as --kernels; none if it was not given.
 std::vector<std::string> parse_patterns(std::string_view flag, std::string_view text);
@@ -104,6 +117,8 @@ struct Choice {
   [[nodiscard]] bool narrows() const { return selects_kernels() || options.schedule != Schedule{}; }
 };
 
+/// Those of --kernels or --kernels-file.
+std::vector<std::string> kernel_patterns(const ChoiceFlags& flags);
 Schedule parse_schedule(const ChoiceFlags& flags);
 Choice parse_choice(const ChoiceFlags& flags);
 

@@ -24,7 +24,7 @@ Place place_in(const Tensor& tensor, i64 rows, i64 columns, i64 offset, i64 row 
 
 void check_form(const Workload& workload) {
   const auto refuse = [](const std::string& message) { throw Error(Error::Kind::unsupported_type, message); };
-  if (workload.tf32) refuse("the inputs are tf32, but those of a grouped product must be f16, bf16 or f32");
+  if (workload.tf32) refuse("the inputs are tf32, but those of a grouped product must be f16, bf16, f32 or fp8");
   if (workload.bias && workload.bias->order != Order::row) {
     refuse("--bias is a column, but that of a grouped product must be a row");
   }

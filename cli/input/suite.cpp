@@ -190,6 +190,8 @@ class RowParser {
       row.workload = with_groups(row.workload, pass.form, std::move(groups));
       row.workload.a.order = pass.a;
       row.workload.b.order = pass.b;
+      // Only weights have square blocks, and their gradient reads none.
+      if (pass.form == Form::depth && row.workload.fp8.has_blocks()) row.workload.fp8.recipe = Recipe::block_1d;
       check(row.workload);
       if (row.name.empty()) row.name = fmt::format("{}x{}x{}-g{}", row.workload.m, n, k, sizes.size());
       rows.push_back(row);
@@ -273,10 +275,10 @@ std::vector<SuiteRow> parse_suite(std::string_view bytes, const Workload& types)
   return rows;
 }
 
-std::vector<SuiteRow> read_suite(const SuiteFlags& flags) {
+std::vector<SuiteRow> read_suite(const SuiteFlags& flags, const ProblemFlags& problem) {
   const std::vector<std::string> classes = parse_patterns("--class", lower_case(flags.classes));
   const std::vector<std::string> names = parse_patterns("--name", lower_case(flags.names));
-  std::vector<SuiteRow> rows = parse_file(flags.path, parse_dtype(flags.dtype));
+  std::vector<SuiteRow> rows = parse_file(flags.path, parse_dtype(flags.dtype, problem));
   std::erase_if(rows, [&](const SuiteRow& row) {
     return !matches_any(classes, lower_case(row.group)) || !matches_any(names, lower_case(row.name));
   });
@@ -308,6 +310,11 @@ Record suite_columns(const SuiteRow& row) {
           {kColumnNames[kK], std::to_string(workload.k)},
           {kColumnNames[kA], order_name(workload.a.order)},
           {kColumnNames[kB], order_name(workload.b.order)}};
+}
+
+void add_mode_columns(Record& record, const Workload& workload) {
+  record.emplace_back("recipe", recipe_text(workload));
+  record.emplace_back("fast_accum", fmt::format("{}", workload.fp8.fast_accum));
 }
 
 void refuse_to_overwrite(const SuiteFlags& suite, std::string_view flag, const std::string& output) {

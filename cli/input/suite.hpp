@@ -22,11 +22,15 @@ struct SuiteRow {
 /// Each row takes its types from `types`. Throws UsageError with the line and the column.
 std::vector<SuiteRow> parse_suite(std::string_view bytes, const Workload& types);
 
-/// The rows of the file that pass the filters. Throws UsageError if there are none.
-std::vector<SuiteRow> read_suite(const SuiteFlags& flags);
+/// The rows of the file that pass the filters. Of `problem`, only the flags for fp8 count. Throws UsageError if there
+/// are no rows.
+std::vector<SuiteRow> read_suite(const SuiteFlags& flags, const ProblemFlags& problem = {});
 
 /// class, name, m, n, k, a and b. In a grouped suite: class, name, pass, groups, tokens, n and k.
 Record suite_columns(const SuiteRow& row);
+
+/// Appends the columns recipe and fast_accum.
+void add_mode_columns(Record& record, const Workload& workload);
 
 /// Throws UsageError if `output` is the suite file itself.
 void refuse_to_overwrite(const SuiteFlags& suite, std::string_view flag, const std::string& output);

@@ -5,15 +5,14 @@
 #include <numeric>
 
 #include "cli/input/groups.hpp"
+#include "cli/input/lists.hpp"
 #include "cli/input/problem_sizes.hpp"
 #include "cli/input/text.hpp"
-#include "src/joined.hpp"
 #include "src/plan/validate_groups.hpp"
 
 namespace raddle::detail::cli {
 namespace {
 
-constexpr std::int64_t kDefaultExtent = 1024;
 constexpr const char* kOneWay =
     "give the sizes in one way: --problem-sizes, --problem-sizes-file, or --m --n --k --num_groups";
 
@@ -22,8 +21,10 @@ bool parse_operation(const ProblemFlags& flags) {
   const std::string name = lower_case(trim(flags.operation));
   const bool grouped = name == "grouped_gemm" || name == "groupedgemm";
   if (!grouped && name != "gemm" && !flags.operation.empty()) {
-    throw UsageError("--operation is {}, but must be gemm or grouped_gemm", quoted_text(flags.operation));
+    throw UsageError("--operation is {}, but must be gemm or grouped_gemm; profile also takes transpose and quantize",
+                     quoted_text(flags.operation));
   }
+  if (!flags.block.empty()) throw UsageError("--block is for --operation=quantize: a product takes --recipe");
   if (!grouped && (flags.lists_sizes() || !flags.num_groups.empty())) {
     throw UsageError("--problem-sizes, --problem-sizes-file and --num_groups need --operation=grouped_gemm");
   }
@@ -64,73 +65,6 @@ std::vector<Shape> parse_listed(const ProblemFlags& flags) {
   return groups;
 }
 
-/// Counts the problems, and refuses too many before any is made.
-class Census {
- public:
-  std::size_t add(std::string_view flag, std::size_t values) {
-    if (values > 1) lists_.push_back(fmt::format("{} has {} values", flag, values));
-    problems_ *= values;
-    if (problems_ <= kMaxProblems) return values;
-    throw UsageError("{}, but a sweep may have at most {} problems", detail::joined(lists_, " and "), kMaxProblems);
-  }
-
-  [[nodiscard]] std::size_t problems() const { return problems_; }
-
- private:
-  std::vector<std::string> lists_;
-  std::size_t problems_ = 1;
-};
-
-/// Flags that are parsed together, and each of which may hold a list.
-template <class Flags>
-class Lists {
- public:
-  Lists(const Flags& flags, Census& census) : given_(flags), census_(census) {}
-
-  void add_words(std::string_view flag, std::string Flags::*field) {
-    const std::string& text = given_.*field;
-    const std::vector<std::string_view> items = split(text, ',');
-    if (!text.empty() && std::find(items.begin(), items.end(), "") != items.end()) {
-      throw UsageError("{} is {}, but no item of a list may be empty", flag, quoted_text(text));
-    }
-    add(flag, field, {items.begin(), items.end()});
-  }
-
-  void add_numbers(std::string_view flag, std::string Flags::*field) {
-    std::vector<std::string> items;
-    for (const std::int64_t number : parse_extents(flag, given_.*field, 0)) items.push_back(std::to_string(number));
-    add(flag, field, std::move(items));
-  }
-
-  [[nodiscard]] std::size_t size() const { return size_; }
-
-  /// What `parse` makes of each combination. The other flags are as in `flags`.
-  template <class Result>
-  [[nodiscard]] std::vector<Result> parsed(Result (*parse)(const Flags&), Flags flags) const {
-    std::vector<Result> results;
-    for (std::size_t index = 0; index < size_; ++index) {
-      std::size_t rest = index;
-      for (const auto& [field, items] : lists_) {
-        flags.*field = items[rest % items.size()];
-        rest /= items.size();
-      }
-      results.push_back(parse(flags));
-    }
-    return results;
-  }
-
- private:
-  void add(std::string_view flag, std::string Flags::*field, std::vector<std::string> items) {
-    size_ *= census_.add(flag, items.size());
-    lists_.emplace_back(field, std::move(items));
-  }
-
-  const Flags& given_;
-  Census& census_;
-  std::vector<std::pair<std::string Flags::*, std::vector<std::string>>> lists_;
-  std::size_t size_ = 1;
-};
-
 }  // namespace
 
 Sweep::Sweep(const ProblemFlags& flags, const ChoiceFlags& choice)
@@ -155,6 +89,10 @@ Sweep::Sweep(const ProblemFlags& flags, const ChoiceFlags& choice)
   types.add_words("--beta", &ProblemFlags::beta);
   types.add_words("--bias", &ProblemFlags::bias);
   types.add_words("--activation", &ProblemFlags::activation);
+  types.add_words("--recipe", &ProblemFlags::recipe);
+  types.add_words("--fast_accum", &ProblemFlags::fast_accum);
+  types.add_words("--output_scale", &ProblemFlags::output_scale);
+  types.add_words("--amax", &ProblemFlags::amax);
   Lists splits(choice, census);
   splits.add_words("--split_k_mode", &ChoiceFlags::split_k_mode);
   splits.add_numbers("--split_k_slices", &ChoiceFlags::split_k_slices);

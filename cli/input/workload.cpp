@@ -21,6 +21,40 @@ double total(const Workload& workload, const Count& count) {
   return sum;
 }
 
+Views dense_views(const Workload& workload, Device device) {
+  const auto batch = workload.batch == 1 ? std::nullopt : std::optional(workload.batch);
+  Views views{packed(workload.a, batch, workload.m, workload.k, device),
+              packed(workload.b, batch, workload.k, workload.n, device),
+              packed(workload.d, batch, workload.m, workload.n, device),
+              {.alpha = workload.alpha, .beta = workload.beta, .activation = workload.activation}};
+  if (workload.c) views.epilogue.c = packed(*workload.c, batch, workload.m, workload.n, device);
+  if (workload.bias) {
+    const bool row = workload.bias->order == Order::row;
+    views.epilogue.bias = packed(*workload.bias, std::nullopt, row ? 1 : workload.m, row ? workload.n : 1, device);
+  }
+  return views;
+}
+
+/// Neighbouring rows of A, and columns of B, have neighbouring scales.
+std::optional<Scales> unbound_scales(const Workload& workload, Device device) {
+  if (!workload.fp8.recipe) return std::nullopt;
+  const Recipe recipe = *workload.fp8.recipe;
+  const Tensor a{DType::f32, Order::column};
+  const Tensor b{DType::f32, Order::row};
+  if (recipe == Recipe::tensor) return Scales{recipe, packed(a, {}, 1, 1, device), packed(b, {}, 1, 1, device)};
+
+  const bool blocks = workload.fp8.has_blocks();
+  const bool divides_k = workload.form == Form::depth;
+  const i64 matrices = workload.grouped() ? std::ssize(workload.groups) : workload.batch;
+  const i64 k = divides_k ? padded_extent(workload.k, matrices) : workload.k;
+  const i64 depth = blocks ? ceil_div<i64>(k, kScaleBlock) : 1;
+  const i64 width = recipe == Recipe::block ? ceil_div<i64>(workload.n, kScaleBlock) : workload.n;
+  // Each matrix has its own, unless the groups divide an axis of the scales.
+  const auto batch = matrices == 1 || (divides_k && blocks) ? std::nullopt : std::optional(matrices);
+  return Scales{recipe, packed(a, workload.form == Form::rows ? std::nullopt : batch, workload.m, depth, device),
+                packed(b, batch, depth, width, device)};
+}
+
 }  // namespace
 
 std::pair<std::int64_t, std::int64_t> packed_strides(Order order, std::int64_t rows, std::int64_t columns) {
@@ -41,17 +75,11 @@ void check_size(const Workload& workload) {
 }
 
 Views unbound_views(const Workload& workload, Device device) {
-  if (workload.grouped()) return grouped_views(workload, device);
-  const auto batch = workload.batch == 1 ? std::nullopt : std::optional(workload.batch);
-  Views views{packed(workload.a, batch, workload.m, workload.k, device),
-              packed(workload.b, batch, workload.k, workload.n, device),
-              packed(workload.d, batch, workload.m, workload.n, device),
-              {.alpha = workload.alpha, .beta = workload.beta, .activation = workload.activation}};
-  if (workload.c) views.epilogue.c = packed(*workload.c, batch, workload.m, workload.n, device);
-  if (workload.bias) {
-    const bool row = workload.bias->order == Order::row;
-    views.epilogue.bias = packed(*workload.bias, std::nullopt, row ? 1 : workload.m, row ? workload.n : 1, device);
-  }
+  static float stand_in = 0;
+  Views views = workload.grouped() ? grouped_views(workload, device) : dense_views(workload, device);
+  views.epilogue.scales = unbound_scales(workload, device);
+  views.epilogue.output_scale = workload.fp8.output_scale;
+  if (workload.fp8.amax) views.epilogue.amax = &stand_in;
   return views;
 }
 
@@ -82,17 +110,23 @@ double gigabytes_a_second(const Workload& workload, double microseconds) {
 }
 
 std::string input_type_text(const Workload& workload) {
+  if (is_fp8(workload.a.type)) return std::string(name_of(workload.a.type));
   const std::string text = tensor_text(workload.a, workload.tf32);
   return text.substr(0, text.find(':'));
+}
+
+std::string recipe_text(const Workload& workload) {
+  return std::string(workload.fp8.recipe ? name_of(*workload.fp8.recipe) : "none");
 }
 
 const char* order_name(Order order) { return order == Order::row ? "row" : "column"; }
 
 std::string tensor_text(const Tensor& tensor, bool tf32) {
   std::string_view type = tf32 ? "tf32" : name_of(tensor.type);
-  // Scripts that read cutlass_profiler's files expect its names for the integers.
+  // Scripts that read cutlass_profiler's files expect its names for the integers and for fp8.
   if (tensor.type == DType::i8) type = "s8";
   if (tensor.type == DType::i32) type = "s32";
+  if (is_fp8(tensor.type)) type = tensor.type == DType::e4m3 ? "fe4m3" : "fe5m2";
   return fmt::format("{}:{}", type, order_name(tensor.order));
 }
 

@@ -34,6 +34,18 @@ struct Data {
   std::int64_t seed = 0;
 };
 
+/// What only fp8 inputs take.
+struct Fp8Options {
+  std::optional<Recipe> recipe{};  // absent for no scales
+  bool fast_accum = false;
+  float output_scale = 1;
+  bool amax = false;
+
+  [[nodiscard]] bool has_blocks() const { return recipe == Recipe::block || recipe == Recipe::block_1d; }
+  /// Whether the tensor cores keep their own sums for all of K.
+  [[nodiscard]] bool sums_whole_k() const { return fast_accum && !has_blocks(); }
+};
+
 /// Groups divide the rows of A and D, or divide K, or are a list of unrelated products.
 enum class Form : unsigned char { dense, rows, depth, list };
 
@@ -55,6 +67,7 @@ struct Workload {
   Form form = Form::dense;
   std::vector<Shape> groups{};
   Data data{};
+  Fp8Options fp8{};
 
   [[nodiscard]] bool grouped() const { return form != Form::dense; }
 };
@@ -78,7 +91,7 @@ View packed(const Tensor& tensor, std::optional<std::int64_t> batch, std::int64_
 /// Throws UsageError if a matrix is so large that its size in bytes could overflow.
 void check_size(const Workload& workload);
 
-/// Views with null pointers, which is enough to plan.
+/// Views with null pointers, which is enough to plan. An amax has a stand-in.
 Views unbound_views(const Workload& workload, Device device);
 
 std::int64_t element_count(const ConstView& view);
@@ -97,6 +110,9 @@ double gigabytes_a_second(const Workload& workload, double microseconds);
 
 /// The type of both inputs, as --dtype takes it.
 std::string input_type_text(const Workload& workload);
+
+/// As --recipe takes it.
+std::string recipe_text(const Workload& workload);
 
 /// As "bf16:row"; an input of a tf32 product is "tf32:row".
 std::string tensor_text(const Tensor& tensor, bool tf32 = false);

@@ -82,11 +82,11 @@ cudaDataType_t data_type(DType type) {
       return CUDA_R_32F;
     case DType::i8:
       return CUDA_R_8I;
-    case DType::i32:
     case DType::e4m3:
       return CUDA_R_8F_E4M3;
     case DType::e5m2:
       return CUDA_R_8F_E5M2;
+    case DType::i32:
     case DType::i64:
       break;
   }
@@ -104,20 +104,36 @@ Shared<cublasLtMatrixLayout_t> make_layout(const Tensor& tensor, std::int64_t ro
   return {layout, api().cublasLtMatrixLayoutDestroy};
 }
 
-Shared<cublasLtMatmulDesc_t> make_operation(const Workload& workload) {
+Shared<cublasLtMatmulDesc_t> make_operation(const Operands& operands) {
+  const Workload& workload = operands.workload();
   const bool integers = workload.a.type == DType::i8;
   const cublasComputeType_t real = workload.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   cublasLtMatmulDesc_t handle = nullptr;
   RADDLE_CUBLASLT(cublasLtMatmulDescCreate, &handle, integers ? CUBLAS_COMPUTE_32I : real,
                   integers ? CUDA_R_32I : CUDA_R_32F);
   Shared<cublasLtMatmulDesc_t> operation(handle, api().cublasLtMatmulDescDestroy);
-  const auto set = [handle](cublasLtMatmulDescAttributes_t attribute, const Tensor& tensor) {
-    const std::int32_t transform = tensor.order == Order::row ? CUBLAS_OP_N : CUBLAS_OP_T;
-    RADDLE_CUBLASLT(cublasLtMatmulDescSetAttribute, handle, attribute, &transform, sizeof transform);
+  const auto set = [handle](cublasLtMatmulDescAttributes_t attribute, auto value) {
+    RADDLE_CUBLASLT(cublasLtMatmulDescSetAttribute, handle, attribute, &value, sizeof value);
   };
-  set(CUBLASLT_MATMUL_DESC_TRANSA, workload.b);
-  set(CUBLASLT_MATMUL_DESC_TRANSB, workload.a);
+  const auto transform = [](const Tensor& tensor) -> std::int32_t {
+    return tensor.order == Order::row ? CUBLAS_OP_N : CUBLAS_OP_T;
+  };
+  set(CUBLASLT_MATMUL_DESC_TRANSA, transform(workload.b));
+  set(CUBLASLT_MATMUL_DESC_TRANSB, transform(workload.a));
+  if (workload.fp8.fast_accum) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
+  // Every set has the same scales.
+  if (const std::optional<Scales> scales = operands.views(0).epilogue.scales) {
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, scales->b.data);
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, scales->a.data);
+  }
   return operation;
+}
+
+/// Its fp8 operands must be K-major, and not both e5m2.
+bool takes_inputs(const Workload& workload) {
+  if (!is_fp8(workload.a.type)) return true;
+  return workload.a.order == Order::row && workload.b.order == Order::column &&
+         (workload.a.type == DType::e4m3 || workload.b.type == DType::e4m3);
 }
 
 Shared<cublasLtMatmulPreference_t> make_preference() {
@@ -149,11 +165,16 @@ CublasLt::CublasLt(Machine& machine) {
   state_ = std::make_shared<const State>(State{{handle, api().cublasLtDestroy}, machine.allocate(kWorkspaceBytes)});
 }
 
+bool CublasLt::takes_scales(const Workload& workload) {
+  return workload.fp8.recipe.value_or(Recipe::tensor) == Recipe::tensor;
+}
+
 std::size_t CublasLt::version() const { return api().cublasLtGetVersion(); }
 
 std::vector<Launch> CublasLt::picks(const Operands& operands) const {
   const Workload& workload = operands.workload();
-  const auto operation = make_operation(workload);
+  if (!takes_scales(workload) || !takes_inputs(workload)) return {};
+  const auto operation = make_operation(operands);
   const auto a = make_layout(workload.a, workload.m, workload.k);
   const auto b = make_layout(workload.b, workload.k, workload.n);
   const auto d = make_layout(workload.d, workload.m, workload.n);

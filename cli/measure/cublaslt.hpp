@@ -14,6 +14,9 @@ class CublasLt {
   /// Throws Error (unavailable) if the library is missing.
   explicit CublasLt(Machine& machine);
 
+  /// Whether it is given the workload's scales: those of a whole tensor, or none.
+  static bool takes_scales(const Workload& workload);
+
   /// As 130100.
   [[nodiscard]] std::size_t version() const;
 

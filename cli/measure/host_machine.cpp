@@ -35,13 +35,15 @@ void multiply_band(const ReferenceJob& job, i64 batch, i64 first_column) {
     const i64 depth = std::min(kPanelDepth, job.k - first_k);
     for (i64 k = 0; k < depth; ++k) {
       for (i64 j = 0; j < columns; ++j) {
-        panel[k * kBandColumns + j] = load(job.b.data, job.b.type, job.b.offset(batch, first_k + k, first_column + j));
+        panel[k * kBandColumns + j] = load(job.b.data, job.b.type, job.b.offset(batch, first_k + k, first_column + j)) *
+                                      job.b_scales.at(batch, first_column + j, first_k + k);
       }
     }
     for (i64 row = 0; row < job.m; ++row) {
       double sums[kBandColumns] = {};
       for (i64 k = 0; k < depth; ++k) {
-        const double a = load(job.a.data, job.a.type, job.a.offset(batch, row, first_k + k));
+        const double a = load(job.a.data, job.a.type, job.a.offset(batch, row, first_k + k)) *
+                         job.a_scales.at(batch, row, first_k + k);
         for (i64 j = 0; j < kBandColumns; ++j) sums[j] += a * panel[k * kBandColumns + j];
       }
       for (i64 j = 0; j < columns; ++j) {

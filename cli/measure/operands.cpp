@@ -9,27 +9,8 @@
 namespace raddle::detail::cli {
 namespace {
 
-constexpr i64 kAlignment = 1024;
-
-Copies copies_of(const std::optional<ConstView>& view) {
-  if (!view) return {};
-  const i64 count = element_count(*view);
-  return {.type = view->dtype, .count = count, .pitch = round_up(count, kAlignment / size_of(view->dtype))};
-}
-
-std::size_t pitch_bytes(const Copies& copies) { return static_cast<std::size_t>(copies.pitch * size_of(copies.type)); }
-
-std::byte* address_of(const Copies& copies, int set) {
-  return static_cast<std::byte*>(copies.data) + static_cast<std::size_t>(set) * pitch_bytes(copies);
-}
-
-/// A matrix's contiguous extent, and its other one.
-std::pair<i64, i64> memory_extents(const std::optional<ConstView>& view) {
-  if (!view || view->rank < 2) return {1, 1};
-  const auto last = static_cast<std::size_t>(view->rank - 1);
-  const bool by_rows = view->strides[last] == 1;
-  return {view->shape[by_rows ? last : last - 1], view->shape[by_rows ? last - 1 : last]};
-}
+/// From 1/2 to 1: the tolerance counts on there being none larger.
+constexpr Distribution kScaleValues{Distribution::Kind::uniform, 0.5F, 0.5F};
 
 /// An extent of 1 gets a stride of 0, which broadcasts the bias.
 Strided strided(const std::optional<ConstView>& view, void* data) {
@@ -53,18 +34,16 @@ Strided part_of(const Strided& whole, const Place& place) {
   return part_of(whole, place, static_cast<std::size_t>(size_of(whole.type)));
 }
 
-}  // namespace
-
-int sets_to_rotate(std::size_t set_bytes, std::size_t cache_bytes) {
-  // Well past the cache's size, since it need not evict the oldest line first. Each set costs a node in every graph.
-  constexpr std::size_t kCachesToFill = 5;
-  constexpr std::size_t kMaxSets = 512;
-  const std::size_t sets = ceil_div(kCachesToFill * cache_bytes, std::max<std::size_t>(set_bytes, 1));
-  return static_cast<int>(std::clamp<std::size_t>(sets, 1, kMaxSets));
+/// One group's scales, from this row and this block of K onwards.
+Factors part_of(const Factors& whole, i64 group, i64 row, i64 block) {
+  const Strided& grid = whole.grid;
+  return {part_of(grid, {grid.offset(group, row, block), grid.row_stride, grid.column_stride}), whole.rows};
 }
 
+}  // namespace
+
 Operands::Operands(Machine& machine, const Workload& workload, std::size_t workspace_bytes, bool with_reference)
-    : machine_(machine),
+    : Sets(machine),
       workload_(workload),
       unbound_(unbound_views(workload, machine.device())),
       a_(copies_of(unbound_.a)),
@@ -73,62 +52,76 @@ Operands::Operands(Machine& machine, const Workload& workload, std::size_t works
       bias_(copies_of(unbound_.epilogue.bias)),
       d_(copies_of(unbound_.d)),
       table_(copies_of(unbound_.table)),
+      amax_(copies_of(packed({DType::f32}, {}, workload.fp8.amax ? 1 : 0, 1, machine.device()))),
       workspace_bytes_(workspace_bytes) {
-  const auto operands = {&a_, &b_, &c_, &bias_, &d_, &table_};
-  std::size_t set_bytes = 0;
-  for (const Copies* operand : operands) set_bytes += pitch_bytes(*operand);
-  sets_ = sets_to_rotate(set_bytes, machine.cache_bytes());
-
-  // One allocation, so that a problem that does not fit fails at once and says what it needs. It is never empty.
-  const std::size_t workspace_room = round_up<std::size_t>(workspace_bytes + 1, kAlignment);
+  if (const std::optional<Scales>& scales = unbound_.epilogue.scales) {
+    a_scales_ = copies_of(scales->a);
+    b_scales_ = copies_of(scales->b);
+  }
+  const std::size_t workspace_room = round_up<std::size_t>(workspace_bytes + 1, kSetAlignment);
   const std::size_t expected_bytes = with_reference ? static_cast<std::size_t>(d_.count) * sizeof(double) : 0;
-  memory_ = machine.allocate(static_cast<std::size_t>(sets_) * set_bytes + workspace_room + expected_bytes);
-  std::byte* next = memory_.get();
-  for (Copies* operand : operands) {
-    operand->data = next;
-    operand->copies = sets_;
-    next = address_of(*operand, sets_);
-  }
-  const Data& data = workload.data;
-  u64 seed = static_cast<u64>(data.seed) * operands.size();
-  const auto fill = [&](const Copies& operand, const std::optional<ConstView>& view, float density, bool tf32) {
-    const auto [line, lines] = memory_extents(view);
-    machine.fill({operand, ++seed, tf32, data.distribution, density, line, lines});
-  };
-  fill(a_, unbound_.a, data.a_density, workload.tf32);
-  fill(b_, unbound_.b, data.b_density, workload.tf32);
-  fill(c_, unbound_.epilogue.c, data.c_density, false);
-  fill(bias_, unbound_.epilogue.bias, 1, false);
-  workspace_ = next;
-  for (int set = 0; workload.grouped() && set < sets_; ++set) {
-    const std::vector<i64> table = table_contents(workload, views(set));
-    machine.write(address_of(table_, set), table.data(), table.size() * sizeof(i64));
-  }
+  std::byte* const rest =
+      allocate({&a_, &b_, &c_, &bias_, &d_, &table_, &a_scales_, &b_scales_, &amax_}, workspace_room + expected_bytes);
+  workspace_ = rest;
+  fill_inputs();
   if (!with_reference) return;
 
-  expected_ = reinterpret_cast<double*>(next + workspace_room);
+  expected_ = reinterpret_cast<double*>(rest + workspace_room);
   if (d_.count != 0) compute_expected();
 }
 
+void Operands::fill_inputs() {
+  constexpr u64 kRandomInputs = 6;
+  const Data& data = workload_.data;
+  u64 seed = static_cast<u64>(data.seed) * kRandomInputs;
+  const auto fill = [&](const Copies& operand, const std::optional<ConstView>& view, float density, bool tf32) {
+    const auto [line, lines] = memory_extents(view);
+    machine().fill({operand, ++seed, tf32, data.distribution, density, line, lines});
+  };
+  fill(a_, unbound_.a, data.a_density, workload_.tf32);
+  fill(b_, unbound_.b, data.b_density, workload_.tf32);
+  fill(c_, unbound_.epilogue.c, data.c_density, false);
+  fill(bias_, unbound_.epilogue.bias, 1, false);
+  for (const Copies& scales : {a_scales_, b_scales_}) machine().fill({scales, ++seed, false, kScaleValues});
+  for (int set = 0; workload_.grouped() && set < all_sets().count; ++set) {
+    const std::vector<i64> table = table_contents(workload_, views(set));
+    machine().write(address_of(table_, set), table.data(), table.size() * sizeof(i64));
+  }
+}
+
 void Operands::compute_expected() const {
-  const ReferenceJob whole{strided(unbound_.a, a_.data),
-                           strided(unbound_.b, b_.data),
-                           strided(unbound_.epilogue.c, c_.data),
-                           strided(unbound_.epilogue.bias, bias_.data),
-                           strided(unbound_.d, expected_),
-                           workload_.m,
-                           workload_.n,
-                           workload_.k,
-                           workload_.batch,
-                           workload_.alpha,
-                           workload_.beta,
-                           workload_.activation};
-  if (!workload_.grouped()) return machine_.compute_reference(whole);
+  ReferenceJob whole{strided(unbound_.a, a_.data),
+                     strided(unbound_.b, b_.data),
+                     strided(unbound_.epilogue.c, c_.data),
+                     strided(unbound_.epilogue.bias, bias_.data),
+                     strided(unbound_.d, expected_),
+                     workload_.m,
+                     workload_.n,
+                     workload_.k,
+                     workload_.batch,
+                     workload_.alpha,
+                     workload_.beta,
+                     workload_.activation};
+  if (const std::optional<Scales>& scales = unbound_.epilogue.scales) {
+    whole.a_scales = {strided(scales->a, a_scales_.data)};
+    whole.b_scales = {strided(scales->b.transposed(), b_scales_.data),
+                      scales->recipe == Recipe::block ? kScaleBlock : 1};
+  }
+  if (!workload_.grouped()) return machine().compute_reference(whole);
+  i64 group = 0;
+  i64 row = 0;
+  i64 block = 0;
   for (const Part& part : parts_of(workload_)) {
-    if (part.shape.m == 0 || part.shape.n == 0) continue;
-    machine_.compute_reference({part_of(whole.a, part.a), part_of(whole.b, part.b), part_of(whole.c, part.c),
-                                part_of(whole.bias, part.bias), part_of(whole.d, part.d, sizeof(double)), part.shape.m,
-                                part.shape.n, part.shape.k, 1, whole.alpha, whole.beta, whole.activation});
+    if (part.shape.m != 0 && part.shape.n != 0) {
+      machine().compute_reference({part_of(whole.a, part.a), part_of(whole.b, part.b), part_of(whole.c, part.c),
+                                   part_of(whole.bias, part.bias), part_of(whole.d, part.d, sizeof(double)),
+                                   part.shape.m, part.shape.n, part.shape.k, 1, whole.alpha, whole.beta,
+                                   whole.activation, part_of(whole.a_scales, group, row, block),
+                                   part_of(whole.b_scales, group, 0, block)});
+    }
+    ++group;
+    if (workload_.form == Form::rows) row += part.shape.m;
+    if (workload_.form == Form::depth) block += ceil_div<i64>(part.shape.k, kScaleBlock);
   }
 }
 
@@ -139,12 +132,17 @@ Views Operands::views(int set) const {
   views.d.data = address_of(d_, set);
   if (views.epilogue.c) views.epilogue.c->data = address_of(c_, set);
   if (views.epilogue.bias) views.epilogue.bias->data = address_of(bias_, set);
+  if (views.epilogue.scales) {
+    views.epilogue.scales->a.data = address_of(a_scales_, set);
+    views.epilogue.scales->b.data = address_of(b_scales_, set);
+  }
+  if (workload_.fp8.amax) views.epilogue.amax = reinterpret_cast<float*>(address_of(amax_, set));
   if (views.table) views.table->data = address_of(table_, set);
   return views;
 }
 
 Launch Operands::gemm(Options options) const {
-  options.stream = machine_.stream();
+  options.stream = machine().stream();
   options.workspace = workspace_;
   options.workspace_bytes = workspace_bytes_;
   return [this, options = std::move(options)](int set) {
@@ -170,23 +168,40 @@ std::vector<Operands::Stretch> Operands::stretches() const {
 
 std::optional<std::string> Operands::verify(const Work& work, SetRange sets, Rounding rounding) const {
   std::byte* const first = address_of(d_, sets.first);
-  machine_.poison(first, static_cast<std::size_t>(sets.count) * pitch_bytes(d_));
-  machine_.poison(workspace_, workspace_bytes_);
+  poison(d_, sets);
+  poison(amax_, sets);
+  machine().poison(workspace_, workspace_bytes_);
   work();
   u64 wrong = 0;
   i64 compared = 0;
+  u32 peak = 0;
+  i64 depth = 0;
   std::string last;
   for (const Stretch& stretch : stretches()) {
     const Copies result{first + stretch.offset * size_of(d_.type), d_.type,
                         stretch.matrices * stretch.shape.m * stretch.shape.n, d_.pitch, sets.count};
     const Tally tally =
-        machine_.compare({result, expected_ + stretch.offset, tolerance_for(workload_, stretch.shape.k, rounding)});
+        machine().compare({result, expected_ + stretch.offset, tolerance_for(workload_, stretch.shape.k, rounding),
+                           workload_.fp8.output_scale, workload_.fp8.amax});
+    peak = std::max(peak, tally.peak);
+    depth = std::max(depth, stretch.shape.k);
     compared += result.count * result.copies;
     wrong += tally.wrong;
     if (tally.wrong != 0) last = describe(stretch, result, static_cast<i64>(tally.last));
   }
-  if (wrong == 0) return std::nullopt;
+  if (wrong == 0) return workload_.fp8.amax ? verify_amax(sets, float_of(peak), depth) : std::nullopt;
   return fmt::format("{} of {} elements are wrong; the last, {}", wrong, compared, last);
+}
+
+std::optional<std::string> Operands::verify_amax(SetRange sets, float expected, i64 depth) const {
+  const Tolerance tolerance = amax_tolerance(workload_, depth);
+  for (int set = sets.first; set < sets.first + sets.count; ++set) {
+    float amax = 0;
+    machine().read(&amax, address_of(amax_, set), sizeof amax);
+    if (std::abs(amax - expected) <= tolerance.absolute + tolerance.relative * expected) continue;
+    return fmt::format("the amax is {:.9g} but should be {:.9g}", amax, expected);
+  }
+  return std::nullopt;
 }
 
 std::string Operands::describe(const Stretch& stretch, const Copies& result, i64 offset) const {
@@ -196,12 +211,12 @@ std::string Operands::describe(const Stretch& stretch, const Copies& result, i64
   const bool by_rows = workload_.d.order == Order::row;
   u32 bits = 0;
   double expected = 0;
-  machine_.read(&bits, static_cast<std::byte*>(result.data) + offset * size_of(result.type),
-                static_cast<std::size_t>(size_of(result.type)));
-  machine_.read(&expected, expected_ + stretch.offset + index, sizeof expected);
+  machine().read(&bits, static_cast<std::byte*>(result.data) + offset * size_of(result.type),
+                 static_cast<std::size_t>(size_of(result.type)));
+  machine().read(&expected, expected_ + stretch.offset + index, sizeof expected);
   return fmt::format("D[{},{},{}], is {:.9g} but should be {:.9g}", stretch.first_matrix + index / (shape.m * shape.n),
                      by_rows ? inner / shape.n : inner % shape.m, by_rows ? inner % shape.n : inner / shape.m,
-                     decode(result.type, bits), expected);
+                     decode(result.type, bits), workload_.fp8.output_scale * expected);
 }
 
 }  // namespace raddle::detail::cli

@@ -22,7 +22,7 @@ Work window_of(const Contender& contender) {
   return [&contender] { contender.run_window(); };
 }
 
-Contender record_loaded(const Operands& operands, const Launch& launch, SetRange sets, int calls) {
+Contender record_loaded(const Sets& operands, const Launch& launch, SetRange sets, int calls) {
   const auto work = [=] {
     for (int call = 0; call < calls; ++call) launch(sets.first + call % sets.count);
   };
@@ -35,13 +35,13 @@ void Contender::fit_window(double microseconds) {
   replays = count_to_fill(microseconds, rough_microseconds * calls, 1 << 24);
 }
 
-Contender record_calls(const Operands& operands, const Launch& launch, SetRange sets, int calls) {
+Contender record_calls(const Sets& operands, const Launch& launch, SetRange sets, int calls) {
   // A first call loads kernels, which a library may be unable to do during a capture.
   if (operands.machine().is_gpu()) launch(sets.first);
   return record_loaded(operands, launch, sets, calls);
 }
 
-Contender record_window(const Operands& operands, const Launch& launch, double microseconds) {
+Contender record_window(const Sets& operands, const Launch& launch, double microseconds) {
   Machine& machine = operands.machine();
   const SetRange sets = operands.all_sets();
   Contender contender = record_calls(operands, launch, sets, sets.count);

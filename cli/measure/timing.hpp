@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "cli/measure/operands.hpp"
+#include "cli/measure/sets.hpp"
 
 namespace raddle::detail::cli {
 
@@ -27,10 +27,10 @@ struct Contender {
 };
 
 /// Records `calls` calls, which take the `sets` in turn.
-Contender record_calls(const Operands& operands, const Launch& launch, SetRange sets, int calls);
+Contender record_calls(const Sets& operands, const Launch& launch, SetRange sets, int calls);
 
 /// Records whole rotations of all the sets, for a window of about this length. On the host a window is one call.
-Contender record_window(const Operands& operands, const Launch& launch, double microseconds);
+Contender record_window(const Sets& operands, const Launch& launch, double microseconds);
 
 /// Loads a GPU with the contenders' windows for `load_microseconds`, and at least for one. Then gives each a window in
 /// every round, forwards and backwards in turn (A B B A). Returns each one's mean microseconds a call.

@@ -70,7 +70,7 @@ TEST_P(GroupedRuns, BenchGivesEachPassItsRates) {
                              testing::ContainsRegex("train +weight_gradient +2/2"),
                              testing::ContainsRegex("decode +forward +1/1")));
   EXPECT_THAT(scratch_.read("out.csv"), StartsWith("class,name,pass,groups,tokens,n,k,kernel,split,slices,raster,group,"
-                                                   "time_us,tflops,gbps,disposition,dtype,device\n"));
+                                                   "time_us,tflops,gbps,disposition,dtype,device,recipe,fast_accum\n"));
   const std::vector<Row> rows = scratch_.table("out.csv");
   ASSERT_EQ(rows.size(), 7);
   for (const Row& row : rows) EXPECT_EQ(row.at("disposition"), "passed");
@@ -155,7 +155,7 @@ TEST_F(GroupedProgram, BadUsageExitsWith2AndSaysWhy) {
            {grouped + "--problem-sizes-file=empty.txt", "has no sizes"},
            {grouped + "--problem-sizes-file=many.txt", "at most 65536 groups"},
            {grouped + "--problem-sizes-file=own.grouped_gemm.csv --output=own", "--problem-sizes-file itself"},
-           {grouped + "--A=tf32", "f16, bf16 or f32"},
+           {grouped + "--A=tf32", "f16, bf16, f32 or fp8"},
            {grouped + "--A=s8", "f16, bf16 or f32"},
            {grouped + "--bias=f32:column", "must be a row"},
            {list + "--m=4", "in one way"},

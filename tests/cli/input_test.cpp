@@ -4,6 +4,7 @@
 #include <set>
 
 #include "cli/commands/profile_columns.hpp"
+#include "cli/commands/profile_files.hpp"
 #include "cli/input/cutlass_flags.hpp"
 #include "cli/input/data.hpp"
 #include "cli/input/suite.hpp"
@@ -136,8 +137,8 @@ TEST(Profile, CountsAndNamesFilesAsCutlassDoes) {
   EXPECT_EQ(flop_count(workload), 268468224);
   workload.c = Tensor{DType::f32};
   EXPECT_EQ(byte_count(workload), 4194304 + 2 * 4 * 128 * 128);
-  EXPECT_EQ(profile_path("data.csv", workload), "data.gemm.csv");
-  EXPECT_EQ(profile_path("runs.csv/data", workload), "runs.csv/data.gemm.csv");
+  EXPECT_EQ(profile_path("data.csv", "gemm"), "data.gemm.csv");
+  EXPECT_EQ(profile_path("runs.csv/data", "gemm"), "runs.csv/data.gemm.csv");
 }
 
 std::string summary(std::string_view suite) {

@@ -161,6 +161,7 @@ TEST_F(ProfileProgram, AnyRowRunsAgainFromItsColumns) {
        {"--m=0,200 --k=328 --A=tf32 --split_k_slices=2,64 --sm_limit=50 --dist=gaussian,mean:1 --seed=3",
         "--m=16,1300 --n=4096 --k=14336 --beta=-0.5 --C=f32:n --bias=f16:column --activation=gelu --batch_count=1,2",
         "--kernels=pingpong_128x128x64_1x1 --A=f16 --batch_invariant",
+        "--A=e5m2:n --B=e4m3 --D=e4m3 --recipe=row,block --fast_accum --output_scale=0.3 --amax",
         "--operation=grouped_gemm --problem-sizes=[70x40x72][3x40x72]",
         "--operation=grouped_gemm --m=32 --num_groups=4 --swizzle_size=2"}) {
     for (Row row : rows(arguments + plan)) {
@@ -177,8 +178,9 @@ TEST_F(ProfileProgram, AnyRowRunsAgainFromItsColumns) {
 
 TEST_F(ProfileProgram, TheDocsDefineEveryColumn) {
   const std::string docs = detail::read_small_file(RADDLE_SOURCE_DIR + std::string("/docs/profiler.md"));
-  for (const char* arguments : {"", "--operation=grouped_gemm"}) {
-    const std::vector<Row> table = planned(arguments);
+  scratch_.succeed("profile --operation=quantize --device=cpu --m=8 --n=8 --output=data");
+  for (const std::vector<Row>& table :
+       {planned(""), planned("--operation=grouped_gemm"), scratch_.table("data.quantize.csv")}) {
     for (const auto& [column, value] : table.at(0)) {
       EXPECT_NE(docs.find("`" + column + "`"), std::string::npos) << column;
     }

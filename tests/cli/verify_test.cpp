@@ -12,6 +12,7 @@
 #include "cli/input/data.hpp"
 #include "cli/input/flags.hpp"
 #include "cli/input/groups.hpp"
+#include "cli/measure/operands.hpp"
 #include "cli/measure/timing.hpp"
 #include "raddle/error.hpp"
 #include "src/cuda/compiler.hpp"
@@ -179,6 +180,17 @@ TEST_P(Verify, KeepsItsTeethUnderEveryDistribution) {
       if (slow) return;
     }
   }
+}
+
+TEST_P(Verify, AppliesFp8ScalesAndFindsTheAmax) {
+  Workload workload = workload_of("e4m3", 131, 141, 133);
+  workload.batch = 2;
+  workload.b = {DType::e5m2, Order::row};
+  workload.fp8 = {.recipe = Recipe::block, .amax = true};
+  EXPECT_EQ(verdict(workload, [](Views&) {}), std::nullopt);
+  workload.m = workload.n = workload.k = 16;
+  EXPECT_THAT(verdict(workload, [](Views& views) { views.epilogue.amax = nullptr; }),
+              Optional(testing::StartsWith("the amax is -nan but should be")));
 }
 
 TEST_P(Verify, FindsARowThatWasNotWritten) {

@@ -3,6 +3,7 @@
 
 #include "cli/input/cutlass_flags.hpp"
 #include "cli/input/cutlass_kernel.hpp"
+#include "cli/input/moves.hpp"
 #include "cli/input/sweep.hpp"
 #include "cli/input/tags.hpp"
 #include "cli/input/text.hpp"
@@ -34,6 +35,11 @@ void parse(std::string_view input) {
                                                         {"--beta", &problem.beta},
                                                         {"--bias", &problem.bias},
                                                         {"--dist", &problem.dist},
+                                                        {"--recipe", &problem.recipe},
+                                                        {"--fast_accum", &problem.fast_accum},
+                                                        {"--output_scale", &problem.output_scale},
+                                                        {"--amax", &problem.amax},
+                                                        {"--block", &problem.block},
                                                         {"--kernels", &choice.kernels},
                                                         {"--split_k_mode", &choice.split_k_mode},
                                                         {"--split_k_slices", &choice.split_k_slices},
@@ -51,6 +57,7 @@ void parse(std::string_view input) {
 
   parse_tags(tags);
   parse_arch(arch);
+  if (is_move(problem)) return require(byte_count(parse_moves(problem, choice).back()) < 0x1p62, "sizes are in range");
   const Sweep sweep(problem, choice);
   require(sweep.size() > 0 && sweep.size() <= kMaxProblems, "a sweep keeps to its limit");
   for (std::size_t count = 1; count <= std::min(sweep.size(), kMostProblemsToWalk); ++count) {

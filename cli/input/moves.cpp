@@ -1,0 +1,118 @@
+#include "cli/input/moves.hpp"
+
+#include "cli/input/data.hpp"
+#include "cli/input/lists.hpp"
+
+namespace raddle::detail::cli {
+namespace {
+
+constexpr int kAll = Block::kAll;
+constexpr Block kBlocks[] = {{1, kScaleBlock}, {kScaleBlock, 1}, {kScaleBlock, kScaleBlock},
+                             {1, kAll},        {kAll, 1},        {kAll, kAll}};
+
+std::string operation_of(const ProblemFlags& flags) { return lower_case(trim(flags.operation)); }
+
+std::string text_of(Block block) {
+  const auto side = [](int count) { return count == kAll ? "all" : std::to_string(count); };
+  return fmt::format("{}x{}", side(block.rows), side(block.columns));
+}
+
+Block parse_block(std::string_view text) {
+  if (text.empty()) return {};
+  std::vector<std::string> known;
+  for (const Block block : kBlocks) {
+    if (known.emplace_back(text_of(block)) == lower_case(text)) return block;
+  }
+  throw UsageError("--block is {}, but must be one of {}", quoted_text(text), detail::joined(known, ", "));
+}
+
+void refuse_other_flags(const ProblemFlags& flags, const ChoiceFlags& choice) {
+  const std::string operation = operation_of(flags);
+  const auto refuse = [&](std::initializer_list<std::pair<std::string_view, std::string_view>> given) {
+    for (const auto& [flag, text] : given) {
+      if (text.empty()) continue;
+      throw UsageError("--{} is {}, but --operation={} takes no such flag", flag, quoted_text(text), operation);
+    }
+  };
+  refuse({{"k", flags.k},
+          {"batch_count", flags.batch_count},
+          {"num_groups", flags.num_groups},
+          {"problem-sizes", flags.problem_sizes},
+          {"problem-sizes-file", flags.problem_sizes_file},
+          {"gemm_kind", flags.gemm_kind},
+          {"B", flags.b},
+          {"C", flags.c},
+          {"alpha", flags.alpha},
+          {"beta", flags.beta},
+          {"bias", flags.bias},
+          {"activation", flags.activation},
+          {"recipe", flags.recipe},
+          {"fast_accum", flags.fast_accum},
+          {"output_scale", flags.output_scale},
+          {"amax", flags.amax},
+          {"kernels", choice.kernels},
+          {"kernels-file", choice.kernels_file},
+          {"ignore-kernels", choice.ignore_kernels},
+          {"split_k_mode", choice.split_k_mode},
+          {"split_k_slices", choice.split_k_slices},
+          {"raster_order", choice.raster_order},
+          {"swizzle_size", choice.swizzle_size},
+          {"batch_invariant", choice.batch_invariant}});
+  for (const auto& [column, text] : choice.filters) refuse({{column, text}});
+  if (operation == "transpose") refuse({{"D", flags.d}, {"block", flags.block}});
+}
+
+Move parse_move(const ProblemFlags& flags) {
+  Move move{.m = parse_integer("--m", flags.m, 0, 0),
+            .n = parse_integer("--n", flags.n, 0, 0),
+            .source = parse_tensor_or("--A", flags.a, {}),
+            .data = parse_data(flags.dist, flags.seed)};
+  check_size({.m = move.m, .n = move.n, .k = 1});
+  move.target = move.source;
+  if (operation_of(flags) == "transpose") return move;
+  move.target = parse_tensor_or("--D", flags.d, {DType::e4m3, move.source.order});
+  move.block = parse_block(flags.block);
+  if (const DType type = move.source.type; type != DType::f16 && type != DType::bf16 && type != DType::f32) {
+    throw UsageError("--A is {}, but quantize reads f16, bf16 or f32", quoted_text(flags.a));
+  }
+  if (!is_fp8(move.target.type)) throw UsageError("--D is {}, but quantize writes e4m3 or e5m2", quoted_text(flags.d));
+  return move;
+}
+
+}  // namespace
+
+bool is_move(const ProblemFlags& flags) {
+  return operation_of(flags) == "transpose" || operation_of(flags) == "quantize";
+}
+
+std::vector<Move> parse_moves(const ProblemFlags& flags, const ChoiceFlags& choice) {
+  refuse_other_flags(flags, choice);
+  Census census;
+  Lists lists(flags, census);
+  lists.add_numbers("--m", &ProblemFlags::m, kDefaultExtent);
+  lists.add_numbers("--n", &ProblemFlags::n, kDefaultExtent);
+  lists.add_words("--A", &ProblemFlags::a);
+  lists.add_words("--D", &ProblemFlags::d);
+  lists.add_words("--block", &ProblemFlags::block);
+  return lists.parsed(parse_move, flags);
+}
+
+MoveViews unbound_views(const Move& move, Device device) {
+  const View source = packed(move.source, {}, move.m, move.n, device);
+  if (!move.block) return {source, packed(move.target, {}, move.n, move.m, device), packed({}, {}, 0, 0, device)};
+  const auto blocks = [](i64 extent, int side) { return side == kAll ? 1 : ceil_div<i64>(extent, side); };
+  // As a product's: the scales of neighbouring lines are neighbours.
+  const Tensor scales{DType::f32, move.block->rows == 1 ? Order::column : Order::row};
+  return {source, packed(move.target, {}, move.m, move.n, device),
+          packed(scales, {}, blocks(move.m, move.block->rows), blocks(move.n, move.block->columns), device)};
+}
+
+double byte_count(const Move& move) {
+  const auto [source, target, scales] = unbound_views(move, Device::cpu());
+  const auto bytes = [](const View& view) { return static_cast<double>(element_count(view) * size_of(view.dtype)); };
+  return bytes(source) + bytes(target) + bytes(scales);
+}
+
+std::string block_text(const Move& move) { return move.block ? text_of(*move.block) : ""; }
+
+}  // namespace raddle::detail::cli

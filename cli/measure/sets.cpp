@@ -1,0 +1,55 @@
+#include "cli/measure/sets.hpp"
+
+#include <algorithm>
+
+#include "cli/input/workload.hpp"
+
+namespace raddle::detail::cli {
+
+int sets_to_rotate(std::size_t set_bytes, std::size_t cache_bytes) {
+  // Well past the cache's size, since it need not evict the oldest line first. Each set costs a node in every graph.
+  constexpr std::size_t kCachesToFill = 5;
+  constexpr std::size_t kMaxSets = 512;
+  const std::size_t sets = ceil_div(kCachesToFill * cache_bytes, std::max<std::size_t>(set_bytes, 1));
+  return static_cast<int>(std::clamp<std::size_t>(sets, 1, kMaxSets));
+}
+
+Copies copies_of(const std::optional<ConstView>& view) {
+  if (!view) return {};
+  const i64 count = element_count(*view);
+  return {.type = view->dtype, .count = count, .pitch = round_up(count, kSetAlignment / size_of(view->dtype))};
+}
+
+std::size_t pitch_bytes(const Copies& copies) { return static_cast<std::size_t>(copies.pitch * size_of(copies.type)); }
+
+std::byte* address_of(const Copies& copies, int set) {
+  return static_cast<std::byte*>(copies.data) + static_cast<std::size_t>(set) * pitch_bytes(copies);
+}
+
+/// A matrix's contiguous extent, and its other one.
+std::pair<i64, i64> memory_extents(const std::optional<ConstView>& view) {
+  if (!view || view->rank < 2) return {1, 1};
+  const auto last = static_cast<std::size_t>(view->rank - 1);
+  const bool by_rows = view->strides[last] == 1;
+  return {view->shape[by_rows ? last : last - 1], view->shape[by_rows ? last - 1 : last]};
+}
+
+std::byte* Sets::allocate(std::initializer_list<Copies*> arrays, std::size_t extra_bytes) {
+  std::size_t set_bytes = 0;
+  for (const Copies* array : arrays) set_bytes += pitch_bytes(*array);
+  count_ = sets_to_rotate(set_bytes, machine_.cache_bytes());
+  memory_ = machine_.allocate(std::max<std::size_t>(static_cast<std::size_t>(count_) * set_bytes + extra_bytes, 1));
+  std::byte* next = memory_.get();
+  for (Copies* array : arrays) {
+    array->data = next;
+    array->copies = count_;
+    next = address_of(*array, count_);
+  }
+  return next;
+}
+
+void Sets::poison(const Copies& array, SetRange sets) const {
+  machine_.poison(address_of(array, sets.first), static_cast<std::size_t>(sets.count) * pitch_bytes(array));
+}
+
+}  // namespace raddle::detail::cli
