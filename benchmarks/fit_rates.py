@@ -1,4 +1,4 @@
-"""Fits the constants in src/plan/rates.hpp to logs of `raddle tune --log`, taken in bf16 on an H100."""
+"""Fits the constants in src/plan/rates.hpp to logs of `raddle tune --log`, taken in bf16, f16 or fp8 on an H100."""
 
 import argparse
 import csv
@@ -14,14 +14,17 @@ Array = NDArray[np.float64]
 
 RATES = Path(__file__).parent.parent / "src/plan/rates.hpp"
 FIELD = re.compile(r"(?<=double )(\w+) = ([^;]+)")
-SHAPE_COLUMNS = ("m", "n", "k", "a", "b")
+SHAPE_COLUMNS = ("m", "n", "k", "a", "b", "dtype", "recipe", "fast_accum")
+UNSCALED = {"recipe": "none", "fast_accum": "false"}  # for logs without those columns
 CHOICE_COLUMNS = ("kernel", "split", "slices", "raster", "group")
 
 
 class Measurements:
     def __init__(self, logs: list[Path], predict: str) -> None:
         # Times compare only within one log, since the clock differs from run to run.
-        rows = [{**row, "log": str(log)} for log in logs for row in csv.DictReader(log.read_text().splitlines())]
+        rows = [
+            {**UNSCALED, **row, "log": str(log)} for log in logs for row in csv.DictReader(log.read_text().splitlines())
+        ]
         self.rows = [row for row in rows if row["disposition"] == "passed"]
         shapes = [" ".join(row[column] for column in (*SHAPE_COLUMNS, "log")) for row in self.rows]
         self.shapes, self.shape = np.unique(shapes, return_inverse=True)

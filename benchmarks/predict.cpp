@@ -1,17 +1,19 @@
 // The cost model as a filter, for fit_rates.py. It reads a count, and that many candidates:
-//   M N K A's-order B's-order kernel split slices raster group
+//   M N K A's-order B's-order dtype recipe fast_accum kernel split slices raster group
 // Then, for each set of Rates that follows (their fields in order), it prints a line of the candidates' microseconds.
 #include <fmt/core.h>
 
 #include <array>
 #include <bit>
 #include <iostream>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "src/plan/cost.hpp"
 #include "src/plan/names.hpp"
 #include "src/plan/planner.hpp"
+#include "src/plan/validate.hpp"
 
 namespace raddle::detail {
 namespace {
@@ -23,26 +25,54 @@ struct Sample {
   Deal dealt;
 };
 
-Matrix packed_bf16(std::int64_t rows, std::int64_t columns, const std::string& order) {
-  const bool by_rows = order == "row";
-  return {DType::bf16, rows, columns, 1, rows == 1 ? 0 : by_rows ? columns : 1, columns == 1 ? 0 : by_rows ? 1 : rows};
+View packed(DType type, std::int64_t rows, std::int64_t columns, const std::string& order) {
+  return order == "row" ? row_major<void>(nullptr, type, rows, columns, Device::cuda())
+                        : row_major<void>(nullptr, type, columns, rows, Device::cuda()).transposed();
 }
 
-Sample read_sample(const Gpu& gpu) {
+template <class Enum>
+Enum read_name() {
+  std::string word;
+  std::cin >> word;
+  if (const auto value = parse_name<Enum>(word)) return *value;
+  throw std::runtime_error(fmt::format("'{}' is no type, split or raster order that the model is fitted for", word));
+}
+
+/// As `raddle tune` lays it out.
+Problem read_problem() {
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t k = 0;
   std::string a;
   std::string b;
-  std::string split;
-  std::string raster;
-  Preferences forced;
-  std::cin >> m >> n >> k >> a >> b >> forced.kernel >> split >> forced.schedule.slices >> raster >>
-      forced.schedule.raster_group;
-  forced.schedule.split = parse_name<Split>(split).value();
-  forced.schedule.raster = parse_name<Raster>(raster).value();
+  std::cin >> m >> n >> k >> a >> b;
+  const auto type = read_name<DType>();
+  std::string recipe_name;
+  Options options;
+  std::cin >> recipe_name >> std::boolalpha >> options.fast_accum;
 
-  const Problem problem{packed_bf16(m, k, a), packed_bf16(k, n, b), packed_bf16(m, n, "row")};
+  Epilogue epilogue;
+  if (const auto recipe = parse_name<Recipe>(recipe_name)) {
+    const auto blocks = [](std::int64_t extent) { return ceil_div<std::int64_t>(extent, kScaleBlock); };
+    const bool single = recipe == Recipe::tensor;
+    const std::int64_t depth = single || recipe == Recipe::row ? 1 : blocks(k);
+    const std::int64_t width = recipe == Recipe::block ? blocks(n) : n;
+    epilogue.scales = {*recipe, packed(DType::f32, single ? 1 : m, depth, "column"),
+                       packed(DType::f32, depth, single ? 1 : width, "row")};
+  }
+  const View d = packed(is_fp8(type) ? DType::bf16 : type, m, n, "row");
+  return validate(packed(type, m, k, a), packed(type, k, n, b), d, epilogue, options, Purpose::plan).problem;
+}
+
+Sample read_sample(const Gpu& gpu) {
+  const Problem problem = read_problem();
+  Preferences forced;
+  std::cin >> forced.kernel;
+  forced.schedule.split = read_name<Split>();
+  std::cin >> forced.schedule.slices;
+  forced.schedule.raster = read_name<Raster>();
+  std::cin >> forced.schedule.raster_group;
+
   const Candidate candidate = candidates(problem, gpu, forced).front();
   const Product product = normalise(problem, candidate.kernel.swap_ab);
   const Grid grid = fitted(grid_of(product, candidate.kernel, gpu, 0), candidate.kernel, candidate.schedule);
