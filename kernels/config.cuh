@@ -36,6 +36,18 @@ enum class Bias : u8 { none, per_column, per_row };
 /// Of fp8 operands. The epilogue applies scales that are the same all along K, and the mainloop those of blocks.
 enum class Scaling : u8 { none, tensor, row, block };
 
+/// How a value that a user's expression names is read.
+struct ExtraConfig {
+  enum class Kind : u8 { none, number, scalar, per_row, per_column, matrix, aligned_matrix };
+
+  Kind kind = Kind::none;
+  DType type = DType::f32;
+
+  friend constexpr bool operator==(const ExtraConfig&, const ExtraConfig&) = default;
+};
+
+inline constexpr int kMostExtras = 6;
+
 struct EpilogueConfig {
   DType d_type = DType::f32;
   bool d_column_major = false;
@@ -48,6 +60,14 @@ struct EpilogueConfig {
   Activation activation = Activation::none;
   Scaling scaling = Scaling::none;
   bool amax = false;
+  u64 expression = 0;  // a user's, by its number among the known ones
+  ExtraConfig extras[kMostExtras]{};
+
+  [[nodiscard]] constexpr int count_extras(ExtraConfig::Kind least) const {
+    int count = 0;
+    for (const ExtraConfig& extra : extras) count += extra.kind >= least ? 1 : 0;
+    return count;
+  }
 
   friend constexpr bool operator==(const EpilogueConfig&, const EpilogueConfig&) = default;
 };

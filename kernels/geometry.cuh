@@ -87,7 +87,8 @@ constexpr int epilogue_batch(const KernelConfig& config, const HopperGeometry& g
       larger(0, geometry.pieces - (geometry.rounds - geometry.held_rounds) * geometry.pieces_per_round);
   const int spare = geometry.consumer_registers - geometry.sums - held_pieces * geometry.piece.bytes() / 512 - 24;
   const bool adds = config.epilogue.has_c || config.epilogue.bias != Bias::none;
-  const int per_fragment = (adds ? 12 : 6) + (config.epilogue.scaling == Scaling::row ? 6 : 0);
+  const int per_fragment = (adds ? 12 : 6) + (config.epilogue.scaling == Scaling::row ? 6 : 0) +
+                           4 * config.epilogue.count_extras(ExtraConfig::Kind::per_row);
   const int fragments = geometry.piece_columns / 8;
   int batch = fragments;
   while (batch > 1 && (batch * per_fragment > spare || fragments % batch != 0)) --batch;

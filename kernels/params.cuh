@@ -19,6 +19,11 @@ struct ScalarParam {
   float value = 0;
 };
 
+struct ExtraParam {
+  Strided<const void> matrix;
+  float number = 0;
+};
+
 struct EpilogueParams {
   Strided<void> d;
   Strided<const void> c;
@@ -31,6 +36,7 @@ struct EpilogueParams {
   Strided<const void> b_scales;  // (n, k)
   ScalarParam output_scale;
   u32* amax = nullptr;
+  ExtraParam extras[kMostExtras];
 };
 
 /// What all the kernels of a product share.

@@ -5,6 +5,8 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <variant>
+#include <vector>
 
 #include "raddle/dtype.hpp"
 #include "raddle/options.hpp"
@@ -45,6 +47,22 @@ struct Scales {
   ConstView b{};
 };
 
+/// A value that an expression can name. It is f32 there.
+struct Extra {
+  std::string name;
+  /// A number; or f16, bf16 or f32 on the device, broadcast to D: a scalar, [N] or [1,N], [M,1], [M,N], or a batch of
+  /// such. In a grouped product, a batch has a matrix for each group.
+  std::variant<double, ConstView> value;
+};
+
+/// An epilogue of your own, compiled into the kernel on first use. The cpu back end refuses it.
+struct Expression {
+  /// One CUDA expression, which gives an element of D, as in "gelu(acc + bias) + residual". `acc` is that element as
+  /// the rest of the Epilogue leaves it. It may call CUDA's f32 functions, and relu, gelu, silu and sigmoid.
+  std::string text;
+  std::vector<Extra> extras{};  ///< At most 6.
+};
+
 /// What happens to the product before it is rounded, once, to D's type. Set fields by name.
 struct Epilogue {
   Scalar alpha = 1.0;
@@ -53,10 +71,12 @@ struct Epilogue {
   std::optional<ConstView> bias{};  ///< [N] or [1,N] for one value a column, [M,1] for one a row; may be batched.
   Activation activation = Activation::none;
 
-  // The rest are for fp8 operands.
+  // These three are for fp8 operands.
   std::optional<Scales> scales{};
   Scalar output_scale = 1.0;  ///< Multiplies the result before it is rounded to an fp8 D.
   float* amax = nullptr;      ///< If set, an f32 on the device that receives the result's largest magnitude, unscaled.
+
+  std::optional<Expression> expression{};
 };
 
 /// A is [M,K], B is [K,N] and D is [M,N]. With a D of [L,M,N], each input is either batched likewise or shared.

@@ -1,5 +1,6 @@
 // From sums to elements of D: activation(alpha * sum + beta * C + bias), rounded once. Every kernel ends here.
-// The scales of fp8 operands join alpha, unless they vary along K. An fp8 D has a scale of its own.
+// The scales of fp8 operands join alpha, unless they vary along K. A user's expression comes last, and an fp8 D has a
+// scale of its own.
 #pragma once
 
 #include "kernels/epilogue/activation.cuh"
@@ -12,6 +13,10 @@ namespace raddle::detail {
 RADDLE_DEVICE TileOrigin quad_place(TileOrigin fragment, int lane, int index) {
   return fragment.moved(at<Fragment::kRow>(lane, index), at<Fragment::kColumn>(lane, index));
 }
+
+/// The source of a kernel with a user's expression defines it.
+template <u64 Number>
+RADDLE_DEVICE float user_expression(float acc, const float* extras);
 
 template <const KernelConfig& Config>
 class Finisher {
@@ -67,8 +72,13 @@ class Finisher {
     for (int half = 0; half < 2; ++half) {
       const TileOrigin place = quad_place(fragment, lane, 2 * half);
       const Vector<Real, 2> c = load_c(place);
-      const Real left = combine(sums[2 * half], c[0], place);
-      const Real right = combine(sums[2 * half + 1], c[1], place.moved(0, 1));
+      Real left = combine(sums[2 * half], c[0], place);
+      Real right = combine(sums[2 * half + 1], c[1], place.moved(0, 1));
+      if constexpr (kEpilogue.expression != 0) apply_expression(left, right, place);
+      if constexpr (kEpilogue.amax) {
+        raise_peak(left, place);
+        raise_peak(right, place.moved(0, 1));
+      }
       if constexpr (kWords == 1) {
         const u32 pair = arch::pack_pair<kEpilogue.d_type>(arch::multiply(left, output_scale_),
                                                            arch::multiply(right, output_scale_));
@@ -121,35 +131,42 @@ class Finisher {
     return place.row < params_.m && place.column < (Config.ends_early() ? place.column_end : params_.n);
   }
 
-  /// Two neighbours in a row of C. With a beta of 0 it is never read: it may hold NaN.
-  [[nodiscard]] RADDLE_DEVICE Vector<Real, 2> load_c(TileOrigin left) const {
-    if constexpr (kEpilogue.has_c) {
-      using Source = Bits<size_of(kEpilogue.c_type)>;
-      Vector<Source, 2> bits{};
-      const bool wanted = beta_ != 0;
-      const Source* const source = element_at<const Source>(params_.c, left);
-      const bool both = wanted && inside(left.moved(0, 1));
-      if constexpr (kEpilogue.c_aligned) {
-        if (both) bits = arch::load_global(reinterpret_cast<const Vector<Source, 2>*>(source));
-      } else {
-        if (wanted && inside(left)) bits[0] = arch::load_global(source);
-        if (both) bits[1] = arch::load_global(source + params_.c.column_stride);
-      }
-      return {widen<kEpilogue.c_type>(bits[0]), widen<kEpilogue.c_type>(bits[1])};
+  /// Two neighbours in a row of a matrix like D.
+  template <DType Type, bool Aligned>
+  [[nodiscard]] RADDLE_DEVICE Vector<Real, 2> load_pair(const Strided<const void>& matrix, TileOrigin left,
+                                                        bool wanted) const {
+    using Source = Bits<size_of(Type)>;
+    Vector<Source, 2> bits{};
+    const Source* const source = element_at<const Source>(matrix, left);
+    const bool both = wanted && inside(left.moved(0, 1));
+    if constexpr (Aligned) {
+      if (both) bits = arch::load_global(reinterpret_cast<const Vector<Source, 2>*>(source));
     } else {
-      return {};
+      if (wanted && inside(left)) bits[0] = arch::load_global(source);
+      if (both) bits[1] = arch::load_global(source + matrix.column_stride);
     }
+    return {widen<Type>(bits[0]), widen<Type>(bits[1])};
+  }
+
+  /// With a beta of 0 it is never read: it may hold NaN.
+  [[nodiscard]] RADDLE_DEVICE Vector<Real, 2> load_c(TileOrigin left) const {
+    if constexpr (kEpilogue.has_c) return load_pair<kEpilogue.c_type, kEpilogue.c_aligned>(params_.c, left, beta_ != 0);
+    return {};
+  }
+
+  /// An element of a vector. It is clamped rather than skipped, so that the compiler merges the loads of a row or a
+  /// column.
+  template <DType Type, bool PerRow, bool PerColumn>
+  [[nodiscard]] RADDLE_DEVICE Real load_along(const Strided<const void>& vector, TileOrigin place) const {
+    const TileOrigin source{PerRow ? smaller(source_row(Config, place.row, params_.m), params_.m - 1) : 0,
+                            PerColumn ? smaller(place.column, params_.n - 1) : 0, place.batch};
+    return widen<Type>(arch::load_global(element_at<const Bits<size_of(Type)>>(vector, source)));
   }
 
   [[nodiscard]] RADDLE_DEVICE Real load_bias(TileOrigin place) const {
     if (Config.grouped == Grouped::rows && !Config.gated() && place.batch == kNoGroup) return 0;
-    // Clamped rather than skipped, so that the compiler merges the loads of a row or a column.
-    const TileOrigin source =
-        kEpilogue.bias == Bias::per_row
-            ? TileOrigin{smaller(source_row(Config, place.row, params_.m), params_.m - 1), 0, place.batch}
-            : TileOrigin{0, smaller(place.column, params_.n - 1), place.batch};
-    using Source = Bits<size_of(kEpilogue.bias_type)>;
-    return widen<kEpilogue.bias_type>(arch::load_global(element_at<const Source>(params_.bias, source)));
+    constexpr bool kPerRow = kEpilogue.bias == Bias::per_row;
+    return load_along<kEpilogue.bias_type, kPerRow, !kPerRow>(params_.bias, place);
   }
 
   static RADDLE_DEVICE float load_scale(const Strided<const void>& scales, u32 index, u32 extent, int batch) {
@@ -177,11 +194,43 @@ class Finisher {
     if constexpr (kEpilogue.d_type == DType::i32) value = arch::multiply(Real{alpha_}, value);
     if constexpr (kEpilogue.has_c) value = arch::multiply_add(Real{beta_}, c, value);
     if constexpr (kEpilogue.bias != Bias::none) value = arch::add(value, load_bias(place));
-    value = activate<kEpilogue.activation>(value);
-    if constexpr (kEpilogue.amax) {
-      if (inside(place)) peak_ = larger(peak_, __builtin_bit_cast(u32, value) & 0x7fffffff);
+    return activate<kEpilogue.activation>(value);
+  }
+
+  RADDLE_DEVICE void raise_peak(float value, TileOrigin place) const {
+    if (inside(place)) peak_ = larger(peak_, __builtin_bit_cast(u32, value) & 0x7fffffff);
+  }
+
+  template <int Index>
+  [[nodiscard]] RADDLE_DEVICE Vector<float, 2> load_extra(TileOrigin left) const {
+    using Kind = ExtraConfig::Kind;
+    constexpr ExtraConfig kExtra = kEpilogue.extras[Index];
+    const ExtraParam& extra = params_.extras[Index];
+    if constexpr (kExtra.kind <= Kind::number) {
+      return {extra.number, extra.number};
+    } else if constexpr (kExtra.kind >= Kind::matrix) {
+      return load_pair<kExtra.type, kExtra.kind == Kind::aligned_matrix>(extra.matrix, left, true);
+    } else {
+      const auto load = [&](TileOrigin place) {
+        return load_along<kExtra.type, kExtra.kind == Kind::per_row, kExtra.kind == Kind::per_column>(extra.matrix,
+                                                                                                      place);
+      };
+      return {load(left), load(left.moved(0, 1))};
     }
-    return value;
+  }
+
+  /// Rows of no group stay as they are.
+  RADDLE_DEVICE void apply_expression(float& left, float& right, TileOrigin place) const {
+    const bool nobodys = Config.grouped == Grouped::rows && place.batch == kNoGroup;
+    place.batch = nobodys ? 0 : place.batch;
+    float extras[2][kMostExtras];
+    unrolled<0, kMostExtras>([&]<int Index>(Constant<Index>) {
+      const Vector<float, 2> pair = load_extra<Index>(place);
+      extras[0][Index] = pair[0];
+      extras[1][Index] = pair[1];
+    });
+    left = nobodys ? left : user_expression<kEpilogue.expression>(left, extras[0]);
+    right = nobodys ? right : user_expression<kEpilogue.expression>(right, extras[1]);
   }
 
   const EpilogueParams& params_;

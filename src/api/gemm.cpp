@@ -5,6 +5,7 @@
 #include "src/api/workspace.hpp"
 #include "src/cpu/backend.hpp"
 #include "src/cuda/backend.hpp"
+#include "src/plan/expression.hpp"
 #include "src/plan/names.hpp"
 #include "src/plan/planner.hpp"
 #include "src/plan/refuse.hpp"
@@ -14,7 +15,11 @@ namespace raddle {
 namespace detail {
 namespace {
 
-void check_nothing_forced(const Options& options) {
+void check_cpu_can_run(const Problem& problem, const Options& options) {
+  if (problem.expression != 0) {
+    refuse_gemm<Error::Kind::no_kernel>("expression is '{}', but the cpu back end has no compiler; use a GPU or sim",
+                                        expression_text(problem.expression).text);
+  }
   if (!options.kernel.empty()) {
     refuse_gemm<Error::Kind::no_kernel>("kernel is '{}', but the cpu back end has no kernels to choose from",
                                         options.kernel);
@@ -46,7 +51,7 @@ std::shared_ptr<const StepList> steps_for(const Call& call, const Options& optio
   if (const Gpu* gpu = gpu_for(call.device, options.arch, Purpose::plan)) {
     return cached_steps(call.problem, *gpu, options);
   }
-  check_nothing_forced(options);
+  check_cpu_can_run(call.problem, options);
   auto steps = std::make_shared<StepList>();
   steps->problem = call.problem;
   steps->preferences = preferences_of(options);
@@ -61,7 +66,7 @@ std::shared_ptr<const StepList> steps_for(const ConstView& a, const ConstView& b
 void run(Call&& call, const Options& options) {
   const Gpu* gpu = gpu_for(call.device, options.arch, Purpose::run);
   if (gpu == nullptr) {
-    check_nothing_forced(options);
+    check_cpu_can_run(call.problem, options);
     return cpu::run(call.problem, call.arguments, options.sm_limit);
   }
   const std::shared_ptr<const StepList> steps = cached_steps(call.problem, *gpu, options);

@@ -34,7 +34,7 @@ Part part_of(const Problem& problem, const Arguments& arguments, int group, cons
     return matrix.empty() ? nullptr : static_cast<const std::byte*>(data) + offset;
   };
   const bool rows = problem.grouped() == Grouped::rows;
-  auto& [a, b, d, c, bias, activation, tf32, groups, fp8, gate, gathers] = part.problem;
+  auto& [a, b, d, c, bias, activation, tf32, groups, fp8, gate, gathers, expression, extras] = part.problem;
   part.arguments.a = narrow(a, arguments.a, rows, !rows);
   part.arguments.b = narrow(b, arguments.b, !rows, false);
   part.arguments.d = const_cast<void*>(narrow(d, arguments.d, rows, false));

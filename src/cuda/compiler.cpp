@@ -46,6 +46,7 @@ class Program {
     std::transform(options.begin(), options.end(), words.begin(), [](const std::string& word) { return word.c_str(); });
     const nvrtcResult result = nvrtc_.nvrtcCompileProgram(program_, static_cast<int>(words.size()), words.data());
     if (result == NVRTC_SUCCESS) return;
+    refuse_if_users_mistake(source, log());
     throw Error(result == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE ? Error::Kind::unavailable : Error::Kind::failed,
                 fmt::format("{} did not compile for sm_{} with {} ({}):\n{}", source.name, source.arch, nvrtc_.path,
                             nvrtc_.nvrtcGetErrorString(result), log()));

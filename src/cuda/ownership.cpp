@@ -6,6 +6,7 @@
 
 #include "raddle/error.hpp"
 #include "src/cuda/resources.hpp"
+#include "src/plan/expression.hpp"
 
 namespace raddle::detail::cuda {
 namespace {
@@ -58,6 +59,10 @@ void check_memory(const StepList& steps, const Arguments& arguments, int index, 
     check_address("scales.b", arguments.b_scales, index, stream);
   }
   if (const float* scale = arguments.output_scale.address()) check_address("output_scale", scale, index, stream);
+  for_each_extra(problem, arguments, [&](std::size_t which, const void* data, const Matrix& matrix) {
+    if (!matrix.empty())
+      check_address(expression_text(problem.expression).names.at(which).c_str(), data, index, stream);
+  });
   if (arguments.amax != nullptr) check_address("amax", arguments.amax, index, stream);
   if (steps.workspace_bytes != 0 && arguments.workspace != nullptr) {
     check_address("workspace", arguments.workspace, index, stream);

@@ -25,6 +25,8 @@ class Digest {
     return fmt::format("{:016x}{:016x}", static_cast<std::uint64_t>(state_ >> 64), static_cast<std::uint64_t>(state_));
   }
 
+  [[nodiscard]] std::uint64_t folded() const { return static_cast<std::uint64_t>(state_ >> 64 ^ state_); }
+
  private:
   void mix(std::string_view bytes) {
     constexpr __uint128_t kPrime = (__uint128_t{1} << 88) + 0x13b;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "src/plan/expression.hpp"
 #include "src/plan/names.hpp"
 #include "src/plan/resources.hpp"
 
@@ -33,11 +34,16 @@ KernelTemplate template_of(const KernelConfig& config) {
 
 std::string initialiser(const EpilogueConfig& epilogue) {
   // A structured binding, so that a field added to the config and forgotten here does not compile.
-  const auto& [d_type, d_column_major, d_aligned, has_c, c_type, c_aligned, bias, bias_type, activation, scaling,
-               amax] = epilogue;
-  return fmt::format("{{DType::{}, {}, {}, {}, DType::{}, {}, Bias{{{}}}, DType::{}, Activation::{}, Scaling::{}, {}}}",
-                     name_of(d_type), d_column_major, d_aligned, has_c, name_of(c_type), c_aligned,
-                     static_cast<int>(bias), name_of(bias_type), name_of(activation), name_of(scaling), amax);
+  const auto& [d_type, d_column_major, d_aligned, has_c, c_type, c_aligned, bias, bias_type, activation, scaling, amax,
+               expression, extras] = epilogue;
+  std::string listed;
+  for (const auto& [kind, type] : extras) {
+    listed += fmt::format("{{ExtraConfig::Kind{{{}}}, DType::{}}},", static_cast<int>(kind), name_of(type));
+  }
+  return fmt::format(
+      "{{DType::{}, {}, {}, {}, DType::{}, {}, Bias{{{}}}, DType::{}, Activation::{}, Scaling::{}, {}, {}UL, {{{}}}}}",
+      name_of(d_type), d_column_major, d_aligned, has_c, name_of(c_type), c_aligned, static_cast<int>(bias),
+      name_of(bias_type), name_of(activation), name_of(scaling), amax, expression, listed);
 }
 
 std::string initialiser(const Fp8Config& fp8) {
@@ -73,21 +79,55 @@ std::string initialiser(const KernelConfig& config) {
       name_of(grouped), initialiser(fp8), initialiser(quantize), initialiser(gate), gathers);
 }
 
+/// Compilers report a mistake in the text at its own line and column, in a file of this name.
+constexpr std::string_view kExpressionFile = "your expression";
+
+std::string definition_of(u64 number) {
+  if (number == 0) return "";
+  const ExpressionText& expression = expression_text(number);
+  std::string parameters;
+  std::string arguments;
+  for (std::size_t index = 0; index < expression.names.size(); ++index) {
+    parameters += ", const float " + expression.names[index];
+    arguments += fmt::format(", extras[{}]", index);
+  }
+  return fmt::format(
+      "#include \"kernels/epilogue/expression.cuh\"\n"
+      "namespace raddle_expression {{\n"
+      "#line 1 \"the names in {0}\"\n"
+      "RADDLE_DEVICE float raddle_value(const float acc{1}) {{ return (\n"
+      "#line 1 \"{0}\"\n"
+      "{2}); }}\n"
+      "#line 1 \"kernel\"\n"
+      "}}\n"
+      "template <> RADDLE_DEVICE float raddle::detail::user_expression<{3}UL>(float acc, const float* extras) {{\n"
+      "  return raddle_expression::raddle_value(acc{4});\n"
+      "}}\n",
+      kExpressionFile, parameters, expression.text, number, arguments);
+}
+
 }  // namespace
+
+void refuse_if_users_mistake(const KernelSource& source, std::string_view log) {
+  if (source.expression.empty() || log.find(kExpressionFile) == std::string_view::npos) return;
+  throw Error(Error::Kind::invalid_argument,
+              fmt::format("gemm: the expression '{}' does not compile:\n{:.2000}", source.expression, log));
+}
 
 KernelSource kernel_source(const KernelConfig& config) {
   const KernelTemplate kernel = template_of(config);
   const Resources resources = resources_of(config);
   const std::string name = kernel_name(config);
+  const u64 expression = config.epilogue.expression;
   return {name,
-          fmt::format("#include \"kernels/{}.cuh\"\n"
+          fmt::format("#include \"kernels/{}.cuh\"\n{}"
                       "namespace raddle::detail {{\n"
                       "static constexpr KernelConfig kConfig{};\n"
                       "RADDLE_KERNEL({}, {}, {}, {}) {{ {}<kConfig>(params).run(); }}\n"
                       "}}\n",
-                      kernel.header, initialiser(config), name, kernel.params, resources.threads,
-                      resources.blocks_per_sm, kernel.type),
-          config.arch};
+                      kernel.header, definition_of(expression), initialiser(config), name, kernel.params,
+                      resources.threads, resources.blocks_per_sm, kernel.type),
+          config.arch, expression == 0 ? "" : expression_text(expression).text};
 }
 
 }  // namespace raddle::detail

@@ -14,9 +14,13 @@ struct KernelSource {
   std::string name;  // of the entry point
   std::string text;  // may include the embedded headers
   int arch = 90;
+  std::string expression{};  // a user's, which the text holds
 };
 
 KernelSource kernel_source(const KernelConfig& config);
+
+/// Throws Error (invalid_argument) if the log of a failed compilation blames a user's expression.
+void refuse_if_users_mistake(const KernelSource& source, std::string_view log);
 
 struct EmbeddedHeader {
   const char* path;       // as an #include names it: "kernels/base.cuh", "raddle/dtype.hpp"

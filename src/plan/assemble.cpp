@@ -90,7 +90,8 @@ void assemble(StepList& list) {
       .partials = partials,
       .hints = hints_for(product, choice.kernel, grid, dealt, gpu),
       .a_scales = product.a_scales,
-      .b_scales = product.b_scales};
+      .b_scales = product.b_scales,
+      .extras = product.extras};
   list.steps.push_back(multiply);
   if (dealt.tiles.reduction == Reduction::parallel) list.steps.push_back(reduce_step(multiply, grid, gpu));
   list.workspace_bytes = static_cast<std::size_t>(partials.offset + partials.bytes);

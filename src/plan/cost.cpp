@@ -144,7 +144,14 @@ class Model {
   }
 
   /// From sums to the staging buffer, for the whole tile however little of it is inside D.
-  [[nodiscard]] double finishing() const { return partial_bytes(kernel_) / rates_.finish; }
+  [[nodiscard]] double finishing() const {
+    const EpilogueConfig& epilogue = kernel_.epilogue;
+    const bool curved = epilogue.activation > Activation::relu || epilogue.expression != 0;
+    const bool loads = epilogue.has_c || epilogue.count_extras(ExtraConfig::Kind::matrix) > 0;
+    const double batches = kernel_.uses_wgmma() ? geometry_.sums / 4.0 / geometry_.epilogue_batch : 0;
+    return partial_bytes(kernel_) / rates_.finish + (curved ? geometry_.sums * rates_.curve : 0) +
+           (loads ? batches * rates_.addend_load : 0);
+  }
 
   /// What the tensor cores wait between one tile and the next.
   [[nodiscard]] double exposed_between_tiles(double mainloop) const {

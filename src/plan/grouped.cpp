@@ -131,7 +131,8 @@ void assemble_grouped(StepList& list) {
                 .d = product.d,
                 .table = table,
                 .a_scales = product.a_scales,
-                .b_scales = product.b_scales};
+                .b_scales = product.b_scales,
+                .extras = product.extras};
   multiply.hints.a.read_once = groups.form == Grouped::rows && expected_load(groups, product).n <= kMostStreamingTokens;
   list.steps.push_back(multiply);
 }

@@ -22,20 +22,27 @@ ScalarParam scalar_param(const Scalar& scalar) { return {scalar.address(), scala
 
 ProductParams product_params(const Step& step, const Arguments& arguments) {
   const Matrix& d = step.d.matrix;
-  return {step.schedule,
-          {{arguments.d, d.row_stride, d.column_stride, d.batch_stride},
-           input_param(step.c, arguments),
-           input_param(step.bias, arguments),
-           scalar_param(arguments.alpha),
-           scalar_param(arguments.beta),
-           static_cast<u32>(d.rows),
-           static_cast<u32>(d.columns),
-           input_param(step.a_scales, arguments),
-           input_param(step.b_scales, arguments),
-           scalar_param(arguments.output_scale),
-           reinterpret_cast<u32*>(arguments.amax)},
-          static_cast<u64*>(in_workspace(step.counters.offset, arguments)),
-          in_workspace(step.partials.offset, arguments)};
+  ProductParams params{step.schedule,
+                       {{arguments.d, d.row_stride, d.column_stride, d.batch_stride},
+                        input_param(step.c, arguments),
+                        input_param(step.bias, arguments),
+                        scalar_param(arguments.alpha),
+                        scalar_param(arguments.beta),
+                        static_cast<u32>(d.rows),
+                        static_cast<u32>(d.columns),
+                        input_param(step.a_scales, arguments),
+                        input_param(step.b_scales, arguments),
+                        scalar_param(arguments.output_scale),
+                        reinterpret_cast<u32*>(arguments.amax),
+                        {}},
+                       static_cast<u64*>(in_workspace(step.counters.offset, arguments)),
+                       in_workspace(step.partials.offset, arguments)};
+  for (std::size_t index = 0; index < step.extras.size(); ++index) {
+    const Matrix& extra = step.extras[index];
+    const auto [data, number] = arguments.extras.at(index);
+    params.epilogue.extras[index] = {{data, extra.row_stride, extra.column_stride, extra.batch_stride}, number};
+  }
+  return params;
 }
 
 /// For boxes of one slab of `shape`, with `lines` of its lines.

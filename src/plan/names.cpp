@@ -80,6 +80,12 @@ std::string epilogue_suffix(const EpilogueConfig& epilogue) {
   }
   if (epilogue.activation != Activation::none) suffix += fmt::format("_{}", name_of(epilogue.activation));
   if (epilogue.scaling != Scaling::none) suffix += fmt::format("_{}scales", name_of(epilogue.scaling));
+  if (epilogue.expression != 0) suffix += fmt::format("_expression{:016x}", epilogue.expression);
+  for (const auto& [kind, type] : epilogue.extras) {
+    constexpr std::string_view kLetters = " nsrcma";
+    if (kind != ExtraConfig::Kind::none)
+      suffix += fmt::format("_{}{}", kLetters.at(static_cast<std::size_t>(kind)), name_of(type));
+  }
   return epilogue.amax ? suffix + "_amax" : suffix;
 }
 

@@ -100,8 +100,16 @@ bool runs_along_rows(const Matrix& matrix) {
   return std::abs(matrix.column_stride) <= std::abs(matrix.row_stride);
 }
 
+ExtraConfig extra_config(const Matrix& extra, Grouped grouped) {
+  using Kind = ExtraConfig::Kind;
+  if (extra.column_stride == 0) return {extra.row_stride == 0 ? Kind::scalar : Kind::per_row, extra.dtype};
+  if (extra.row_stride == 0) return {Kind::per_column, extra.dtype};
+  const bool in_pairs = rows_are_aligned(extra) && extra.columns % 2 == 0 && grouped != Grouped::rows;
+  return {in_pairs ? Kind::aligned_matrix : Kind::matrix, extra.dtype};
+}
+
 Problem fold_batch(Problem problem) {
-  if (problem.groups || is_fp8(problem.a.dtype)) return problem;
+  if (problem.groups || is_fp8(problem.a.dtype) || problem.expression != 0) return problem;
   const auto stacks = [](const Matrix& matrix) {
     return matrix.rows == 1 ||
            (matrix.batch_stride % matrix.rows == 0 && matrix.batch_stride / matrix.rows == matrix.row_stride);
@@ -182,6 +190,12 @@ Product normalise(const Problem& given, bool swap) {
     // A bias of one element has strides of 0, so either kind reads it.
     epilogue.bias = (problem.bias->rows == 1) != swap ? Bias::per_column : Bias::per_row;
     epilogue.bias_type = problem.bias->dtype;
+  }
+  epilogue.expression = problem.expression;
+  for (const std::optional<Matrix>& extra : problem.extras) {
+    ExtraConfig& config = epilogue.extras[product.extras.size()];
+    product.extras.push_back(extra && swap ? extra->transposed() : extra.value_or(Matrix{}));
+    config = extra ? extra_config(product.extras.back(), product.grouped) : ExtraConfig{ExtraConfig::Kind::number};
   }
   if (is_fp8(problem.a.dtype)) add_fp8(product, problem.fp8);
   if (product.grouped == Grouped::rows) {

@@ -32,6 +32,7 @@ struct Product {
   std::optional<Operand> bias{};
   std::optional<Operand> a_scales{};
   std::optional<Operand> b_scales{};
+  std::vector<Matrix> extras{};  // empty ones for numbers
   EpilogueConfig epilogue;
   Fp8Config fp8{};
   GateConfig gate{};
@@ -47,6 +48,9 @@ struct Product {
   [[nodiscard]] std::int64_t k() const { return a.operand.matrix.columns; }
   [[nodiscard]] std::int64_t batch() const { return d.matrix.batch; }
 };
+
+/// How a kernel can read an extra that is in memory, in its own orientation.
+ExtraConfig extra_config(const Matrix& extra, Grouped grouped);
 
 /// A batch that shares B, and whose other matrices follow each other row after row, as one tall product. Any other
 /// problem stays as it is.

@@ -1,6 +1,7 @@
 // A call, split into what decides its plan (Problem, Preferences) and what does not (Arguments).
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -93,6 +94,8 @@ struct Problem {
   // the strides of the matrix that its rows come from.
   GateConfig gate{};
   bool gathers = false;
+  u64 expression = 0;                           // see expression.hpp
+  std::vector<std::optional<Matrix>> extras{};  // nothing for a number
 
   [[nodiscard]] std::int64_t m() const { return d.rows; }
   [[nodiscard]] std::int64_t n() const { return d.columns; }
@@ -132,6 +135,11 @@ struct Fusion {
   std::vector<NamedMemory> memory;  // all that they point to
 };
 
+struct ExtraArgument {
+  const void* data = nullptr;
+  float number = 0;
+};
+
 /// What may change between runs of one plan.
 struct Arguments {
   const void* a = nullptr;
@@ -151,6 +159,16 @@ struct Arguments {
   Scalar output_scale = 1.0;
   float* amax = nullptr;
   const Fusion* fusion = nullptr;
+  std::array<ExtraArgument, kMostExtras> extras{};
 };
+
+/// Calls `visit` with the index, the address and the matrix of each extra that is in memory.
+template <class Visit>
+void for_each_extra(const Problem& problem, const Arguments& arguments, const Visit& visit) {
+  for (std::size_t index = 0; index < problem.extras.size(); ++index) {
+    if (const std::optional<Matrix>& matrix = problem.extras[index])
+      visit(index, arguments.extras.at(index).data, *matrix);
+  }
+}
 
 }  // namespace raddle::detail

@@ -50,6 +50,9 @@ struct Rates {
   double store = 143;          // rate of one SM's TMA stores
   double round = 126;          // time for a round of the staged store
   double thread_store = 25;    // rate of one SM's stores to an unaligned D
+  // Estimated, not fitted.
+  double curve = 12;         // time for a consumer to apply a curved activation or an expression to one sum a thread
+  double addend_load = 450;  // time for a batch of loads from a matrix like D
 
   // Splits. The rates are one SM's.
   double partial_write = 51.5;     // rate

@@ -53,6 +53,7 @@ struct Step {
   Hints hints{};
   std::optional<Operand> a_scales{};
   std::optional<Operand> b_scales{};
+  std::vector<Matrix> extras{};
 };
 
 /// What the cost model expects of a candidate, repacks and reduction included.

@@ -206,7 +206,8 @@ StepList Tuning::steps(const Problem& problem, const Gpu& gpu, const Preferences
 }
 
 StepList make_tuned_steps(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
-  if (preferences != Preferences{} || problem.groups) return make_steps(problem, gpu, preferences);
+  if (preferences != Preferences{} || problem.groups || problem.expression != 0)
+    return make_steps(problem, gpu, preferences);
   // Never destroyed, since other threads may still plan while the process exits.
   static const Tuning& tuning = *new Tuning(environment(kTuningFileVariable), [](const std::string& message) {
     std::fputs(fmt::format("raddle: warning: {}\n", message).c_str(), stderr);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "src/plan/expression.hpp"
 #include "src/plan/names.hpp"
 #include "src/plan/validate_scales.hpp"
 
@@ -125,6 +126,9 @@ void for_each_input(const Call& call, const Visit& visit) {
     visit("scales.a", arguments.a_scales, problem.fp8.a.matrix);
     visit("scales.b", arguments.b_scales, problem.fp8.b.matrix);
   }
+  for_each_extra(problem, arguments, [&](std::size_t index, const void* pointer, const Matrix& matrix) {
+    visit(expression_text(call.problem.expression).names.at(index), pointer, matrix);
+  });
   if (arguments.output_scale.address() != nullptr) visit("output_scale", arguments.output_scale.address(), kScalar);
 }
 
@@ -183,6 +187,7 @@ Call validate(const ConstView& a, const ConstView& b, const View& d, const Epilo
                     .alpha = epilogue.alpha,
                     .beta = epilogue.beta};
   add_fp8(call, epilogue, options, groups);
+  if (epilogue.expression) add_expression(call, *epilogue.expression);
   if (epilogue.amax != nullptr) check_pointer("amax", epilogue.amax, DType::f32, purpose);
   if (problem.d.empty()) return call;
 

@@ -72,6 +72,7 @@ void drop_k(ConstView& a, ConstView& b, Epilogue& epilogue) {
   if (a.shape[a_k] == b.shape[b_k]) a.shape[a_k] = b.shape[b_k] = 0;
   epilogue.bias.reset();
   epilogue.scales.reset();
+  epilogue.expression.reset();
 }
 
 void transpose(Call& call) {
@@ -81,6 +82,9 @@ void transpose(Call& call) {
   std::swap(problem.fp8.a, problem.fp8.b);
   std::swap(call.arguments.a_scales, call.arguments.b_scales);
   problem.d = problem.d.transposed();
+  for (std::optional<Matrix>& extra : problem.extras) {
+    if (extra) extra = extra->transposed();
+  }
   if (problem.c) problem.c = problem.c->transposed();
   if (problem.bias) problem.bias = problem.bias->transposed();
 }
@@ -132,7 +136,7 @@ Call validate_groups(const ConstView& a, const ConstView& b, const View& d, cons
   const Scalar& beta = epilogue.beta;
   grouping.keeps_empty = grouping.form == Grouped::depth && call.arguments.c == d.data && problem.c == problem.d &&
                          beta.address() == nullptr && beta.value() == 1 && !problem.bias &&
-                         problem.activation == Activation::none && !problem.fp8.amax;
+                         problem.activation == Activation::none && !problem.fp8.amax && !epilogue.expression;
   problem.tf32 = false;
   problem.groups = grouping;
   call.arguments.numbers = groups.numbers.data;

@@ -151,6 +151,22 @@ class StepVerifier {
     return *found;
   }
 
+  void check_extras() const {
+    const Problem& problem = list_.problem;
+    require(kernel_.epilogue.expression == problem.expression && step_.extras.size() == problem.extras.size(),
+            "it applies the expression that was asked for");
+    const bool swapped = (kernel_.multiplies() ? kernel_ : step_.producer).swap_ab;
+    for (std::size_t index = 0; index < step_.extras.size(); ++index) {
+      const std::optional<Matrix>& given = problem.extras[index];
+      const Matrix& read = step_.extras[index];
+      const ExtraConfig& config = kernel_.epilogue.extras[index];
+      require(given
+                  ? read == (swapped ? given->transposed() : *given) && config == extra_config(read, problem.grouped())
+                  : config.kind == ExtraConfig::Kind::number,
+              "each extra is read as it is stored");
+    }
+  }
+
   void check_scales() const {
     const Fp8Problem& fp8 = list_.problem.fp8;
     require(kernel_.epilogue.amax == fp8.amax && (!fp8.amax || list_.steps.front().kernel.family == Family::clear),
@@ -190,6 +206,7 @@ class StepVerifier {
               "a C that is read in pairs is aligned");
     }
     check_scales();
+    check_extras();
     const bool has_bias = epilogue.bias != Bias::none;
     require(has_bias == step_.bias.has_value() && has_bias == problem.bias.has_value(),
             "it adds a bias if there is one");

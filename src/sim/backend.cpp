@@ -97,6 +97,9 @@ std::vector<Allowance> allowances(const Problem& problem, const Step& step, cons
   if (arguments.beta.address() != nullptr) memory.emplace_back("beta", arguments.beta.address(), 4, Access::read);
   if (const float* scale = arguments.output_scale.address())
     memory.emplace_back("output_scale", scale, 4, Access::read);
+  for_each_extra(problem, arguments, [&](std::size_t, const void* data, const Matrix& matrix) {
+    memory.emplace_back("an extra", data, matrix, Access::read);
+  });
   if (arguments.amax != nullptr) memory.emplace_back("amax", arguments.amax, 4, Access::read_write);
   return memory;
 }

@@ -154,6 +154,7 @@ std::string compile(const KernelSource& source, std::vector<std::string> command
   const bool compiled = run_compiler(std::move(command), folder);
   std::string library = folder.read("kernel.so");
   if (!compiled || library.empty()) {
+    refuse_if_users_mistake(source, folder.read("log"));
     throw Error(Error::Kind::failed,
                 fmt::format("sim: kernel {} does not compile for the host:\n{}", source.name, folder.read("log")));
   }

@@ -27,6 +27,8 @@ struct Sample {
   Activation activation = Activation::none;
   Schedule schedule{};
   Grouped grouped = Grouped::none;
+  Fp8Problem fp8{};
+  GateConfig gate{};
 };
 
 Matrix matrix(DType type, std::int64_t rows, std::int64_t columns, char order) {
@@ -46,6 +48,9 @@ Problem problem_of(const Sample& sample) {
   if (sample.bias == Bias::per_column) problem.bias = matrix(sample.output, 1, sample.nk, 'r');
   if (sample.bias == Bias::per_row) problem.bias = matrix(sample.output, sample.m, 1, 'r');
   if (sample.grouped != Grouped::none) problem.groups = Grouping{.form = sample.grouped, .count = 1};
+  problem.fp8 = sample.fp8;
+  problem.gate = sample.gate;
+  problem.gathers = sample.gate.role == GateConfig::Role::forward;
   return problem;
 }
 
@@ -75,6 +80,22 @@ std::vector<KernelConfig> sample_kernels() {
       {.kernel = "cooperative_128x16to256x", .bias = Bias::per_column, .grouped = Grouped::rows},
       {.kernel = "pingpong", .output = DType::f32, .orders = "crr", .c = true, .grouped = Grouped::depth},
       {.kernel = "cooperative", .grouped = Grouped::list},
+      {.kernel = "cooperative_128x256x", .input = DType::e4m3, .fp8 = {Scaling::block, {{}, 1}, {{}, 128}, true}},
+      {.kernel = "cooperative_128x16to256x",
+       .input = DType::e4m3,
+       .grouped = Grouped::rows,
+       .fp8 = {Scaling::block, {{}, 1}, {{}, 128}, true}},
+      {.kernel = "pingpong_128x128x",
+       .input = DType::e5m2,
+       .output = DType::e4m3,
+       .fp8 = {.scaling = Scaling::row, .amax = true}},
+      {.kernel = "pingpong_128x16to192x",
+       .bias = Bias::per_column,
+       .grouped = Grouped::rows,
+       .gate = {GateConfig::Role::forward}},
+      {.kernel = "pingpong_128x16to192x",
+       .grouped = Grouped::rows,
+       .gate = {GateConfig::Role::gradient, Gate::geglu, true}},
       {.kernel = "multistage", .input = DType::f16, .output = DType::f16, .orders = "crr"},
       {.kernel = "multistage", .input = DType::f32, .output = DType::f32, .orders = "rrr", .c = true},
       {.arch = 80, .c = true, .bias = Bias::per_column, .activation = Activation::gelu},
@@ -89,6 +110,12 @@ std::vector<KernelConfig> sample_kernels() {
       if (std::find(kernels.begin(), kernels.end(), step.kernel) == kernels.end()) kernels.push_back(step.kernel);
     }
   }
+  for (const Family family : {Family::sort, Family::combine, Family::routing}) kernels.push_back({.family = family});
+  kernels.push_back({.family = Family::gate, .gate = {GateConfig::Role::gradient}});
+  const QuantizedConfig by_rows{DType::e4m3, Span::one, Span::all};
+  kernels.push_back({.family = Family::quantize, .quantize = {QuantizeConfig::Pass::rows, by_rows}});
+  kernels.push_back({.family = Family::quantize,
+                     .quantize = {.first = by_rows, .second = {DType::e5m2, Span::block, Span::one, true}}});
   return kernels;
 }
 

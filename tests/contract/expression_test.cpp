@@ -1,0 +1,108 @@
+// Users' own epilogues.
+#include <cmath>
+
+#include "tests/contract/target.hpp"
+#include "tests/support/grouped_trial.hpp"
+#include "tests/support/reference.hpp"
+
+namespace raddle::test {
+namespace {
+
+class Expressions : public OnTarget {
+ protected:
+  static Tensor integers(const Storage& storage, Index extents, unsigned seed) {
+    Tensor tensor(device(), storage, extents);
+    fill_with_integers(tensor, seed);
+    tensor.upload();
+    return tensor;
+  }
+
+  static std::string refusal(Device where, const Expression& expression,
+                             Error::Kind kind = Error::Kind::invalid_argument) {
+    Trial product(where, {.m = 8, .n = 16, .k = 8});
+    product.upload();
+    try {
+      gemm(product.a.view(), product.b.view(), product.d.view(), {.expression = expression});
+    } catch (const Error& error) {
+      return error.kind() == kind && product.d.unchanged() ? error.what() : "another kind, or D was written";
+    }
+    return "it ran";
+  }
+};
+RADDLE_ON(Sim, Expressions, unforced(Device::sim()));
+RADDLE_ON(Cuda, Expressions, unforced(Device::cuda()));
+
+TEST_P(Expressions, ReadEveryKindOfExtraInEitherOrientationAndAfterASplit) {
+  const Tensor scalar = integers({DType::f32}, {2, 1, 1}, 1);
+  const Tensor row = integers({DType::bf16}, {0, 1, 72}, 2);
+  const Tensor column = integers({DType::f16}, {2, 70, 1}, 3);
+  const Tensor matrix = integers({DType::bf16}, {2, 70, 72}, 4);
+  const Tensor strided = integers({DType::f32, Order::column, 1, -1}, {0, 70, 72}, 5);
+  const Expression expression{"fmaxf(relu(acc + row) * column, scalar) + half * matrix - strided",
+                              {{"half", 0.5},
+                               {"scalar", scalar.view()},
+                               {"row", row.view()},
+                               {"column", column.view()},
+                               {"matrix", matrix.view()},
+                               {"strided", strided.view()}}};
+  for (const Options& options : {Options{.kernel = "cooperative_64x64x64_1x1_*_ba_", .schedule = {Split::serial, 2}},
+                                 Options{.kernel = "multistage_64x64x", .schedule = {Split::parallel, 2}}}) {
+    Trial product(device(), {.m = 70, .n = 72, .k = 200, .batch = 2});
+    product.upload();
+    gemm(product.a.view(), product.b.view(), product.d.view(), {.alpha = 2, .expression = expression}, options);
+    product.d.download();
+    const std::array sums{reference_sums(product.a, product.b, 0, false, false),
+                          reference_sums(product.a, product.b, 1, false, false)};
+    EXPECT_TRUE(holds(product.d, [&](Index at) {
+      const double acc =
+          2 * sums.at(static_cast<std::size_t>(at.batch)).values.at(static_cast<std::size_t>(at.row * 72 + at.column));
+      return std::max(std::max(acc + row.get(at), 0.0) * column.get(at), scalar.get(at)) + matrix.get(at) / 2 -
+             strided.get(at);
+    })) << options.kernel;
+  }
+}
+
+TEST_P(Expressions, TakeAGroupsOwnExtrasAndLeaveRowsOfNoGroupZero) {
+  GroupedTrial rows(device(), {.numbers = {20, 0, 33}, .tokens = 60, .n = 40, .k = 24, .d = {DType::f32}});
+  const Tensor bias = integers({DType::f32}, {3, 1, 40}, 1);
+  const Tensor residual = integers({DType::bf16}, {0, 60, 40}, 2);
+  rows.upload();
+  grouped_gemm(rows.a.view(), rows.b.view(), rows.d.view(), rows.groups(),
+               {.expression =
+                    Expression{"gelu(acc + bias) + residual", {{"bias", bias.view()}, {"residual", residual.view()}}}});
+  rows.d.download();
+  rows.d.for_each([&](Index at) {
+    const std::int64_t group = at.row < 20 ? 0 : 2;
+    double acc = bias.get({group, 0, at.column});
+    for (std::int64_t k = 0; k < 24; ++k) acc += rows.a.get({0, at.row, k}) * rows.b.get({group, k, at.column});
+    const double expected = at.row < 53 ? reference_activation(Activation::gelu, acc) + residual.get(at) : 0;
+    ASSERT_NEAR(rows.d.get(at), expected, 1e-6 * (1 + std::abs(expected))) << at.row << ',' << at.column;
+  });
+}
+
+TEST_P(Expressions, ACompileErrorPointsAtTheText) {
+  const std::string message = refusal(device(), {"acc +\n  missing"});
+  EXPECT_TRUE(message.starts_with("gemm: the expression 'acc +\n  missing' does not compile:")) << message;
+  EXPECT_NE(message.find(on(Device::sim()) ? "your expression:2:3" : "your expression(2)"), std::string::npos)
+      << message;
+}
+
+TEST_P(Expressions, AreRefusedByRule) {
+  const Tensor column = integers({DType::f32}, {0, 16, 1}, 1);
+  const auto says = [](const std::string& message, const char* words) {
+    EXPECT_NE(message.find(words), std::string::npos) << message;
+  };
+  says(refusal(device(), {"acc; 1"}), "has ';' at character 4");
+  says(refusal(device(), {"gelu(acc"}), "never closed");
+  says(refusal(device(), {" "}), "is empty");
+  says(refusal(device(), {"acc", {{"acc", 1.0}}}), "that name is taken");
+  says(refusal(device(), {"acc", {{"a b", 1.0}}}), "must be an identifier");
+  says(refusal(device(), {"acc", std::vector<Extra>(7)}), "7 extras, but the limit is 6");
+  says(refusal(device(), {"acc + v", {{"v", column.view()}}}),
+       "v is 16x1, but each of its extents must be 1 or that of 1x8x16");
+  says(refusal(Device::cpu(), {"2 * acc"}, Error::Kind::no_kernel),
+       "expression is '2 * acc', but the cpu back end has no compiler");
+}
+
+}  // namespace
+}  // namespace raddle::test
