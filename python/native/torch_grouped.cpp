@@ -34,7 +34,6 @@ nb::object grouped(nb::handle a_tensor, nb::handle b_tensor, nb::handle numbers_
     if (!view) return nb::none();
     epilogue.bias = *view;
   }
-  if (reader.needs_autograd()) return nb::not_implemented();
 
   nb::object result = out.is_none() ? new_result(a_tensor, *a, *b, numbers->shape[0], *type) : nb::borrow(out);
   const std::optional<View> d = out.is_none() ? TensorReader(true).read(result) : reader.read(out);
@@ -43,6 +42,7 @@ nb::object grouped(nb::handle a_tensor, nb::handle b_tensor, nb::handle numbers_
     epilogue.c = *d;
     epilogue.beta = 1.0;
   }
+  if (reader.needs_autograd()) result = nb::make_tuple(result);
 
   TorchOptions options(option_fields, a_tensor, a->device);
   const nb::gil_scoped_release released;

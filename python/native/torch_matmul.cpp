@@ -75,11 +75,12 @@ nb::object matmul(nb::handle a_tensor, nb::handle b_tensor, nb::handle c, nb::ha
       !read_c(reader, c, wanted, epilogue) || !read_bias(reader, bias, wanted, epilogue)) {
     return nb::none();
   }
-  if (out.is_none() && reader.needs_autograd()) return nb::not_implemented();
 
   nb::object result = out.is_none() ? new_tensor(a_tensor, a->device, shape_of(wanted), *type) : nb::borrow(out);
   const std::optional<View> d = out.is_none() ? TensorReader(true).read(result) : reader.read(out);
   if (!fits(d, wanted, !out_dtype.is_none()) || (!out.is_none() && reader.needs_autograd())) return nb::none();
+
+  if (reader.needs_autograd()) result = nb::make_tuple(result);
 
   TorchOptions options(option_fields, a_tensor, a->device);
   const nb::gil_scoped_release released;  // the CPU multiplies now, and a GPU's first call compiles

@@ -35,10 +35,10 @@ def torch_matmul(
     options: tuple[bool, int, str, bool],
     from_dispatcher: bool,
     /,
-) -> torch.Tensor | None:
+) -> torch.Tensor | tuple[torch.Tensor] | None:
     """Returns None, having written nothing, unless the arguments map straight onto the library's `gemm`.
 
-    If they do, but autograd must record the call, returns NotImplemented.
+    If autograd must still record the call, the result comes in a tuple.
     """
 
 def torch_grouped(
@@ -53,8 +53,8 @@ def torch_grouped(
     accumulate: bool,
     from_dispatcher: bool,
     /,
-) -> torch.Tensor | None:
-    """The library's `grouped_gemm`. Returns None and NotImplemented as `torch_matmul` does."""
+) -> torch.Tensor | tuple[torch.Tensor] | None:
+    """The library's `grouped_gemm`. Returns None or a tuple as `torch_matmul` does."""
 
 def torch_check_groups(
     numbers: torch.Tensor, are_ends: bool, rows: int, masked: bool, options: Options, /

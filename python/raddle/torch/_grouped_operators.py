@@ -19,7 +19,7 @@ from .._native import torch_check_groups, torch_grouped
 from .._options import Options
 from . import _operators
 from ._context import has_func_transform, is_unobserved
-from ._library import OPTIONS, Form, Run, declined, define, differentiate, form
+from ._library import OPTIONS, Form, Run, declined, define, differentiate, form, recorder
 
 _SCHEMA = f"Tensor a, Tensor b, Tensor numbers, Tensor? bias, bool are_ends, ScalarType out_dtype, {OPTIONS}"
 
@@ -41,8 +41,8 @@ def product(
     arguments = (a, b, groups.numbers, bias, groups.are_ends, out_dtype)
     if is_unobserved():
         result = torch_grouped(*arguments, options, None, False, False)
-        if result is NotImplemented:
-            return _apply_eagerly(*arguments, *options)
+        if isinstance(result, tuple):
+            return _record(a, b, groups.numbers, bias, (result[0], groups.are_ends, options))
         if result is not None:
             return result
     run: Run = _apply_transformed if not torch.compiler.is_compiling() and has_func_transform() else _grouped
@@ -63,7 +63,7 @@ def report(groups: Groups, rows: int, masked: bool) -> Tensor:
 def _run(out: Tensor | None, accumulate: bool, arguments: tuple[Any, ...]) -> Tensor:
     a, b, numbers, bias, are_ends, out_dtype = arguments[:6]
     result = torch_grouped(a, b, numbers, bias, are_ends, out_dtype, arguments[6:], out, accumulate, True)
-    if result is None:
+    if not isinstance(result, Tensor):
         raise declined("grouped_matmul", x=a, w=b, sizes=numbers, bias=bias, out=out)
     return result
 
@@ -97,28 +97,33 @@ def _product_of(*arguments: Any) -> Tensor:
     return product(a, b, Groups(numbers, are_ends), bias, out_dtype, Options(*arguments[6:]))
 
 
-def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _keep(ctx: Any, a: Tensor, b: Tensor, numbers: Tensor, bias: Any, done: tuple[Tensor, bool, Options]) -> Tensor:
     """Keeps only what the wanted gradients need."""
-    a, b, numbers, bias, ctx.are_ends = inputs[:5]
+    result, ctx.are_ends, ctx.options = done
     wants_a, wants_b, _, wants_bias = ctx.needs_input_grad[:4]
     ctx.save_for_backward(a if wants_b else None, b if wants_a else None, numbers)
-    ctx.options = inputs[6:]
     ctx.factor_type = a.dtype
     ctx.is_masked = a.dim() == b.dim() == 3
     ctx.forms = (form(a) if wants_a else None, form(b) if wants_b else None, form(bias) if wants_bias else None)
+    return result
+
+
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    a, b, numbers, bias, are_ends = inputs[:5]
+    _keep(ctx, a, b, numbers, bias, (output, are_ends, Options(*inputs[6:])))
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     a, b, numbers = ctx.saved_tensors
     a_form, b_form, bias_form = [None if fields is None else Form(*fields) for fields in ctx.forms]
-    rules = (_MaskedRules if ctx.is_masked else _Rules)(Groups(numbers, ctx.are_ends), Options(*ctx.options))
+    rules = (_MaskedRules if ctx.is_masked else _Rules)(Groups(numbers, ctx.are_ends), ctx.options)
     narrow = grad.to(ctx.factor_type) if a_form or b_form else grad  # both factors of a product must have one type
     return (
         None if a_form is None else rules.a_gradient(narrow, b, a_form),
         None if b_form is None else rules.b_gradient(a, narrow, b_form),
         None,
         None if bias_form is None else rules.bias_gradient(grad, bias_form),
-        *[None] * (2 + len(ctx.options)),
+        *[None] * (len(ctx.needs_input_grad) - 4),
     )
 
 
@@ -189,6 +194,5 @@ _grouped_into = define(
 _check_groups = define(
     "_check_groups", "(Tensor numbers, bool are_ends, SymInt rows, bool masked) -> Tensor", _report_kernel, _fake_report
 )
-_apply_eagerly, _apply_transformed = differentiate(
-    "Grouped", _grouped, _kernel, _product_of, _setup_context, _backward, _vmap
-)
+_apply_transformed = differentiate("Grouped", _grouped, _product_of, _setup_context, _backward, _vmap)
+_record = recorder("Grouped", _keep, _backward)

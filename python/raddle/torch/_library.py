@@ -30,24 +30,18 @@ def define(name: str, signature: str, kernel: Callable[..., Any], fake: Callable
 def differentiate(
     name: str,
     operator: Any,
-    kernel: Run,
     shortest: Run,
     setup_context: Callable[..., None],
     backward: Callable[..., Any],
     vmap: Callable[..., tuple[Tensor, int]],
-) -> tuple[Run, Run]:
+) -> Run:
     """In place of torch.library.register_autograd, which costs several times as much and drops forward-mode tangents.
 
-    There is no jvp, so PyTorch refuses those. `kernel` goes straight into the native module, and `shortest` takes
-    whichever way the caller's modes allow. `vmap` is first given the function to map.
+    There is no jvp, so PyTorch refuses those. `shortest` takes whichever way the caller's modes allow. `vmap` is first
+    given the function to map.
 
-    Returns two ways to record a call without the dispatcher: for plain tensors that the native module has already
-    looked at, and in the slower form that torch.func demands.
+    Returns the operator in the form that torch.func demands.
     """
-
-    def function(prefix: str, **methods: Callable[..., Any]) -> Any:
-        members = {key: staticmethod(method) for key, method in {**methods, "backward": backward}.items()}
-        return type(f"_{prefix}{name}", (torch.autograd.Function,), members)
 
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         with torch._C._AutoDispatchBelowAutograd():
@@ -55,18 +49,16 @@ def differentiate(
         setup_context(ctx, arguments, result)
         return result
 
-    def forward_eagerly(ctx: Any, *arguments: Any) -> Tensor:
-        result = kernel(*arguments)
-        setup_context(ctx, arguments, result)
-        return result
-
     def forward_transformed(*arguments: Any) -> Any:
         return operator(*arguments)
 
-    dispatched = function("Raddle", forward=forward)
-    eager = function("Eager", forward=forward_eagerly)
-    transformed = function(
-        "Transformed", forward=forward_transformed, setup_context=setup_context, vmap=functools.partial(vmap, shortest)
+    dispatched = _function(f"_Raddle{name}", forward=forward, backward=backward)
+    transformed = _function(
+        f"_Transformed{name}",
+        forward=forward_transformed,
+        setup_context=setup_context,
+        backward=backward,
+        vmap=functools.partial(vmap, shortest),
     )
 
     def autograd_kernel(*arguments: Any) -> Any:
@@ -77,9 +69,23 @@ def differentiate(
 
     _library.impl(operator, autograd_kernel, "Autograd")
     torch.library.register_vmap(operator, functools.partial(vmap, operator), lib=_library)
+    apply: Run = transformed.apply
+    return apply
+
+
+def recorder(name: str, keep: Run, backward: Callable[..., Any]) -> Run:
+    """Records a call on plain tensors that the native module has already run.
+
+    `keep` is the forward pass. It gets the result inside a tuple, where autograd does not take it for an input.
+    """
     # Function.apply first searches its arguments for torch.func's wrappers, which takes longer than a launch.
-    below_search: Any = super(torch.autograd.Function, eager)
-    return below_search.apply, transformed.apply
+    below_search: Any = super(torch.autograd.Function, _function(f"_Eager{name}", forward=keep, backward=backward))
+    apply: Run = below_search.apply
+    return apply
+
+
+def _function(name: str, **methods: Callable[..., Any]) -> Any:
+    return type(name, (torch.autograd.Function,), {key: staticmethod(method) for key, method in methods.items()})
 
 
 def declined(operation: str, **arguments: object) -> ValueError:

@@ -41,10 +41,10 @@ def matmul(
         TypeError, ValueError: The call was refused, and nothing was written.
     """
     if is_unobserved() and not has_autocast():
-        result = torch_matmul(a, b, c, bias, alpha, beta, activation, out, out_dtype, current.options, False)
-        if result is NotImplemented:
-            dtype = result_type("matmul", a, None, out_dtype)
-            return _operators.record(Operands(a, b, c, bias), alpha, beta, activation, dtype, current.options)
+        options = current.options
+        result = torch_matmul(a, b, c, bias, alpha, beta, activation, out, out_dtype, options, False)
+        if isinstance(result, tuple):
+            return _operators.record(a, b, c, bias, alpha, beta, (result[0], activation, options))
         if result is not None:
             if out is not None:
                 torch.autograd.graph.increment_version(out)

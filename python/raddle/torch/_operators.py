@@ -13,41 +13,23 @@ from .._broadcast import Operands, Shape, map_over_new_axis
 from .._native import torch_matmul
 from .._options import Options
 from ._context import has_func_transform, is_unobserved
-from ._library import OPTIONS, Form, declined, define, differentiate, form
+from ._library import OPTIONS, Form, declined, define, differentiate, form, recorder
 
 
 class _Call(NamedTuple):
-    """The operators' arguments. Where alpha or beta is a tensor, its number is not used."""
+    """What the backward pass knows of a call. A tensor that it does not need is None."""
 
     a: Tensor
     b: Tensor
     c: Tensor | None
     bias: Tensor | None
-    alpha_tensor: Tensor | None
-    beta_tensor: Tensor | None
-    alpha_number: float
-    beta_number: float
+    alpha: float | Tensor
+    beta: float | Tensor
     activation: str | None
-    out_dtype: torch.dtype
-    batch_invariant: bool
-    sm_limit: int
-    kernel: str
-    allow_tf32: bool
-
-    @property
-    def alpha(self) -> float | Tensor:
-        return self.alpha_number if self.alpha_tensor is None else self.alpha_tensor
-
-    @property
-    def beta(self) -> float | Tensor:
-        return self.beta_number if self.beta_tensor is None else self.beta_tensor
-
-    @property
-    def options(self) -> Options:
-        return Options(self.batch_invariant, self.sm_limit, self.kernel, self.allow_tf32)
+    options: Options
 
 
-_TENSORS = 6  # how many of the arguments, from the first, are tensors
+# Where alpha or beta is a tensor, its number is not used.
 _SCHEMA = (
     "Tensor a, Tensor b, Tensor? c, Tensor? bias, Tensor? alpha_tensor, Tensor? beta_tensor, float alpha, float beta, "
     f"str? activation, ScalarType out_dtype, {OPTIONS}"
@@ -70,26 +52,13 @@ def product(
     """Takes the shortest way that nothing can tell from the operator."""
     if is_unobserved():
         result = torch_matmul(*operands, alpha, beta, activation, None, out_dtype, options, False)
-        if result is NotImplemented:
-            return record(operands, alpha, beta, activation, out_dtype, options)
+        if isinstance(result, tuple):
+            return record(*operands, alpha, beta, (result[0], activation, options))
         if result is not None:
             return result
     run: Any = _apply_transformed if not torch.compiler.is_compiling() and has_func_transform() else _matmul
     dispatched: Tensor = run(*operands, *_scalars(alpha, beta), activation, out_dtype, *options)
     return dispatched
-
-
-def record(
-    operands: Operands[Tensor],
-    alpha: float | Tensor,
-    beta: float | Tensor,
-    activation: str | None,
-    out_dtype: torch.dtype,
-    options: Options,
-) -> Tensor:
-    """For plain tensors that only autograd watches."""
-    result: Tensor = _apply_eagerly(*operands, *_scalars(alpha, beta), activation, out_dtype, *options)
-    return result
 
 
 def product_into(
@@ -109,11 +78,17 @@ def _scalars(alpha: float | Tensor, beta: float | Tensor) -> tuple[Tensor | None
     return alpha_tensor, beta_tensor, alpha_number, beta_number
 
 
-def _run(out: Tensor | None, arguments: tuple[Any, ...]) -> Tensor:
+def _unpack(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The operators' arguments as far as `out_dtype`, with alpha and beta each a tensor or a number."""
     a, b, c, bias, alpha_tensor, beta_tensor, alpha, beta, activation, out_dtype = arguments[:10]
     alpha, beta = alpha if alpha_tensor is None else alpha_tensor, beta if beta_tensor is None else beta_tensor
+    return a, b, c, bias, alpha, beta, activation, out_dtype
+
+
+def _run(out: Tensor | None, arguments: tuple[Any, ...]) -> Tensor:
+    a, b, c, bias, alpha, beta, activation, out_dtype = _unpack(arguments)
     result = torch_matmul(a, b, c, bias, alpha, beta, activation, out, out_dtype, arguments[10:], True)
-    if result is None:
+    if not isinstance(result, Tensor):
         raise declined("matmul", a=a, b=b, c=c, bias=bias, alpha=alpha, beta=beta, out=out)
     return result
 
@@ -127,37 +102,52 @@ def _kernel_into(out: Tensor, *arguments: Any) -> None:
 
 
 def _fake(*arguments: Any) -> Tensor:
-    call = _Call(*arguments)
-    return call.a.new_empty(result_shape(call.a, call.b), dtype=call.out_dtype)
+    a: Tensor = arguments[0]
+    return a.new_empty(result_shape(a, arguments[1]), dtype=arguments[9])
+
+
+def _keep(ctx: Any, a: Tensor, b: Tensor, c: Any, bias: Any, alpha: Any, beta: Any, done: tuple[Any, ...]) -> Tensor:
+    """Keeps only what the wanted gradients need: the rest may be freed, or changed in place.
+
+    `done` holds the result, the activation and the options. Every eager call that records pays for each line here.
+    """
+    result: Tensor
+    result, activation, options = done
+    wants = ctx.needs_input_grad
+    wants_a, wants_b = wants[0], wants[1]
+    if c is None and activation is None and type(alpha) is type(beta) is float:
+        ctx.save_for_backward(a if wants_b else None, b if wants_a else None)
+    else:
+        recomputes = activation in ("gelu", "silu")
+        alpha_tensor, beta_tensor, alpha, beta = _scalars(alpha, beta)
+        ctx.save_for_backward(
+            a if recomputes or wants_b or wants[4] else None,
+            b if recomputes or wants_a or wants[4] else None,
+            c if recomputes or wants[5] else None,
+            bias if recomputes else None,
+            alpha_tensor,
+            beta_tensor,
+            result if activation == "relu" else None,
+        )
+    forms = wants_a and form(a), wants_b and form(b), wants[2] and form(c), wants[3] and form(bias)
+    ctx.kept = alpha, beta, activation, options, a.dtype, forms
+    return result
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    """Keeps only what the wanted gradients need: the rest may be freed, or changed in place."""
-    a, b, c, bias, alpha, beta, _, _, activation = inputs[:9]
-    wants_a, wants_b, wants_c, wants_bias, wants_alpha, wants_beta = ctx.needs_input_grad[:_TENSORS]
-    recomputes = activation in ("gelu", "silu")
-    ctx.save_for_backward(
-        a if recomputes or wants_b or wants_alpha else None,
-        b if recomputes or wants_a or wants_alpha else None,
-        c if recomputes or wants_beta else None,
-        bias if recomputes else None,
-        alpha,
-        beta,
-        output if activation == "relu" else None,
-    )
-    ctx.settings = inputs[_TENSORS:]
-    ctx.factor_type = a.dtype
-    ctx.forms = (wants_a and form(a), wants_b and form(b), wants_c and form(c), wants_bias and form(bias))
+    a, b, c, bias, alpha, beta, activation, _ = _unpack(inputs)
+    _keep(ctx, a, b, c, bias, alpha, beta, (output, activation, Options(*inputs[10:])))
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    *tensors, output = ctx.saved_tensors
-    call = _Call(*tensors, *ctx.settings)
-    a, b, c, bias = ctx.forms
-    wants_a, wants_b, wants_c, wants_bias, wants_alpha, wants_beta = ctx.needs_input_grad[:_TENSORS]
+    *tensors, alpha_tensor, beta_tensor, output = (*ctx.saved_tensors, *[None] * 5)[:7]
+    alpha, beta, activation, options, factor_type, (a, b, c, bias) = ctx.kept
+    alpha, beta = alpha if alpha_tensor is None else alpha_tensor, beta if beta_tensor is None else beta_tensor
+    call = _Call._make((*tensors, alpha, beta, activation, options))
+    wants_a, wants_b, wants_c, wants_bias, wants_alpha, wants_beta, *others = ctx.needs_input_grad
 
     grad = _before_activation(grad, call, output)
-    narrow = grad.to(ctx.factor_type) if wants_a or wants_b else grad  # both factors of a product must have one type
+    narrow = grad.to(factor_type) if wants_a or wants_b else grad  # both factors of a product must have one type
     return (
         _factor_gradient(narrow, call.b.mT, Form(*a), call) if wants_a else None,
         _factor_gradient(call.a.mT, narrow, Form(*b), call) if wants_b else None,
@@ -165,7 +155,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         _addend_gradient(grad, Form(*bias), 1.0) if wants_bias else None,
         (grad * _plain_product(call.a, call.b, 1.0, torch.float32, call)).sum() if wants_alpha else None,
         (grad.float() * call.c).sum() if wants_beta and call.c is not None else None,
-        *[None] * len(ctx.settings),
+        *[None] * len(others),
     )
 
 
@@ -176,7 +166,7 @@ def _before_activation(grad: Tensor, call: _Call, output: Tensor) -> Any:
         return torch.ops.aten.threshold_backward(grad, output, 0)
     # The kernel never stored the activation's argument.
     operands = Operands(call.a, call.b, call.c, call.bias)
-    argument = product(operands, call.alpha, call.beta, None, call.out_dtype, call.options)
+    argument = product(operands, call.alpha, call.beta, None, grad.dtype, call.options)
     if call.activation == "gelu":
         return torch.ops.aten.gelu_backward(grad, argument)
     if not torch.is_grad_enabled():
@@ -228,12 +218,11 @@ def _vmap(run: Callable[..., Tensor], info: Any, axes: tuple[int | None, ...], *
 
 def _product_of(*arguments: Any) -> Tensor:
     """`product`, given the operator's arguments."""
-    call, operands = _Call(*arguments), Operands(*arguments[:4])
-    return product(operands, call.alpha, call.beta, call.activation, call.out_dtype, call.options)
+    a, b, c, bias, alpha, beta, activation, out_dtype = _unpack(arguments)
+    return product(Operands(a, b, c, bias), alpha, beta, activation, out_dtype, Options(*arguments[10:]))
 
 
 _matmul = define("_matmul", f"({_SCHEMA}) -> Tensor", _kernel, _fake)
 _matmul_into = define("_matmul_into", f"(Tensor(a!) out, {_SCHEMA}) -> ()", _kernel_into, lambda *_: None)
-_apply_eagerly, _apply_transformed = differentiate(
-    "Matmul", _matmul, _kernel, _product_of, _setup_context, _backward, _vmap
-)
+_apply_transformed = differentiate("Matmul", _matmul, _product_of, _setup_context, _backward, _vmap)
+record = recorder("Matmul", _keep, _backward)
