@@ -7,10 +7,6 @@
 namespace raddle::detail::python {
 namespace {
 
-Groups groups_of(const View& numbers, bool are_ends) {
-  return {.numbers = numbers, .kind = are_ends ? Groups::Kind::ends : Groups::Kind::sizes};
-}
-
 nb::object new_result(nb::handle like, const View& a, const View& b, std::int64_t groups, DType type) {
   const std::array shape{groups, a.shape[std::size_t(a.rank - 2)], b.shape[std::size_t(b.rank - 1)]};
   nb::object result = new_tensor(like, a.device, std::span(shape).last(a.rank == b.rank ? 3 : 2), type);

@@ -62,7 +62,7 @@ nb::object matmul(nb::handle a_tensor, nb::handle b_tensor, nb::handle c, nb::ha
                   const nb::tuple& option_fields, bool from_dispatcher) {
   TensorReader reader(from_dispatcher);
   const std::optional<View> a = reader.read(a_tensor);
-  if (!is_matrices(a)) return nb::none();
+  if (!is_matrices(a) || a->dtype == DType::e4m3 || a->dtype == DType::e5m2) return nb::none();  // fp8 needs scales
   const std::optional<View> b = reader.read(b_tensor);
   const std::optional<Activation> activation = activation_from(activation_name);
   const std::optional<DType> type =

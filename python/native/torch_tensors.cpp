@@ -28,12 +28,18 @@ struct ElementType {
   const char* torch_name;
 };
 
-constexpr std::array<ElementType, 6> kElementTypes{{{DType::f16, Code::Float, "float16"},
+// DLPack's codes for fp8, which older releases of nanobind do not name.
+constexpr std::uint8_t kE4m3 = 10;
+constexpr std::uint8_t kE5m2 = 12;
+
+constexpr std::array<ElementType, 8> kElementTypes{{{DType::f16, Code::Float, "float16"},
                                                     {DType::bf16, Code::Bfloat, "bfloat16"},
                                                     {DType::f32, Code::Float, "float32"},
                                                     {DType::i8, Code::Int, "int8"},
                                                     {DType::i32, Code::Int, "int32"},
-                                                    {DType::i64, Code::Int, "int64"}}};
+                                                    {DType::i64, Code::Int, "int64"},
+                                                    {DType::e4m3, Code{kE4m3}, "float8_e4m3fn"},
+                                                    {DType::e5m2, Code{kE5m2}, "float8_e5m2"}}};
 
 /// Looked up once, and kept until the process ends.
 struct Torch {

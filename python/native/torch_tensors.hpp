@@ -6,6 +6,7 @@
 #include <span>
 
 #include "python/native/module.hpp"
+#include "raddle/grouped.hpp"
 #include "raddle/view.hpp"
 
 namespace raddle::detail::python {
@@ -29,6 +30,10 @@ class TensorReader {
 };
 
 inline bool is_matrices(const std::optional<View>& view) { return view && (view->rank == 2 || view->rank == 3); }
+
+inline Groups groups_of(const View& numbers, bool are_ends) {
+  return {.numbers = numbers, .kind = are_ends ? Groups::Kind::ends : Groups::Kind::sizes};
+}
 
 /// From a torch.dtype; nothing for any other value, or for a type that raddle lacks.
 std::optional<DType> dtype_from(nb::handle type);

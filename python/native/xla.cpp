@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 #include <xla/ffi/api/ffi.h>
 
+#include "python/native/fp8.hpp"
 #include "python/native/module.hpp"
 #include "raddle/raddle.hpp"
 #include "src/plan/names.hpp"
@@ -42,6 +43,10 @@ DType type_of(ffi::DataType type) {
       return DType::i32;
     case ffi::S64:
       return DType::i64;
+    case ffi::F8E4M3FN:
+      return DType::e4m3;
+    case ffi::F8E5M2:
+      return DType::e5m2;
     default:
       throw Error(Error::Kind::unsupported_type, "XLA passed a buffer of a type that raddle lacks");
   }
@@ -58,6 +63,14 @@ View view_of(const ffi::AnyBuffer& buffer, Device device) {
   return packed(buffer.untyped_data(), type_of(buffer.element_type()), {shape.begin(), shape.size()}, device);
 }
 
+View input_at(std::size_t index, const ffi::RemainingArgs& inputs, Device device) {
+  return view_of(value_of(inputs.get<ffi::AnyBuffer>(index)), device);
+}
+
+View result_at(std::size_t index, const ffi::RemainingRets& results, Device device) {
+  return view_of(*value_of(results.get<ffi::AnyBuffer>(index)), device);
+}
+
 Options options_of(const ffi::Dictionary& attributes) {
   Options options;
   options.batch_invariant = value_of(attributes.get<bool>("batch_invariant"));
@@ -71,7 +84,7 @@ Options options_of(const ffi::Dictionary& attributes) {
 void run_matmul(const ffi::RemainingArgs& inputs, const ffi::RemainingRets& results, const ffi::Dictionary& attributes,
                 Device device, const Options& options) {
   std::size_t used = 0;
-  const auto next = [&] { return view_of(value_of(inputs.get<ffi::AnyBuffer>(used++)), device); };
+  const auto next = [&] { return input_at(used++, inputs, device); };
   const auto flag = [&](std::string_view name) { return value_of(attributes.get<bool>(name)); };
   const auto factor = [&](std::string_view transposed) { return flag(transposed) ? next().transposed() : next(); };
   const auto scalar = [&](std::string_view on_device, std::string_view number) {
@@ -86,7 +99,7 @@ void run_matmul(const ffi::RemainingArgs& inputs, const ffi::RemainingRets& resu
   if (flag("has_bias")) epilogue.bias = next();
   epilogue.alpha = scalar("has_alpha", "alpha");
   epilogue.beta = scalar("has_beta", "beta");
-  gemm(a, b, view_of(*value_of(results.get<ffi::AnyBuffer>(0)), device), epilogue, options);
+  gemm(a, b, result_at(0, results, device), epilogue, options);
 }
 
 Groups::Kind kind_named(std::string_view name) {
@@ -97,15 +110,75 @@ Groups::Kind kind_named(std::string_view name) {
 /// The inputs are A, B, the groups' numbers and perhaps a bias.
 void run_grouped(const ffi::RemainingArgs& inputs, const ffi::RemainingRets& results, const ffi::Dictionary& attributes,
                  Device device, const Options& options) {
-  const auto input = [&](std::size_t index) { return view_of(value_of(inputs.get<ffi::AnyBuffer>(index)), device); };
+  const auto input = [&](std::size_t index) { return input_at(index, inputs, device); };
   const auto factor = [&](std::size_t index, std::string_view transposed) {
     return value_of(attributes.get<bool>(transposed)) ? input(index).transposed() : input(index);
   };
   const Groups groups{.numbers = input(2), .kind = kind_named(value_of(attributes.get<std::string_view>("kind")))};
   Epilogue epilogue;
   if (inputs.size() > 3) epilogue.bias = input(3);
-  const View d = view_of(*value_of(results.get<ffi::AnyBuffer>(0)), device);
+  const View d = result_at(0, results, device);
   grouped_gemm(factor(0, "transpose_a"), factor(1, "transpose_b"), d, groups, epilogue, options);
+}
+
+/// The groups whose numbers are input `index`, unless the attribute "kind" is empty.
+std::optional<Groups> groups_at(std::size_t index, const ffi::RemainingArgs& inputs, const ffi::Dictionary& attributes,
+                                Device device) {
+  const std::string_view kind = value_of(attributes.get<std::string_view>("kind"));
+  if (kind.empty()) return std::nullopt;
+  return Groups{.numbers = input_at(index, inputs, device), .kind = kind_named(kind)};
+}
+
+/// The inputs are A, B's transpose, the transpose of A's scales and B's scales, which are the orders that the kernels
+/// read best. Then come those of the groups' numbers, the bias and the output's scale that the attributes announce. A
+/// second result is amax.
+void run_scaled(const ffi::RemainingArgs& inputs, const ffi::RemainingRets& results, const ffi::Dictionary& attributes,
+                Device device, const Options& common) {
+  const auto input = [&](std::size_t index) { return input_at(index, inputs, device); };
+  const auto flag = [&](std::string_view name) { return value_of(attributes.get<bool>(name)); };
+  const auto recipe = named<Recipe>(value_of(attributes.get<std::string_view>("recipe")));
+  Epilogue epilogue{.scales = Scales{recipe, input(2).transposed(), input(3)}};
+  std::optional<Groups> groups = groups_at(4, inputs, attributes, device);
+  if (groups) groups->padded = flag("padded");
+  std::size_t used = groups ? 5 : 4;
+  if (flag("has_bias")) epilogue.bias = input(used++);
+  if (flag("has_output_scale")) epilogue.output_scale = Scalar::on_device(static_cast<const float*>(input(used).data));
+  if (results.size() > 1) epilogue.amax = static_cast<float*>(result_at(1, results, device).data);
+  Options options = common;
+  options.fast_accum = flag("fast_accum");
+  gemm_any(input(0), input(1).transposed(), result_at(0, results, device), groups, epilogue, options);
+}
+
+/// The inputs are x and perhaps the groups' numbers. Each form's results are its data and its scales, which are stored
+/// transposed if its blocks have one row.
+void run_quantize(const ffi::RemainingArgs& inputs, const ffi::RemainingRets& results,
+                  const ffi::Dictionary& attributes, Device device, const Options& options) {
+  const auto forms = value_of(attributes.get<ffi::Span<const std::int32_t>>("forms"));
+  std::vector<Quantized> outputs;
+  for (std::size_t index = 0; index < forms.size() / 3; ++index) {
+    const std::span<const std::int32_t, 3> form(forms.begin() + 3 * index, 3);
+    const View scales = result_at(2 * index + 1, results, device);
+    outputs.push_back(
+        quantized(result_at(2 * index, results, device), form[0] == 1 ? scales.transposed() : scales, form));
+  }
+  quantize_any(input_at(0, inputs, device), groups_at(1, inputs, attributes, device), outputs, options);
+}
+
+/// As any of the library's types of that size.
+View bits_of(const ffi::AnyBuffer& buffer, Device device) {
+  const auto shape = buffer.dimensions();
+  for (const DType type : {DType::i8, DType::f16, DType::i32, DType::i64}) {
+    if (static_cast<std::size_t>(size_of(type)) != ffi::ByteWidth(buffer.element_type())) continue;
+    return packed(buffer.untyped_data(), type, {shape.begin(), shape.size()}, device);
+  }
+  throw Error(Error::Kind::unsupported_type, "XLA passed elements that are not of 1, 2, 4 or 8 bytes");
+}
+
+void run_permute(const ffi::RemainingArgs& inputs, const ffi::RemainingRets& results, const ffi::Dictionary& attributes,
+                 Device device, const Options& options) {
+  const auto axes = value_of(attributes.get<ffi::Span<const std::int32_t>>("axes"));
+  permute(bits_of(value_of(inputs.get<ffi::AnyBuffer>(0)), device), {axes.begin(), axes.size()},
+          bits_of(*value_of(results.get<ffi::AnyBuffer>(0)), device), options);
 }
 
 ffi::ErrorCode code_for(Error::Kind kind) {
@@ -162,20 +235,21 @@ auto cuda_binding() {
   return cpu_binding().Ctx<ffi::PlatformStream<void*>>().Ctx<ffi::DeviceOrdinal>().Ctx<ffi::ScratchAllocator>();
 }
 
-XLA_FFI_DEFINE_HANDLER(kCpuMatmul, on_cpu<run_matmul>, cpu_binding());
-XLA_FFI_DEFINE_HANDLER(kCudaMatmul, on_cuda<run_matmul>, cuda_binding());
-XLA_FFI_DEFINE_HANDLER(kCpuGrouped, on_cpu<run_grouped>, cpu_binding());
-XLA_FFI_DEFINE_HANDLER(kCudaGrouped, on_cuda<run_grouped>, cuda_binding());
+template <Operation& kRun>
+void add_handlers(nb::list& all, const char* target) {
+  XLA_FFI_DEFINE_HANDLER(kCpu, on_cpu<kRun>, cpu_binding());
+  XLA_FFI_DEFINE_HANDLER(kCuda, on_cuda<kRun>, cuda_binding());
+  all.append(nb::make_tuple(target, "cpu", nb::capsule(reinterpret_cast<void*>(kCpu))));
+  all.append(nb::make_tuple(target, "CUDA", nb::capsule(reinterpret_cast<void*>(kCuda))));
+}
 
 nb::list handlers() {
   nb::list all;
-  const auto add = [&](const char* target, const char* platform, XLA_FFI_Handler* handler) {
-    all.append(nb::make_tuple(target, platform, nb::capsule(reinterpret_cast<void*>(handler))));
-  };
-  add("raddle_matmul", "cpu", kCpuMatmul);
-  add("raddle_matmul", "CUDA", kCudaMatmul);
-  add("raddle_grouped", "cpu", kCpuGrouped);
-  add("raddle_grouped", "CUDA", kCudaGrouped);
+  add_handlers<run_matmul>(all, "raddle_matmul");
+  add_handlers<run_grouped>(all, "raddle_grouped");
+  add_handlers<run_scaled>(all, "raddle_scaled");
+  add_handlers<run_quantize>(all, "raddle_quantize");
+  add_handlers<run_permute>(all, "raddle_permute");
   return all;
 }
 

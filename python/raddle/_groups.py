@@ -5,9 +5,10 @@ torch.compile traces this file, so it keeps to plain Python.
 
 from typing import Any
 
+from ._arguments import type_name
 from ._broadcast import text
 
-_FLOATS = ("float16", "bfloat16", "float32")
+FLOATS = ("float16", "bfloat16", "float32")
 _INTEGERS = ("int32", "int64")
 
 # An argument's name, its array, and a letter for each axis that it must have.
@@ -19,6 +20,11 @@ def numbers_argument(operation: str, sizes: object, offsets: object) -> Argument
         given = "neither sizes nor offsets is" if sizes is None else "both sizes and offsets are"
         raise ValueError(f"{operation}: {given} given, but exactly one must be")
     return ("sizes", sizes, "G") if offsets is None else ("offsets", offsets, "G")
+
+
+def padded_extent(extent: int, groups: int) -> int:
+    """As the library's."""
+    return (extent + 127 * min(groups, extent)) // 128 * 128
 
 
 def bias_argument(bias: object) -> Argument:
@@ -36,12 +42,12 @@ def check_product(operation: str, a: Argument, b: Argument, numbers: Argument, b
 
 
 def check_float(operation: str, name: str, dtype: object) -> None:
-    if str(dtype).removeprefix("torch.") not in _FLOATS:
+    if type_name(dtype) not in FLOATS:
         raise TypeError(f"{operation}: {name} is {dtype}, but it must be float16, bfloat16 or float32")
 
 
 def check_integer(operation: str, name: str, dtype: object) -> None:
-    if str(dtype).removeprefix("torch.") not in _INTEGERS:
+    if type_name(dtype) not in _INTEGERS:
         raise TypeError(f"{operation}: {name} is {dtype}, but it must be int32 or int64")
 
 

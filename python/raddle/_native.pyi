@@ -61,6 +61,25 @@ def torch_check_groups(
 ) -> torch.Tensor | None:
     """What `grouped_gemm` reports of these numbers, or None if no view describes them."""
 
+def torch_scaled(
+    out: torch.Tensor, amax: torch.Tensor | None, accumulate: bool, arguments: tuple[object, ...], /
+) -> bool:
+    """`gemm` or `grouped_gemm`, on the scaled operators' arguments. False if no view describes a tensor."""
+
+def torch_quantize(
+    results: list[torch.Tensor],
+    x: torch.Tensor,
+    numbers: torch.Tensor | None,
+    are_ends: bool,
+    forms: list[int],
+    options: tuple[bool, int, str, bool],
+    /,
+) -> bool:
+    """Fills the data and the scales of one form or two, each given as three numbers. Returns as `torch_scaled`."""
+
+def torch_copy(source: torch.Tensor, target: torch.Tensor, options: tuple[bool, int, str, bool], /) -> bool:
+    """The library's `copy`. Returns as `torch_scaled`."""
+
 def xla_handlers() -> list[tuple[str, str, object]]:
     """The target's name, the platform and the capsule of each. A build without jaxlib lacks this function."""
 

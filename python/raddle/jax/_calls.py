@@ -1,6 +1,7 @@
 """What raddle's primitives share: taking arrays, calling XLA's handlers, and their registration."""
 
 import functools
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
-from .._broadcast import Shape
+from .._broadcast import Shape, text
 from .._options import Options
 
 Rule = Callable[..., Any]
@@ -21,6 +22,16 @@ def as_array(operation: str, name: str, value: object) -> jax.Array:
     if not isinstance(value, (jax.Array, np.ndarray, np.generic)):
         raise TypeError(f"{operation}: {name} is a {type(value).__name__}, but it must be an array")
     return jnp.asarray(value)
+
+
+def as_scalar(operation: str, name: str, value: object) -> float | jax.Array:
+    if isinstance(value, numbers.Real):
+        return float(value)
+    if not isinstance(value, (jax.Array, np.ndarray, np.generic)) or jnp.iscomplexobj(value):
+        raise TypeError(f"{operation}: {name} is {value!r}, but it must be a real number or an array that holds one")
+    if value.size != 1:
+        raise ValueError(f"{operation}: {name} is {text(value.shape)}, but it must have one element")
+    return jnp.asarray(value, jnp.float32).reshape(())
 
 
 def varying_alike(arrays: list[jax.Array]) -> list[jax.Array]:
@@ -40,13 +51,26 @@ def result_aval(first_input: Any, shape: Shape, dtype: np.dtype[Any]) -> ShapedA
 
 
 def call_handler(
-    target: str, arrays: Sequence[jax.Array], result: jax.ShapeDtypeStruct, options: Options, **attributes: Any
+    target: str,
+    arrays: Sequence[jax.Array],
+    results: jax.ShapeDtypeStruct | list[jax.ShapeDtypeStruct],
+    options: Options,
+    *,
+    fills_last: bool = False,
+    **attributes: Any,
 ) -> Any:
+    """With `fills_last`, the first result starts as the last array. Under vmap there is a launch for each element."""
+
+    def row_major(x: Any) -> tuple[int, ...]:  # which the handlers assume
+        return tuple(range(x.ndim))
+
     call = jax.ffi.ffi_call(
         target,
-        result,
-        input_layouts=[tuple(range(x.ndim)) for x in arrays],  # row-major, which the handlers assume
-        output_layouts=tuple(range(result.ndim)),
+        results,
+        vmap_method="sequential",
+        input_layouts=[row_major(x) for x in arrays],
+        output_layouts=[row_major(x) for x in results] if isinstance(results, list) else row_major(results),
+        input_output_aliases={len(arrays) - 1: 0} if fills_last else None,
     )
     return call(*arrays, **attributes, **{**options._asdict(), "sm_limit": np.int32(options.sm_limit)})
 

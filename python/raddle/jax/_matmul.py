@@ -1,15 +1,12 @@
 """The public `matmul`: checks and broadcasting, in front of the primitive."""
 
-import numbers
-
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from .._arguments import TYPE_NAMES, Activation, check_activation, unknown_type
-from .._broadcast import Operands, normalise, text
-from ._calls import as_array
+from .._broadcast import Operands, normalise
+from ._calls import as_array, as_scalar
 from ._context import current_options
 from ._primitive import Settings, product
 
@@ -52,7 +49,8 @@ def matmul(
         raise unknown_type("matmul", "out_dtype", dtype)
     operands, shape = normalise(given, jnp.broadcast_to)
     settings = Settings(dtype, current_options(), activation)
-    return product(operands, _scalar("alpha", alpha), _scalar("beta", beta), settings).reshape(shape)
+    scalars = as_scalar("matmul", "alpha", alpha), as_scalar("matmul", "beta", beta)
+    return product(operands, *scalars, settings).reshape(shape)
 
 
 def _array(name: str, value: object) -> jax.Array:
@@ -60,13 +58,3 @@ def _array(name: str, value: object) -> jax.Array:
     if array.dtype.name not in TYPE_NAMES:
         raise unknown_type("matmul", name, array.dtype)
     return array
-
-
-def _scalar(name: str, value: object) -> float | jax.Array:
-    if isinstance(value, numbers.Real):
-        return float(value)
-    if not isinstance(value, (jax.Array, np.ndarray, np.generic)) or jnp.iscomplexobj(value):
-        raise TypeError(f"matmul: {name} is {value!r}, but it must be a real number or an array that holds one")
-    if value.size != 1:
-        raise ValueError(f"matmul: {name} is {text(value.shape)}, but it must have one element")
-    return jnp.asarray(value, jnp.float32).reshape(())

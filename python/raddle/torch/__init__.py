@@ -1,14 +1,18 @@
 """raddle for PyTorch."""
 
 from ._context import options
+from ._copy import copy, permute, transpose
 from ._drop_ins import gmm, grouped_mm
 from ._grouped import check_groups, grouped_matmul, grouped_wgrad, masked_grouped_matmul
 from ._linear import Linear
 from ._matmul import matmul
+from ._quantize import quantize, quantize_both
+from ._scaled import scaled_grouped_matmul, scaled_grouped_wgrad, scaled_masked_grouped_matmul, scaled_matmul
 
 __all__ = [
     "Linear",
     "check_groups",
+    "copy",
     "gmm",
     "grouped_matmul",
     "grouped_mm",
@@ -16,4 +20,12 @@ __all__ = [
     "masked_grouped_matmul",
     "matmul",
     "options",
+    "permute",
+    "quantize",
+    "quantize_both",
+    "scaled_grouped_matmul",
+    "scaled_grouped_wgrad",
+    "scaled_masked_grouped_matmul",
+    "scaled_matmul",
+    "transpose",
 ]

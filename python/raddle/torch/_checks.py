@@ -1,9 +1,12 @@
 """What the public functions do with their tensors before the operators get them."""
 
+import numbers
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from .._arguments import TYPE_NAMES, unknown_type
+from .._arguments import TYPE_NAMES, check_flag
 from .._broadcast import Shape, text
 from ._context import has_forward_mode, has_func_transform
 
@@ -25,34 +28,68 @@ def check_dense(operation: str, name: str, tensor: object, first: Tensor, first_
         )
 
 
+def check_all_dense(operation: str, tensors: list[tuple[str, Any]], optional: list[tuple[str, Any]]) -> None:
+    """The first decides the device."""
+    first_name, first = tensors[0]
+    for name, tensor in tensors + [(name, x) for name, x in optional if x is not None]:
+        check_dense(operation, name, tensor, first, first_name)
+
+
+def autocast_type(factor: Tensor) -> torch.dtype:
+    device = factor.device.type
+    is_cast = factor.is_floating_point() and device != "meta" and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if is_cast else factor.dtype
+
+
 def autocast(factor: Tensor) -> Tensor:
     """C and the bias keep their types: the epilogue reads any."""
-    device = factor.device.type
-    if factor.is_floating_point() and device != "meta" and torch.is_autocast_enabled(device):
-        return factor.to(torch.get_autocast_dtype(device))
-    return factor
+    return factor.to(autocast_type(factor))
 
 
-def result_type(operation: str, a: Tensor, out: Tensor | None, out_dtype: torch.dtype | None) -> torch.dtype:
+def scalar(operation: str, name: str, value: object, first: Tensor, first_name: str) -> float | Tensor:
+    if isinstance(value, (float, int, numbers.Real, torch.SymFloat, torch.SymInt)):
+        return float(value)
+    if not isinstance(value, Tensor) or value.is_complex():
+        raise TypeError(f"{operation}: {name} is {value!r}, but it must be a real number or a tensor that holds one")
+    if value.numel() != 1:
+        raise ValueError(f"{operation}: {name} is {text(value.shape)}, but it must have one element")
+    result = value.reshape(()).float()
+    check_dense(operation, name, result, first, first_name)
+    return result
+
+
+def result_type(operation: str, default: torch.dtype, out: Tensor | None, out_dtype: object) -> torch.dtype:
     if out_dtype is None:
-        return out.dtype if out is not None else torch.int32 if a.dtype == torch.int8 else a.dtype
+        return default if out is None else out.dtype
     if not isinstance(out_dtype, torch.dtype):
         raise TypeError(f"{operation}: out_dtype is {out_dtype!r}, but it must be a torch.dtype")
-    if out_dtype not in TYPES:
-        raise unknown_type(operation, "out_dtype", out_dtype)
     if out is not None and out.dtype != out_dtype:
         raise TypeError(f"{operation}: out is {out.dtype} and out_dtype is {out_dtype}, but they must agree")
     return out_dtype
 
 
-def check_out(operation: str, out: Tensor, shape: Shape, inputs: tuple[Tensor | float | None, ...]) -> None:
+def wants_gradient(*inputs: object) -> bool:
+    return torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in inputs)
+
+
+def check_out(operation: str, out: Tensor, shape: Shape, inputs: tuple[object, ...], name: str = "out") -> None:
     if tuple(out.shape) != shape:
-        raise ValueError(f"{operation}: out is {text(out.shape)}, but it must have the result's shape, {text(shape)}")
-    if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in (out, *inputs)):
         raise ValueError(
-            f"{operation}: an argument requires a gradient, but none flows through out; use torch.no_grad()"
+            f"{operation}: {name} is {text(out.shape)}, but it must have the result's shape, {text(shape)}"
         )
-    if not torch.compiler.is_compiling() and out.is_neg():
-        raise ValueError(f"{operation}: out is a lazily negated view, but it must be plain memory")
+    if wants_gradient(out, *inputs):
+        raise ValueError(
+            f"{operation}: an argument requires a gradient, but none flows through {name}; use torch.no_grad()"
+        )
+    if not torch.compiler.is_compiling() and (out.is_neg() or out.is_conj()):
+        raise ValueError(f"{operation}: {name} is a lazily negated view, but it must be plain memory")
     if not torch.compiler.is_compiling() and (has_func_transform() or has_forward_mode()):
-        raise ValueError(f"{operation}: out is given, but torch.func and forward-mode differentiation cannot follow it")
+        raise ValueError(
+            f"{operation}: {name} is given, but torch.func and forward-mode differentiation cannot follow it"
+        )
+
+
+def check_accumulate(operation: str, accumulate: object, out: Tensor | None) -> None:
+    check_flag(operation, "accumulate", accumulate)
+    if accumulate and out is None:
+        raise ValueError(f"{operation}: accumulate is True, but there is no out to add to")

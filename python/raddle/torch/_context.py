@@ -64,6 +64,8 @@ has_func_transform = torch._C._are_functorch_transforms_active
 _is_tracing = torch._C._is_tracing
 has_autocast = torch._C._is_any_autocast_enabled
 
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
 
 def has_forward_mode() -> bool:
     return forward_ad._current_level >= 0
@@ -78,4 +80,12 @@ def is_unobserved() -> bool:
         or _is_tracing()
         or has_func_transform()
         or forward_ad._current_level >= 0
+    )
+
+
+def may_bypass(*tensors: torch.Tensor | None) -> bool:
+    """Whether an operator without gradients may skip the dispatcher, because it would do nothing for these tensors."""
+    return is_unobserved() and all(
+        x is None or (type(x) in _PLAIN and (x.is_cuda or x.is_cpu) and not x.is_neg() and not x._is_zerotensor())
+        for x in tensors
     )

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
+from .._arguments import TrainingRecipe
 from .._groups import Argument, bias_argument, check_axes, check_float, check_integer, check_product, numbers_argument
-from . import _grouped_operators
-from ._checks import autocast, check_dense, check_out, result_type
+from . import _grouped_operators, _training
+from ._checks import autocast, check_accumulate, check_dense, check_out, result_type
 from ._context import current, has_autocast
 from ._grouped_operators import Groups
 
@@ -19,6 +20,7 @@ def grouped_matmul(
     bias: Tensor | None = None,
     out: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
+    recipe: TrainingRecipe | None = None,
 ) -> Tensor:
     """Returns [T,N]: `x[rows] @ w[g] + bias[g]` for the rows of each group g, and zeros past the last group.
 
@@ -29,11 +31,14 @@ def grouped_matmul(
         bias: [G,N], or [N] for all groups.
         out: Receives the result, and must have its shape. No gradient flows through it.
         out_dtype: By default that of `out`, else the operands'.
+        recipe: "tensor", "row" or "block": quantise the factors and multiply in fp8, in the backward pass too.
 
     Raises:
         TypeError, ValueError: The call was refused, and nothing was written.
     """
     numbers = numbers_argument("grouped_matmul", sizes, offsets)
+    if recipe is not None:
+        return _training.grouped(x, w, numbers, bias, out, out_dtype, recipe)
     return multiply("grouped_matmul", ("x", x, "TK"), ("w", w, "GKN"), numbers, bias=bias, out=out, out_dtype=out_dtype)
 
 
@@ -56,10 +61,7 @@ def grouped_wgrad(
     The rest is as in `grouped_matmul`.
     """
     numbers = numbers_argument("grouped_wgrad", sizes, offsets)
-    if not isinstance(accumulate, bool):
-        raise TypeError(f"grouped_wgrad: accumulate is {accumulate!r}, but it must be True or False")
-    if accumulate and out is None:
-        raise ValueError("grouped_wgrad: accumulate is True, but there is no out to add to")
+    check_accumulate("grouped_wgrad", accumulate, out)
     a, b = ("x", x, "TK"), ("dy", dy, "TN")
     return multiply("grouped_wgrad", a, b, numbers, out=out, accumulate=accumulate, out_dtype=out_dtype)
 
@@ -119,7 +121,7 @@ def multiply(
     groups = Groups(numbers[1], numbers[0] in ("offsets", "offs"))
     if isinstance(out_dtype, torch.dtype):
         check_float(operation, "out_dtype", out_dtype)
-    out_dtype = result_type(operation, left, out, out_dtype)
+    out_dtype = result_type(operation, left.dtype, out, out_dtype)
 
     if out is None:
         return _grouped_operators.product(left, right, groups, bias, out_dtype, current.options)

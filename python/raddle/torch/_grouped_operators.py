@@ -116,7 +116,7 @@ def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     a, b, numbers = ctx.saved_tensors
     a_form, b_form, bias_form = [None if fields is None else Form(*fields) for fields in ctx.forms]
-    rules = (_MaskedRules if ctx.is_masked else _Rules)(Groups(numbers, ctx.are_ends), ctx.options)
+    rules = (_MaskedRules if ctx.is_masked else Rules)(Groups(numbers, ctx.are_ends), ctx.options)
     narrow = grad.to(ctx.factor_type) if a_form or b_form else grad  # both factors of a product must have one type
     return (
         None if a_form is None else rules.a_gradient(narrow, b, a_form),
@@ -127,7 +127,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     )
 
 
-class _Rules:
+class Rules:
     """The gradients where the groups divide an axis."""
 
     def __init__(self, groups: Groups, options: Options) -> None:
@@ -141,10 +141,10 @@ class _Rules:
         return self._product_like(a.mT, grad, b)
 
     def bias_gradient(self, grad: Tensor, bias: Form) -> Tensor:
-        sums = self._sums(grad)
+        sums = self.sums(grad)
         return (sums.sum(0) if len(bias.shape) == 1 else sums).to(bias.dtype)
 
-    def _sums(self, grad: Tensor) -> Tensor:
+    def sums(self, grad: Tensor) -> Tensor:
         """Of each group's rows, in float32."""
         return self._product(grad.new_ones((1, grad.shape[0])), grad, torch.float32).squeeze(1)
 
@@ -158,7 +158,7 @@ class _Rules:
         return self._product(x, y, factor.dtype)
 
 
-class _MaskedRules(_Rules):
+class _MaskedRules(Rules):
     """The library has no masked sum over rows, so those sums are dense ones over copies with the masked rows zeroed."""
 
     def a_gradient(self, grad: Tensor, b: Tensor, a: Form) -> Tensor:
@@ -167,7 +167,7 @@ class _MaskedRules(_Rules):
     def b_gradient(self, a: Tensor, grad: Tensor, b: Form) -> Tensor:
         return self._product_like(self._zeroed(a).mT, self._zeroed(grad), b)
 
-    def _sums(self, grad: Tensor) -> Tensor:
+    def sums(self, grad: Tensor) -> Tensor:
         return self._zeroed(grad).sum(1, dtype=torch.float32)
 
     def _product(self, x: Tensor, y: Tensor, dtype: torch.dtype) -> Tensor:

@@ -1,16 +1,15 @@
 """The public `matmul`: checks, autocast and broadcasting, in front of the operators."""
 
-import numbers
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._arguments import Activation, check_activation, unknown_type
-from .._broadcast import Operands, normalise, text
+from .._broadcast import Operands, normalise
 from .._native import torch_matmul
 from . import _operators
-from ._checks import TYPES, autocast, check_dense, check_out, result_type
+from ._checks import TYPES, autocast, check_dense, check_out, result_type, scalar
 from ._context import current, has_autocast, is_unobserved
 
 
@@ -57,8 +56,10 @@ def matmul(
     if out is None and has_autocast():
         a, b = autocast(a), autocast(b)
     check_activation(activation)
-    alpha, beta = _scalar("alpha", alpha, a), _scalar("beta", beta, a)
-    out_dtype = result_type("matmul", a, out, out_dtype)
+    alpha, beta = scalar("matmul", "alpha", alpha, a, "a"), scalar("matmul", "beta", beta, a, "a")
+    out_dtype = result_type("matmul", torch.int32 if a.dtype == torch.int8 else a.dtype, out, out_dtype)
+    if out_dtype not in TYPES:
+        raise unknown_type("matmul", "out_dtype", out_dtype)
     operands, shape = normalise(Operands(a, b, c, bias), torch.broadcast_to)
     rank = max(a.dim(), b.dim())
 
@@ -80,15 +81,3 @@ def _check_tensor(name: str, tensor: Any, a: Tensor) -> None:
     check_dense("matmul", name, tensor, a, "a")
     if tensor.dtype not in TYPES:
         raise unknown_type("matmul", name, tensor.dtype)
-
-
-def _scalar(name: str, value: object, a: Tensor) -> float | Tensor:
-    if isinstance(value, (float, int, numbers.Real, torch.SymFloat, torch.SymInt)):
-        return float(value)
-    if not isinstance(value, Tensor) or value.is_complex():
-        raise TypeError(f"matmul: {name} is {value!r}, but it must be a real number or a tensor that holds one")
-    if value.numel() != 1:
-        raise ValueError(f"matmul: {name} is {text(value.shape)}, but it must have one element")
-    scalar = value.reshape(()).float()
-    _check_tensor(name, scalar, a)
-    return scalar
