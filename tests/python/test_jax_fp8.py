@@ -1,0 +1,150 @@
+"""raddle.jax's scaled products, quantisers and copies."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import jax_arrays
+import numpy as np
+import pytest
+import torch
+from cases import values
+from fp8_cases import BLOCKS, E4M3, E5M2, SIZES, TOKENS, K, N, bits, factors, masked_product, relative_error
+from grouped_cases import assert_same, looped_matmul, looped_wgrad
+from jax.experimental.layout import Format, Layout
+from jax_arrays import array, assert_equal, to_jax, to_torch
+
+import raddle.torch
+from raddle.jax import (
+    permute,
+    quantize,
+    quantize_both,
+    scaled_grouped_matmul,
+    scaled_grouped_wgrad,
+    scaled_masked_grouped_matmul,
+    scaled_matmul,
+    transpose,
+)
+
+device, on_the_cpu = jax_arrays.device, jax_arrays.on_the_cpu  # fixtures
+
+G = len(SIZES)
+
+
+def jitted(function, *arrays, **keywords):
+    return jax.jit(functools.partial(function, **keywords))(*arrays)
+
+
+@pytest.mark.parametrize("recipe", BLOCKS)
+def test_values_match_float64(device, recipe):
+    operands, (a, b) = factors(recipe, b_type=E5M2)
+    bias = values(N)
+    got = jitted(scaled_matmul, *map(to_jax, operands), recipe=recipe, bias=to_jax(bias))
+    assert_same(to_torch(got), (a @ b + bias).bfloat16())
+
+
+def test_an_fp8_result_is_scaled_and_amax_is_not(device):
+    operands, (a, b) = factors("row", (2, 5, K))
+    keywords = {"output_scale": 0.25, "return_amax": True, "out_dtype": jnp.float8_e4m3fn}
+    got, amax = scaled_matmul(*map(to_jax, operands), recipe="row", **keywords)
+    assert_same([bits(to_torch(got)), to_torch(amax)], [bits((a @ b / 4).to(E4M3)), (a @ b).abs().max().float()])
+
+
+def test_grouped_and_masked(device):
+    sizes, bias = jnp.array(SIZES), values(G, N)
+    operands, (x, w) = factors("block", (TOKENS, K), (G, K, N))
+    got = jitted(
+        scaled_grouped_matmul, *map(to_jax, operands), offsets=sizes.cumsum(), recipe="block", bias=to_jax(bias)
+    )
+    assert_same(to_torch(got), looped_matmul(x, w, SIZES, bias).bfloat16())
+    operands, (x, w) = factors("block", (G, 40, K), (G, K, N))
+    got = jitted(scaled_masked_grouped_matmul, *map(to_jax, operands), sizes, recipe="block")
+    assert_same(to_torch(got), masked_product(x, w, SIZES).bfloat16())
+
+
+@pytest.mark.parametrize("block", [(1, 128), (128, 1), (128, 128), (1, -1), None], ids=str)
+def test_quantize_agrees_with_pytorchs(device, block):
+    x = torch.randn(2, 136, K, dtype=torch.bfloat16)
+    wants = raddle.torch.quantize_both(x.to(device), block)
+    for (data, scale), want in zip(jitted(quantize_both, to_jax(x), block=block), wants, strict=True):
+        assert_same([bits(to_torch(data)), to_torch(scale)], [bits(want[0]), want[1]])
+
+
+@pytest.mark.parametrize(("recipe", "block"), [("tensor", None), ("row", (1, -1)), ("block_1d", (1, 128))])
+def test_a_weight_gradient_takes_what_the_grouped_quantiser_gives(device, recipe, block):
+    @jax.jit
+    def gradient(x, dy, sizes):
+        (xq, scale_x), (dyq, scale_dy) = (quantize(t, block, transposed=True, sizes=sizes) for t in (x, dy))
+        return scaled_grouped_wgrad(xq.T, dyq.T, scale_x.T, scale_dy.T, sizes, recipe=recipe, padded=True)
+
+    x, dy = torch.randn(TOKENS, 40), torch.randn(TOKENS, 48)
+    got = gradient(to_jax(x), to_jax(dy), jnp.array(SIZES))
+    assert relative_error(to_torch(got), looped_wgrad(x, dy, SIZES)) < 0.045
+
+
+def test_quantised_operands_reach_the_product_without_a_copy():
+    def layer(x, w):
+        (xq, scale_x), (wq, scale_w) = quantize(x, (1, 128)), quantize(w, (1, 128))
+        return scaled_matmul(xq, wq.T, scale_x, scale_w.T, recipe="block_1d")
+
+    program = jax.jit(layer).lower(array(24, K), array(N, K)).compile().as_text()
+    assert program.count(" custom-call(") == 3
+    assert not [name for name in (" transpose(", " copy(", " fusion(") if name in program]
+
+
+def test_the_way_a_transpose_is_written_changes_no_bit(device):
+    m, k, n = (12288, 4096, 16384) if device == "cuda" else (96, 160, 48)
+    stored, b = (jax.random.normal(jax.random.key(k), shape).astype(jnp.float8_e4m3fn) for shape in [(k, m), (k, n)])
+
+    def product(write, x):
+        return jax.jit(lambda x, b: scaled_matmul(write(x), b, jnp.ones(1), jnp.ones(1), recipe="tensor"))(x, b)
+
+    first = product(lambda x: x.T, stored)
+    for write in (lambda x: jax.lax.optimization_barrier(x.T), transpose, lambda x: transpose(transpose(x)).T):
+        assert jnp.array_equal(product(write, stored), first)
+    for order in ((0, 1), (1, 0)):
+        a = jax.device_put(stored.T, Format(Layout(major_to_minor=order), stored.sharding))
+        assert jnp.array_equal(product(lambda x: x, a), first)
+    want = np.asarray(stored[:, -64:]).T.astype(np.float32) @ np.asarray(b).astype(np.float32)
+    np.testing.assert_allclose(np.asarray(first[-64:]).astype(np.float32), want, rtol=2**-7, atol=k**0.5 / 100)
+
+
+@pytest.mark.parametrize("dtype", [jnp.float8_e5m2, jnp.bfloat16, jnp.uint32, jnp.complex64])
+def test_copies_keep_every_bit(device, dtype):
+    x = np.random.default_rng(0).integers(0, 256, (3, 70, 33 * jnp.dtype(dtype).itemsize), np.uint8).view(dtype)
+    assert np.asarray(jax.jit(transpose)(x)).tobytes() == x.transpose(0, 2, 1).tobytes()
+    assert np.asarray(permute(x, (-1, 0, 1))).tobytes() == x.transpose(2, 0, 1).tobytes()
+
+
+def test_permute_under_vmap_and_differentiation():
+    def results(function):
+        each = jax.vmap(lambda x: function(x, (1, 2, 0)), 1)
+        return jax.jvp(each, (x,), (x + 1,)), jax.grad(lambda x: (each(x) * weights).sum())(x)
+
+    x, weights = array(2, 3, 4, 5), array(3, 4, 5, 2)
+    assert_equal(results(permute), results(jnp.transpose))
+
+
+def test_vmap_and_shard_map():
+    def layer(x, w):
+        (xq, scale_x), (wq, scale_w) = quantize(x, (1, -1)), quantize(w, (-1, 1))
+        return scaled_matmul(xq, wq, scale_x, scale_w, recipe="row")
+
+    x, w = array(2, 3, 8), array(8, 5)
+    mesh = jax.sharding.Mesh(jax.devices("cpu")[:2], ("batch",))
+    spread = jax.shard_map(layer, mesh=mesh, in_specs=(jax.P("batch"), jax.P()), out_specs=jax.P("batch"))
+    assert_equal([jax.vmap(layer, (0, None))(x, w), jax.jit(spread)(x, w)], [layer(x, w)] * 2)
+
+
+def test_refusals():
+    a, one = jnp.ones((4, 4), jnp.float8_e4m3fn), jnp.ones(1)
+    with pytest.raises(ValueError, match="scale_a is 1, but under the recipe 'row'"):
+        jitted(scaled_matmul, a, a, one, one, recipe="row")
+    with pytest.raises(TypeError, match="scale_b is a float"):
+        scaled_matmul(a, a, one, 1.0, recipe="tensor")
+    with pytest.raises(TypeError, match="x is float8_e4m3fn"):
+        quantize(a, None)
+    with pytest.raises(TypeError, match="x is int4"):
+        transpose(jnp.ones((2, 2), jnp.int4))
+    with pytest.raises(ValueError, match="cannot be differentiated"):
+        jax.grad(lambda x: quantize(x, None)[1].sum())(jnp.ones((4, 4)))
