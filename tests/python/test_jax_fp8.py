@@ -94,7 +94,7 @@ def test_quantised_operands_reach_the_product_without_a_copy():
 
 def test_the_way_a_transpose_is_written_changes_no_bit(device):
     m, k, n = (12288, 4096, 16384) if device == "cuda" else (96, 160, 48)
-    stored, b = (jax.random.normal(jax.random.key(k), shape).astype(jnp.float8_e4m3fn) for shape in [(k, m), (k, n)])
+    stored, b = (to_jax(torch.randn(shape).to(E4M3)) for shape in [(k, m), (k, n)])
 
     def product(write, x):
         return jax.jit(lambda x, b: scaled_matmul(write(x), b, jnp.ones(1), jnp.ones(1), recipe="tensor"))(x, b)

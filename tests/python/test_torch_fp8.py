@@ -1,7 +1,6 @@
 """raddle.torch's scaled products and quantisers."""
 
-import subprocess
-import sys
+import importlib
 from pathlib import Path
 
 import pytest
@@ -271,10 +270,12 @@ def test_refusals(call, error, message):
         call()
 
 
-def test_the_benchmark_runs():
-    script = Path(__file__).parents[2] / "benchmarks" / "fp8_torch.py"
-    flags = ["--rows=out-m1,xla-cr,transpose,128x128,mixtral-up-even", "--device=cpu", "--seconds=0"]
-    output = subprocess.run([sys.executable, script, *flags], capture_output=True, text=True, check=True).stdout
+def test_the_benchmark_runs(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    rows = "--rows=out-m1,xla-cr,transpose,128x128,mixtral-up-even"
+    monkeypatch.setattr("sys.argv", ["fp8_torch.py", rows, "--device=cpu", "--seconds=0"])
+    assert importlib.import_module("fp8_torch").main() == 0
+    output = capsys.readouterr().out
     assert "result is wrong" not in output
     parts = [line.split()[0] for line in output.splitlines()[-7:]]
     assert parts == ["tensor", "tensor-fast", "row", "block", "copy", "grouped", "0"]

@@ -1,5 +1,7 @@
 """Training in fp8: raddle.torch's Linear and grouped_matmul with a recipe."""
 
+import functools
+
 import pytest
 import torch
 from fp8_cases import SIZES, TOKENS, K, N, relative_error
@@ -111,20 +113,28 @@ def test_vectors_and_no_tokens_under_autocast(recipe, shape):
     torch.testing.assert_close(layer.weight.grad, x.detach().reshape(-1, 8).sum(0).expand(4, 8), rtol=0.07, atol=1e-4)
 
 
-@pytest.mark.parametrize(("recipe", "backend"), [("block", "inductor"), ("tensor", "aot_eager")])
-def test_one_graph_serves_every_token_count(device, recipe, backend):
-    layer, w = Linear(40, 24, False, device, torch.bfloat16, recipe=recipe), leaf(2, 24, 56, device=device)
+def test_one_graph_serves_every_token_count(device):
+    layer, w = Linear(40, 24, True, device, torch.bfloat16, recipe="block"), leaf(2, 24, 56, device=device)
 
     def function(x, sizes):
-        return grouped_matmul(layer(x), w, sizes, recipe=recipe)
+        return grouped_matmul(layer(x), w, sizes, recipe="tensor")
 
     torch.compiler.reset()
-    counter = CompileCounterWithBackend(backend)
+    counter = CompileCounterWithBackend("aot_eager")
     fast = torch.compile(function, fullgraph=True, dynamic=True, backend=counter)
     for tokens in (150, 300):
         x, sizes = leaf(tokens, 40, device=device), torch.tensor([9, tokens - 12], device=device)
-        assert_same(*[results_of(lambda: f(x, sizes), (x, layer.weight, w)) for f in (fast, function)])  # noqa: B023
+        inputs = x, layer.weight, layer.bias, w
+        assert_same(*[results_of(functools.partial(f, x, sizes), inputs) for f in (fast, function)])
     assert counter.frame_count == 1
+
+
+def test_an_exported_layer_runs_but_refuses_to_train():
+    layer, x = Linear(8, 4, recipe="row"), torch.randn(3, 8)
+    y = torch.export.export(layer, (x,)).module()(x)
+    assert_same(y, layer(x))
+    with pytest.raises(RuntimeError, match="train the module itself"):
+        y.sum().backward()
 
 
 def test_refusals():

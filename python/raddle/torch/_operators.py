@@ -29,6 +29,8 @@ class _Call(NamedTuple):
     options: Options
 
 
+_Done = tuple[Tensor, str | None, Options]  # a call's result, activation and options
+
 # Where alpha or beta is a tensor, its number is not used.
 _SCHEMA = (
     "Tensor a, Tensor b, Tensor? c, Tensor? bias, Tensor? alpha_tensor, Tensor? beta_tensor, float alpha, float beta, "
@@ -106,12 +108,11 @@ def _fake(*arguments: Any) -> Tensor:
     return a.new_empty(result_shape(a, arguments[1]), dtype=arguments[9])
 
 
-def _keep(ctx: Any, a: Tensor, b: Tensor, c: Any, bias: Any, alpha: Any, beta: Any, done: tuple[Any, ...]) -> Tensor:
+def _keep(ctx: Any, a: Tensor, b: Tensor, c: Any, bias: Any, alpha: Any, beta: Any, done: _Done) -> Tensor:
     """Keeps only what the wanted gradients need: the rest may be freed, or changed in place.
 
-    `done` holds the result, the activation and the options. Every eager call that records pays for each line here.
+    Every eager call that records pays for each line here.
     """
-    result: Tensor
     result, activation, options = done
     wants = ctx.needs_input_grad
     wants_a, wants_b = wants[0], wants[1]
@@ -159,7 +160,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     )
 
 
-def _before_activation(grad: Tensor, call: _Call, output: Tensor) -> Any:
+def _before_activation(grad: Tensor, call: _Call, output: Any) -> Any:
     if call.activation is None:
         return grad
     if call.activation == "relu":

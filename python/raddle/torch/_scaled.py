@@ -152,8 +152,8 @@ def _multiply(
     scale = 1.0 if output_scale is None else scalar(operation, "output_scale", output_scale, call.a, "the first factor")
     if wants_gradient(*call[:6], scale) or has_forward_mode():
         raise ValueError(
-            f"{operation}: a derivative is wanted, but it has none; use torch.no_grad(), or train through the recipe of "
-            "Linear or grouped_matmul"
+            f"{operation}: a derivative is wanted, but it has none; use torch.no_grad(), or train through the recipe "
+            "of Linear or grouped_matmul"
         )
     if out is None:
         results = product(call, dtype, current.options, scale, return_amax)

@@ -77,6 +77,11 @@ def _kernel_into(out: Tensor, amax: Tensor | None, accumulate: bool, *arguments:
     torch.autograd.graph.increment_version(out)
 
 
+def _refuse_backward(*_: Any) -> None:
+    """Only an exported graph gets here, where PyTorch would otherwise just warn and drop the gradient."""
+    raise RuntimeError("a gradient is wanted through an exported fp8 product, but it has none; train the module itself")
+
+
 _scaled = define("_scaled", f"(ScalarType out_dtype, bool wants_amax, {_SCHEMA}) -> Tensor[]", _kernel, _allocate)
 _scaled_into = define(
     "_scaled_into",
@@ -84,3 +89,4 @@ _scaled_into = define(
     _kernel_into,
     lambda *_: None,
 )
+torch.library.register_autograd(_scaled, _refuse_backward)

@@ -16,6 +16,7 @@ from .._scaled import Product
 from ._checks import autocast_type, check_all_dense, check_out, result_type, wants_gradient
 from ._context import current
 from ._grouped_operators import Groups, Rules
+from ._library import Run
 from ._quantize import Quantized, quantized
 from ._scaled_operators import product, product_into
 
@@ -81,8 +82,8 @@ def _check(operation: str, arguments: list[Argument], recipe: str) -> None:
 def _apply(x: Tensor, w: Tensor, bias: Tensor | None, groups: Groups | None, recipe: str, dtype: torch.dtype) -> Tensor:
     numbers, are_ends = (None, False) if groups is None else groups
     settings = _Settings(recipe, are_ends, dtype, current.options, wants_gradient(x), wants_gradient(w))
-    result: Tensor = _Fp8Product.apply(x, w, bias, numbers, settings)
-    return result
+    apply: Run = _Fp8Product.apply
+    return apply(x, w, bias, numbers, settings)
 
 
 class _Passes:
