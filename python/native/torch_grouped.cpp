@@ -7,10 +7,6 @@
 namespace raddle::detail::python {
 namespace {
 
-Groups groups_of(const View& numbers, bool are_ends) {
-  return {.numbers = numbers, .kind = are_ends ? Groups::Kind::ends : Groups::Kind::sizes};
-}
-
 nb::object new_result(nb::handle like, const View& a, const View& b, std::int64_t groups, DType type) {
   const std::array shape{groups, a.shape[std::size_t(a.rank - 2)], b.shape[std::size_t(b.rank - 1)]};
   nb::object result = new_tensor(like, a.device, std::span(shape).last(a.rank == b.rank ? 3 : 2), type);
@@ -34,7 +30,6 @@ nb::object grouped(nb::handle a_tensor, nb::handle b_tensor, nb::handle numbers_
     if (!view) return nb::none();
     epilogue.bias = *view;
   }
-  if (reader.needs_autograd()) return nb::not_implemented();
 
   nb::object result = out.is_none() ? new_result(a_tensor, *a, *b, numbers->shape[0], *type) : nb::borrow(out);
   const std::optional<View> d = out.is_none() ? TensorReader(true).read(result) : reader.read(out);
@@ -43,6 +38,7 @@ nb::object grouped(nb::handle a_tensor, nb::handle b_tensor, nb::handle numbers_
     epilogue.c = *d;
     epilogue.beta = 1.0;
   }
+  if (reader.needs_autograd()) result = nb::make_tuple(result);
 
   TorchOptions options(option_fields, a_tensor, a->device);
   const nb::gil_scoped_release released;
