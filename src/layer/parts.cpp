@@ -79,7 +79,11 @@ GateConfig LayerParts::gate(Role role) const {
 
 KernelConfig LayerParts::kernel(Family family, const Gpu& gpu, Role role) const {
   const DType type = layer_.x.dtype;
-  return {.family = family, .arch = gpu.arch, .input = type, .epilogue = {.d_type = type}, .gate = gate(role)};
+  return {.family = family,
+          .arch = gpu.arch,
+          .input = type,
+          .epilogue = EpilogueConfig{.d_type = type},
+          .gate = gate(role)};
 }
 
 void LayerParts::run_combine(const ConstView& source, const View& target, const ConstView& indices, std::int64_t count,

@@ -13,7 +13,7 @@ KernelConfig repack_kernel(DType type, bool transposes, bool whole_words, const 
                    : bytes == 4 ? DType::f32
                                 : DType::i64,
           .swap_ab = transposes,
-          .epilogue = {.d_aligned = whole_words}};
+          .epilogue = EpilogueConfig{.d_aligned = whole_words}};
 }
 
 KernelConfig repack_kernel(const Input& input, const Gpu& gpu) {

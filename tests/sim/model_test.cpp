@@ -86,7 +86,7 @@ TEST(TensorCore, WidensEveryF16) {
   b[0] = u32{float_to_f16(1)} << 16;
   for (u32 bits = 0; bits <= 0xffff; ++bits) {
     a[0] = bits << 16;
-    multiply_tiles(DType::f16, {a.data(), 16}, {b.data(), 8}, false, sums.data());
+    multiply_tiles({a.data(), 16, DType::f16}, {b.data(), 8, DType::f16}, false, sums.data());
     ASSERT_THAT(std::bit_cast<float>(sums[0]), testing::NanSensitiveFloatNear(f16_to_float(static_cast<u16>(bits)), 0));
   }
 }
