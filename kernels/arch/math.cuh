@@ -1,16 +1,26 @@
-// CUDA's f32 functions, for users' expressions. NVRTC has them built in; the host has the standard ones, and a few
-// more.
+// CUDA's f32 functions and C's constants, for users' expressions. NVRTC has only the first, and the host only most of
+// them.
 #pragma once
 
-#ifndef __CUDACC__
+#include "kernels/base.cuh"
+
+#ifdef __CUDACC__
+#define INFINITY __int_as_float(0x7f800000)
+#define NAN __int_as_float(0x7fffffff)
+#define M_PI 3.14159265358979323846
+#else
 #include <math.h>
+#endif
 
 namespace raddle_expression {
 
+// They hide CUDA's overloads, among which max(acc, 0) is ambiguous.
+RADDLE_DEVICE float min(float a, float b) { return fminf(a, b); }
+RADDLE_DEVICE float max(float a, float b) { return fmaxf(a, b); }
+
+#ifndef __CUDACC__
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float normcdff(float x) { return erfcf(-x * 0.70710678F) / 2; }
-inline float min(float a, float b) { return fminf(a, b); }
-inline float max(float a, float b) { return fmaxf(a, b); }
+#endif
 
 }  // namespace raddle_expression
-#endif

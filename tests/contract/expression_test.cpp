@@ -1,6 +1,8 @@
 // Users' own epilogues.
 #include <cmath>
 
+#include "src/api/steps_for.hpp"
+#include "src/cuda/compiler.hpp"
 #include "tests/contract/target.hpp"
 #include "tests/support/grouped_trial.hpp"
 #include "tests/support/reference.hpp"
@@ -85,6 +87,29 @@ TEST_P(Expressions, ACompileErrorPointsAtTheText) {
   EXPECT_TRUE(message.starts_with("gemm: the expression 'acc +\n  missing' does not compile:")) << message;
   EXPECT_NE(message.find(on(Device::sim()) ? "your expression:2:3" : "your expression(2)"), std::string::npos)
       << message;
+}
+
+// What the simulator takes, NVRTC must take too.
+TEST(ExpressionSource, CompilesForAGpuWithoutSpillsOrPointsAtTheText) {
+  const Trial product(Device::cpu(), {.m = 8, .n = 16, .k = 8, .d = {DType::bf16}});
+  const auto source_of = [&](const char* text) {
+    const Expression expression{
+        text, {{"bias", row_major<void>(nullptr, DType::f32, 1, 16, {})}, {"residual", product.d.view()}}};
+    const auto steps =
+        detail::steps_for(product.a.view(), product.b.view(), product.d.view(), {.expression = expression},
+                          {.kernel = "pingpong_128x128x64_2x1*_ab_", .arch = 90});
+    return detail::kernel_source(steps->steps.back().kernel);
+  };
+  const auto kernel =
+      detail::cuda::compile(source_of("acc < -9 ? -INFINITY : max(gelu(acc + bias), 0) * float(M_PI) + residual"));
+  EXPECT_EQ(detail::cuda::diagnose(kernel).faults, std::vector<std::string>{});
+  try {
+    detail::cuda::compile(source_of("acc + missing"));
+    ADD_FAILURE() << "it compiled";
+  } catch (const Error& error) {
+    EXPECT_EQ(error.kind(), Error::Kind::invalid_argument);
+    EXPECT_NE(std::string(error.what()).find("your expression(1)"), std::string::npos) << error.what();
+  }
 }
 
 TEST_P(Expressions, AreRefusedByRule) {

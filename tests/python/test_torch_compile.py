@@ -71,6 +71,15 @@ def test_one_graph_serves_every_size(batch):
         assert torch.equal(fast(*inputs), function(*inputs))
 
 
+def test_the_token_count_may_depend_on_data():
+    x, w = leaf(6, 8), leaf(8, 4)
+    keep = torch.tensor([True, False, True, True, False, False])
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        y = compiled(lambda x, w: matmul(x[keep], w))(x, w)
+    torch.testing.assert_close(y, x[keep] @ w)
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), (x, w)), torch.autograd.grad((x[keep] @ w).sum(), (x, w)))
+
+
 def test_inductor(device):
     """The graph holds nothing but views and products, so Inductor has no kernel to compile."""
     layer = Linear(64, 32, bias=False, device=device)

@@ -39,7 +39,7 @@ _SCHEMA = (
 
 
 def result_shape(a: Tensor, b: Tensor) -> Shape:
-    batch = a.shape[:-2] if a.dim() > b.dim() or (a.dim() == b.dim() and a.shape[0] != 1) else b.shape[:-2]
+    batch = a.shape[:-2] if a.dim() > b.dim() or (a.dim() == b.dim() == 3 and a.shape[0] != 1) else b.shape[:-2]
     return (*batch, a.shape[-2], b.shape[-1])
 
 
