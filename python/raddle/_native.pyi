@@ -35,10 +35,10 @@ def torch_matmul(
     options: tuple[bool, int, str, bool],
     from_dispatcher: bool,
     /,
-) -> torch.Tensor | None:
+) -> torch.Tensor | tuple[torch.Tensor] | None:
     """Returns None, having written nothing, unless the arguments map straight onto the library's `gemm`.
 
-    If they do, but autograd must record the call, returns NotImplemented.
+    If autograd must still record the call, the result comes in a tuple.
     """
 
 def torch_grouped(
@@ -53,13 +53,32 @@ def torch_grouped(
     accumulate: bool,
     from_dispatcher: bool,
     /,
-) -> torch.Tensor | None:
-    """The library's `grouped_gemm`. Returns None and NotImplemented as `torch_matmul` does."""
+) -> torch.Tensor | tuple[torch.Tensor] | None:
+    """The library's `grouped_gemm`. Returns None or a tuple as `torch_matmul` does."""
 
 def torch_check_groups(
     numbers: torch.Tensor, are_ends: bool, rows: int, masked: bool, options: Options, /
 ) -> torch.Tensor | None:
     """What `grouped_gemm` reports of these numbers, or None if no view describes them."""
+
+def torch_scaled(
+    out: torch.Tensor, amax: torch.Tensor | None, accumulate: bool, arguments: tuple[object, ...], /
+) -> bool:
+    """`gemm` or `grouped_gemm`, on the scaled operators' arguments. False if no view describes a tensor."""
+
+def torch_quantize(
+    results: list[torch.Tensor],
+    x: torch.Tensor,
+    numbers: torch.Tensor | None,
+    are_ends: bool,
+    forms: list[int],
+    options: tuple[bool, int, str, bool],
+    /,
+) -> bool:
+    """Fills the data and the scales of one form or two, each given as three numbers. Returns as `torch_scaled`."""
+
+def torch_copy(source: torch.Tensor, target: torch.Tensor, options: tuple[bool, int, str, bool], /) -> bool:
+    """The library's `copy`. Returns as `torch_scaled`."""
 
 def xla_handlers() -> list[tuple[str, str, object]]:
     """The target's name, the platform and the capsule of each. A build without jaxlib lacks this function."""
