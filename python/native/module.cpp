@@ -65,6 +65,7 @@ NB_MODULE(_native, module) {
   python::bind_torch_matmul(module);
   python::bind_torch_grouped(module);
   python::bind_torch_fp8(module);
+  python::bind_torch_moe(module);
 #ifdef RADDLE_WITH_XLA
   python::bind_xla(module);
 #endif

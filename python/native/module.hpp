@@ -23,6 +23,7 @@ void bind_torch_tensors(nb::module_& module);
 void bind_torch_matmul(nb::module_& module);
 void bind_torch_grouped(nb::module_& module);
 void bind_torch_fp8(nb::module_& module);
+void bind_torch_moe(nb::module_& module);
 void bind_xla(nb::module_& module);
 
 }  // namespace raddle::detail::python

@@ -80,6 +80,14 @@ def torch_quantize(
 def torch_copy(source: torch.Tensor, target: torch.Tensor, options: tuple[bool, int, str, bool], /) -> bool:
     """The library's `copy`. Returns as `torch_scaled`."""
 
+def torch_moe(out: torch.Tensor, kept: torch.Tensor | None, arguments: tuple[object, ...], /) -> bool:
+    """`moe_experts`, on the layer's operators' arguments. Returns as `torch_scaled`."""
+
+def torch_moe_backward(
+    gradients: list[torch.Tensor | None], kept: torch.Tensor, grad: torch.Tensor, arguments: tuple[object, ...], /
+) -> bool:
+    """Fills the gradients of the first six arguments, except those that are None. Returns as `torch_scaled`."""
+
 def xla_handlers() -> list[tuple[str, str, object]]:
     """The target's name, the platform and the capsule of each. A build without jaxlib lacks this function."""
 

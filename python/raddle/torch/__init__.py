@@ -6,6 +6,8 @@ from ._drop_ins import gmm, grouped_mm
 from ._grouped import check_groups, grouped_matmul, grouped_wgrad, masked_grouped_matmul
 from ._linear import Linear
 from ._matmul import matmul
+from ._moe import moe_experts
+from ._moe_parallel import parallel_moe_experts
 from ._quantize import quantize, quantize_both
 from ._scaled import scaled_grouped_matmul, scaled_grouped_wgrad, scaled_masked_grouped_matmul, scaled_matmul
 
@@ -19,7 +21,9 @@ __all__ = [
     "grouped_wgrad",
     "masked_grouped_matmul",
     "matmul",
+    "moe_experts",
     "options",
+    "parallel_moe_experts",
     "permute",
     "quantize",
     "quantize_both",

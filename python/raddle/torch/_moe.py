@@ -1,0 +1,168 @@
+"""The public experts layer: checks, autocast and the weights' order, in front of the operators."""
+
+import math
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._arguments import check_flag, check_fp8
+from .._broadcast import text
+from .._groups import check_axes, check_float, check_integer
+from ._checks import autocast, check_all_dense, wants_gradient
+from ._context import current
+from ._moe_operators import Layer, run
+
+Gate = Literal["swiglu", "geglu", "geglu_tanh", "clamped_swiglu"]
+
+_GATES = ("swiglu", "geglu", "geglu_tanh", "clamped_swiglu")
+
+
+def moe_experts(
+    x: Tensor,
+    expert_ids: Tensor,
+    routing_weights: Tensor,
+    gate_up: Tensor,
+    down: Tensor,
+    *,
+    gate_up_bias: Tensor | None = None,
+    down_bias: Tensor | None = None,
+    activation: Gate = "swiglu",
+    alpha: float | None = None,
+    limit: float | None = None,
+    interleaved: bool = False,
+    recipe: Literal["block"] | None = None,
+    gate_up_scale: Tensor | None = None,
+    down_scale: Tensor | None = None,
+) -> Tensor:
+    """Returns [T,H]: the sum over j of `routing_weights[t, j]` times what expert `expert_ids[t, j]` makes of `x[t]`.
+
+    Args:
+        x: [T,H]; float16, bfloat16 or float32.
+        expert_ids: [T,k]; int32 or int64. An id outside 0 to E - 1 adds nothing. The host never reads them.
+        routing_weights: [T,k], of any of the float types.
+        gate_up, down: [E,2I,H] and [E,H,I], or [E,H,2I] and [E,I,H]; of x's type, with any strides.
+        gate_up_bias, down_bias: [E,2I] and [E,H].
+        activation: How an expert joins its gate and its up projection.
+        alpha, limit: Of "clamped_swiglu" alone. By default gpt-oss's, 1.702 and 7.
+        interleaved: Gate and up take turns along 2I. Otherwise the gate is the first half.
+        recipe: "block" multiplies in fp8, in the backward pass too.
+        gate_up_scale, down_scale: For weights that are fp8 already: a float32 for each 128x128, in the weights' order.
+
+    Raises:
+        TypeError, ValueError: The call was refused, and nothing was written.
+    """
+    experts = Experts(
+        gate_up, down, gate_up_bias, down_bias, activation, alpha, limit, interleaved, recipe, gate_up_scale, down_scale
+    )
+    return run(checked("moe_experts", x, expert_ids, routing_weights, experts), current.options)
+
+
+class Experts(NamedTuple):
+    """The arguments of `moe_experts` after the routing, as they were given."""
+
+    gate_up: Tensor
+    down: Tensor
+    gate_up_bias: Tensor | None = None
+    down_bias: Tensor | None = None
+    activation: str = "swiglu"
+    alpha: float | None = None
+    limit: float | None = None
+    interleaved: bool = False
+    recipe: str | None = None
+    gate_up_scale: Tensor | None = None
+    down_scale: Tensor | None = None
+
+
+def checked(operation: str, x: Tensor, expert_ids: Tensor, routing_weights: Tensor, experts: Experts) -> Layer:
+    tokens = [("x", x, "TH"), ("expert_ids", expert_ids, "Tk"), ("routing_weights", routing_weights, "Tk")]
+    biases = [("gate_up_bias", experts.gate_up_bias), ("down_bias", experts.down_bias)]
+    check_all_dense(
+        operation,
+        [*[argument[:2] for argument in tokens], ("gate_up", experts.gate_up), ("down", experts.down)],
+        [*biases, ("gate_up_scale", experts.gate_up_scale), ("down_scale", experts.down_scale)],
+    )
+    check_axes(operation, tokens)
+    check_integer(operation, "expert_ids", expert_ids.dtype)
+    x = autocast(x)
+    for name, tensor in [("x", x), ("routing_weights", routing_weights), *biases]:
+        if tensor is not None:
+            check_float(operation, name, tensor.dtype)
+    alpha, limit = _checked_settings(operation, experts)
+
+    is_logical = _is_logical(operation, x, experts.gate_up, experts.down)
+    gate_up, gate_up_scale = _weights(operation, "gate_up", experts.gate_up, experts.gate_up_scale, x, experts.recipe)
+    down, down_scale = _weights(operation, "down", experts.down, experts.down_scale, x, experts.recipe)
+    if not is_logical:
+        gate_up, gate_up_scale = gate_up.mT, None if gate_up_scale is None else gate_up_scale.mT
+        down, down_scale = down.mT, None if down_scale is None else down_scale.mT
+    _check_shape(operation, "gate_up_bias", experts.gate_up_bias, (gate_up.shape[0], gate_up.shape[2]), "[E,2I]")
+    _check_shape(operation, "down_bias", experts.down_bias, (down.shape[0], down.shape[2]), "[E,H]")
+    differentiable = x, routing_weights, gate_up, down, experts.gate_up_bias, experts.down_bias
+    settings = experts.activation, experts.interleaved, alpha, limit, experts.recipe is not None
+    return Layer(*differentiable, expert_ids, gate_up_scale, down_scale, *settings)
+
+
+def _checked_settings(operation: str, experts: Experts) -> tuple[float, float]:
+    """Returns alpha and limit."""
+    activation, recipe = experts.activation, experts.recipe
+    if not (isinstance(activation, str) and activation in _GATES):
+        raise ValueError(f"{operation}: activation is {activation!r}, but it must be one of {_GATES}")
+    if recipe is not None and not (isinstance(recipe, str) and recipe == "block"):
+        raise ValueError(f"{operation}: recipe is {recipe!r}, but it must be 'block' or None")
+    check_flag(operation, "interleaved", experts.interleaved)
+    for name, value in (("alpha", experts.alpha), ("limit", experts.limit)):
+        if value is not None and (not isinstance(value, (int, float)) or isinstance(value, bool)):
+            raise TypeError(f"{operation}: {name} is {value!r}, but it must be a float or None")
+        if value is not None and activation != "clamped_swiglu":
+            raise ValueError(f"{operation}: {name} is {value}, but only 'clamped_swiglu' has one, not {activation!r}")
+    alpha = 1.702 if experts.alpha is None else float(experts.alpha)
+    limit = 7.0 if experts.limit is None else float(experts.limit)
+    if not -math.inf < alpha < math.inf:
+        raise ValueError(f"{operation}: alpha is {alpha}, but it must be finite")
+    if not limit >= 0:
+        raise ValueError(f"{operation}: limit is {limit}, but it must be 0 or more")
+    return alpha, limit
+
+
+def _is_logical(operation: str, x: Tensor, gate_up: Tensor, down: Tensor) -> bool:
+    """Whether the summed axes come first. Both orders fit only if H and I are 0."""
+    if down.dim() == 3 and down.shape[0] > 0:
+        count, rows, columns = down.shape
+        if rows == x.shape[1] and gate_up.shape == (count, 2 * columns, rows):
+            return False
+        if columns == x.shape[1] and gate_up.shape == (count, columns, 2 * rows):
+            return True
+    raise ValueError(
+        f"{operation}: gate_up is {text(gate_up.shape)} and down is {text(down.shape)}, but they must be [E,2I,H] and "
+        f"[E,H,I], or [E,H,2I] and [E,I,H], with x's H of {x.shape[1]} and at least one expert"
+    )
+
+
+def _weights(
+    operation: str, name: str, values: Tensor, scale: Tensor | None, x: Tensor, recipe: str | None
+) -> tuple[Tensor, Tensor | None]:
+    if scale is None:
+        values = values if values.itemsize == 1 else autocast(values)
+        if values.dtype != x.dtype:
+            raise TypeError(
+                f"{operation}: {name} is {values.dtype}, but it must have x's type, {x.dtype}, or be fp8 and come "
+                f"with {name}_scale"
+            )
+        return values, None
+    if recipe is None:
+        raise ValueError(f"{operation}: {name}_scale is given and recipe is None, but scales need recipe='block'")
+    check_fp8(operation, f"{name}, which has a scale,", values.dtype)
+    if scale.dtype != torch.float32:
+        raise TypeError(f"{operation}: {name}_scale is {scale.dtype}, but it must be float32")
+    count, rows, columns = values.shape
+    blocks = (count, (rows + 127) // 128, (columns + 127) // 128)
+    _check_shape(operation, f"{name}_scale", scale, blocks, f"one for each 128x128 of {name}")
+    if wants_gradient(values, scale):
+        raise ValueError(f"{operation}: {name} or its scale requires a gradient, but fp8 weights get none; detach them")
+    return values, scale
+
+
+def _check_shape(operation: str, name: str, tensor: Tensor | None, shape: tuple[int, ...], rule: str) -> None:
+    if tensor is not None and tensor.shape != shape:
+        raise ValueError(f"{operation}: {name} is {text(tensor.shape)}, but it must be {text(shape)}: {rule}")

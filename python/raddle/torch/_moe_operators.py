@@ -1,0 +1,120 @@
+"""The operators of the experts layer, and its derivative."""
+
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+from torch import Tensor
+
+from .._native import torch_moe, torch_moe_backward
+from .._options import Options
+from ._checks import wants_gradient
+from ._context import has_func_transform, may_bypass
+from ._library import OPTIONS, declined, define, differentiate
+
+_SCHEMA = (
+    "Tensor x, Tensor routing_weights, Tensor gate_up, Tensor down, Tensor? gate_up_bias, Tensor? down_bias, "
+    "Tensor expert_ids, Tensor? gate_up_scale, Tensor? down_scale, str activation, bool interleaved, float alpha, "
+    f"float limit, bool in_fp8, {OPTIONS}"
+)
+_DIFFERENTIABLE, _TENSORS = 6, 9  # how many of the first arguments are
+
+
+class Layer(NamedTuple):
+    """The operators' arguments before the options, with the weights and their scales in logical order."""
+
+    x: Tensor
+    routing_weights: Tensor
+    gate_up: Tensor
+    down: Tensor
+    gate_up_bias: Tensor | None
+    down_bias: Tensor | None
+    expert_ids: Tensor
+    gate_up_scale: Tensor | None
+    down_scale: Tensor | None
+    activation: str
+    interleaved: bool
+    alpha: float
+    limit: float
+    in_fp8: bool
+
+
+def run(layer: Layer, options: Options) -> Tensor:
+    if not torch.compiler.is_compiling() and has_func_transform():
+        _refuse_transform()
+    keeps = wants_gradient(*layer)
+    result: Tensor = (_moe if keeps else _shortest)(keeps, *layer, *options)[0]
+    return result
+
+
+def _shortest(keeps: bool, *arguments: Any) -> Any:
+    return (_kernel if may_bypass(*arguments[:_TENSORS]) else _moe)(keeps, *arguments)
+
+
+def _declined(arguments: tuple[Any, ...]) -> ValueError:
+    return declined("moe_experts", **dict(zip(Layer._fields, arguments, strict=False)))
+
+
+def _allocate(keeps: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
+    """The result, and what the backward pass needs besides the inputs."""
+    x, routing_weights, gate_up = arguments[:3]
+    return x.new_empty(x.shape), x.new_empty((routing_weights.numel() if keeps else 0, gate_up.shape[2]))
+
+
+def _kernel(keeps: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
+    result, kept = _allocate(keeps, *arguments)
+    if not torch_moe(result, kept if keeps else None, arguments):
+        raise _declined(arguments)
+    return result, kept
+
+
+def _allocate_gradients(kept: Tensor, grad: Tensor, wanted: list[bool], *arguments: Any) -> list[Tensor]:
+    """Each in its tensor's storage order, which autograd would otherwise restore with a copy."""
+    return [torch.empty_like(x) for x, is_wanted in zip(arguments, wanted, strict=False) if is_wanted]
+
+
+def _in_places(gradients: list[Tensor], wanted: list[bool]) -> list[Tensor | None]:
+    remaining = iter(gradients)
+    return [next(remaining) if is_wanted else None for is_wanted in wanted]
+
+
+def _backward_kernel(kept: Tensor, grad: Tensor, wanted: list[bool], *arguments: Any) -> list[Tensor]:
+    gradients = _allocate_gradients(kept, grad, wanted, *arguments)
+    if not torch_moe_backward(_in_places(gradients, wanted), kept, grad, arguments):
+        raise _declined(arguments)
+    return gradients
+
+
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.has_kept, *arguments = inputs
+    ctx.save_for_backward(output[1], *arguments[:_TENSORS])
+    ctx.settings = arguments[_TENSORS:]
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)  # or autograd would fill a gradient for what is kept with zeros
+
+
+def _backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+    if torch.is_grad_enabled():
+        raise RuntimeError("create_graph is set, but the gradients of moe_experts cannot be differentiated again")
+    if grad is None:
+        return (None,) * len(ctx.needs_input_grad)
+    kept, *tensors = ctx.saved_tensors
+    if not ctx.has_kept:  # a program that was exported without gradients
+        kept = _shortest(True, *tensors, *ctx.settings)[1]
+    wanted = list(ctx.needs_input_grad[1 : 1 + _DIFFERENTIABLE])
+    fill: Any = _backward_kernel if may_bypass(kept, grad, *tensors) else _moe_backward
+    gradients = _in_places(fill(kept, grad, wanted, *tensors, *ctx.settings), wanted)
+    return None, *gradients, *[None] * (len(ctx.needs_input_grad) - 1 - _DIFFERENTIABLE)
+
+
+def _refuse_transform(*_: Any) -> NoReturn:
+    raise RuntimeError("moe_experts is called under torch.func, but it supports only torch.autograd's backward pass")
+
+
+_moe = define("_moe", f"(bool keeps, {_SCHEMA}) -> (Tensor, Tensor)", _kernel, _allocate)
+_moe_backward = define(
+    "_moe_backward",
+    f"(Tensor kept, Tensor grad, bool[] wanted, {_SCHEMA}) -> Tensor[]",
+    _backward_kernel,
+    _allocate_gradients,
+)
+differentiate("Moe", _moe, _shortest, _setup_context, _backward, _refuse_transform)
