@@ -1,4 +1,4 @@
-"""Matrix products for NVIDIA GPUs. Import `raddle.torch` or `raddle.jax`."""
+"""Matrix products for NVIDIA GPUs. Import `raddle.torch`, `raddle.jax` or `raddle.transformers`."""
 
 from . import _native, _nvrtc
 
