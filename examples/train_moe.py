@@ -109,7 +109,7 @@ def main() -> None:
     histories = {name: train(name, text, size) for name in ("grouped_mm", "raddle")}
     for name, (losses, milliseconds) in histories.items():
         print(f"{name:<10}  loss {losses[0]:.3f} -> {losses[-1]:.3f}, {statistics.median(milliseconds):.1f} ms a step")
-    place = torch.cuda.get_device_name() if text.is_cuda else "the CPU"
+    place = torch.cuda.get_device_name() if text.is_cuda else "the CPU, where raddle is for testing, not speed"
     plot(histories, f"A small Qwen3-MoE on {place}", arguments.output)
     print(f"wrote {arguments.output}")
 

@@ -62,7 +62,7 @@ def fused_calls(monkeypatch):
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_models_match_eager_experts(device, kind, fused_calls):
-    model, tokens = small_model(kind, device), torch.randint(64, (2, 24), device=device)
+    model, tokens = small_model(kind, device), torch.randint(64, (2, 24)).to(device)
     got = results_of(lambda **_: model(tokens).logits, dict(model.named_parameters()))
     model.set_experts_implementation("eager")
     assert_near(got, results_of(lambda **_: model(tokens).logits, dict(model.named_parameters())), 2**-16)
@@ -74,8 +74,8 @@ def test_models_match_eager_experts(device, kind, fused_calls):
 def test_bf16_is_no_further_from_float32_than_the_stock_path(device, kind):
     """Of one layer with fixed routing, since in a whole model a single flipped choice outweighs all rounding."""
     layer = small_model(kind, device).model.layers[0].mlp.experts.bfloat16()
-    given = arguments(device, torch.bfloat16, tokens=256, hidden=64)
-    given["expert_ids"] = torch.rand(256, layer.num_experts, device=device).topk(3).indices
+    given = arguments(device, torch.bfloat16, tokens=2048, hidden=64)
+    given["expert_ids"] = torch.rand(2048, layer.num_experts).topk(3).indices.to(device)
     wide = {name: x.detach().float().requires_grad_() if x.requires_grad else x for name, x in given.items()}
     want = layer_results(copy.deepcopy(layer).float(), "eager", wide)
     ours, stock = (layer_results(layer, name, given) for name in ("raddle", "grouped_mm"))
