@@ -133,7 +133,8 @@ constexpr HopperGeometry hopper_geometry(const KernelConfig& config) {
     g.producer_registers = 88;
     g.consumer_registers = 208;
   }
-  if (config.fp8.promotes) g.chunk_n = promoted_chunk(config, g.consumer_registers - g.sums - 40);
+  const bool many_scales = config.fp8.a_block == 1 && config.fp8.b_block == 1 && g.row_blocks > 1;
+  if (config.fp8.promotes) g.chunk_n = promoted_chunk(config, g.consumer_registers - g.sums - (many_scales ? 48 : 40));
 
   const int room = (g.blocks_per_sm == 2 ? kHopperSharedPerHalfSm : kHopperSharedPerBlock) - fixed_bytes;
   g.pieces_per_round = smaller(g.pieces, larger(room, 0) / piece_for_each);
