@@ -17,6 +17,7 @@ get_directory_property(warnings COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS native/module.cpp native/torch_fp8.cpp
                     native/torch_grouped.cpp native/torch_matmul.cpp native/torch_tensors.cpp)
+target_sources(_native PRIVATE native/torch_expression.cpp)
 target_compile_options(_native PRIVATE ${warnings})
 target_compile_definitions(_native PRIVATE RADDLE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE raddle)

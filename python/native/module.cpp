@@ -3,6 +3,8 @@
 
 #include <nanobind/stl/string.h>
 
+#include <atomic>
+
 #include "raddle/error.hpp"
 #include "src/cuda/compiler.hpp"
 #include "src/cuda/nvrtc.hpp"
@@ -10,6 +12,8 @@
 
 namespace raddle::detail::python {
 namespace {
+
+std::atomic<bool> simulates = false;
 
 PyObject* exception_for(Error::Kind kind) {
   switch (kind) {
@@ -37,6 +41,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 
 }  // namespace
 
+Device host_device() { return simulates ? Device::sim() : Device::cpu(); }
+
 Options options_from(const nb::tuple& fields) {
   Options options;
   options.batch_invariant = nb::cast<bool>(fields[0]);
@@ -61,8 +67,10 @@ NB_MODULE(_native, module) {
   module.attr("version") = RADDLE_VERSION;
   module.def("add_nvrtc_folder", cuda::add_nvrtc_folder);
   module.def("nvrtc_path", [] { return cuda::nvrtc().path; });
+  module.def("simulate", [](bool wanted) { python::simulates = wanted; });
   python::bind_torch_tensors(module);
   python::bind_torch_matmul(module);
+  python::bind_torch_expression(module);
   python::bind_torch_grouped(module);
   python::bind_torch_fp8(module);
 #ifdef RADDLE_WITH_XLA

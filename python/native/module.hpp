@@ -8,10 +8,14 @@
 
 #include "raddle/dtype.hpp"
 #include "raddle/options.hpp"
+#include "raddle/view.hpp"
 
 namespace raddle::detail::python {
 
 namespace nb = nanobind;
+
+/// What runs arrays in the host's memory: the cpu back end, unless a test has asked for the simulator.
+Device host_device();
 
 /// From a raddle._options.Options.
 Options options_from(const nb::tuple& fields);
@@ -21,6 +25,7 @@ std::optional<Activation> activation_from(nb::handle name);
 
 void bind_torch_tensors(nb::module_& module);
 void bind_torch_matmul(nb::module_& module);
+void bind_torch_expression(nb::module_& module);
 void bind_torch_grouped(nb::module_& module);
 void bind_torch_fp8(nb::module_& module);
 void bind_xla(nb::module_& module);

@@ -10,32 +10,6 @@
 namespace raddle::detail::python {
 namespace {
 
-/// Reads a call's tensors, and remembers whether it had to decline one.
-class Views {
- public:
-  View read(nb::handle tensor) {
-    const std::optional<View> view = reader_.read(tensor);
-    declined_ = declined_ || !view;
-    return view.value_or(View());
-  }
-
-  std::optional<Groups> groups(nb::handle numbers, bool are_ends) {
-    return numbers.is_none() ? std::nullopt : std::optional(groups_of(read(numbers), are_ends));
-  }
-
-  float* scalar(nb::handle tensor, Device device) {
-    const View view = read(tensor);
-    declined_ = declined_ || view.rank != 0 || view.dtype != DType::f32 || view.device != device;
-    return static_cast<float*>(view.data);
-  }
-
-  [[nodiscard]] bool declined() const { return declined_; }
-
- private:
-  TensorReader reader_{true};
-  bool declined_ = false;
-};
-
 bool scaled(nb::handle out, nb::handle amax, bool accumulate, const nb::tuple& arguments) {
   // In the order of the operators' schema.
   enum : std::uint8_t { kA, kB, kScaleA, kScaleB, kNumbers, kBias, kOutputScaleTensor, kOutputScale, kRecipe };

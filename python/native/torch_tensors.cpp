@@ -113,7 +113,7 @@ std::optional<View> borrow(nb::handle tensor) {
   std::byte* const data = static_cast<std::byte*>(lent.data) + lent.byte_offset;
   if (!empty && lacks_memory(tensor, data, *type)) return std::nullopt;
   return View(data, *type, shape, {lent.strides, shape.size()},
-              on_gpu ? Device::cuda(lent.device.device_id) : Device::cpu());
+              on_gpu ? Device::cuda(lent.device.device_id) : host_device());
 }
 
 bool is_true(const nb::object& flag) { return flag.ptr() == Py_True; }
@@ -127,7 +127,7 @@ nb::object tuple_of(std::span<const std::int64_t> numbers) {
 
 /// The function that allocates on `device` without the dispatcher, or None.
 nb::handle quick_empty(Device device) {
-  if (device.kind == Device::Kind::cpu) return torch.empty_on_cpu;
+  if (device.kind != Device::Kind::cuda) return torch.empty_on_cpu;
   const bool is_current = !torch.current_gpu.is_none() && nb::cast<int>(torch.current_gpu()) == device.index;
   return is_current ? torch.empty_on_gpu : nb::handle(Py_None);
 }

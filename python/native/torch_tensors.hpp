@@ -35,6 +35,32 @@ inline Groups groups_of(const View& numbers, bool are_ends) {
   return {.numbers = numbers, .kind = are_ends ? Groups::Kind::ends : Groups::Kind::sizes};
 }
 
+/// Reads a call's tensors, and remembers whether it had to decline one.
+class Views {
+ public:
+  View read(nb::handle tensor) {
+    const std::optional<View> view = reader_.read(tensor);
+    declined_ = declined_ || !view;
+    return view.value_or(View());
+  }
+
+  std::optional<Groups> groups(nb::handle numbers, bool are_ends) {
+    return numbers.is_none() ? std::nullopt : std::optional(groups_of(read(numbers), are_ends));
+  }
+
+  float* scalar(nb::handle tensor, Device device) {
+    const View view = read(tensor);
+    declined_ = declined_ || view.rank != 0 || view.dtype != DType::f32 || view.device != device;
+    return static_cast<float*>(view.data);
+  }
+
+  [[nodiscard]] bool declined() const { return declined_; }
+
+ private:
+  TensorReader reader_{true};
+  bool declined_ = false;
+};
+
 /// From a torch.dtype; nothing for any other value, or for a type that raddle lacks.
 std::optional<DType> dtype_from(nb::handle type);
 

@@ -1,6 +1,7 @@
 // Handlers for XLA's foreign function interface, which is all headers: JAX is not linked.
 //
 // XLA tells a handler no layouts, so raddle.jax demands row-major for every buffer and marks transposes by attributes.
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -10,7 +11,11 @@
 #include "python/native/fp8.hpp"
 #include "python/native/module.hpp"
 #include "raddle/raddle.hpp"
+#include "src/api/steps_for.hpp"
+#include "src/cuda/compiler.hpp"
 #include "src/plan/names.hpp"
+#include "src/plan/validate_groups.hpp"
+#include "src/sim/host_compiler.hpp"
 
 namespace raddle::detail::python {
 namespace {
@@ -80,26 +85,34 @@ Options options_of(const ffi::Dictionary& attributes) {
   return options;
 }
 
-/// The inputs are A and B, then those of C, bias, alpha and beta that the attributes announce.
-void run_matmul(const ffi::RemainingArgs& inputs, const ffi::RemainingRets& results, const ffi::Dictionary& attributes,
-                Device device, const Options& options) {
-  std::size_t used = 0;
+/// Takes those of C, bias, alpha and beta that the attributes announce, from input `used` on, and counts them.
+Epilogue epilogue_at(std::size_t& used, const ffi::RemainingArgs& inputs, const ffi::Dictionary& attributes,
+                     Device device) {
   const auto next = [&] { return input_at(used++, inputs, device); };
   const auto flag = [&](std::string_view name) { return value_of(attributes.get<bool>(name)); };
-  const auto factor = [&](std::string_view transposed) { return flag(transposed) ? next().transposed() : next(); };
   const auto scalar = [&](std::string_view on_device, std::string_view number) {
     return flag(on_device) ? Scalar::on_device(static_cast<const float*>(next().data))
                            : Scalar(value_of(attributes.get<float>(number)));
   };
 
-  const View a = factor("transpose_a");
-  const View b = factor("transpose_b");
   Epilogue epilogue{.activation = named<Activation>(value_of(attributes.get<std::string_view>("activation")))};
   if (flag("has_c")) epilogue.c = next();
   if (flag("has_bias")) epilogue.bias = next();
   epilogue.alpha = scalar("has_alpha", "alpha");
   epilogue.beta = scalar("has_beta", "beta");
-  gemm(a, b, result_at(0, results, device), epilogue, options);
+  return epilogue;
+}
+
+/// The inputs are A and B, then the epilogue's.
+void run_matmul(const ffi::RemainingArgs& inputs, const ffi::RemainingRets& results, const ffi::Dictionary& attributes,
+                Device device, const Options& options) {
+  const auto factor = [&](std::size_t index, std::string_view transposed) {
+    const View stored = input_at(index, inputs, device);
+    return value_of(attributes.get<bool>(transposed)) ? stored.transposed() : stored;
+  };
+  std::size_t used = 2;
+  gemm(factor(0, "transpose_a"), factor(1, "transpose_b"), result_at(0, results, device),
+       epilogue_at(used, inputs, attributes, device), options);
 }
 
 Groups::Kind kind_named(std::string_view name) {
@@ -127,6 +140,27 @@ std::optional<Groups> groups_at(std::size_t index, const ffi::RemainingArgs& inp
   const std::string_view kind = value_of(attributes.get<std::string_view>("kind"));
   if (kind.empty()) return std::nullopt;
   return Groups{.numbers = input_at(index, inputs, device), .kind = kind_named(kind)};
+}
+
+/// The inputs are A, B, perhaps the groups' numbers, the epilogue's, and then the extras that are arrays. Extra I is
+/// called "name_I", and if it is a number, that is "number_I".
+void run_expression(const ffi::RemainingArgs& inputs, const ffi::RemainingRets& results,
+                    const ffi::Dictionary& attributes, Device device, const Options& options) {
+  const auto input = [&](std::size_t index) { return input_at(index, inputs, device); };
+  const auto text = [&](std::string_view name) {
+    return std::string(value_of(attributes.get<std::string_view>(name)));
+  };
+  const std::optional<Groups> groups = groups_at(2, inputs, attributes, device);
+  std::size_t used = groups ? 3 : 2;
+  Epilogue epilogue = epilogue_at(used, inputs, attributes, device);
+  Expression& expression = epilogue.expression.emplace(Expression{text("text")});
+  for (int index = 0; attributes.contains("name_" + std::to_string(index)); ++index) {
+    const std::string name = text("name_" + std::to_string(index));
+    const std::string number = "number_" + std::to_string(index);
+    expression.extras.push_back(attributes.contains(number) ? Extra{name, value_of(attributes.get<float>(number))}
+                                                            : Extra{name, input(used++)});
+  }
+  gemm_any(input(0), input(1), result_at(0, results, device), groups, epilogue, options);
 }
 
 /// The inputs are A, B's transpose, the transpose of A's scales and B's scales, which are the orders that the kernels
@@ -214,7 +248,7 @@ using Operation = decltype(run_matmul);
 
 template <Operation& kRun>
 ffi::Error on_cpu(ffi::RemainingArgs inputs, ffi::RemainingRets results, ffi::Dictionary attributes) {
-  return reported([&] { kRun(inputs, results, attributes, Device::cpu(), options_of(attributes)); });
+  return reported([&] { kRun(inputs, results, attributes, host_device(), options_of(attributes)); });
 }
 
 /// The scratch goes back when the handler returns. XLA hands it out again only to later work on the stream.
@@ -247,6 +281,7 @@ nb::list handlers() {
   nb::list all;
   add_handlers<run_matmul>(all, "raddle_matmul");
   add_handlers<run_grouped>(all, "raddle_grouped");
+  add_handlers<run_expression>(all, "raddle_expression");
   add_handlers<run_scaled>(all, "raddle_scaled");
   add_handlers<run_quantize>(all, "raddle_quantize");
   add_handlers<run_permute>(all, "raddle_permute");
@@ -257,7 +292,7 @@ using Described = std::tuple<std::string, std::vector<std::int64_t>>;  // a type
 
 View described_view(const Described& operand, bool on_gpu) {
   const auto& [type, shape] = operand;
-  return packed(nullptr, named<DType>(type), shape, on_gpu ? Device::cuda() : Device::cpu());
+  return packed(nullptr, named<DType>(type), shape, on_gpu ? Device::cuda() : host_device());
 }
 
 /// A handler's errors reach Python late and all as one type, so raddle.jax asks here while it traces and lowers.
@@ -281,6 +316,38 @@ void check_grouped(const Described& d, const std::vector<Described>& inputs, con
                options_from(option_fields));
 }
 
+/// Also compiles the kernel, which the handler then finds in the cache. An extra without a description is a number.
+void check_expression(const Described& d, const std::map<std::string, Described>& inputs, const std::string& kind,
+                      double beta, const std::string& activation, const std::string& text,
+                      const std::vector<std::tuple<std::string, std::optional<Described>>>& extras,
+                      const nb::tuple& option_fields, bool on_gpu) {
+  const auto input = [&](const char* name) { return described_view(inputs.at(name), on_gpu); };
+  Expression expression{text};
+  for (const auto& [name, array] : extras) {
+    expression.extras.push_back(array ? Extra{name, described_view(*array, on_gpu)} : Extra{name, 0.0});
+  }
+  Epilogue epilogue{.beta = beta, .activation = named<Activation>(activation), .expression = expression};
+  if (inputs.contains("c")) epilogue.c = input("c");
+  if (inputs.contains("bias")) epilogue.bias = input("bias");
+  const Options options = options_from(option_fields);
+  const View result = described_view(d, on_gpu);
+
+  const nb::gil_scoped_release released;
+  const Call call = kind.empty() ? validate(input("a"), input("b"), result, epilogue, options, Purpose::plan)
+                                 : validate_groups(input("a"), input("b"), result, {input("numbers"), kind_named(kind)},
+                                                   epilogue, options, Purpose::plan);
+  if (on_gpu && cuda_device_count() == 0) return;  // an export for another machine
+  const std::shared_ptr<const StepList> plan = steps_for(call, options);
+  for (const Step& step : plan->steps) {
+    if (step.kernel.epilogue.expression == 0) continue;
+    if (on_gpu) {
+      cuda::compile(kernel_source(step.kernel));
+    } else {
+      sim::load_kernel(kernel_source(step.kernel));
+    }
+  }
+}
+
 }  // namespace
 
 void bind_xla(nb::module_& module) {
@@ -289,6 +356,7 @@ void bind_xla(nb::module_& module) {
   const auto optional = nb::arg().none();
   module.def("check_matmul", check_matmul, given, given, given, optional, optional, given, given, given, given);
   module.def("check_grouped", check_grouped);
+  module.def("check_expression", check_expression);
 }
 
 }  // namespace raddle::detail::python

@@ -34,24 +34,15 @@ def normalise(operands: Operands[T], broadcast_to: BroadcastTo[T]) -> tuple[Oper
     """Returns the operands for the library, and the shape to give its result."""
     a, b, c, bias = operands
     a_shape, b_shape = tuple(a.shape), tuple(b.shape)
-    batch = _batch_of_product(a_shape, b_shape)
-    rows = a_shape[-2:-1]  # these are empty for a vector
-    columns = b_shape[-1:] if len(b_shape) > 1 else ()
+    axes = batch, rows, columns = _axes_of_result(a_shape, b_shape)
     result = batch + rows + columns
     m, n = (rows or (1,))[0], (columns or (1,))[0]
 
-    def as_matrices(name: str, addend: T) -> T:
-        shape = _padded(tuple(addend.shape), len(result))
-        if len(shape) > len(result) or not _stretches(shape, result):
-            raise ValueError(f"matmul: {name} is {text(addend.shape)}, but it must broadcast to {text(result)}")
-        matrix = (shape[len(batch)] if rows else 1, shape[-1] if columns else 1)
-        return _reshaped(addend, shape[: len(batch)] + matrix)
-
     if c is not None:
-        c = as_matrices("c", c)
+        c = _as_matrices("c", c, *axes)
         c = _stretched(c, (*c.shape[:-2], m, n), broadcast_to)
     if bias is not None:
-        given, bias = bias.shape, as_matrices("bias", bias)
+        given, bias = bias.shape, _as_matrices("bias", bias, *axes)
         if bias.shape[-2] == 1:
             bias = _stretched(bias, (*bias.shape[:-1], n), broadcast_to)
         elif bias.shape[-1] != 1:
@@ -64,20 +55,16 @@ def normalise(operands: Operands[T], broadcast_to: BroadcastTo[T]) -> tuple[Oper
     return with_one_batch_axis(Operands(a, b, c, bias), batch, broadcast_to), result
 
 
+def normalise_extra(name: str, extra: T, a: T, b: T, broadcast_to: BroadcastTo[T]) -> T:
+    """For an expression on the product of `a` and `b`. The library itself stretches rows and columns."""
+    axes = _axes_of_result(tuple(a.shape), tuple(b.shape))
+    return _flat(_as_matrices(name, extra, *axes), axes[0], broadcast_to)
+
+
 def with_one_batch_axis(operands: Operands[T], batch: Shape, broadcast_to: BroadcastTo[T]) -> Operands[T]:
     """An operand that the whole batch shares loses its batch axes. One that only a part of it shares is copied."""
-    count = 1
-    for extent in batch:
-        count *= extent
-
-    def flat(x: T) -> T:
-        matrix = tuple(x.shape[-2:])
-        if all(extent == 1 for extent in x.shape[:-2]):
-            return _reshaped(x, matrix)
-        return _reshaped(_stretched(x, batch + matrix, broadcast_to), (count, *matrix))
-
-    a, b, c, bias = operands
-    return Operands(flat(a), flat(b), None if c is None else flat(c), None if bias is None else flat(bias))
+    flat: list[Any] = [None if x is None else _flat(x, batch, broadcast_to) for x in operands]
+    return Operands(*flat)
 
 
 def map_over_new_axis(
@@ -97,6 +84,34 @@ def map_over_new_axis(
         for x, is_mapped, shape in zip(operands, mapped, shapes, strict=True)
     ]
     return with_one_batch_axis(Operands(*aligned), (size, *inner), broadcast_to), (size, *inner)
+
+
+def stretches(shape: Shape, target: Shape) -> bool:
+    return len(shape) <= len(target) and _stretches(_padded(tuple(shape), len(target)), target)
+
+
+def _axes_of_result(a: Shape, b: Shape) -> tuple[Shape, Shape, Shape]:
+    """The batch, the rows and the columns. The last two are empty for a vector."""
+    return _batch_of_product(a, b), a[-2:-1], b[-1:] if len(b) > 1 else ()
+
+
+def _as_matrices(name: str, addend: T, batch: Shape, rows: Shape, columns: Shape) -> T:
+    result = batch + rows + columns
+    shape = _padded(tuple(addend.shape), len(result))
+    if not stretches(shape, result):
+        raise ValueError(f"matmul: {name} is {text(addend.shape)}, but it must broadcast to {text(result)}")
+    matrix = (shape[len(batch)] if rows else 1, shape[-1] if columns else 1)
+    return _reshaped(addend, shape[: len(batch)] + matrix)
+
+
+def _flat(x: T, batch: Shape, broadcast_to: BroadcastTo[T]) -> T:
+    matrix = tuple(x.shape[-2:])
+    if all(extent == 1 for extent in x.shape[:-2]):
+        return _reshaped(x, matrix)
+    count = 1
+    for extent in batch:
+        count *= extent
+    return _reshaped(_stretched(x, batch + matrix, broadcast_to), (count, *matrix))
 
 
 def _batch_of_product(a: Shape, b: Shape) -> Shape:

@@ -8,6 +8,9 @@ from ._options import Options
 version: str
 
 def add_nvrtc_folder(folder: str, /) -> None: ...
+def simulate(wanted: bool, /) -> None:
+    """For tests: arrays on the CPU run on the sim device, in every thread and both frameworks."""
+
 def nvrtc_path() -> str:
     """Opens NVRTC, or raises a RuntimeError that says what to install."""
 
@@ -40,6 +43,9 @@ def torch_matmul(
 
     If autograd must still record the call, the result comes in a tuple.
     """
+
+def torch_expression(out: torch.Tensor, arguments: tuple[object, ...], /) -> bool:
+    """`gemm` or `grouped_gemm`, on the expression operators' arguments. False if no view describes a tensor."""
 
 def torch_grouped(
     a: torch.Tensor,
@@ -98,6 +104,20 @@ def check_matmul(
     /,
 ) -> None:
     """Raises what `gemm` would for packed operands of these types and shapes."""
+
+def check_expression(
+    d: _Described,
+    inputs: dict[str, _Described],
+    kind: str,
+    beta: float,
+    activation: str,
+    text: str,
+    extras: list[tuple[str, _Described | None]],
+    options: Options,
+    on_gpu: bool,
+    /,
+) -> None:
+    """The same with an expression, which it compiles. `kind` is empty for a dense product."""
 
 def check_grouped(
     d: _Described,

@@ -5,6 +5,8 @@ import os
 import pytest
 import torch
 
+from raddle import _native
+
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch and other test processes share the GPU
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 torch.set_num_threads(1)
@@ -13,6 +15,14 @@ torch.set_num_threads(1)
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def simulator():
+    """Arrays on the CPU run the GPU's kernels on the sim device. Each new kernel takes a second or two to compile."""
+    _native.simulate(True)
+    yield
+    _native.simulate(False)
 
 
 @pytest.fixture(autouse=True)

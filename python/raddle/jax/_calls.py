@@ -75,6 +75,13 @@ def call_handler(
     return call(*arrays, **attributes, **{**options._asdict(), "sm_limit": np.int32(options.sm_limit)})
 
 
+def map_each(run: Rule, values: Sequence[jax.Array], axes: Sequence[int | None]) -> jax.Array:
+    """For vmap: a call for each element. The result's first axis is the mapped one."""
+    batched = {index: jnp.moveaxis(values[index], axis, 0) for index, axis in enumerate(axes) if axis is not None}
+    result: jax.Array = jax.lax.map(lambda row: run(*[row.get(index, x) for index, x in enumerate(values)]), batched)
+    return result
+
+
 def register(primitive: Primitive, abstract_eval: Rule, lower: Rule, jvp: Rule, transpose: Rule, batch: Rule) -> None:
     primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
     primitive.def_abstract_eval(abstract_eval)

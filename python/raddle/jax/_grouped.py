@@ -1,11 +1,15 @@
 """The public grouped products: checks, in front of the primitive."""
 
+from collections.abc import Mapping
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 from .._broadcast import text
+from .._expression import check_grouped_extra
 from .._groups import Argument, bias_argument, check_float, check_product, numbers_argument
+from . import _expression
 from ._calls import as_array
 from ._context import current_options
 from ._grouped_primitive import Kind, Settings, product
@@ -19,6 +23,8 @@ def grouped_matmul(
     offsets: ArrayLike | None = None,
     bias: ArrayLike | None = None,
     out_dtype: DTypeLike | None = None,
+    expression: str | None = None,
+    extras: Mapping[str, ArrayLike] | None = None,
 ) -> jax.Array:
     """Returns [T,N]: `x[rows] @ w[g] + bias[g]` for the rows of each group g, and zeros past the last group.
 
@@ -28,12 +34,15 @@ def grouped_matmul(
             host never reads them. Bad ones are clamped.
         bias: [G,N], or [N] for all groups.
         out_dtype: By default the operands' type.
+        expression, extras: As in `matmul`. An extra with three axes, such as [G,1,N], has the groups on the first.
 
     Raises:
         TypeError, ValueError: The call was refused.
     """
     arguments = [("x", x, "TK"), ("w", w, "GKN"), numbers_argument("grouped_matmul", sizes, offsets)]
-    return _multiply("grouped_matmul", arguments if bias is None else [*arguments, bias_argument(bias)], out_dtype)
+    if bias is not None:
+        arguments.append(bias_argument(bias))
+    return _multiply("grouped_matmul", arguments, out_dtype, expression, extras)
 
 
 def grouped_wgrad(
@@ -103,13 +112,26 @@ def _integers(name: str, value: object) -> jax.Array:
     return array if array.dtype == jnp.int64 else array.astype(jnp.int32)
 
 
-def _multiply(operation: str, arguments: list[Argument], out_dtype: DTypeLike | None) -> jax.Array:
+def _multiply(
+    operation: str,
+    arguments: list[Argument],
+    out_dtype: DTypeLike | None,
+    expression: object = None,
+    extras: object = None,
+) -> jax.Array:
     """The arguments are the two factors, the groups' numbers and perhaps a bias."""
     arguments = [(name, as_array(operation, name, value), axes) for name, value, axes in arguments]
     a, b, numbers, *bias = arguments
     check_product(operation, a, b, numbers, bias[0] if bias else None)
     settings = _settings(operation, "offsets" if numbers[0] == "offsets" else "sizes", a[1], out_dtype)
-    return product(*[array for _, array, _ in arguments], settings=settings)
+    arrays = [array for _, array, _ in arguments]
+    if expression is None and extras is None:
+        return product(*arrays, settings=settings)
+    values = _expression.checked_extras(operation, expression, extras)
+    for name, value in values.items():
+        check_grouped_extra(name, getattr(value, "shape", ()), a[1].shape, b[1].shape)
+    inputs = dict(zip(("a", "b", "numbers", "bias"), arrays, strict=False))
+    return _expression.product(expression, values, settings.out_dtype, None, settings.kind, **inputs)
 
 
 def _settings(operation: str, kind: Kind, factor: jax.Array, out_dtype: DTypeLike | None) -> Settings:

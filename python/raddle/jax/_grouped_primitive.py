@@ -20,7 +20,7 @@ from .. import _native
 from .._arguments import TYPE_NAMES
 from .._broadcast import Shape
 from .._options import Options
-from ._calls import call_handler, is_symbolic, register, result_aval, varying_alike
+from ._calls import call_handler, is_symbolic, map_each, register, result_aval, varying_alike
 
 Kind = Literal["sizes", "offsets", "borders"]  # borders are the first group's start, and then the offsets
 
@@ -121,12 +121,7 @@ def _transpose(cotangent: Any, a: Any, b: Any, numbers: Any, *bias: Any, setting
 
 def _batch(values: Sequence[jax.Array], axes: Sequence[int | None], *, settings: Settings) -> tuple[jax.Array, int]:
     """A launch for each element, since the groups already have the library's batch axis."""
-
-    def one(row: dict[int, jax.Array]) -> jax.Array:
-        return product(*[row.get(index, x) for index, x in enumerate(values)], settings=settings)
-
-    batched = {index: jnp.moveaxis(values[index], axis, 0) for index, axis in enumerate(axes) if axis is not None}
-    return jax.lax.map(one, batched), 0
+    return map_each(functools.partial(product, settings=settings), values, axes), 0
 
 
 register(_grouped, _abstract_eval, _lower, _jvp, _transpose, _batch)

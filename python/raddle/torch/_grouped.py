@@ -1,11 +1,14 @@
 """The public grouped products: checks and autocast, in front of the operators."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 
 from .._arguments import TrainingRecipe
+from .._broadcast import Operands
 from .._groups import Argument, bias_argument, check_axes, check_float, check_integer, check_product, numbers_argument
-from . import _grouped_operators, _training
+from . import _expression, _grouped_operators, _training
 from ._checks import autocast, check_accumulate, check_dense, check_out, result_type
 from ._context import current, has_autocast
 from ._grouped_operators import Groups
@@ -21,6 +24,8 @@ def grouped_matmul(
     out: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
     recipe: TrainingRecipe | None = None,
+    expression: str | None = None,
+    extras: Mapping[str, float | Tensor] | None = None,
 ) -> Tensor:
     """Returns [T,N]: `x[rows] @ w[g] + bias[g]` for the rows of each group g, and zeros past the last group.
 
@@ -32,14 +37,20 @@ def grouped_matmul(
         out: Receives the result, and must have its shape. No gradient flows through it.
         out_dtype: By default that of `out`, else the operands'.
         recipe: "tensor", "row" or "block": quantise the factors and multiply in fp8, in the backward pass too.
+        expression, extras: As in `matmul`. An extra with three axes, such as [G,1,N], has the groups on the first.
 
     Raises:
         TypeError, ValueError: The call was refused, and nothing was written.
     """
     numbers = numbers_argument("grouped_matmul", sizes, offsets)
     if recipe is not None:
+        if expression is not None or extras is not None:
+            raise ValueError(f"grouped_matmul: recipe is {recipe!r}, but with an expression or extras it must be None")
         return _training.grouped(x, w, numbers, bias, out, out_dtype, recipe)
-    return multiply("grouped_matmul", ("x", x, "TK"), ("w", w, "GKN"), numbers, bias=bias, out=out, out_dtype=out_dtype)
+    a, b = ("x", x, "TK"), ("w", w, "GKN")
+    return multiply(
+        "grouped_matmul", a, b, numbers, bias=bias, out=out, out_dtype=out_dtype, expression=expression, extras=extras
+    )
 
 
 def grouped_wgrad(
@@ -107,6 +118,8 @@ def multiply(
     out: Tensor | None = None,
     accumulate: bool = False,
     out_dtype: torch.dtype | None = None,
+    expression: object = None,
+    extras: object = None,
 ) -> Tensor:
     """Any of the operators' forms. A factor whose axes are the other way round is transposed."""
     addend = None if bias is None else bias_argument(bias)
@@ -122,10 +135,18 @@ def multiply(
     if isinstance(out_dtype, torch.dtype):
         check_float(operation, "out_dtype", out_dtype)
     out_dtype = result_type(operation, left.dtype, out, out_dtype)
+    if out is not None:
+        check_float(operation, "out", out.dtype)
+        check_out(operation, out, _grouped_operators.result_shape(left, right, groups.numbers), (left, right, bias))
 
+    if expression is not None or extras is not None:
+        fused = _expression.grouped(expression, extras, left, right, bias, groups)
+        operands = Operands(left, right, None, bias)
+        if out is None:
+            return fused.product(operands, 1.0, 0.0, None, out_dtype, current.options)
+        fused.product_into(out, operands, 1.0, 0.0, None, current.options)
+        return out
     if out is None:
         return _grouped_operators.product(left, right, groups, bias, out_dtype, current.options)
-    check_float(operation, "out", out.dtype)
-    check_out(operation, out, _grouped_operators.result_shape(left, right, groups.numbers), (left, right, bias))
     _grouped_operators.product_into(out, accumulate, left, right, groups, bias, current.options)
     return out

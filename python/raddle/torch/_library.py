@@ -62,7 +62,7 @@ def differentiate(
     )
 
     def autograd_kernel(*arguments: Any) -> Any:
-        if has_forward_mode() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)):
+        if _is_differentiated(arguments):
             return dispatched.apply(*arguments)
         with torch._C._AutoDispatchBelowAutograd():
             return operator(*arguments)
@@ -71,6 +71,22 @@ def differentiate(
     torch.library.register_vmap(operator, functools.partial(vmap, operator), lib=_library)
     apply: Run = transformed.apply
     return apply
+
+
+def forbid_derivatives(operator: Any, error: Callable[..., Exception]) -> None:
+    """PyTorch would otherwise just warn and drop them. `error` is given the operator's arguments."""
+
+    def autograd_kernel(*arguments: Any) -> Any:
+        if _is_differentiated(arguments):
+            raise error(*arguments)
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(*arguments)
+
+    _library.impl(operator, autograd_kernel, "Autograd")
+
+
+def _is_differentiated(arguments: tuple[Any, ...]) -> bool:
+    return has_forward_mode() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments))
 
 
 def recorder(name: str, keep: Run, backward: Callable[..., Any]) -> Run:

@@ -1,5 +1,6 @@
 """The public `matmul`: checks, autocast and broadcasting, in front of the operators."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from .._arguments import Activation, check_activation, unknown_type
 from .._broadcast import Operands, normalise
 from .._native import torch_matmul
-from . import _operators
+from . import _expression, _operators
 from ._checks import TYPES, autocast, check_dense, check_out, result_type, scalar
 from ._context import current, has_autocast, is_unobserved
 
@@ -24,6 +25,8 @@ def matmul(
     activation: Activation | None = None,
     out: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
+    expression: str | None = None,
+    extras: Mapping[str, float | Tensor] | None = None,
 ) -> Tensor:
     """Returns `activation(alpha * (a @ b) + beta * c + bias)`, summed in float32 or int32 and rounded once.
 
@@ -35,11 +38,14 @@ def matmul(
         activation: "relu", "gelu" (exact) or "silu".
         out: Receives the result, and must have its shape. No gradient flows through it.
         out_dtype: By default that of `out`, else int32 for int8 operands, else the operands'.
+        expression: CUDA text that gives an element of the result, from `acc`, the value above, and the extras, as in
+            "gelu(acc + shift) + residual". Such a call needs a GPU, and has no derivative.
+        extras: Up to 6 names, each for a number or for a float tensor that broadcasts to the result.
 
     Raises:
         TypeError, ValueError: The call was refused, and nothing was written.
     """
-    if is_unobserved() and not has_autocast():
+    if expression is None and extras is None and is_unobserved() and not has_autocast():
         options = current.options
         result = torch_matmul(a, b, c, bias, alpha, beta, activation, out, out_dtype, options, False)
         if isinstance(result, tuple):
@@ -62,18 +68,21 @@ def matmul(
         raise unknown_type("matmul", "out_dtype", out_dtype)
     operands, shape = normalise(Operands(a, b, c, bias), torch.broadcast_to)
     rank = max(a.dim(), b.dim())
+    operators: Any = _operators
+    if expression is not None or extras is not None:
+        operators = _expression.dense(expression, extras, a, b, (c, bias, alpha, beta))
 
     if out is None:
-        result = _operators.product(operands, alpha, beta, activation, out_dtype, current.options)
-        return result if result.dim() == len(shape) == rank else result.view(shape)
+        product: Tensor = operators.product(operands, alpha, beta, activation, out_dtype, current.options)
+        return product if product.dim() == len(shape) == rank else product.view(shape)
     check_out("matmul", out, shape, (a, b, c, bias, alpha, beta))
     inner_shape = _operators.result_shape(operands.a, operands.b)
     if rank <= 3 or out.is_contiguous():  # then its batch axes make one
-        _operators.product_into(out.view(inner_shape), operands, alpha, beta, activation, current.options)
+        operators.product_into(out.view(inner_shape), operands, alpha, beta, activation, current.options)
     elif out.numel() > 0 and any(extent > 1 and out.stride(axis) == 0 for axis, extent in enumerate(shape)):
         raise ValueError(f"matmul: out has strides {out.stride()} and overlaps itself, but each element needs a place")
     else:
-        out.copy_(_operators.product(operands, alpha, beta, activation, out_dtype, current.options).view(shape))
+        out.copy_(operators.product(operands, alpha, beta, activation, out_dtype, current.options).view(shape))
     return out
 
 

@@ -59,7 +59,7 @@ def product(
         if result is not None:
             return result
     run: Any = _apply_transformed if not torch.compiler.is_compiling() and has_func_transform() else _matmul
-    dispatched: Tensor = run(*operands, *_scalars(alpha, beta), activation, out_dtype, *options)
+    dispatched: Tensor = run(*operands, *scalars(alpha, beta), activation, out_dtype, *options)
     return dispatched
 
 
@@ -71,10 +71,10 @@ def product_into(
     activation: str | None,
     options: Options,
 ) -> None:
-    _matmul_into(out, *operands, *_scalars(alpha, beta), activation, out.dtype, *options)
+    _matmul_into(out, *operands, *scalars(alpha, beta), activation, out.dtype, *options)
 
 
-def _scalars(alpha: float | Tensor, beta: float | Tensor) -> tuple[Tensor | None, Tensor | None, float, float]:
+def scalars(alpha: float | Tensor, beta: float | Tensor) -> tuple[Tensor | None, Tensor | None, float, float]:
     alpha_tensor, alpha_number = (alpha, 1.0) if isinstance(alpha, Tensor) else (None, alpha)
     beta_tensor, beta_number = (beta, 0.0) if isinstance(beta, Tensor) else (None, beta)
     return alpha_tensor, beta_tensor, alpha_number, beta_number
@@ -120,7 +120,7 @@ def _keep(ctx: Any, a: Tensor, b: Tensor, c: Any, bias: Any, alpha: Any, beta: A
         ctx.save_for_backward(a if wants_b else None, b if wants_a else None)
     else:
         recomputes = activation in ("gelu", "silu")
-        alpha_tensor, beta_tensor, alpha, beta = _scalars(alpha, beta)
+        alpha_tensor, beta_tensor, alpha, beta = scalars(alpha, beta)
         ctx.save_for_backward(
             a if recomputes or wants_b or wants[4] else None,
             b if recomputes or wants_a or wants[4] else None,
