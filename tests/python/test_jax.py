@@ -54,6 +54,8 @@ def test_public_names():
         "bias",
         "activation",
         "out_dtype",
+        "expression",
+        "extras",
     ]
 
 

@@ -87,7 +87,19 @@ def test_values_and_gradients_match_float64(device, dtype, seed):
 def test_public_names():
     assert [name for name in dir(raddle.torch) if not name.startswith("_")] == raddle.torch.__all__
     parameters = inspect.signature(matmul).parameters
-    assert list(parameters) == ["a", "b", "c", "alpha", "beta", "bias", "activation", "out", "out_dtype"]
+    assert list(parameters) == [
+        "a",
+        "b",
+        "c",
+        "alpha",
+        "beta",
+        "bias",
+        "activation",
+        "out",
+        "out_dtype",
+        "expression",
+        "extras",
+    ]
 
 
 def test_int8_sums_stay_integers():

@@ -47,13 +47,13 @@ def matmul(
     """
     if expression is None and extras is None and is_unobserved() and not has_autocast():
         options = current.options
-        result = torch_matmul(a, b, c, bias, alpha, beta, activation, out, out_dtype, options, False)
-        if isinstance(result, tuple):
+        result: Any = torch_matmul(a, b, c, bias, alpha, beta, activation, out, out_dtype, options, False)
+        if type(result) is tuple:  # quicker than isinstance
             return _operators.record(a, b, c, bias, alpha, beta, (result[0], activation, options))
         if result is not None:
             if out is not None:
                 torch.autograd.graph.increment_version(out)
-            return result
+            return result  # type: ignore[no-any-return]
 
     _check_tensor("a", a, a)
     for name, tensor in (("b", b), ("c", c), ("bias", bias), ("out", out)):
