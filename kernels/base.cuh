@@ -59,8 +59,8 @@ struct Choose<false, IfTrue, IfFalse> {
 template <int Value>
 struct Constant {};
 
-/// Calls `body` with each Constant from `First` up to `End`. A pragma's loop stays rolled if its body is very large, and
-/// the registers that it indexes then go to memory.
+/// Calls `body` with each Constant from `First` up to `End`. A pragma's loop stays rolled if its body is very large,
+/// and the registers that it indexes then go to memory.
 template <int First, int End, class Body>
 RADDLE_DEVICE void unrolled(const Body& body) {
   if constexpr (First < End) {

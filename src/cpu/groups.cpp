@@ -79,13 +79,14 @@ std::optional<Part> listed(const Problem& problem, const Arguments& arguments, c
     if (shape.at(axis) < 0 || shape.at(axis) > INT32_MAX) return std::nullopt;
   }
   const auto [m, n, k] = shape;
+  const bool no_result = m == 0 || n == 0;
   bool good = true;
   const auto place = [&](Matrix& matrix, int column, std::int64_t rows, std::int64_t columns, bool used) {
     const std::int64_t address = integer_at(arguments.addresses, groups.addresses, index, column);
     const std::int64_t pitch = integer_at(arguments.pitches, groups.pitches, index, column);
     const bool by_columns = matrix.row_stride == 1;
     matrix = {matrix.dtype, rows, columns, 1, by_columns ? 1 : pitch, by_columns ? pitch : 1};
-    if (m == 0 || n == 0 || !used) matrix.batch = matrix.batch_stride = 0;
+    if (no_result || !used) matrix.batch = matrix.batch_stride = 0;
     good = good && (matrix.empty() || (address != 0 && address % size_of(matrix.dtype) == 0));
     return std::bit_cast<void*>(address);
   };

@@ -114,7 +114,7 @@ std::string quantized_name(const QuantizedConfig& output) {
 
 std::string kernel_name(const KernelConfig& config) {
   const std::string form = config.grouped == Grouped::none ? "" : fmt::format("_grouped_{}", name_of(config.grouped));
-  const std::string head = fmt::format("sm{}{}_{}", config.arch, form, name_of(config.family));
+  std::string head = fmt::format("sm{}{}_{}", config.arch, form, name_of(config.family));
   if (config.family == Family::table || config.family == Family::clear || config.family == Family::sort) return head;
   if (config.family >= Family::combine)
     return fmt::format("{}_{}{}", head, name_of(config.input), layer_suffix(config));

@@ -65,6 +65,6 @@ Footprint byte_range(const void* first, std::int64_t bytes);
 Overlap overlap(const Footprint& one, const Footprint& other);
 
 /// Whether two indices name one element.
-Overlap self_overlap(const Axes& axes);
+Overlap self_overlap(const Axes& shape);
 
 }  // namespace raddle::detail
