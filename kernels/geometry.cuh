@@ -67,11 +67,26 @@ constexpr TileShape piece_shape(const KernelConfig& config) {
   return tile_shape(kWgmmaRows, piece_columns(config), !config.epilogue.d_column_major, config.epilogue.d_type);
 }
 
+/// What a consumer needs beside its sums and held rounds, as found by `raddle kernels --check`.
+constexpr int working_registers(const KernelConfig& config) {
+  const EpilogueConfig& epilogue = config.epilogue;
+  const bool dense = config.grouped == Grouped::none;
+  if (config.flexible() && epilogue.d_type == DType::i32) return 56;  // it finishes in doubles
+  if (config.fp8.a_block == 1 && config.fp8.b_block == 1) {
+    if (dense) return epilogue.has_c ? 64 : 48;
+    return config.tile_m > config.warps_m * 16 ? 48 : 40;
+  }
+  const bool pingpong = config.family == Family::pingpong;
+  if (!dense) return epilogue.has_c && !config.fp8.promotes && (pingpong || !epilogue.c_aligned) ? 48 : 40;
+  const bool awkward = config.flexible() || (epilogue.has_c && !epilogue.d_aligned);
+  return pingpong && size_of(epilogue.d_type) == 4 && awkward ? 48 : 40;
+}
+
 /// Rounds are held only in what the sums and the mainloop leave of the registers.
 constexpr int held_rounds(const KernelConfig& config, const HopperGeometry& geometry) {
   if (config.family == Family::pingpong) return 0;  // the other consumer keeps the tensor cores busy
   if (config.grouped == Grouped::list) return 0;    // the next tile may have another D
-  const int spare = geometry.consumer_registers - geometry.sums - geometry.chunk_n / 2 - 40;
+  const int spare = geometry.consumer_registers - geometry.sums - geometry.chunk_n / 2 - working_registers(config);
   const int piece_registers = geometry.piece.bytes() / (4 * kWarpgroupSize);
   // The first round finds the buffer free, and TMA then stores it in the background. Threads cannot.
   int first = config.epilogue.d_aligned ? 1 : 0;
@@ -133,8 +148,8 @@ constexpr HopperGeometry hopper_geometry(const KernelConfig& config) {
     g.producer_registers = 88;
     g.consumer_registers = 208;
   }
-  const bool many_scales = config.fp8.a_block == 1 && config.fp8.b_block == 1 && g.row_blocks > 1;
-  if (config.fp8.promotes) g.chunk_n = promoted_chunk(config, g.consumer_registers - g.sums - (many_scales ? 48 : 40));
+  if (config.fp8.promotes)
+    g.chunk_n = promoted_chunk(config, g.consumer_registers - g.sums - working_registers(config));
 
   const int room = (g.blocks_per_sm == 2 ? kHopperSharedPerHalfSm : kHopperSharedPerBlock) - fixed_bytes;
   g.pieces_per_round = smaller(g.pieces, larger(room, 0) / piece_for_each);

@@ -40,7 +40,8 @@ class MultistageGemm {
           typename Finisher<Config>::Packed packed[kBatch];
           tile.template finish<kBatch>(first, packed);
           RADDLE_UNROLL
-          for (int i = 0; i < kBatch; ++i) finisher.store_finished(packed[i], tile.place(first + i), lane.index);
+          for (int i = 0; i < kBatch; ++i)
+            finisher.store_finished(packed[i], tile.place(first + i).whole(), lane.index);
         }
       };
       reducer.settle(sums, lane, warp, finisher, job.origin, store, [] {});

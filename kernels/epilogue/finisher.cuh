@@ -14,6 +14,15 @@ RADDLE_DEVICE TileOrigin quad_place(TileOrigin fragment, int lane, int index) {
   return fragment.moved(at<Fragment::kRow>(lane, index), at<Fragment::kColumn>(lane, index));
 }
 
+/// A place, as the number of columns from a corner. Where that number is a constant, so is the distance in memory, and
+/// a whole row of fragments shares one pointer and one test of the edges.
+struct RowPlace {
+  TileOrigin corner;
+  int across = 0;
+
+  [[nodiscard]] RADDLE_DEVICE TileOrigin whole() const { return corner.moved(0, across); }
+};
+
 /// The source of a kernel with a user's expression defines it.
 template <u64 Number>
 RADDLE_DEVICE float user_expression(float acc, const float* extras);
@@ -65,16 +74,17 @@ class Finisher {
   }
 
   /// What lies past the edge of D comes out as garbage, and nothing is read for it.
-  [[nodiscard]] RADDLE_DEVICE Packed finish(Scaled sums, TileOrigin fragment, int lane) const {
-    if constexpr (kEpilogue.scaling == Scaling::row) apply_row_scales(sums, quad_place(fragment, lane, 0));
+  [[nodiscard]] RADDLE_DEVICE Packed finish(Scaled sums, RowPlace fragment, int lane) const {
+    if constexpr (kEpilogue.scaling == Scaling::row) apply_row_scales(sums, quad_place(fragment.whole(), lane, 0));
     Packed packed;
     RADDLE_UNROLL
     for (int half = 0; half < 2; ++half) {
-      const TileOrigin place = quad_place(fragment, lane, 2 * half);
-      const Vector<Real, 2> c = load_c(place);
+      const RowPlace pair_place{quad_place(fragment.corner, lane, 2 * half), fragment.across};
+      const TileOrigin place = pair_place.whole();
+      const Vector<Real, 2> c = load_c(pair_place);
       Real left = combine(sums[2 * half], c[0], place);
       Real right = combine(sums[2 * half + 1], c[1], place.moved(0, 1));
-      if constexpr (kEpilogue.expression != 0) apply_expression(left, right, place);
+      if constexpr (kEpilogue.expression != 0) apply_expression(left, right, pair_place);
       if constexpr (kEpilogue.amax) {
         raise_peak(left, place);
         raise_peak(right, place.moved(0, 1));
@@ -95,7 +105,7 @@ class Finisher {
 
   /// Finishes a fragment and stores it.
   RADDLE_DEVICE void store(Quad<Sum<Config.input>> sums, TileOrigin fragment, int lane) const {
-    store_finished(finish(scale(sums), fragment, lane), fragment, lane);
+    store_finished(finish(scale(sums), {fragment}, lane), fragment, lane);
   }
 
   /// Straight from the registers, within D's edges.
@@ -126,30 +136,35 @@ class Finisher {
   static RADDLE_DEVICE u32 to_word(float value) { return __builtin_bit_cast(u32, value); }
   static RADDLE_DEVICE u32 to_word(double value) { return static_cast<u32>(arch::round_to_int(value)); }
 
+  /// A kernel parameter takes no register.
+  [[nodiscard]] RADDLE_DEVICE u32 column_end(TileOrigin place) const {
+    return Config.ends_early() ? place.column_end : params_.n;
+  }
   [[nodiscard]] RADDLE_DEVICE bool inside(TileOrigin place) const {
-    // A kernel parameter takes no register.
-    return place.row < params_.m && place.column < (Config.ends_early() ? place.column_end : params_.n);
+    return place.row < params_.m && place.column < column_end(place);
   }
 
   /// Two neighbours in a row of a matrix like D.
   template <DType Type, bool Aligned>
-  [[nodiscard]] RADDLE_DEVICE Vector<Real, 2> load_pair(const Strided<const void>& matrix, TileOrigin left,
+  [[nodiscard]] RADDLE_DEVICE Vector<Real, 2> load_pair(const Strided<const void>& matrix, RowPlace left,
                                                         bool wanted) const {
     using Source = Bits<size_of(Type)>;
     Vector<Source, 2> bits{};
-    const Source* const source = element_at<const Source>(matrix, left);
-    const bool both = wanted && inside(left.moved(0, 1));
+    const i64 stride = Aligned ? 1 : matrix.column_stride;
+    const Source* const source = element_at<const Source>(matrix, left.corner) + left.across * stride;
+    const bool in_row = wanted && left.corner.row < params_.m;
+    const int columns = in_row ? static_cast<int>(column_end(left.corner) - left.corner.column) : 0;
     if constexpr (Aligned) {
-      if (both) bits = arch::load_global(reinterpret_cast<const Vector<Source, 2>*>(source));
+      if (left.across + 1 < columns) bits = arch::load_global(reinterpret_cast<const Vector<Source, 2>*>(source));
     } else {
-      if (wanted && inside(left)) bits[0] = arch::load_global(source);
-      if (both) bits[1] = arch::load_global(source + matrix.column_stride);
+      if (left.across < columns) bits[0] = arch::load_global(source);
+      if (left.across + 1 < columns) bits[1] = arch::load_global(source + stride);
     }
     return {widen<Type>(bits[0]), widen<Type>(bits[1])};
   }
 
   /// With a beta of 0 it is never read: it may hold NaN.
-  [[nodiscard]] RADDLE_DEVICE Vector<Real, 2> load_c(TileOrigin left) const {
+  [[nodiscard]] RADDLE_DEVICE Vector<Real, 2> load_c(RowPlace left) const {
     if constexpr (kEpilogue.has_c) return load_pair<kEpilogue.c_type, kEpilogue.c_aligned>(params_.c, left, beta_ != 0);
     return {};
   }
@@ -164,9 +179,11 @@ class Finisher {
   }
 
   [[nodiscard]] RADDLE_DEVICE Real load_bias(TileOrigin place) const {
-    if (Config.grouped == Grouped::rows && !Config.gated() && place.batch == kNoGroup) return 0;
     constexpr bool kPerRow = kEpilogue.bias == Bias::per_row;
-    return load_along<kEpilogue.bias_type, kPerRow, !kPerRow>(params_.bias, place);
+    const bool nobodys = Config.grouped == Grouped::rows && !Config.gated() && place.batch == kNoGroup;
+    place.batch = nobodys ? 0 : place.batch;
+    const Real bias = load_along<kEpilogue.bias_type, kPerRow, !kPerRow>(params_.bias, place);
+    return nobodys ? 0 : bias;
   }
 
   static RADDLE_DEVICE float load_scale(const Strided<const void>& scales, u32 index, u32 extent, int batch) {
@@ -202,7 +219,7 @@ class Finisher {
   }
 
   template <int Index>
-  [[nodiscard]] RADDLE_DEVICE Vector<float, 2> load_extra(TileOrigin left) const {
+  [[nodiscard]] RADDLE_DEVICE Vector<float, 2> load_extra(RowPlace left) const {
     using Kind = ExtraConfig::Kind;
     constexpr ExtraConfig kExtra = kEpilogue.extras[Index];
     const ExtraParam& extra = params_.extras[Index];
@@ -215,14 +232,14 @@ class Finisher {
         return load_along<kExtra.type, kExtra.kind == Kind::per_row, kExtra.kind == Kind::per_column>(extra.matrix,
                                                                                                       place);
       };
-      return {load(left), load(left.moved(0, 1))};
+      return {load(left.whole()), load(left.whole().moved(0, 1))};
     }
   }
 
   /// Rows of no group stay as they are.
-  RADDLE_DEVICE void apply_expression(float& left, float& right, TileOrigin place) const {
-    const bool nobodys = Config.grouped == Grouped::rows && place.batch == kNoGroup;
-    place.batch = nobodys ? 0 : place.batch;
+  RADDLE_DEVICE void apply_expression(float& left, float& right, RowPlace place) const {
+    const bool nobodys = Config.grouped == Grouped::rows && place.corner.batch == kNoGroup;
+    place.corner.batch = nobodys ? 0 : place.corner.batch;
     float extras[2][kMostExtras];
     unrolled<0, kMostExtras>([&]<int Index>(Constant<Index>) {
       const Vector<float, 2> pair = load_extra<Index>(place);

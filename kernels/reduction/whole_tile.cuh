@@ -24,8 +24,8 @@ class WholeTile {
         origin_(origin),
         lane_(lane) {}
 
-  [[nodiscard]] RADDLE_DEVICE TileOrigin place(int fragment) const {
-    return origin_.moved(lane_.row + TileSums::row(fragment), lane_.column + TileSums::column(fragment));
+  [[nodiscard]] RADDLE_DEVICE RowPlace place(int fragment) const {
+    return {origin_.moved(lane_.row + TileSums::row(fragment), lane_.column), TileSums::column(fragment)};
   }
 
   /// The elements of D for `Count` fragments from `first` on.

@@ -73,9 +73,9 @@ const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
   const HopperGeometry geometry = hopper_geometry(config);
   // ptxas also wants room for a WGMMA's operands in the registers that a block is launched with.
   const bool launchable = geometry.consumers < 3 || config.tile_n <= 200;
-  const bool finishes_in_doubles = config.flexible() && config.epilogue.d_type == DType::i32;
-  const int others = finishes_in_doubles ? 56 : 40;
-  if (geometry.sums + others > geometry.consumer_registers || !launchable) return "the sums do not fit the registers";
+  if (geometry.sums + working_registers(config) > geometry.consumer_registers || !launchable) {
+    return "the sums do not fit the registers";
+  }
   if (config.fp8.promotes && geometry.chunk_n < std::min(config.tile_n, 64)) {
     return "the sums leave no registers for the ones that are to be promoted";
   }

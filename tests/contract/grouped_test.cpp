@@ -29,6 +29,8 @@ class Grouped : public OnTarget {
   static GroupedTrial trial(GroupedCase spec) {
     if (spec.form == Form::depth && !spec.a.packed) spec.a.order = Order::column;
     if (spec.options.kernel.empty()) spec.options.kernel = GetParam().kernel;
+    // The wider tile has no registers left for C.
+    if (spec.accumulate && spec.options.kernel.starts_with("pingpong")) spec.options.kernel = "pingpong_128x128x64_2x1";
     return {device(), std::move(spec)};
   }
   static testing::AssertionResult passes(const GroupedCase& spec) { return trial(spec).passes(); }
@@ -59,6 +61,7 @@ TEST_P(Grouped, TakesEveryWidthOfTile) {
 TEST_P(Grouped, RowsOfNoGroupAreZeroWithoutTheBias) {
   EXPECT_TRUE(passes({.numbers = {40, 0, 60}, .tokens = 256, .bias = true}));
   EXPECT_TRUE(passes({.numbers = {0, 0, 0}, .tokens = 300, .bias = true}));
+  EXPECT_TRUE(passes({.numbers = {}, .tokens = 70, .bias = true}));
   EXPECT_TRUE(both_passes_pass({.numbers = {}, .tokens = 70}));
   EXPECT_TRUE(both_passes_pass({.numbers = {30, 50, 50, 120},
                                 .kind = Groups::Kind::borders,

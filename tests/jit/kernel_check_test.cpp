@@ -96,6 +96,11 @@ std::vector<KernelConfig> sample_kernels() {
       {.kernel = "pingpong_128x16to192x",
        .grouped = Grouped::rows,
        .gate = {GateConfig::Role::gradient, Gate::geglu, true}},
+      // These have the fewest registers to spare.
+      {.kernel = "cooperative_128x208to256x", .input = DType::i8, .output = DType::i32},
+      {.kernel = "pingpong_128x16to192x", .bias = Bias::per_column, .grouped = Grouped::rows},
+      {.kernel = "pingpong_128x128x", .orders = "crr", .c = true, .grouped = Grouped::depth},
+      {.kernel = "cooperative_128x256x", .input = DType::e4m3, .fp8 = {Scaling::block, {{}, 1}, {{}, 1}, true}},
       {.kernel = "multistage", .input = DType::f16, .output = DType::f16, .orders = "crr"},
       {.kernel = "multistage", .input = DType::f32, .output = DType::f32, .orders = "rrr", .c = true},
       {.arch = 80, .c = true, .bias = Bias::per_column, .activation = Activation::gelu},
