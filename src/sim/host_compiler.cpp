@@ -136,6 +136,7 @@ std::vector<std::string> compiler_command() {
                                    "-fvisibility=hidden",
                                    "-fPIC",
                                    "-shared",
+                                   "-Wl,-z,defs",  // or a missing function ends the process when it is called
                                    "-pipe",
                                    "-w"};
 #ifdef __x86_64__

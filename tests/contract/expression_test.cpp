@@ -1,4 +1,5 @@
 // Users' own epilogues.
+#include <algorithm>
 #include <cmath>
 
 #include "src/api/steps_for.hpp"
@@ -80,6 +81,27 @@ TEST_P(Expressions, TakeAGroupsOwnExtrasAndLeaveRowsOfNoGroupZero) {
     const double expected = at.row < 53 ? reference_activation(Activation::gelu, acc) + residual.get(at) : 0;
     ASSERT_NEAR(rows.d.get(at), expected, 1e-6 * (1 + std::abs(expected))) << at.row << ',' << at.column;
   });
+}
+
+TEST_P(Expressions, CallCudasIntrinsics) {
+  Trial product(device(), {.m = 8, .n = 16, .k = 8, .d = {DType::f32}});
+  product.upload();
+  const Expression expression{
+      "__expf(__saturatef(acc)) + __logf(x) + __powf(x, x) + __sinf(x) + __fdividef(acc, x) + cospif(x)", {{"x", 2.0}}};
+  gemm(product.a.view(), product.b.view(), product.d.view(), {.expression = expression});
+  product.d.download();
+  const auto sums = reference_sums(product.a, product.b, 0, false, false);
+  product.d.for_each([&](Index at) {
+    const double acc = sums.values.at(static_cast<std::size_t>(at.row * 16 + at.column));
+    const double expected = std::exp(std::clamp(acc, 0.0, 1.0)) + std::log(2.0) + 4 + std::sin(2.0) + acc / 2 + 1;
+    ASSERT_NEAR(product.d.get(at), expected, 1e-5 * (10 + std::abs(acc)));
+  });
+}
+
+TEST(ExpressionSource, AFunctionThatTheHostDeclaresButLacksIsAnError) {
+  const Trial product(Device::sim(), {.m = 8, .n = 16, .k = 8});
+  EXPECT_THROW(gemm(product.a.view(), product.b.view(), product.d.view(), {.expression = Expression{"__cbrtf(acc)"}}),
+               Error);
 }
 
 TEST_P(Expressions, ACompileErrorPointsAtTheText) {
