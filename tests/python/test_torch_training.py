@@ -9,7 +9,7 @@ from grouped_cases import assert_same
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from raddle.torch import Linear, grouped_matmul
+from raddle.torch import Linear, grouped_matmul, options
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
 
@@ -146,3 +146,15 @@ def test_refusals():
         Linear(4, 4, recipe="row")(leaf(3, 5))
     with pytest.raises(RuntimeError, match="cannot be differentiated again"):
         torch.autograd.grad(Linear(4, 4, recipe="row")(x := leaf(3, 4)).sum(), x, create_graph=True)
+
+
+@pytest.mark.parametrize("recipe", BOUNDS)
+def test_a_batch_invariant_row_ignores_a_large_neighbour(device, recipe):
+    layer = Linear(200, 72, recipe=recipe, dtype=torch.bfloat16, device=device)
+    x = leaf(17, 200, device=device)
+    x.data[5] *= 30
+    inputs = [x, layer.weight, layer.bias]
+    with options(batch_invariant=True):
+        assert_same(layer(x)[:1], layer(x[:1]))
+        got = results_of(lambda: layer(x), inputs)
+    check_near(got, results_of(lambda: torch.nn.functional.linear(*inputs), inputs), recipe)

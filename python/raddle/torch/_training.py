@@ -95,7 +95,8 @@ class _Passes:
         self.groups = groups
         self.options = options
         # Only the transposed form, which is padded, can have a scale for each group. So the plain one's are per row.
-        self.widens = groups is not None and recipe == "tensor"
+        # So they are where a row must not depend on the others.
+        self.widens = recipe == "tensor" and (groups is not None or options.batch_invariant)
 
     def forward(
         self, x: Tensor, w: Tensor, bias: Tensor | None, wants_x: bool, wants_w: bool
@@ -114,7 +115,7 @@ class _Passes:
     def by_weights(self, tokens: Quantized, weights: Quantized, bias: Tensor | None) -> Product:
         data, scale = weights
         if self.widens:
-            scale = scale.expand(-1, data.shape[1], -1)
+            scale = scale.expand(*data.shape[:-1], 1)
         return self._call(tokens, (data, scale), bias, "row" if self.widens else self.name, False)
 
     def over_tokens(self, left: Quantized, right: Quantized) -> Product:
