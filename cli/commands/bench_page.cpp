@@ -77,11 +77,15 @@ void add_summary(std::string& page, const std::vector<Rows>& classes) {
   add_table(page, {"class", "rows", "wins", "losses", "geometric mean", "worst", "worst row"}, table);
 }
 
-/// Each class has its own scale, so that one's large wins do not shrink another's losses.
+/// Each class has its own scale of ratios, so that one's large wins do not shrink another's losses. Rates share one.
 void add_bars(std::string& page, const std::vector<Rows>& classes, bool compared) {
   const auto figure = compared ? ratio : tflops;
+  double fastest = std::numeric_limits<double>::min();
   for (const Rows& all : classes) {
-    double reach = compared ? kLeastReach : std::numeric_limits<double>::min();
+    for (const BenchRow* row : all) fastest = std::max(fastest, tflops(*row).value_or(0));
+  }
+  for (const Rows& all : classes) {
+    double reach = compared ? kLeastReach : fastest;
     for (const BenchRow* row : measured(all, figure)) {
       const double value = figure(*row).value_or(1);
       reach = std::max({reach, value, compared ? 1 / value : 0});

@@ -93,11 +93,11 @@ Target Target::for_running(const DeviceFlags& flags, bool narrows, bool may_simu
 Target Target::for_planning(const DeviceFlags& flags) {
   const std::optional<Device> asked = parse_device(flags.device);
   int arch = parse_arch(flags.arch);
-  if (!asked && arch == 0 && cuda_device_count() == 0) {
+  const Device device = asked.value_or(Device::cuda());
+  if (device == Device::cuda() && arch == 0 && cuda_device_count() == 0) {
     complain("no GPU was found, so this is for a typical sm_90; --arch chooses another");
     arch = 90;
   }
-  const Device device = asked.value_or(Device::cuda());
   return {device, arch, gpu_for(device, arch, Purpose::plan)};
 }
 

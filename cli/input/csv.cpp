@@ -34,6 +34,21 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
   return text;
 }
 
+/// Bytes that are not UTF-8 are read as Windows-1252, in which spreadsheets save plain CSV.
+std::string as_utf8(std::string_view bytes) {
+  constexpr std::u16string_view kFrom128 = u"€\ufffd‚ƒ„…†‡ˆ‰Š‹Œ\ufffdŽ\ufffd\ufffd‘’“”•–—˜™š›œ\ufffdžŸ";
+  static_assert(kFrom128.size() == 32);
+  std::string text;
+  while (!bytes.empty()) {
+    const std::size_t length = character_length(bytes);
+    const unsigned byte = static_cast<unsigned char>(bytes.front());
+    if (length == 0) append_utf8(text, byte < 160 ? kFrom128[byte - 128] : byte);
+    text += bytes.substr(0, length);
+    bytes.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return text;
+}
+
 /// What must come before more rows, or nothing if the file is empty or missing.
 std::optional<std::string> continuation(std::string_view flag, const std::string& path, const std::string& header) {
   std::ifstream file(path, std::ios::ate);
@@ -70,7 +85,7 @@ std::string normalise_text(std::string_view bytes) {
     if (letter != '\n' || previous != '\r') text += letter == '\r' ? '\n' : letter;
     previous = letter;
   }
-  return text;
+  return as_utf8(text);
 }
 
 std::string CsvReader::next_cell(std::size_t column) {

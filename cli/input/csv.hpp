@@ -12,7 +12,7 @@
 
 namespace raddle::detail::cli {
 
-/// UTF-8 with \n line ends, from UTF-8 or UTF-16 with any line ends. Bytes of other encodings pass through.
+/// UTF-8 with \n line ends, from UTF-8, UTF-16 or Windows-1252 with any line ends.
 std::string normalise_text(std::string_view bytes);
 
 /// Reads normalised text, a record at a time.

@@ -1,6 +1,7 @@
 #include "cli/input/text.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 
 namespace raddle::detail::cli {
@@ -57,6 +58,21 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 
 std::optional<std::int64_t> to_integer(std::string_view text) { return to_number<std::int64_t>(text); }
 std::optional<double> to_real(std::string_view text) { return to_number<double>(text); }
+
+std::size_t character_length(std::string_view text) {
+  constexpr unsigned kLeast[] = {0, 0, 0x80, 0x800, 0x10000};
+  const auto lead = static_cast<unsigned char>(text.front());
+  const auto length = static_cast<std::size_t>(std::countl_one(lead));
+  if (length == 0) return 1;
+  if (length == 1 || length > 4 || length > text.size()) return 0;
+  unsigned code = lead & (0x7fU >> length);
+  for (const char letter : text.substr(1, length - 1)) {
+    if ((letter & 0xc0) != 0x80) return 0;
+    code = code << 6 | (static_cast<unsigned>(letter) & 0x3f);
+  }
+  const bool surrogate = code >= 0xd800 && code < 0xe000;
+  return code < kLeast[length] || code > 0x10ffff || surrogate || code == 0xfffe || code == 0xffff ? 0 : length;
+}
 
 std::string printable(std::string_view text) {
   std::string result(text);

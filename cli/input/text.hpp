@@ -35,6 +35,9 @@ std::optional<double> to_real(std::string_view text);
 /// Control characters become spaces, so that text from a file cannot steer a terminal.
 std::string printable(std::string_view text);
 
+/// The bytes in the first character, or 0 if they are not the UTF-8 of one that XML allows.
+std::size_t character_length(std::string_view text);
+
 /// Printable, cut short and in quotes, for a message.
 std::string quoted_text(std::string_view text);
 

@@ -159,6 +159,7 @@ TEST(Suite, ReadsFilesAsPeopleSaveThem) {
   for (const std::string& variant : std::vector<std::string>{
            clean,
            utf16,
+           "class,name,m,n,k,a,b\nbig,one,1,20,300,row,column\nbig,tw\xf6,4,5,6,column,row\n",
            "\xef\xbb\xbf" + clean,
            "Shapes, for the 12\" rack\n\n" + clean + ",,,,,,\n\n",
            "sep=;\r\nclass;name;m;n;k;a;b\r\nbig;one;1;20,00;300;row;column\r\nbig;twö;4;5;6;column;row\r\n",
@@ -168,6 +169,7 @@ TEST(Suite, ReadsFilesAsPeopleSaveThem) {
        }) {
     EXPECT_EQ(summary(variant), "big|one|1|20|300|row|column|big|twö|4|5|6|column|row|") << variant;
   }
+  EXPECT_EQ(summary("name,m,n,k\n\x80\x96\x9f,1,2,3"), "all|€–Ÿ|1|2|3|row|column|");
   EXPECT_EQ(summary("m,n,k\n1,2,3"), "all|1x2x3|1|2|3|row|column|");
 }
 

@@ -51,6 +51,13 @@ TEST(BenchPage, DrawsALossAsLargeAsTheLikeWin) {
                           HasSubstr("incorrect: why"), HasSubstr("peak: 1000 GB/s")));
 }
 
+TEST(BenchPage, RatesOfAllClassesShareAScale) {
+  const cli::Workload workload{.m = 64, .n = 64, .k = 64};
+  const std::string page = cli::bench_page(
+      {{{"one", "fast", workload}, {}, {}, 1.0}, {{"two", "slow", workload}, {}, {}, 4.0}}, {"suite", {}, 1e12});
+  EXPECT_NEAR(attribute(page, "fast", "width"), 4 * attribute(page, "slow", "width"), 0.1);
+}
+
 TEST_F(Pictures, TheReportStandsAloneAndNamesStayText) {
   scratch_.write("suite.csv", "class,name,m,n,k\n<b>,<script>alert(1)</script>,8,8,8\nx,two,16,8,8\n");
   scratch_.succeed("bench suite.csv --device=cpu --report=out.html");

@@ -154,6 +154,11 @@ std::string flags_from(const Row& row) {
   return flags;
 }
 
+TEST_F(ProfileProgram, AnEnumeratedRowRunsAgainWithoutAnArch) {
+  const Row row = rows("--mode=enumerate --m=9 --n=9 --k=9").at(0);
+  EXPECT_THAT(rows("--mode=enumerate" + flags_from(row)), ElementsAre(row));
+}
+
 TEST_F(ProfileProgram, AnyRowRunsAgainFromItsColumns) {
   const std::string plan = " --mode=enumerate --arch=sm_90";
   std::set<std::string> dispositions;
