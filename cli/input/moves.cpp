@@ -2,6 +2,7 @@
 
 #include "cli/input/data.hpp"
 #include "cli/input/lists.hpp"
+#include "src/plan/checks.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -72,7 +73,7 @@ Move parse_move(const ProblemFlags& flags) {
   if (operation_of(flags) == "transpose") return move;
   move.target = parse_tensor_or("--D", flags.d, {DType::e4m3, move.source.order});
   move.block = parse_block(flags.block);
-  if (const DType type = move.source.type; type != DType::f16 && type != DType::bf16 && type != DType::f32) {
+  if (!is_float(move.source.type)) {
     throw UsageError("--A is {}, but quantize reads f16, bf16 or f32", quoted_text(flags.a));
   }
   if (!is_fp8(move.target.type)) throw UsageError("--D is {}, but quantize writes e4m3 or e5m2", quoted_text(flags.d));

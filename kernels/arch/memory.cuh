@@ -25,9 +25,6 @@ RADDLE_DEVICE T load_global_coherent(const T* address) {
   return __builtin_bit_cast(T, __ldcg(reinterpret_cast<const uint4*>(address)));
 }
 
-/// A hint that brings a line into L2. It returns nothing, and any address is harmless.
-RADDLE_DEVICE void prefetch_global(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
-
 template <class T>
 RADDLE_DEVICE T load_shared(SharedAddress address) {
   return *static_cast<const T*>(__cvta_shared_to_generic(address));

@@ -27,8 +27,8 @@ bool multiply(nb::handle out, const nb::tuple& arguments) {
   };
   Epilogue epilogue{
       .alpha = scalar(kAlphaTensor, kAlpha), .beta = scalar(kBetaTensor, kBeta), .activation = *activation};
-  if (!at(kC).is_none()) epilogue.c = views.read(at(kC));
-  if (!at(kBias).is_none()) epilogue.bias = views.read(at(kBias));
+  epilogue.c = views.read_optional(at(kC));
+  epilogue.bias = views.read_optional(at(kBias));
 
   std::vector<Extra>& extras = epilogue.expression.emplace(Expression{nb::cast<std::string>(at(kText))}).extras;
   const auto next_name = [&] { return nb::cast<std::string>(at(kNames)[extras.size()]); };
@@ -36,8 +36,7 @@ bool multiply(nb::handle out, const nb::tuple& arguments) {
   for (const nb::handle value : at(kValues)) extras.push_back({next_name(), nb::cast<double>(value)});
   if (views.declined()) return false;
 
-  TorchOptions options(nb::make_tuple(at(kOptions), at(kOptions + 1), at(kOptions + 2), at(kOptions + 3)), out,
-                       d.device);
+  TorchOptions options(options_at(arguments, kOptions), out, d.device);
   const nb::gil_scoped_release released;
   gemm_any(a, b, d, groups, epilogue, options.get());
   return true;

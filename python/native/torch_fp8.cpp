@@ -29,13 +29,13 @@ bool scaled(nb::handle out, nb::handle amax, bool accumulate, const nb::tuple& a
                     .scales = Scales{*recipe, views.read(at(kScaleA)), views.read(at(kScaleB))},
                     .output_scale = nb::cast<double>(at(kOutputScale))};
   if (accumulate) epilogue.c = d;
-  if (!at(kBias).is_none()) epilogue.bias = views.read(at(kBias));
+  epilogue.bias = views.read_optional(at(kBias));
   if (!amax.is_none()) epilogue.amax = views.scalar(amax, d.device);
   const float* scale = at(kOutputScaleTensor).is_none() ? nullptr : views.scalar(at(kOutputScaleTensor), d.device);
   if (views.declined()) return false;
   if (scale != nullptr) epilogue.output_scale = Scalar::on_device(scale);
 
-  TorchOptions base(nb::make_tuple(at(kOptions), at(kOptions + 1), at(kOptions + 2), at(kOptions + 3)), out, d.device);
+  TorchOptions base(options_at(arguments, kOptions), out, d.device);
   Options options = base.get();
   options.fast_accum = nb::cast<bool>(at(kFastAccum));
   const nb::gil_scoped_release released;

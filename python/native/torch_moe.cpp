@@ -34,8 +34,7 @@ bool run_layer(Views& views, const nb::tuple& arguments, const Call& call) {
                         .down_scales = views.read_optional(at(kDownScale))};
   if (views.declined()) return false;
 
-  TorchOptions options(nb::make_tuple(at(kOptions), at(kOptions + 1), at(kOptions + 2), at(kOptions + 3)), like,
-                       x.device);
+  TorchOptions options(options_at(arguments, kOptions), like, x.device);
   const nb::gil_scoped_release released;
   call(x, routing, experts, options.get());
   return true;

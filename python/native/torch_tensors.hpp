@@ -35,6 +35,11 @@ inline Groups groups_of(const View& numbers, bool are_ends) {
   return {.numbers = numbers, .kind = are_ends ? Groups::Kind::ends : Groups::Kind::sizes};
 }
 
+/// The fields of the options, which start at `first` among an operator's arguments.
+inline nb::tuple options_at(const nb::tuple& arguments, int first) {
+  return nb::make_tuple(arguments[first], arguments[first + 1], arguments[first + 2], arguments[first + 3]);
+}
+
 /// Reads a call's tensors, and remembers whether it had to decline one.
 class Views {
  public:

@@ -85,6 +85,12 @@ Options options_of(const ffi::Dictionary& attributes) {
   return options;
 }
 
+/// A, which is input 0, or B.
+View factor_at(std::size_t index, const ffi::RemainingArgs& inputs, const ffi::Dictionary& attributes, Device device) {
+  const View stored = input_at(index, inputs, device);
+  return value_of(attributes.get<bool>(index == 0 ? "transpose_a" : "transpose_b")) ? stored.transposed() : stored;
+}
+
 /// Takes those of C, bias, alpha and beta that the attributes announce, from input `used` on, and counts them.
 Epilogue epilogue_at(std::size_t& used, const ffi::RemainingArgs& inputs, const ffi::Dictionary& attributes,
                      Device device) {
@@ -106,13 +112,9 @@ Epilogue epilogue_at(std::size_t& used, const ffi::RemainingArgs& inputs, const 
 /// The inputs are A and B, then the epilogue's.
 void run_matmul(const ffi::RemainingArgs& inputs, const ffi::RemainingRets& results, const ffi::Dictionary& attributes,
                 Device device, const Options& options) {
-  const auto factor = [&](std::size_t index, std::string_view transposed) {
-    const View stored = input_at(index, inputs, device);
-    return value_of(attributes.get<bool>(transposed)) ? stored.transposed() : stored;
-  };
   std::size_t used = 2;
-  gemm(factor(0, "transpose_a"), factor(1, "transpose_b"), result_at(0, results, device),
-       epilogue_at(used, inputs, attributes, device), options);
+  gemm(factor_at(0, inputs, attributes, device), factor_at(1, inputs, attributes, device),
+       result_at(0, results, device), epilogue_at(used, inputs, attributes, device), options);
 }
 
 Groups::Kind kind_named(std::string_view name) {
@@ -124,14 +126,12 @@ Groups::Kind kind_named(std::string_view name) {
 void run_grouped(const ffi::RemainingArgs& inputs, const ffi::RemainingRets& results, const ffi::Dictionary& attributes,
                  Device device, const Options& options) {
   const auto input = [&](std::size_t index) { return input_at(index, inputs, device); };
-  const auto factor = [&](std::size_t index, std::string_view transposed) {
-    return value_of(attributes.get<bool>(transposed)) ? input(index).transposed() : input(index);
-  };
   const Groups groups{.numbers = input(2), .kind = kind_named(value_of(attributes.get<std::string_view>("kind")))};
   Epilogue epilogue;
   if (inputs.size() > 3) epilogue.bias = input(3);
   const View d = result_at(0, results, device);
-  grouped_gemm(factor(0, "transpose_a"), factor(1, "transpose_b"), d, groups, epilogue, options);
+  grouped_gemm(factor_at(0, inputs, attributes, device), factor_at(1, inputs, attributes, device), d, groups, epilogue,
+               options);
 }
 
 /// The groups whose numbers are input `index`, unless the attribute "kind" is empty.

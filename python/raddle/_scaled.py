@@ -78,7 +78,7 @@ def wgrad(
     _check_factors(operation, x, dy, ("TK", "TN"), [numbers], recipe, fast_accum)
     check_flag(operation, "padded", padded)
     groups, tokens = numbers[1].shape[0], x.data.shape[0]
-    blocks = _blocks(tokens if padded else padded_extent(tokens, groups))
+    blocks = blocks_in(tokens if padded else padded_extent(tokens, groups))
 
     def scale_of(factor: Factor, is_square: bool) -> Any:
         columns = factor.data.shape[1]
@@ -87,7 +87,7 @@ def wgrad(
         if recipe == "row":
             _check_scale(operation, factor, recipe, [(1, columns), (groups, columns)])
             return factor.scale[:, None]
-        _check_scale(operation, factor, recipe, [(blocks, _blocks(columns) if is_square else columns)])
+        _check_scale(operation, factor, recipe, [(blocks, blocks_in(columns) if is_square else columns)])
         return factor.scale
 
     scale_x, scale_dy = scale_of(x, False), scale_of(dy, recipe == "block")
@@ -121,7 +121,7 @@ def _check_factors(
 def _scales(operation: str, a: Factor, b: Factor, recipe: str) -> tuple[Any, Any]:
     """A batched factor has scales for each matrix, or one set for all."""
     m, k, n = a.data.shape[-2], a.data.shape[-1], b.data.shape[-1]
-    along_k = 1 if recipe == "row" else _blocks(k)
+    along_k = 1 if recipe == "row" else blocks_in(k)
 
     def scale_of(factor: Factor, matrix: Shape) -> Any:
         batch = tuple(factor.data.shape[:-2])
@@ -130,7 +130,7 @@ def _scales(operation: str, a: Factor, b: Factor, recipe: str) -> tuple[Any, Any
         _check_scale(operation, factor, recipe, [batch + matrix, matrix] if batch else [matrix])
         return factor.scale
 
-    return scale_of(a, (m, along_k)), scale_of(b, (along_k, _blocks(n) if recipe == "block" else n))
+    return scale_of(a, (m, along_k)), scale_of(b, (along_k, blocks_in(n) if recipe == "block" else n))
 
 
 def _tensor_scale(operation: str, factor: Factor, batched: list[Shape]) -> Any:
@@ -157,5 +157,5 @@ def _is_among(x: Any, shapes: list[Shape]) -> bool:
     return any(len(shape) == x.ndim and tuple(x.shape) == shape for shape in shapes)
 
 
-def _blocks(extent: int) -> int:
+def blocks_in(extent: int) -> int:
     return (extent + 127) // 128

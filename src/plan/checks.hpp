@@ -16,6 +16,9 @@ inline constexpr std::int64_t kMaxExtent = INT32_MAX;
 /// To plan, pointers may be null and are not checked for overlap.
 enum class Purpose : unsigned char { run, plan };
 
+/// fp8 does not count.
+constexpr bool is_float(DType type) { return type == DType::f16 || type == DType::bf16 || type == DType::f32; }
+
 /// As "4x128".
 std::string shape_of(const ConstView& view);
 

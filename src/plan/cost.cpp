@@ -67,14 +67,8 @@ class Model {
     double blocks_per_sm;
   };
 
-  /// Limits that overlap: the largest counts, and the others more as they come near it.
   [[nodiscard]] double overlapped(std::initializer_list<double> limits) const {
-    return overlapped(limits, rates_.sharpness);
-  }
-  [[nodiscard]] static double overlapped(std::initializer_list<double> limits, double sharpness) {
-    double sum = 0;
-    for (const double limit : limits) sum += std::pow(limit, sharpness);
-    return std::pow(sum, 1 / sharpness);
+    return soft_maximum(limits, rates_.sharpness);
   }
 
   [[nodiscard]] double dram_rate() const { return gpu_.dram_bytes_per_second * 1e-9 * rates_.dram_efficiency; }
@@ -139,7 +133,7 @@ class Model {
     const double copies = (copy_time(Side::a) + copy_time(Side::b)) * blocks_per_sm;
     const double math = wgmma_step_time(kernel_, width(), rates_) * blocks_per_sm +
                         (kernel_.warps_m == 4 && geometry_.row_blocks == 1 ? rates_.lone_consumer : 0);
-    return overlapped({math, ingress, copies, latency}, rates_.step_sharpness) + rates_.step_overhead +
+    return soft_maximum({math, ingress, copies, latency}, rates_.step_sharpness) + rates_.step_overhead +
            (kernel_.flexible() ? rates_.flexible_step : 0);
   }
 
@@ -224,6 +218,12 @@ class Model {
 };
 
 }  // namespace
+
+double soft_maximum(std::initializer_list<double> limits, double sharpness) {
+  double sum = 0;
+  for (const double limit : limits) sum += std::pow(limit, sharpness);
+  return std::pow(sum, 1 / sharpness);
+}
 
 double wgmma_step_time(const KernelConfig& kernel, double width, const Rates& rates) {
   const HopperGeometry geometry = hopper_geometry(kernel);

@@ -9,6 +9,9 @@ namespace raddle::detail {
 Estimate estimate(const Product& product, const KernelConfig& kernel, const Grid& grid, const Schedule& schedule,
                   const Deal& deal, const Gpu& gpu, const Rates& rates = {});
 
+/// Of limits that overlap: the largest counts, and the others more as they come near it.
+double soft_maximum(std::initializer_list<double> limits, double sharpness);
+
 /// Nanoseconds for which a step of a tile of this width keeps a block's consumers busy.
 double wgmma_step_time(const KernelConfig& kernel, double width, const Rates& rates);
 

@@ -72,7 +72,7 @@ void check_name(const std::string& name, const std::vector<std::string>& earlier
 Matrix checked_extra(const std::string& name, const ConstView& view, const Call& call) {
   const Problem& problem = call.problem;
   Matrix matrix = checked_matrix(name, view, call.device, 0);
-  if (view.dtype != DType::f16 && view.dtype != DType::bf16 && view.dtype != DType::f32) {
+  if (!is_float(view.dtype)) {
     refuse_gemm<Error::Kind::unsupported_type>("{} is {}, but an extra must be f16, bf16 or f32", name,
                                                name_of(view.dtype));
   }

@@ -41,7 +41,7 @@ Estimate estimate_grouped(const GroupLoad& load, const KernelConfig& kernel, con
   const double output = load.groups * load.m * load.n * size_of(kernel.epilogue.d_type);
   const double dram = (result.dram_bytes + output) / (gpu.dram_bytes_per_second * 1e-9 * rates.dram_efficiency);
   const double work = std::max(result.waves + 0.5, 1.0) * tile + rates.l2_energy * result.l2_bytes / rates.l2_read;
-  const double both = std::pow(std::pow(work, rates.sharpness) + std::pow(dram, rates.sharpness), 1 / rates.sharpness);
+  const double both = soft_maximum({work, dram}, rates.sharpness);
   const double last_tiles = 0.1 * dram / std::max(result.waves, 1.0);  // too few of them to keep DRAM busy
   result.microseconds = (3 * rates.launch + both + last_tiles) / 1000;
   return result;

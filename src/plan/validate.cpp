@@ -38,8 +38,6 @@ void check_shapes(const Problem& problem, const ConstView& a, const ConstView& b
   }
 }
 
-bool is_float(DType type) { return type == DType::f16 || type == DType::bf16 || type == DType::f32; }
-
 void check_types(const Problem& problem) {
   const DType input = problem.a.dtype;
   const DType output = problem.d.dtype;

@@ -26,7 +26,7 @@ int checked_count(std::int64_t count) {
 }
 
 void check_input_type(DType type, bool takes_fp8) {
-  if (type != DType::f16 && type != DType::bf16 && type != DType::f32 && !(takes_fp8 && is_fp8(type))) {
+  if (!is_float(type) && !(takes_fp8 && is_fp8(type))) {
     refuse_gemm<kUnsupported>("A is {}, but it must be {}f16, bf16 or f32", name_of(type), takes_fp8 ? "fp8, " : "");
   }
 }

@@ -78,7 +78,7 @@ Quantization validate_quantize(const ConstView& x, const Groups* groups, std::sp
   call.source = checked_matrix("x", x, x.device, 2, "x");
   call.source_address = x.data;
   call.memory.push_back({"x", x});
-  if (x.dtype != DType::f16 && x.dtype != DType::bf16 && x.dtype != DType::f32) {
+  if (!is_float(x.dtype)) {
     refuse_gemm<kUnsupported>("x is {}, but it must be f16, bf16 or f32", name_of(x.dtype));
   }
   if (groups != nullptr) {

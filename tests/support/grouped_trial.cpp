@@ -146,13 +146,7 @@ testing::AssertionResult GroupedTrial::check() {
 testing::AssertionResult GroupedTrial::passes() {
   upload();
   std::optional<Tensor> workspace;
-  Options options = spec.options;
-  options.allocator = [&](std::size_t bytes) {
-    workspace.emplace(d.view().device, Storage{.dtype = DType::i8, .offset = 16, .packed = true},
-                      Index{0, 1, static_cast<std::int64_t>(bytes)});
-    workspace->upload();
-    return workspace->view().data;
-  };
+  const Options options = with_guarded_workspace(spec.options, d.view().device, workspace);
   try {
     launch(options);
   } catch (const Error& error) {

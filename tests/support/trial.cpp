@@ -160,17 +160,21 @@ AssertionResult Trial::check() const {
   return AssertionSuccess();
 }
 
-AssertionResult Trial::run() {
-  upload();
-  std::optional<Tensor> workspace;
-  Options options = spec.options;
-  options.allocator = [&](std::size_t bytes) {
+Options with_guarded_workspace(Options options, Device device, std::optional<Tensor>& workspace) {
+  options.allocator = [device, &workspace](std::size_t bytes) {
     // Aligned to 16 bytes and no more, which is all that callers are asked for.
-    workspace.emplace(d.view().device, Storage{.dtype = DType::i8, .offset = 16, .packed = true},
+    workspace.emplace(device, Storage{.dtype = DType::i8, .offset = 16, .packed = true},
                       Index{0, 1, static_cast<std::int64_t>(bytes)});
     workspace->upload();
     return workspace->view().data;
   };
+  return options;
+}
+
+AssertionResult Trial::run() {
+  upload();
+  std::optional<Tensor> workspace;
+  const Options options = with_guarded_workspace(spec.options, d.view().device, workspace);
   launch(options);
   d.download();
   amax_.download();

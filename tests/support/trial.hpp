@@ -77,4 +77,7 @@ class Trial {
   std::optional<Tensor> d_before_;  // if C is D
 };
 
+/// The options with an allocator that leaves what it gives in `workspace`, whose guards can then be checked.
+Options with_guarded_workspace(Options options, Device device, std::optional<Tensor>& workspace);
+
 }  // namespace raddle::test

@@ -125,7 +125,6 @@ T load_global_coherent(const T* address, Site site = Site::here()) {
   static_assert(sizeof(T) == 16);
   return load_global(address, site);
 }
-inline void prefetch_global(const void* /*address*/) {}
 
 template <class T>
 T load_shared(SharedAddress address, Site site = Site::here()) {

@@ -12,10 +12,12 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
+from .._arguments import TYPE_NAMES
 from .._broadcast import Shape, text
 from .._options import Options
 
 Rule = Callable[..., Any]
+LIBRARY_TYPES = TYPE_NAMES | {"int64": "i64"}  # the groups' numbers may be int64
 
 
 def as_array(operation: str, name: str, value: object) -> jax.Array:

@@ -12,18 +12,16 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from .. import _native
-from .._arguments import TYPE_NAMES
 from .._broadcast import Shape
 from .._expression import label, named_extras, no_derivative
 from .._groups import check_float
 from .._options import Options
-from ._calls import call_handler, is_symbolic, map_each, register, result_aval, varying_alike
+from ._calls import LIBRARY_TYPES, call_handler, is_symbolic, map_each, register, result_aval, varying_alike
 from ._context import current_options
 
 Values = dict[str, float | jax.Array]
 
 _INPUTS = ("a", "b", "numbers", "c", "bias", "alpha", "beta")
-_TYPE_NAMES = TYPE_NAMES | {"int64": "i64"}
 
 
 class _Settings(NamedTuple):
@@ -87,9 +85,9 @@ def _abstract_eval(*avals: Any, settings: _Settings) -> ShapedArray:
 
 
 def _check(avals: Sequence[Any], settings: _Settings, on_gpu: bool) -> None:
-    described = iter([(_TYPE_NAMES[x.dtype.name], x.shape) for x in avals])
+    described = iter([(LIBRARY_TYPES[x.dtype.name], x.shape) for x in avals])
     _native.check_expression(
-        (_TYPE_NAMES[settings.out_dtype.name], _result_shape(avals, settings)),
+        (LIBRARY_TYPES[settings.out_dtype.name], _result_shape(avals, settings)),
         {name: next(described) for name in settings.inputs},
         settings.kind,
         1.0 if "beta" in settings.inputs else settings.beta,

@@ -17,14 +17,11 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, mlir
 
 from .. import _native
-from .._arguments import TYPE_NAMES
 from .._broadcast import Shape
 from .._options import Options
-from ._calls import call_handler, is_symbolic, map_each, register, result_aval, varying_alike
+from ._calls import LIBRARY_TYPES, call_handler, is_symbolic, map_each, register, result_aval, varying_alike
 
 Kind = Literal["sizes", "offsets", "borders"]  # borders are the first group's start, and then the offsets
-
-_TYPE_NAMES = TYPE_NAMES | {"int64": "i64"}
 
 
 class Settings(NamedTuple):
@@ -53,8 +50,8 @@ def _result_shape(values: Sequence[Any], settings: Settings) -> Shape:
 
 def _check(avals: Sequence[Any], settings: Settings, options: Options, on_gpu: bool) -> None:
     if not is_symbolic(avals):
-        result = (_TYPE_NAMES[settings.out_dtype.name], _result_shape(avals, settings))
-        inputs = [(_TYPE_NAMES[x.dtype.name], x.shape) for x in avals]
+        result = (LIBRARY_TYPES[settings.out_dtype.name], _result_shape(avals, settings))
+        inputs = [(LIBRARY_TYPES[x.dtype.name], x.shape) for x in avals]
         _native.check_grouped(result, inputs, settings.kind, avals[1].ndim == 2, settings.transpose_b, options, on_gpu)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from .._arguments import TrainingRecipe
 from .._broadcast import Operands
 from .._groups import Argument, bias_argument, check_axes, check_float, check_integer, check_product, numbers_argument
+from .._scaled import result_shape
 from . import _expression, _grouped_operators, _training
 from ._checks import autocast, check_accumulate, check_dense, check_out, result_type
 from ._context import current, has_autocast
@@ -137,7 +138,7 @@ def multiply(
     out_dtype = result_type(operation, left.dtype, out, out_dtype)
     if out is not None:
         check_float(operation, "out", out.dtype)
-        check_out(operation, out, _grouped_operators.result_shape(left, right, groups.numbers), (left, right, bias))
+        check_out(operation, out, result_shape(left, right, groups.numbers), (left, right, bias))
 
     if expression is not None or extras is not None:
         fused = _expression.grouped(expression, extras, left, right, bias, groups)

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._broadcast import Operands, Shape
+from .._broadcast import Operands
 from .._native import torch_check_groups, torch_grouped
 from .._options import Options
+from .._scaled import result_shape
 from . import _operators
 from ._context import has_func_transform, is_unobserved
 from ._library import OPTIONS, Form, Run, declined, define, differentiate, form, recorder
@@ -27,11 +28,6 @@ _SCHEMA = f"Tensor a, Tensor b, Tensor numbers, Tensor? bias, bool are_ends, Sca
 class Groups(NamedTuple):
     numbers: Tensor
     are_ends: bool  # or else counts
-
-
-def result_shape(a: Tensor, b: Tensor, numbers: Tensor) -> Shape:
-    matrix = (a.shape[-2], b.shape[-1])
-    return (numbers.shape[0], *matrix) if a.dim() == b.dim() else matrix
 
 
 def product(

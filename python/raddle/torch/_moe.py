@@ -9,6 +9,7 @@ from torch import Tensor
 from .._arguments import check_flag, check_fp8
 from .._broadcast import text
 from .._groups import check_axes, check_float, check_integer
+from .._scaled import blocks_in
 from ._checks import autocast, check_all_dense, wants_gradient
 from ._context import current
 from ._moe_operators import Layer, run
@@ -156,7 +157,7 @@ def _weights(
     if scale.dtype != torch.float32:
         raise TypeError(f"{operation}: {name}_scale is {scale.dtype}, but it must be float32")
     count, rows, columns = values.shape
-    blocks = (count, (rows + 127) // 128, (columns + 127) // 128)
+    blocks = (count, blocks_in(rows), blocks_in(columns))
     _check_shape(operation, f"{name}_scale", scale, blocks, f"one for each 128x128 of {name}")
     if wants_gradient(values, scale):
         raise ValueError(f"{operation}: {name} or its scale requires a gradient, but fp8 weights get none; detach them")
