@@ -44,12 +44,24 @@ class Measurements:
         return np.array(self.model.stdout.readline().split(), dtype=float)
 
     def errors(self, rates: Array) -> Array:
-        """Each candidate's beside its shape's mean, which no choice depends on; and that mean, counted less."""
-        error = np.log(self.predict(rates) / self.times)
+        """Each candidate's beside its shape's mean, which no choice depends on; that mean; and each shape's regret."""
+        predicted = np.log(self.predict(rates))
+        error = predicted - np.log(self.times)
         mean = np.bincount(self.shape, self.weights * error)
         relative = error - mean[self.shape]
         softened = relative / (1 + (relative / 0.1) ** 2) ** 0.25
-        return np.concatenate([softened * np.sqrt(self.weights), 0.25 * mean])
+        return np.concatenate(
+            [softened * np.sqrt(self.weights), 0.25 * mean, 0.7 * np.sqrt(self.regrets(predicted) + 1e-4)]
+        )
+
+    def regrets(self, predicted: Array) -> Array:
+        """For each shape, the loss to expect if predictions that are within about 1.5% may come in either order."""
+        least = np.full(len(self.shapes), np.inf)
+        np.minimum.at(least, self.shape, predicted)
+        odds = np.exp((least[self.shape] - predicted) / 0.015)
+        return np.bincount(self.shape, odds * np.log(self.times / self.best[self.shape])) / np.bincount(
+            self.shape, odds
+        )
 
     def losses(self, rates: Array) -> Array:
         """For each shape, the time of the candidate that the model would pick over the best time."""
@@ -72,7 +84,7 @@ def main() -> None:
 
     def residuals(logs: Array) -> Array:
         # A constant that the logs say nothing about stays where it was.
-        return np.concatenate([data.errors(np.exp(logs)), 0.02 * (logs - start)])
+        return np.concatenate([data.errors(np.exp(logs)), 0.04 * (logs - start)])
 
     fitted = np.exp(least_squares(residuals, start, bounds=(start - 3, start + 3), max_nfev=14).x)
     rounded = {name: f"{float(f'{value:.3g}'):g}" for name, value in zip(names, fitted, strict=True)}

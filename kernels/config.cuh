@@ -15,7 +15,8 @@ enum class Family : u8 {
   clear,        // zeroes the words in which later kernels gather maxima
   quantize,     // scales to fp8
   sort,         // orders a layer's pairs of token and expert
-  combine,      // gathers rows, and adds up those of each token
+  combine,      // adds up the rows of each token
+  spread,       // copies each token to its rows
   gate,         // an expert's activation, or its derivative, where no product's epilogue does it
   routing,      // the gradient of the routing weights
 };
@@ -54,7 +55,7 @@ struct EpilogueConfig {
   bool d_aligned = false;  // unit stride; the base, the other strides and a line's length are multiples of 16 bytes
   bool has_c = false;
   DType c_type = DType::f32;
-  bool c_aligned = false;  // row-major, of even width, and with lines that start on multiples of 16 bytes
+  bool c_aligned = false;  // in D's order, with lines of even length that start on multiples of 16 bytes
   Bias bias = Bias::none;
   DType bias_type = DType::f32;
   Activation activation = Activation::none;
@@ -63,10 +64,23 @@ struct EpilogueConfig {
   u64 expression = 0;  // a user's, by its number among the known ones
   ExtraConfig extras[kMostExtras]{};
 
+  /// Whether an element may take many instructions.
+  [[nodiscard]] constexpr bool is_curved() const { return activation > Activation::relu || expression != 0; }
+
   [[nodiscard]] constexpr int count_extras(ExtraConfig::Kind least) const {
     int count = 0;
     for (const ExtraConfig& extra : extras) count += extra.kind >= least ? 1 : 0;
     return count;
+  }
+
+  /// The vectors that have an element for each row, and for each column.
+  [[nodiscard]] constexpr int row_vectors() const {
+    return (bias == Bias::per_row ? 1 : 0) + (scaling == Scaling::row ? 1 : 0) +
+           count_extras(ExtraConfig::Kind::per_row) - count_extras(ExtraConfig::Kind::per_column);
+  }
+  [[nodiscard]] constexpr int column_vectors() const {
+    return (bias == Bias::per_column ? 1 : 0) + (scaling == Scaling::row ? 1 : 0) +
+           count_extras(ExtraConfig::Kind::per_column) - count_extras(ExtraConfig::Kind::matrix);
   }
 
   friend constexpr bool operator==(const EpilogueConfig&, const EpilogueConfig&) = default;
@@ -177,5 +191,23 @@ struct KernelConfig {
 
   friend constexpr bool operator==(const KernelConfig&, const KernelConfig&) = default;
 };
+
+/// Matrices that join the sums are numbered as the extras, and then these.
+inline constexpr int kAddendC = kMostExtras;
+inline constexpr int kNoAddend = kMostExtras + 1;
+
+/// The one that comes through the buffer in which a WGMMA kernel stages D: the first that is laid out as D is. Only
+/// 16-bit elements do. Pairs of wider ones fill their sectors, and wider results would free no registers.
+constexpr int staged_addend(const KernelConfig& config) {
+  const EpilogueConfig& epilogue = config.epilogue;
+  const auto fits = [](DType type) { return size_of(type) == 2; };
+  if (!config.uses_wgmma() || !epilogue.d_aligned || !fits(epilogue.d_type)) return kNoAddend;
+  if (epilogue.has_c && epilogue.c_aligned && fits(epilogue.c_type)) return kAddendC;
+  for (int index = 0; index < kMostExtras; ++index) {
+    const ExtraConfig extra = epilogue.extras[index];
+    if (extra.kind == ExtraConfig::Kind::aligned_matrix && fits(extra.type)) return index;
+  }
+  return kNoAddend;
+}
 
 }  // namespace raddle::detail

@@ -9,6 +9,7 @@ inline constexpr int kWgmmaRows = 64;
 inline constexpr int kHopperSharedPerBlock = 232448;
 inline constexpr int kHopperSharedPerHalfSm = 115712;
 
+inline constexpr int kSinkBytes = 8;  // see prefetch_vector()
 inline constexpr int kQueueSlots = 16;
 
 /// A list has no tensor maps, so a warpgroup loads it by cp.async, and every thread looks its jobs up itself.
@@ -28,7 +29,7 @@ constexpr int copying_warps(const KernelConfig& config) {
 constexpr int token_box_lines(const KernelConfig& config) { return config.tile_n <= 64 ? 16 : 32; }
 
 /// Shared memory holds the stages, then each consumer's staging buffer for D, then the stages' block scales, then a
-/// grouped kernel's queue of jobs, then the barriers.
+/// grouped kernel's queue of jobs, then the barriers and a sink.
 ///
 /// A consumer stores its part of a tile in pieces of 64 rows, as many in a round as its buffer takes. The last
 /// `held_rounds` wait in registers, already rounded, until the next tile's WGMMAs are under way.
@@ -48,7 +49,7 @@ struct HopperGeometry {
   int pieces_per_round = 0;  // 0 if the stages leave no room for one
   int rounds = 0;
   int held_rounds = 0;
-  int epilogue_batch = 0;  // fragments that are finished together, and whose loads are in flight at once
+  int epilogue_batch = 0;  // fragments of the first piece that are finished together
   int staging_offset = 0;
   int scale_offset = 0;
   int queue_offset = 0;
@@ -76,16 +77,23 @@ constexpr int working_registers(const KernelConfig& config) {
     if (dense) return epilogue.has_c ? 64 : 48;
     return config.tile_m > config.warps_m * 16 ? 48 : 40;
   }
+  if (config.fp8.promotes && config.warps_m == 12) return 32;
   const bool pingpong = config.family == Family::pingpong;
   if (!dense) return epilogue.has_c && !config.fp8.promotes && (pingpong || !epilogue.c_aligned) ? 48 : 40;
-  const bool awkward = config.flexible() || (epilogue.has_c && !epilogue.d_aligned);
-  return pingpong && size_of(epilogue.d_type) == 4 && awkward ? 48 : 40;
+  if (size_of(epilogue.d_type) == 4) {
+    const bool adds = epilogue.has_c || epilogue.bias != Bias::none || epilogue.expression != 0;
+    return config.flexible() || (pingpong ? epilogue.has_c && !epilogue.d_aligned : adds) ? 48 : 40;
+  }
+  const bool crowded = epilogue.is_curved() && staged_addend(config) != kNoAddend && epilogue.column_vectors() > 0;
+  return pingpong && crowded ? 48 : 40;
 }
 
 /// Rounds are held only in what the sums and the mainloop leave of the registers.
 constexpr int held_rounds(const KernelConfig& config, const HopperGeometry& geometry) {
-  if (config.family == Family::pingpong) return 0;  // the other consumer keeps the tensor cores busy
-  if (config.grouped == Grouped::list) return 0;    // the next tile may have another D
+  if (config.family == Family::pingpong) return 0;         // the other consumer keeps the tensor cores busy
+  if (config.grouped == Grouped::list) return 0;           // the next tile may have another D
+  if (config.fp8.promotes && config.flexible()) return 0;  // each width's loop would have to send them
+  if (config.flexible() && config.epilogue.d_type == DType::i32) return 0;
   const int spare = geometry.consumer_registers - geometry.sums - geometry.chunk_n / 2 - working_registers(config);
   const int piece_registers = geometry.piece.bytes() / (4 * kWarpgroupSize);
   // The first round finds the buffer free, and TMA then stores it in the background. Threads cannot.
@@ -96,25 +104,36 @@ constexpr int held_rounds(const KernelConfig& config, const HopperGeometry& geom
   return geometry.rounds - first;
 }
 
-/// As many fragments of a piece as have room beside the sums and the held rounds.
-constexpr int epilogue_batch(const KernelConfig& config, const HopperGeometry& geometry) {
-  const int held_pieces =
-      larger(0, geometry.pieces - (geometry.rounds - geometry.held_rounds) * geometry.pieces_per_round);
-  const int spare = geometry.consumer_registers - geometry.sums - held_pieces * geometry.piece.bytes() / 512 - 24;
-  const bool adds = config.epilogue.has_c || config.epilogue.bias != Bias::none;
-  const int per_fragment = (adds ? 12 : 6) + (config.epilogue.scaling == Scaling::row ? 6 : 0) +
-                           4 * config.epilogue.count_extras(ExtraConfig::Kind::per_row);
+/// As many fragments of a piece as have room beside the sums and the held rounds. Under a curve, whose batches take
+/// long, later pieces also get most of the registers that the earlier ones have freed.
+constexpr int epilogue_batch(const KernelConfig& config, const HopperGeometry& geometry, int piece = 0) {
+  using Kind = ExtraConfig::Kind;
+  const EpilogueConfig& epilogue = config.epilogue;
+  // With a staged addend, the finished pieces take the place of their sums.
+  const int staged = staged_addend(config) != kNoAddend ? 1 : 0;
+  const int held_pieces = geometry.pieces - (geometry.rounds - geometry.held_rounds) * geometry.pieces_per_round;
+  const int piece_registers = geometry.piece.bytes() / (4 * kWarpgroupSize);
+  const int freed = epilogue.is_curved() ? piece * (geometry.piece_columns / 2 - piece_registers) * 3 / 4 : 0;
+  const int spare = geometry.consumer_registers - geometry.sums - 24 + freed -
+                    (staged != 0 ? 0 : larger(0, held_pieces)) * piece_registers;
+  const int matrices = (epilogue.has_c ? 1 : 0) + epilogue.count_extras(Kind::matrix) - staged;
+  // As found by `raddle kernels --check`.
+  int per_fragment = 6 + staged + 6 * matrices + 3 * epilogue.column_vectors() + epilogue.row_vectors();
+  if (size_of(epilogue.d_type) == 4) {
+    const int each = epilogue.d_type == DType::i32 ? 10 : config.flexible() || epilogue.is_curved() ? 7 : 6;
+    per_fragment = 6 + each * (matrices + epilogue.column_vectors() + epilogue.row_vectors());
+  }
   const int fragments = geometry.piece_columns / 8;
   int batch = fragments;
   while (batch > 1 && (batch * per_fragment > spare || fragments % batch != 0)) --batch;
   return batch;
 }
 
-/// The tile's width in the fewest even chunks whose sums have room in `registers`; 0 if there is none.
-constexpr int promoted_chunk(const KernelConfig& config, int registers) {
-  const int step = config.flexible() ? config.width_step() : 8;
-  const int widest = 2 * registers / step * step;
-  return widest <= 0 ? 0 : round_up(ceil_div(config.tile_n, ceil_div(config.tile_n, widest)), step);
+/// `width` in the fewest even chunks whose short sums have room beside the long ones; 0 if there is none.
+constexpr int promoted_chunk(const KernelConfig& config, const HopperGeometry& geometry, int width) {
+  const int registers = geometry.consumer_registers - geometry.row_blocks * width / 2 - working_registers(config);
+  const int widest = 2 * registers / 8 * 8;
+  return widest <= 0 ? 0 : round_up(ceil_div(width, ceil_div(width, widest)), 8);
 }
 
 constexpr HopperGeometry hopper_geometry(const KernelConfig& config) {
@@ -128,7 +147,7 @@ constexpr HopperGeometry hopper_geometry(const KernelConfig& config) {
   g.pieces = g.row_blocks * config.tile_n / g.piece_columns;
 
   g.staging_offset = config.stages * stage_bytes(config);
-  const int barrier_bytes = (2 * config.stages + 2) * 8;
+  const int barrier_bytes = (2 * config.stages + 2) * 8 + kSinkBytes;
   const int scale_bytes = config.stages * scale_stage_bytes(config);
   const int fixed_bytes = g.staging_offset + scale_bytes + queue_bytes(config) + barrier_bytes;
   const int piece_for_each = g.consumers * g.piece.bytes();
@@ -148,8 +167,7 @@ constexpr HopperGeometry hopper_geometry(const KernelConfig& config) {
     g.producer_registers = 88;
     g.consumer_registers = 208;
   }
-  if (config.fp8.promotes)
-    g.chunk_n = promoted_chunk(config, g.consumer_registers - g.sums - working_registers(config));
+  if (config.fp8.promotes) g.chunk_n = promoted_chunk(config, g, config.tile_n);
 
   const int room = (g.blocks_per_sm == 2 ? kHopperSharedPerHalfSm : kHopperSharedPerBlock) - fixed_bytes;
   g.pieces_per_round = smaller(g.pieces, larger(room, 0) / piece_for_each);
@@ -172,6 +190,7 @@ inline constexpr int kTableThreads = 256;
 inline constexpr int kMostSortedGroups = 1024;
 inline constexpr int kTableSharedBytes = kTableThreads * 8 + kMostSortedGroups * 4;
 inline constexpr int kReduceThreads = 128;
+inline constexpr int kReduceInFlight = 16;  // slices that a thread loads at once
 inline constexpr int kRepackThreads = 256;
 inline constexpr int kRepackWordsPerThread = 4;  // of 16 bytes
 
@@ -179,8 +198,10 @@ inline constexpr int kRepackWordsPerThread = 4;  // of 16 bytes
 constexpr int transpose_tile(DType type) { return size_of(type) == 1 ? 128 : size_of(type) == 8 ? 32 : 64; }
 
 inline constexpr int kClearThreads = 256;
-inline constexpr int kQuantizeThreads = 256;  // for a tile of kScaleBlock x kScaleBlock
-inline constexpr int kQuantizeSharedBytes = kScaleBlock * kScaleBlock;
+inline constexpr int kQuantizeThreads = 256;              // for a tile of kScaleBlock x kScaleBlock
+inline constexpr int kPeaksPitch = kScaleBlock * 4 + 16;  // padded, so that neighbouring squares' peaks miss each other
+inline constexpr int kTileScalesBytes = kScaleBlock * 8 + kScaleBlock / 8 * kPeaksPitch;
+inline constexpr int kQuantizeSharedBytes = kScaleBlock * kScaleBlock + 2 * kTileScalesBytes;
 inline constexpr int kQuantizeRowThreads = 128;
 
 inline constexpr int kSortThreads = 1024;

@@ -10,11 +10,11 @@
 #pragma once
 
 #include "kernels/epilogue/gated_store.cuh"
+#include "kernels/epilogue/prefetch.cuh"
 #include "kernels/epilogue/staged_store.cuh"
 #include "kernels/mainloop/accumulator.cuh"
 #include "kernels/mainloop/producers.cuh"
 #include "kernels/mainloop/promoter.cuh"
-#include "kernels/mainloop/scale_loader.cuh"
 #include "kernels/reduction/reducer.cuh"
 
 namespace raddle::detail {
@@ -57,9 +57,13 @@ class HopperGemm {
   static constexpr HopperGeometry kGeometry = hopper_geometry(Config);
   static constexpr int kFirstCopyingWarp = first_copying_warp(Config);
   static constexpr bool kPingPong = Config.family == Family::pingpong;
-  static constexpr bool kInOrder = !kPingPong && kGeometry.consumers > 1;
+  static constexpr bool kCopiesOperands = Config.gathers || Config.grouped == Grouped::list;
+  /// A lone consumer that promotes would leave the tensor cores idle half of the time.
+  static constexpr bool kInOrder = !kPingPong && kGeometry.consumers > 1 && !Config.fp8.promotes;
   /// Steps between the held rounds of the last tile: time enough for the round before to leave the buffer.
   static constexpr int kStepsPerHeldRound = 4;
+  /// Before a tile ends: time enough for the first pieces of a staged addend to come from DRAM.
+  static constexpr int kStepsForAnAddend = 5;
 
   /// Each role walks its own.
   [[nodiscard]] RADDLE_DEVICE auto make_jobs() const {
@@ -119,7 +123,6 @@ class HopperGemm {
   RADDLE_DEVICE void consume(int consumer, int warp_in_group) const {
     const int part = kPingPong ? 0 : consumer;
     const int first_row = part * kGeometry.row_blocks * kWgmmaRows;
-    const Lane lane{first_row + warp_in_group * Fragment::kRows, 0, arch::thread_index() % kWarpSize};
     const Team team{part, 1 + consumer, kWarpgroupSize, arch::thread_index() % kWarpgroupSize == 0};
     auto jobs = make_jobs();
     Output output(params_, jobs.epilogue(), consumer, warp_in_group, team.barrier);
@@ -136,9 +139,14 @@ class HopperGemm {
         cursor.skip(work.steps());
         continue;
       }
+      // What follows from the lane is worked out for each tile, which spares registers. Under promotion it costs some.
+      const auto thread = static_cast<u32>(arch::thread_index());
+      const Lane lane{first_row + warp_in_group * Fragment::kRows, 0,
+                      static_cast<int>((Config.fp8.promotes ? thread : arch::settled(thread)) % kWarpSize)};
       const Reducer<Config> reducer(params_.product, work, member_, team);
       const TileOrigin origin = uniform(job.origin);
       const int width = Config.width_for(origin.columns());
+      prefetch_vectors<Config>(jobs.epilogue(), origin.moved(first_row, 0));
       const bool outlasts_ring = work.steps() > Config.stages;
       const int lead = smaller(jobs.done() ? 3 : 2, Config.stages - 1);
       const int held_back = kInOrder && outlasts_ring ? work.steps() - lead : -1;
@@ -152,34 +160,55 @@ class HopperGemm {
       const auto await = [&](int step) {
         if (kInOrder && step == held_back) ring_.let_pass(consumer, ordered++);
         const int next = ring_.await(cursor);
+        if constexpr (kCopiesOperands) arch::fence_async_proxy();
         // A step early, so that the other consumer's first WGMMA is queued by the time that this one's last ends.
         if (kPingPong && step == work.steps() - 1) ring_.pass_turn(consumer, lane.index);
         return next;
       };
-      const auto sums = Product::run(first_row, width, [&](Product& product) {
+      const bool ring_is_free = kPingPong && outlasts_ring && jobs.done() && !reducer.takes_ring();
+      const auto expect = [&] { output.expect(origin.moved(first_row, 0), finisher.reads_c(), ring_is_free); };
+      const auto send_held = [&](int step) {
+        // The consumers take different steps for it, so that one of them keeps the tensor cores busy.
+        if (step > 2 && (step + 1 - consumer) % kStepsPerHeldRound == 0) output.send_one_held();
+      };
+      const auto sums = Product::run(first_row, width, [&](auto& product) {
         if constexpr (kPingPong) ring_.await_turn(consumer, count / 2);
-        // A flexible step is too much code to have twice.
-        constexpr bool kStarts = !Config.flexible() && !Config.fp8.promotes;
-        if constexpr (kStarts) product.start(ring_.data(stage = await(0)));
-        RADDLE_NO_UNROLL
-        for (int step = kStarts ? 1 : 0; step < work.steps(); ++step) {
-          const int next = await(step);
-          if constexpr (Config.fp8.promotes) {
-            product.add(ring_.data(next), ring_.scales(next), [&] { ring_.release(next, lane.index); });
-          } else {
+        if constexpr (Config.fp8.promotes) {
+          // All that the next step needs is got ready while a batch runs.
+          const auto take = [&](int step) {
+            stage = await(step);
+            return ScaledStage<Config>{{ring_.data(stage), first_row}, ring_.scales(stage)};
+          };
+          ScaledStage<Config> next = take(0);
+          RADDLE_NO_UNROLL
+          for (int step = 0; step < work.steps(); ++step) {
+            const auto take_next = [&] {
+              if (step + 1 < work.steps()) next = take(step + 1);
+            };
+            product.add(next, take_next, [&, current = stage] { ring_.release(current, lane.index); });
+            send_held(step);
+          }
+        } else {
+          // A flexible step is too much code to have twice.
+          if constexpr (!Config.flexible()) product.start(ring_.data(stage = await(0)));
+          RADDLE_NO_UNROLL
+          for (int step = Config.flexible() ? 0 : 1; step < work.steps(); ++step) {
+            const int next = await(step);
             product.add(ring_.data(next), Config.grouped != Grouped::depth || 2 * step != last_half,
                         [&] { ring_.release(stage, step > 0 ? lane.index : kWarpSize); });
+            stage = next;
+            send_held(step);
+            if (!kPingPong && step == work.steps() - kStepsForAnAddend) {
+              output.expect_if_free(origin.moved(first_row, 0), finisher.reads_c());
+            }
           }
-          stage = next;
-          // The consumers take different steps for it, so that one of them keeps the tensor cores busy.
-          if (step > 2 && (step + 1 - consumer) % kStepsPerHeldRound == 0) output.send_one_held();
         }
         if (held_back > 0) ring_.has_passed(consumer, lane.index);
-        output.send_all_held();
+        if constexpr (kInOrder) expect();
       });
       if constexpr (!Config.fp8.promotes) ring_.release(stage, lane.index);
+      if constexpr (!kInOrder) expect();
 
-      const bool ring_is_free = kPingPong && outlasts_ring && jobs.done();
       reducer.settle(
           sums, lane, part * 4 + warp_in_group, finisher, origin,
           [&](const auto& tile) { output.store(tile, origin.moved(first_row, 0), ring_is_free); },
@@ -187,6 +216,7 @@ class HopperGemm {
     }
     output.close();
     finisher.close();
+    finish_prefetches();
   }
 
   const HopperParams& params_;

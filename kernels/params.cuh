@@ -37,6 +37,10 @@ struct EpilogueParams {
   ScalarParam output_scale;
   u32* amax = nullptr;
   ExtraParam extras[kMostExtras];
+
+  [[nodiscard]] constexpr const Strided<const void>& addend(int number) const {
+    return number == kAddendC ? c : extras[number].matrix;
+  }
 };
 
 /// What all the kernels of a product share.
@@ -223,10 +227,10 @@ struct SortParams {
 struct CombineParams {
   Strided<const void> source;
   Strided<void> target;
-  const int* indices = nullptr;    // `count` rows of the source for each of the target; a negative one adds nothing
-  const float* weights = nullptr;  // if set, of each row of the source
+  const int* indices = nullptr;    // `count` sorted rows for each token; a negative one is none
+  const float* weights = nullptr;  // if set, of each sorted row
   int count = 0;
-  u32 rows = 0;
+  u32 rows = 0;  // of tokens
   u32 columns = 0;
 };
 

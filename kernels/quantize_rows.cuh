@@ -54,22 +54,36 @@ class QuantizeRows {
     }
   }
 
+  /// It takes a word of shared memory for each warp.
+  static RADDLE_DEVICE u32 largest_in_block(u32 peak) {
+    const auto address = [](int warp) { return arch::shared_base() + static_cast<u32>(warp) * 4; };
+    peak = largest_among_lanes(peak);
+    if (arch::thread_index() % kWarpSize == 0) arch::store_shared(address(arch::thread_index() / kWarpSize), peak);
+    arch::sync_block();
+    RADDLE_UNROLL
+    for (int warp = 0; warp < kQuantizeRowThreads / kWarpSize; ++warp) {
+      peak = larger(peak, arch::load_shared<u32>(address(warp)));
+    }
+    arch::sync_block();
+    return peak;
+  }
+
   RADDLE_DEVICE void quantize(TileOrigin row) const {
     const TileOrigin first = row.moved(0, arch::thread_index() * kOctet);
     const auto for_the_rest = [&](auto use) {
       RADDLE_NO_UNROLL
       for (TileOrigin place = first; (place.column += kHeld * kStride) < params_.columns;) use(load(place), place);
     };
-    float peak = 0;
+    WordPeaks<Config.input> peaks;
     const auto measure = [&](const Part& part, TileOrigin /*place*/) {
       RADDLE_UNROLL
-      for (const Source& octet : part.octets) peak = raised(peak, octet);
+      for (const Source& octet : part.octets) peaks.raise(octet);
     };
     const Part held = load(first);
     for_the_rest(measure);
     measure(held, first);
 
-    const BlockScale<kType> scale(largest_in_block<kQuantizeRowThreads>(peak));
+    const BlockScale<kType> scale(largest_in_block(peaks.overall()));
     if (arch::thread_index() == 0) arch::store_global(element_at<float>(params_.first.scales, row), scale.value());
     store(held, first, scale);
     for_the_rest([&](const Part& part, TileOrigin place) { store(part, place, scale); });

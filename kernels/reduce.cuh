@@ -46,13 +46,12 @@ class Reduce {
   using T = Sum<Config.input>;
 
   [[nodiscard]] RADDLE_DEVICE Quad<T> add_up(int first_slot, int slices, int member, int quad) const {
-    constexpr int kInFlight = 16;
     Quad<T> total{};
     RADDLE_NO_UNROLL
-    for (int first = 0; first < slices; first += kInFlight) {
-      Quad<T> parts[kInFlight] = {};
+    for (int first = 0; first < slices; first += kReduceInFlight) {
+      Quad<T> parts[kReduceInFlight] = {};
       RADDLE_UNROLL
-      for (int i = 0; i < kInFlight; ++i) {
+      for (int i = 0; i < kReduceInFlight; ++i) {
         const Quad<T>* const tile = partial_tile<T>(params_.producer, params_.product, first_slot + first + i, member);
         if (first + i < slices) parts[i] = arch::load_global_coherent(tile + quad);
       }

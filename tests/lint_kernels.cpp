@@ -6,6 +6,7 @@
 #include "kernels/layer/gate.cuh"
 #include "kernels/layer/routing.cuh"
 #include "kernels/layer/sort.cuh"
+#include "kernels/layer/spread.cuh"
 #include "kernels/multistage_gemm.cuh"
 #include "kernels/quantize.cuh"
 #include "kernels/quantize_rows.cuh"
@@ -85,6 +86,7 @@ void instantiate_layer(const HopperParams& hopper, const SortParams& sort, const
   GatePass<kGateGradient>(hopper.gate).run();
   Sort<kTable>(sort).run();
   Combine<kGated>(combine).run();
+  Spread<kGated>(combine).run();
   RoutingGradient<kGated>(routing).run();
 }
 

@@ -43,8 +43,32 @@ RADDLE_DEVICE double multiply(double a, double b) { return __dmul_rn(a, b); }
 RADDLE_DEVICE double add(double a, double b) { return __dadd_rn(a, b); }
 RADDLE_DEVICE double multiply_add(double a, double b, double c) { return __fma_rn(a, b, c); }
 
-/// The larger of `peak` and |x|. NaN never counts.
-RADDLE_DEVICE float raise_peak(float peak, float x) { return fmaxf(peak, fabsf(x)); }
+/// The smaller of |x| and `cap`, which NaN gives too.
+RADDLE_DEVICE float capped_magnitude(float x, float cap) { return fminf(fabsf(x), cap); }
+
+/// The larger of `x` and 0. NaN stays.
+RADDLE_DEVICE float positive_part(float x) {
+  float y;
+  asm("max.NaN.f32 %0, %1, 0f00000000;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+/// For each of the elements in a word: the larger magnitude of the two, if `x`'s is finite. Signs come out as garbage.
+/// It needs sm_86.
+template <DType Type>
+RADDLE_DEVICE u32 raise_peaks(u32 peaks, u32 x) {
+  // x * 0 + x turns infinity into NaN, which a maximum passes over.
+  if constexpr (Type == DType::f16) {
+    asm("{ .reg .b32 t; fma.rn.f16x2 t, %1, %2, %1; max.xorsign.abs.f16x2 %0, %0, t; }" : "+r"(peaks) : "r"(x), "r"(0));
+  } else if constexpr (Type == DType::bf16) {
+    asm("{ .reg .b32 t; fma.rn.bf16x2 t, %1, %2, %1; max.xorsign.abs.bf16x2 %0, %0, t; }"
+        : "+r"(peaks)
+        : "r"(x), "r"(0));
+  } else {
+    asm("{ .reg .b32 t; fma.rn.f32 t, %1, %2, %1; max.xorsign.abs.f32 %0, %0, t; }" : "+r"(peaks) : "r"(x), "r"(0));
+  }
+  return peaks;
+}
 
 /// Within 2 units in the last place; results under 2^-126 are flushed to zero.
 RADDLE_DEVICE float exp2_approx(float x) {

@@ -102,15 +102,29 @@ RADDLE_DEVICE void copy_async(SharedAddress target, const void* source, int byte
                : "memory");
 }
 
-/// Likewise 4 bytes, or zeros unless `wanted`. Only arrive_after_copies() tells when they have landed.
+/// Likewise all 16 bytes, or zeros unless `wanted`, in fewer instructions.
+RADDLE_DEVICE void copy_chunk_async(SharedAddress target, const void* source, bool wanted) {
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(target),
+               "l"(source), "r"(static_cast<u32>(wanted))
+               : "memory");
+}
+
+/// Likewise 4 bytes.
 RADDLE_DEVICE void copy_word_async(SharedAddress target, const void* source, bool wanted) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(target), "l"(source), "r"(wanted ? 4 : 0)
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.ca.shared.global [%0], [%1], 4, p; }" ::"r"(target),
+               "l"(source), "r"(static_cast<u32>(wanted))
                : "memory");
 }
 
 /// Arrives on an mbarrier, in the background, once this thread's copies so far have landed.
 RADDLE_DEVICE void arrive_after_copies(SharedAddress barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
+/// Likewise, and the arrival also publishes this thread's ordinary stores. That takes the barrier more steps.
+RADDLE_DEVICE void arrive_after_copies_and_stores(SharedAddress barrier) {
+  asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0]; mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier)
+               : "memory");
 }
 
 /// Closes this thread's group of copies, which may be empty.

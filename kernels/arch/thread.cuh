@@ -32,6 +32,20 @@ RADDLE_DEVICE SharedAddress shared_base() {
 /// `value` as lane `lane` holds it. The whole warp calls this.
 RADDLE_DEVICE int shuffle(int value, int lane) { return __shfl_sync(0xffffffffU, value, lane); }
 
+/// Likewise, where `lane` counts among each eight.
+RADDLE_DEVICE int shuffle_in_eights(int value, int lane) { return __shfl_sync(0xffffffffU, value, lane, 8); }
+
+/// Makes the compiler keep a value in registers, rather than work it out again for each use.
+RADDLE_DEVICE u32 settled(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+template <class T>
+RADDLE_DEVICE T* settled(T* value) {
+  asm volatile("" : "+l"(value));
+  return value;
+}
+
 /// A bit for each lane that passed true. The whole warp calls this.
 RADDLE_DEVICE u32 ballot(bool vote) { return __ballot_sync(0xffffffffU, vote); }
 RADDLE_DEVICE int count_bits(u32 bits) { return __popc(bits); }

@@ -9,14 +9,22 @@ inline constexpr float kLog2E = 1.44269504F;
 /// exp(-x^2 / 2)
 RADDLE_DEVICE float bell(float x) { return arch::exp2_approx(arch::multiply(arch::multiply(x, -0.5F * kLog2E), x)); }
 
-/// Phi(x), with erfc by formula 7.1.26 of Abramowitz and Stegun, whose error is under 1.5e-7.
+/// Beyond this, the normal distribution's tail is under 2^-126.
+inline constexpr float kNormalReach = 14;
+
+/// Phi(-a) for `a` up to kNormalReach, within 1.2e-7. Its logarithm is a minimax polynomial, weighted by the result.
+RADDLE_DEVICE float normal_tail(float a) {
+  float power = arch::multiply_add(a, 1.77554471e-5F, -6.47759762e-4F);
+  power = arch::multiply_add(a, power, 7.72404885e-3F);
+  power = arch::multiply_add(a, power, -5.29267446e-2F);
+  power = arch::multiply_add(a, power, -0.459082733F);
+  power = arch::multiply_add(a, power, -1.15111686F);
+  return arch::exp2_approx(arch::multiply_add(a, power, -1.0F));
+}
+
+/// Phi(x)
 RADDLE_DEVICE float normal_share(float x) {
-  const float t = arch::reciprocal_approx(arch::multiply_add(x < 0 ? -x : x, 0.3275911F * 0.70710678F, 1.0F));
-  float series = arch::multiply_add(t, 0.5F * 1.061405429F, 0.5F * -1.453152027F);
-  series = arch::multiply_add(t, series, 0.5F * 1.421413741F);
-  series = arch::multiply_add(t, series, 0.5F * -0.284496736F);
-  series = arch::multiply_add(t, series, 0.5F * 0.254829592F);
-  const float tail = arch::multiply(arch::multiply(t, series), bell(x));
+  const float tail = normal_tail(arch::capped_magnitude(x, kNormalReach));
   return x < 0 ? tail : arch::add(1.0F, -tail);
 }
 
@@ -29,7 +37,8 @@ RADDLE_DEVICE T activate(T x) {
   if constexpr (Kind == Activation::relu) {
     return x < 0 ? T{0} : x;
   } else if constexpr (Kind == Activation::gelu) {
-    return arch::multiply(x, normal_share(x));
+    const float a = arch::capped_magnitude(x, kNormalReach);
+    return arch::multiply_add(-a, normal_tail(a), arch::positive_part(x));
   } else if constexpr (Kind == Activation::silu) {
     return arch::multiply(x, sigmoid(x));
   } else {

@@ -4,28 +4,15 @@
 #pragma once
 
 #include "kernels/epilogue/activation.cuh"
-#include "kernels/tile/elements.cuh"
-#include "kernels/tile/sums.cuh"
+#include "kernels/epilogue/addends.cuh"
 
 namespace raddle::detail {
-
-/// Where value `index` of a lane's quad lies, in the fragment that starts at `fragment`.
-RADDLE_DEVICE TileOrigin quad_place(TileOrigin fragment, int lane, int index) {
-  return fragment.moved(at<Fragment::kRow>(lane, index), at<Fragment::kColumn>(lane, index));
-}
-
-/// A place, as the number of columns from a corner. Where that number is a constant, so is the distance in memory, and
-/// a whole row of fragments shares one pointer and one test of the edges.
-struct RowPlace {
-  TileOrigin corner;
-  int across = 0;
-
-  [[nodiscard]] RADDLE_DEVICE TileOrigin whole() const { return corner.moved(0, across); }
-};
 
 /// The source of a kernel with a user's expression defines it.
 template <u64 Number>
 RADDLE_DEVICE float user_expression(float acc, const float* extras);
+
+struct Unstaged {};
 
 template <const KernelConfig& Config>
 class Finisher {
@@ -49,10 +36,13 @@ class Finisher {
         beta_(kEpilogue.has_c ? read(params.beta) : 0.0F),
         output_scale_(is_fp8(kEpilogue.d_type) ? read(params.output_scale) : 1.0F) {
     if constexpr (kEpilogue.scaling == Scaling::tensor) {
-      const float scale = arch::multiply(load_scale(params.a_scales, 0, 1, 0), load_scale(params.b_scales, 0, 1, 0));
+      const float scale = arch::multiply(load_first(params.a_scales), load_first(params.b_scales));
       alpha_ = arch::multiply(alpha_, scale);
     }
   }
+
+  /// With a beta of 0, C is never read: it may hold NaN.
+  [[nodiscard]] RADDLE_DEVICE bool reads_c() const { return beta_ != 0; }
 
   /// The whole warp calls this, after its last fragment.
   RADDLE_DEVICE void close() const {
@@ -73,18 +63,19 @@ class Finisher {
     }
   }
 
-  /// What lies past the edge of D comes out as garbage, and nothing is read for it.
-  [[nodiscard]] RADDLE_DEVICE Packed finish(Scaled sums, RowPlace fragment, int lane) const {
-    if constexpr (kEpilogue.scaling == Scaling::row) apply_row_scales(sums, quad_place(fragment.whole(), lane, 0));
+  /// The whole warp calls this. What lies past the edge of D comes out as garbage. `staged` is the lane's elements of
+  /// the matrix that staged_addend() names, if the caller has read them.
+  template <class Staged = Unstaged>
+  [[nodiscard]] RADDLE_DEVICE Packed finish(Scaled sums, RowPlace fragment, int lane, Staged staged = {}) const {
+    if constexpr (kEpilogue.scaling == Scaling::row) apply_row_scales(sums, fragment, lane);
+    Quad<Real> values = combine(sums, fragment, lane, staged);
+    if constexpr (kEpilogue.expression != 0) apply_expression(values, fragment, lane, staged);
     Packed packed;
     RADDLE_UNROLL
     for (int half = 0; half < 2; ++half) {
-      const RowPlace pair_place{quad_place(fragment.corner, lane, 2 * half), fragment.across};
-      const TileOrigin place = pair_place.whole();
-      const Vector<Real, 2> c = load_c(pair_place);
-      Real left = combine(sums[2 * half], c[0], place);
-      Real right = combine(sums[2 * half + 1], c[1], place.moved(0, 1));
-      if constexpr (kEpilogue.expression != 0) apply_expression(left, right, pair_place);
+      const TileOrigin place = quad_place(fragment.whole(), lane, 2 * half);
+      const Real left = values[2 * half];
+      const Real right = values[2 * half + 1];
       if constexpr (kEpilogue.amax) {
         raise_peak(left, place);
         raise_peak(right, place.moved(0, 1));
@@ -103,7 +94,7 @@ class Finisher {
     return packed;
   }
 
-  /// Finishes a fragment and stores it.
+  /// Finishes a fragment and stores it. The whole warp calls this.
   RADDLE_DEVICE void store(Quad<Sum<Config.input>> sums, TileOrigin fragment, int lane) const {
     store_finished(finish(scale(sums), {fragment}, lane), fragment, lane);
   }
@@ -136,118 +127,116 @@ class Finisher {
   static RADDLE_DEVICE u32 to_word(float value) { return __builtin_bit_cast(u32, value); }
   static RADDLE_DEVICE u32 to_word(double value) { return static_cast<u32>(arch::round_to_int(value)); }
 
-  /// A kernel parameter takes no register.
-  [[nodiscard]] RADDLE_DEVICE u32 column_end(TileOrigin place) const {
-    return Config.ends_early() ? place.column_end : params_.n;
-  }
-  [[nodiscard]] RADDLE_DEVICE bool inside(TileOrigin place) const {
-    return place.row < params_.m && place.column < column_end(place);
+  [[nodiscard]] RADDLE_DEVICE Addends<Config> addends() const { return Addends<Config>(params_); }
+  [[nodiscard]] RADDLE_DEVICE bool inside(TileOrigin place) const { return addends().inside(place); }
+
+  static RADDLE_DEVICE bool is_nobodys(RowPlace fragment) {
+    return Config.grouped == Grouped::rows && !Config.gated() && fragment.corner.batch == kNoGroup;
   }
 
-  /// Two neighbours in a row of a matrix like D.
-  template <DType Type, bool Aligned>
-  [[nodiscard]] RADDLE_DEVICE Vector<Real, 2> load_pair(const Strided<const void>& matrix, RowPlace left,
-                                                        bool wanted) const {
-    using Source = Bits<size_of(Type)>;
-    Vector<Source, 2> bits{};
-    const i64 stride = Aligned ? 1 : matrix.column_stride;
-    const Source* const source = element_at<const Source>(matrix, left.corner) + left.across * stride;
-    const bool in_row = wanted && left.corner.row < params_.m;
-    const int columns = in_row ? static_cast<int>(column_end(left.corner) - left.corner.column) : 0;
-    if constexpr (Aligned) {
-      if (left.across + 1 < columns) bits = arch::load_global(reinterpret_cast<const Vector<Source, 2>*>(source));
+  /// C, or an extra, by its number as staged_addend() counts.
+  template <int Number, DType Type, bool Aligned>
+  [[nodiscard]] RADDLE_DEVICE auto load_matrix(RowPlace fragment, int lane, Unstaged /*staged*/) const {
+    if constexpr (Number != kAddendC && Config.grouped == Grouped::rows)
+      fragment.corner.batch = larger(fragment.corner.batch, 0);
+    return addends().template matrix<Type, Aligned>(params_.addend(Number), fragment, lane,
+                                                    Number != kAddendC || reads_c());
+  }
+  template <int Number, DType Type, bool Aligned>
+  [[nodiscard]] RADDLE_DEVICE auto load_matrix(RowPlace fragment, int lane, Packed staged) const {
+    if constexpr (Number == staged_addend(Config)) {
+      const auto bits = __builtin_bit_cast(Quad<Element>, staged);
+      return typename Addends<Config>::template Values<Type>{widen<Type>(bits[0]), widen<Type>(bits[1]),
+                                                             widen<Type>(bits[2]), widen<Type>(bits[3])};
     } else {
-      if (left.across < columns) bits[0] = arch::load_global(source);
-      if (left.across + 1 < columns) bits[1] = arch::load_global(source + stride);
+      return load_matrix<Number, Type, Aligned>(fragment, lane, Unstaged{});
     }
-    return {widen<Type>(bits[0]), widen<Type>(bits[1])};
   }
 
-  /// With a beta of 0 it is never read: it may hold NaN.
-  [[nodiscard]] RADDLE_DEVICE Vector<Real, 2> load_c(RowPlace left) const {
-    if constexpr (kEpilogue.has_c) return load_pair<kEpilogue.c_type, kEpilogue.c_aligned>(params_.c, left, beta_ != 0);
-    return {};
-  }
-
-  /// An element of a vector. It is clamped rather than skipped, so that the compiler merges the loads of a row or a
-  /// column.
-  template <DType Type, bool PerRow, bool PerColumn>
-  [[nodiscard]] RADDLE_DEVICE Real load_along(const Strided<const void>& vector, TileOrigin place) const {
-    const TileOrigin source{PerRow ? smaller(source_row(Config, place.row, params_.m), params_.m - 1) : 0,
-                            PerColumn ? smaller(place.column, params_.n - 1) : 0, place.batch};
-    return widen<Type>(arch::load_global(element_at<const Bits<size_of(Type)>>(vector, source)));
-  }
-
-  [[nodiscard]] RADDLE_DEVICE Real load_bias(TileOrigin place) const {
-    constexpr bool kPerRow = kEpilogue.bias == Bias::per_row;
-    const bool nobodys = Config.grouped == Grouped::rows && !Config.gated() && place.batch == kNoGroup;
-    place.batch = nobodys ? 0 : place.batch;
-    const Real bias = load_along<kEpilogue.bias_type, kPerRow, !kPerRow>(params_.bias, place);
-    return nobodys ? 0 : bias;
-  }
-
-  static RADDLE_DEVICE float load_scale(const Strided<const void>& scales, u32 index, u32 extent, int batch) {
-    return arch::load_global(element_at<const float>(scales, {smaller(index, extent - 1), 0, batch}));
-  }
-
-  RADDLE_DEVICE void apply_row_scales(Scaled& sums, TileOrigin first) const {
-    const int batch = Config.grouped == Grouped::rows ? larger(first.batch, 0) : first.batch;
-    float rows[2];
-    float columns[2];
-    RADDLE_UNROLL
-    for (u32 i = 0; i < 2; ++i) {
-      rows[i] = load_scale(params_.a_scales, first.row + 8 * i, params_.m, batch);
-      columns[i] = load_scale(params_.b_scales, first.column + i, params_.n, batch);
+  template <DType Type, bool PerRow>
+  [[nodiscard]] RADDLE_DEVICE auto load_vector(const Strided<const void>& source, RowPlace fragment, int lane) const {
+    if constexpr (PerRow) {
+      return addends().template per_row<Type>(source, fragment, lane);
+    } else {
+      return addends().template per_column<Type>(source, fragment, lane);
     }
+  }
+
+  static RADDLE_DEVICE float load_first(const Strided<const void>& scales) {
+    return arch::load_global(static_cast<const float*>(scales.data));
+  }
+
+  RADDLE_DEVICE void apply_row_scales(Scaled& sums, RowPlace fragment, int lane) const {
+    const Quad<float> rows = load_vector<DType::f32, true>(params_.a_scales, fragment, lane);
+    const Quad<float> columns = load_vector<DType::f32, false>(column_scales(params_), fragment, lane);
     RADDLE_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const float scaled = arch::multiply(sums[i], arch::multiply(rows[i / 2], columns[i % 2]));
+      const float scaled = arch::multiply(sums[i], arch::multiply(rows[i], columns[i]));
       // The scales of an empty group, or of rows in none, may be anything.
       sums[i] = Config.grouped != Grouped::none && sums[i] == 0 ? 0 : scaled;
     }
   }
 
-  [[nodiscard]] RADDLE_DEVICE Real combine(Real value, Real c, TileOrigin place) const {
-    if constexpr (kEpilogue.d_type == DType::i32) value = arch::multiply(Real{alpha_}, value);
-    if constexpr (kEpilogue.has_c) value = arch::multiply_add(Real{beta_}, c, value);
-    if constexpr (kEpilogue.bias != Bias::none) value = arch::add(value, load_bias(place));
-    return activate<kEpilogue.activation>(value);
+  template <class Staged>
+  [[nodiscard]] RADDLE_DEVICE Quad<Real> combine(Scaled sums, RowPlace fragment, int lane, Staged staged) const {
+    Quad<Real> values;
+    RADDLE_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      values[i] = sums[i];
+      if constexpr (kEpilogue.d_type == DType::i32) values[i] = arch::multiply(Real{alpha_}, values[i]);
+    }
+    if constexpr (kEpilogue.has_c) {
+      const auto c = load_matrix<kAddendC, kEpilogue.c_type, kEpilogue.c_aligned>(fragment, lane, staged);
+      RADDLE_UNROLL
+      for (int i = 0; i < 4; ++i) values[i] = arch::multiply_add(Real{beta_}, static_cast<Real>(c[i]), values[i]);
+    }
+    if constexpr (kEpilogue.bias != Bias::none) {
+      const auto bias = load_vector<kEpilogue.bias_type, kEpilogue.bias == Bias::per_row>(params_.bias, fragment, lane);
+      RADDLE_UNROLL
+      for (int i = 0; i < 4; ++i)
+        values[i] = arch::add(values[i], is_nobodys(fragment) ? 0 : static_cast<Real>(bias[i]));
+    }
+    RADDLE_UNROLL
+    for (Real& value : values.values) value = activate<kEpilogue.activation>(value);
+    return values;
   }
 
   RADDLE_DEVICE void raise_peak(float value, TileOrigin place) const {
     if (inside(place)) peak_ = larger(peak_, __builtin_bit_cast(u32, value) & 0x7fffffff);
   }
 
-  template <int Index>
-  [[nodiscard]] RADDLE_DEVICE Vector<float, 2> load_extra(RowPlace left) const {
+  template <int Index, class Staged>
+  [[nodiscard]] RADDLE_DEVICE Quad<float> load_extra(RowPlace fragment, int lane, Staged staged) const {
     using Kind = ExtraConfig::Kind;
     constexpr ExtraConfig kExtra = kEpilogue.extras[Index];
     const ExtraParam& extra = params_.extras[Index];
-    if constexpr (kExtra.kind <= Kind::number) {
-      return {extra.number, extra.number};
+    if constexpr (kExtra.kind <= Kind::scalar) {
+      float value = extra.number;
+      if constexpr (kExtra.kind == Kind::scalar) {
+        value = widen<kExtra.type>(
+            arch::load_global(Addends<Config>::template address<kExtra.type>(extra.matrix, fragment.corner, 0, 0)));
+      }
+      return {value, value, value, value};
     } else if constexpr (kExtra.kind >= Kind::matrix) {
-      return load_pair<kExtra.type, kExtra.kind == Kind::aligned_matrix>(extra.matrix, left, true);
+      return load_matrix<Index, kExtra.type, kExtra.kind == Kind::aligned_matrix>(fragment, lane, staged);
     } else {
-      const auto load = [&](TileOrigin place) {
-        return load_along<kExtra.type, kExtra.kind == Kind::per_row, kExtra.kind == Kind::per_column>(extra.matrix,
-                                                                                                      place);
-      };
-      return {load(left.whole()), load(left.whole().moved(0, 1))};
+      return load_vector<kExtra.type, kExtra.kind == Kind::per_row>(extra.matrix, fragment, lane);
     }
   }
 
   /// Rows of no group stay as they are.
-  RADDLE_DEVICE void apply_expression(float& left, float& right, RowPlace place) const {
-    const bool nobodys = Config.grouped == Grouped::rows && place.corner.batch == kNoGroup;
-    place.corner.batch = nobodys ? 0 : place.corner.batch;
-    float extras[2][kMostExtras];
+  template <class Staged>
+  RADDLE_DEVICE void apply_expression(Quad<float>& values, RowPlace fragment, int lane, Staged staged) const {
+    float extras[4][kMostExtras];
     unrolled<0, kMostExtras>([&]<int Index>(Constant<Index>) {
-      const Vector<float, 2> pair = load_extra<Index>(place);
-      extras[0][Index] = pair[0];
-      extras[1][Index] = pair[1];
+      const Quad<float> quad = load_extra<Index>(fragment, lane, staged);
+      RADDLE_UNROLL
+      for (int i = 0; i < 4; ++i) extras[i][Index] = quad[i];
     });
-    left = nobodys ? left : user_expression<kEpilogue.expression>(left, extras[0]);
-    right = nobodys ? right : user_expression<kEpilogue.expression>(right, extras[1]);
+    RADDLE_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      values[i] = is_nobodys(fragment) ? values[i] : user_expression<kEpilogue.expression>(values[i], extras[i]);
+    }
   }
 
   const EpilogueParams& params_;

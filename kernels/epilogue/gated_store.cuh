@@ -20,7 +20,7 @@ class GatedStore {
   RADDLE_DEVICE void store(const Tile& tile, TileOrigin origin, bool /*ring_is_free*/) const {
     // All are rounded first, which frees half of the sums' registers for the activation.
     Piece pieces[2 * kRounds];
-    unrolled<0, 2 * kRounds>([&]<int Index>(Constant<Index>) { pieces[Index] = Piece::finish(tile, Index); });
+    unrolled<0, 2 * kRounds>([&]<int Index>(Constant<Index>) { pieces[Index].template finish<Index>(tile); });
     unrolled<0, kRounds>([&]<int Round>(Constant<Round>) {
       const TileOrigin first = origin.moved(0, Round * kColumns);
       if (first.columns() <= 0) return;
@@ -40,7 +40,8 @@ class GatedStore {
   /// Nothing is held from one tile to the next.
   RADDLE_DEVICE void skip() const {}
   RADDLE_DEVICE void send_one_held() const {}
-  RADDLE_DEVICE void send_all_held() const {}
+  RADDLE_DEVICE void expect(TileOrigin /*origin*/, bool /*reads_c*/, bool /*ring_is_free*/) const {}
+  RADDLE_DEVICE void expect_if_free(TileOrigin /*origin*/, bool /*reads_c*/) const {}
   RADDLE_DEVICE void close() const {}
 
  private:

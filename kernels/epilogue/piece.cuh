@@ -25,52 +25,73 @@ struct TilePiece {
            static_cast<u32>(kGeometry.staging_offset + consumer * kGeometry.pieces_per_round * kBytes);
   }
 
-  /// Pieces count along the columns first.
-  template <class Tile>
-  static RADDLE_DEVICE TilePiece finish(const Tile& tile, int index) {
-    TilePiece piece;
+  /// Pieces count along the columns first. This one's part of the staged addend, if there is one, lies at `addend`.
+  template <int Index, class Tile>
+  RADDLE_DEVICE void finish(const Tile& tile, SharedAddress addend = 0) {
+    constexpr bool kStaged = staged_addend(Config) != kNoAddend;
+    constexpr int kBatch = epilogue_batch(Config, kGeometry, Index);
     RADDLE_UNROLL
-    for (int i = 0; i < kFragments; i += kGeometry.epilogue_batch) {
-      tile.template finish<kGeometry.epilogue_batch>(index * kFragments + i, &piece.fragments[i]);
+    for (int first = 0; first < kFragments; first += kBatch) {
+      if constexpr (kStaged) {
+        RADDLE_UNROLL
+        for (int i = round_up(first, 2); i < first + kBatch; i += 2) load_pair(addend, i);
+      }
+      tile.template finish<kBatch, kStaged>(Index * kFragments + first, &fragments[first]);
     }
-    return piece;
   }
 
   /// Writes this warp's 16 rows of a piece.
   RADDLE_DEVICE void stage(SharedAddress piece) const {
-    const int lane = thread_in_warpgroup() % kWarpSize;
-    const int first_row = thread_in_warpgroup() / kWarpSize * Fragment::kRows;
-    const auto address = [&](int row, int column) {
-      return piece + static_cast<u32>(at<kLayout>(first_row + row, column));
-    };
     if constexpr (sizeof(Element) == 2) {
-      using Lines = MatrixLines<kColumnMajor>;
       RADDLE_UNROLL
       for (int i = 0; i < kFragments; i += 2) {
-        const SharedAddress line = address(at<Lines::kRow>(lane), at<Lines::kColumn>(lane) + i * Fragment::kColumns);
         if (i + 1 < kFragments) {
           arch::store_matrices<kColumnMajor, 4>(
-              line, {fragments[i][0], fragments[i][1], fragments[i + 1][0], fragments[i + 1][1]});
+              line_address(piece, i), {fragments[i][0], fragments[i][1], fragments[i + 1][0], fragments[i + 1][1]});
         } else {
-          arch::store_matrices<kColumnMajor, 2>(line, fragments[i]);
+          arch::store_matrices<kColumnMajor, 2>(line_address(piece, i), fragments[i]);
         }
       }
     } else {
       RADDLE_UNROLL
       for (int i = 0; i < kFragments; ++i) {
-        const auto pairs = __builtin_bit_cast(typename Finisher<Config>::PairOfPairs, fragments[i]);
+        const auto runs = __builtin_bit_cast(Runs, fragments[i]);
         RADDLE_UNROLL
-        for (int value = 0; value < 4; value += kColumnMajor ? 1 : 2) {
-          const SharedAddress target =
-              address(at<Fragment::kRow>(lane, value), at<Fragment::kColumn>(lane, value) + i * Fragment::kColumns);
-          if constexpr (kColumnMajor) {
-            arch::store_shared(target, pairs[value / 2][value % 2]);
-          } else {
-            arch::store_shared(target, pairs[value / 2]);
-          }
-        }
+        for (int run = 0; run < kRuns; ++run) arch::store_shared(run_address(piece, i, run), runs[run]);
       }
     }
+  }
+
+ private:
+  /// A run is those of a lane's elements of a fragment that are neighbours in memory.
+  static constexpr int kRuns = kColumnMajor ? 4 : 2;
+  using Run = Vector<Element, 4 / kRuns>;
+  using Runs = Vector<Run, kRuns>;
+
+  /// The inverse of stage(), for fragment `i` of 16-bit elements and the next.
+  RADDLE_DEVICE void load_pair(SharedAddress piece, int i) {
+    const Vector<u32, 4> words = arch::load_matrices<kColumnMajor>(line_address(piece, i));
+    fragments[i] = {words[0], words[1]};
+    if (i + 1 < kFragments) fragments[i + 1] = {words[2], words[3]};
+  }
+
+  static RADDLE_DEVICE int lane() { return thread_in_warpgroup() % kWarpSize; }
+
+  static RADDLE_DEVICE SharedAddress address(SharedAddress piece, int fragment, int row, int column) {
+    const int first_row = thread_in_warpgroup() / kWarpSize * Fragment::kRows;
+    return piece + static_cast<u32>(at<kLayout>(first_row + row, column + fragment * Fragment::kColumns));
+  }
+
+  /// For ldmatrix and stmatrix, on this fragment and the next. Without a next, this one counts twice.
+  static RADDLE_DEVICE SharedAddress line_address(SharedAddress piece, int fragment) {
+    using Lines = MatrixLines<kColumnMajor>;
+    const int index = fragment + 1 < kFragments ? lane() : lane() % 16;
+    return address(piece, fragment, at<Lines::kRow>(index), at<Lines::kColumn>(index));
+  }
+
+  static RADDLE_DEVICE SharedAddress run_address(SharedAddress piece, int fragment, int run) {
+    const int value = run * 4 / kRuns;
+    return address(piece, fragment, at<Fragment::kRow>(lane(), value), at<Fragment::kColumn>(lane(), value));
   }
 };
 

@@ -1,7 +1,7 @@
 // A Hopper consumer's way out: sums go through shared memory, where they form whole lines of D.
 #pragma once
 
-#include "kernels/epilogue/piece.cuh"
+#include "kernels/epilogue/addend_loader.cuh"
 
 namespace raddle::detail {
 
@@ -14,23 +14,57 @@ class StagedStore {
                             int barrier)
       : params_(params), epilogue_(epilogue), buffer_(Piece::buffer_of(consumer)), warp_(warp), barrier_(barrier) {}
 
-  /// `origin` is the warpgroup's first element. No round of the last tile may still be held. If `ring_is_free`, nobody
-  /// else will touch the stages again, and each round gets a part of them instead of waiting for the one before.
+  /// Sends all that is held of the last tile, and gets ready for one whose first element, for this warpgroup, is at
+  /// `origin`. Either store() or skip() follows.
+  ///
+  /// If `ring_is_free`, nobody else will touch the stages again. Each piece then gets a part of them, instead of
+  /// waiting for the one before.
+  RADDLE_DEVICE void expect(TileOrigin origin, bool reads_c, bool ring_is_free) {
+    send_all_held();
+    expect_if_free(origin, reads_c, ring_is_free);
+  }
+
+  /// Does that early, unless a round is still held.
+  RADDLE_DEVICE void expect_if_free(TileOrigin origin, bool reads_c, bool ring_is_free = false) {
+    if constexpr (kStagesAddend) {
+      if (holding() || expecting_) return;
+      expecting_ = true;
+      origin_ = origin;
+      reads_addend_ = staged_addend(Config) != kAddendC || reads_c;
+      arch::wait_for_tma_reads<0>();
+      arch::sync_threads(barrier_, kWarpgroupSize);
+      const bool through_ring = kFitsRing && ring_is_free;
+      RADDLE_NO_UNROLL
+      for (int piece = 0; piece < (through_ring ? kGeometry.pieces : kGeometry.pieces_per_round); ++piece) {
+        ask_for_addend(piece, through_ring);
+      }
+    }
+  }
+
+  /// With the arguments that expect() had.
   template <class Tile>
   RADDLE_DEVICE void store(const Tile& tile, TileOrigin origin, bool ring_is_free) {
     origin_ = origin;
-    const auto finish = [&](int piece) { return Piece::finish(tile, piece); };
-    unrolled<0, kFirstHeld>([&]<int Round>(Constant<Round>) { send(Round, finish, kFitsRing && ring_is_free); });
-    RADDLE_UNROLL
-    for (int piece = kFirstHeldPiece; piece < kGeometry.pieces; ++piece) held_[piece - kFirstHeldPiece] = finish(piece);
+    expecting_ = false;
+    Piece finished[kGeometry.pieces];
+    if constexpr (kStagesAddend) finish_with_addend(tile, finished, kFitsRing && ring_is_free);
+    const auto take = [&]<int Index>(Constant<Index>) {
+      if constexpr (!kStagesAddend) finished[Index].template finish<Index>(tile);
+      return finished[Index];
+    };
+    unrolled<0, kFirstHeld>([&]<int Round>(Constant<Round>) { send<Round>(take, kFitsRing && ring_is_free); });
+    unrolled<kFirstHeldPiece, kGeometry.pieces>(
+        [&]<int Index>(Constant<Index> index) { held_[Index - kFirstHeldPiece] = take(index); });
     next_round_ = kFirstHeld;
     // Or the compiler takes the leader's branch to last, and gives up its uniform registers.
-    if constexpr (kGeometry.held_rounds == 0) arch::sync_warp();
+    if constexpr (kGeometry.held_rounds == 0 || kStagesAddend) arch::sync_warp();
   }
 
   /// For a piece of work that stores nothing. Overwriting the held rounds on this path too shows the compiler that
   /// their registers are free during the reduction.
   RADDLE_DEVICE void skip() {
+    if constexpr (kStagesAddend) arch::wait_for_copies<0>();
+    expecting_ = false;
     RADDLE_UNROLL
     for (Piece& piece : held_) piece = {};
     origin_ = {};
@@ -39,19 +73,10 @@ class StagedStore {
   /// Sends the next held round, if there is one.
   RADDLE_DEVICE void send_one_held() {
     if (!holding()) return;
-    RADDLE_UNROLL
-    for (int round = kFirstHeld; round < kGeometry.rounds; ++round) {
-      if (round == next_round_) send_held(round);
-    }
+    unrolled<kFirstHeld, kGeometry.rounds>([&]<int Round>(Constant<Round>) {
+      if (Round == next_round_) send_held<Round>();
+    });
     ++next_round_;
-  }
-
-  RADDLE_DEVICE void send_all_held() {
-    RADDLE_UNROLL
-    for (int round = kFirstHeld; round < kGeometry.rounds; ++round) {
-      if (round >= next_round_) send_held(round);
-    }
-    next_round_ = kGeometry.rounds;
   }
 
   /// Shared memory must outlive the copy engine's reads of it.
@@ -70,6 +95,7 @@ class StagedStore {
   static constexpr int kFirstHeldPiece = kFirstHeld * kGeometry.pieces_per_round;
   static constexpr bool kFitsRing = kGeometry.pieces * kPieceBytes <= kGeometry.staging_offset;
   static constexpr bool kColumnMajor = Config.epilogue.d_column_major;
+  static constexpr bool kStagesAddend = staged_addend(Config) != kNoAddend;
   static constexpr bool kUsesTma = Config.epilogue.d_aligned;
 
   static constexpr int pieces_in(int round) {
@@ -90,34 +116,67 @@ class StagedStore {
     return Config.grouped != Grouped::rows || piece.columns() > 0;
   }
 
-  RADDLE_DEVICE void send_held(int round) const {
-    send(
-        round, [&](int piece) { return held_[piece - kFirstHeldPiece]; }, false);
+  /// Pieces of the addend take the buffer's slots in turn, so no piece of D can go there before all are finished.
+  [[nodiscard]] RADDLE_DEVICE SharedAddress addend_slot(int piece, bool through_ring) const {
+    return through_ring ? arch::shared_base() + static_cast<u32>(piece * kPieceBytes)
+                        : buffer_ + static_cast<u32>(piece % kGeometry.pieces_per_round * kPieceBytes);
   }
 
-  /// `take` gives a piece of the tile by its index.
-  template <class Take>
-  RADDLE_DEVICE void send(int round, Take take, bool through_ring) const {
+  RADDLE_DEVICE void ask_for_addend(int piece, bool through_ring) const {
+    load_addend_piece<Config>(epilogue_, piece_origin(0, piece), reads_addend_, addend_slot(piece, through_ring));
+    arch::commit_copies();
+  }
+
+  template <class Tile>
+  RADDLE_DEVICE void finish_with_addend(const Tile& tile, Piece* pieces, bool through_ring) const {
+    unrolled<0, kGeometry.pieces>([&]<int Index>(Constant<Index>) {
+      constexpr int kNext = Index + kGeometry.pieces_per_round;
+      arch::wait_for_copies<smaller(kNext, kGeometry.pieces) - Index - 1>();
+      arch::sync_threads(barrier_, kWarpgroupSize);
+      if (is_wanted(piece_origin(0, Index)))
+        pieces[Index].template finish<Index>(tile, addend_slot(Index, through_ring));
+      if (kNext < kGeometry.pieces && !through_ring) {
+        arch::sync_threads(barrier_, kWarpgroupSize);
+        ask_for_addend(kNext, false);
+      }
+    });
+  }
+
+  RADDLE_DEVICE void send_all_held() {
+    unrolled<kFirstHeld, kGeometry.rounds>([&]<int Round>(Constant<Round>) {
+      if (Round >= next_round_) send_held<Round>();
+    });
+    next_round_ = kGeometry.rounds;
+  }
+
+  template <int Round>
+  RADDLE_DEVICE void send_held() const {
+    send<Round>([&]<int Index>(Constant<Index>) { return held_[Index - kFirstHeldPiece]; }, false);
+  }
+
+  /// `take` gives a piece of the tile by its index, as a Constant.
+  template <int Round, class Take>
+  RADDLE_DEVICE void send(Take take, bool through_ring) const {
     const SharedAddress first =
-        through_ring ? arch::shared_base() + static_cast<u32>(round * kGeometry.pieces_per_round * kPieceBytes)
+        through_ring ? arch::shared_base() + static_cast<u32>(Round * kGeometry.pieces_per_round * kPieceBytes)
                      : buffer_;
     const auto piece_address = [first](int index) { return first + static_cast<u32>(index * kPieceBytes); };
     // The round before must have left the buffer. Only the thread that issued its stores can wait for them.
     if (kUsesTma && !through_ring && leader()) arch::wait_for_tma_reads<0>();
     arch::sync_threads(barrier_, kWarpgroupSize);
-    RADDLE_UNROLL
-    for (int i = 0; i < pieces_in(round); ++i) {
-      if (is_wanted(piece_origin(round, i))) take(round * kGeometry.pieces_per_round + i).stage(piece_address(i));
-    }
+    unrolled<0, pieces_in(Round)>([&]<int Index>(Constant<Index>) {
+      constexpr Constant<Round * kGeometry.pieces_per_round + Index> kPiece;
+      if (is_wanted(piece_origin(Round, Index))) take(kPiece).stage(piece_address(Index));
+    });
     if constexpr (kUsesTma) arch::fence_async_proxy();
     arch::sync_threads(barrier_, kWarpgroupSize);
 
     if constexpr (!kUsesTma) {
       RADDLE_NO_UNROLL
-      for (int i = 0; i < pieces_in(round); ++i) copy_by_threads(piece_address(i), piece_origin(round, i));
+      for (int i = 0; i < pieces_in(Round); ++i) copy_by_threads(piece_address(i), piece_origin(Round, i));
     } else if (leader()) {
       RADDLE_UNROLL
-      for (int i = 0; i < pieces_in(round); ++i) copy_by_tma(piece_address(i), piece_origin(round, i));
+      for (int i = 0; i < pieces_in(Round); ++i) copy_by_tma(piece_address(i), piece_origin(Round, i));
       arch::commit_tma_stores();
     }
   }
@@ -172,6 +231,8 @@ class StagedStore {
   int warp_;  // in the warpgroup
   int barrier_;
   TileOrigin origin_{};
+  bool expecting_ = false;
+  bool reads_addend_ = false;
   int next_round_ = kGeometry.rounds;
   Piece held_[larger(kGeometry.pieces - kFirstHeldPiece, 1)]{};
 };

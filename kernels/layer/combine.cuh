@@ -1,11 +1,9 @@
-// Each row of the target is a weighted sum of rows of the source, added in f32 in the order of their indices. With one
-// index a row and no weights, that is a gather.
+// Each row of the target is a weighted sum of rows of the source, added in f32 in the order of their indices.
 //
 // Contract: any strides are safe.
 #pragma once
 
-#include "kernels/geometry.cuh"
-#include "kernels/tile/octet.cuh"
+#include "kernels/layer/row_walk.cuh"
 
 namespace raddle::detail {
 
@@ -15,24 +13,15 @@ class Combine {
   RADDLE_DEVICE explicit Combine(const CombineParams& params) : params_(params) {}
 
   RADDLE_DEVICE void run() const {
-    arch::release_next_grid();
-    arch::wait_for_prior_grid();
-    for (auto row = static_cast<u32>(arch::block_index()); row < params_.rows;
-         row += static_cast<u32>(arch::block_count())) {
-      RADDLE_NO_UNROLL
-      for (auto column = static_cast<u32>(arch::thread_index() * kOctet); column < params_.columns;
-           column += kCombineColumns) {
-        add_up(row, column);
-      }
-    }
+    for_each_octet(params_.rows, params_.columns,
+                   [&](TileOrigin place, int count) { add_up(place.row, place.column, count); });
   }
 
  private:
   using Values = Octet<Config.input>;
   static constexpr int kInFlight = 4;
 
-  RADDLE_DEVICE void add_up(u32 row, u32 column) const {
-    const int count = count_from(column, params_.columns);
+  RADDLE_DEVICE void add_up(u32 row, u32 column, int count) const {
     const int* const indices = params_.indices + i64{row} * params_.count;
     float sums[kOctet] = {};
     RADDLE_NO_UNROLL

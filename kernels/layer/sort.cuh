@@ -18,7 +18,13 @@ class Sort {
   RADDLE_DEVICE void run() const {
     arch::release_next_grid();
     arch::wait_for_prior_grid();
-    for (int expert = arch::block_index(); expert <= sorted_.experts; expert += arch::block_count()) place(expert);
+    for (int expert = arch::block_index(); expert <= sorted_.experts; expert += arch::block_count()) {
+      if (params_.ids.wide) {
+        place<u64>(expert);
+      } else {
+        place<u32>(expert);
+      }
+    }
   }
 
  private:
@@ -26,35 +32,38 @@ class Sort {
   static constexpr int kInFlight = 8;
 
   /// Calls `visit` in all lanes, with each pair of the warp's run and its expert. Past the run's end, that is -1.
-  template <class Visit>
+  template <class Id, class Visit>
   RADDLE_DEVICE void for_each_pair(Visit visit) const {
-    const i64 length = round_up<i64>(ceil_div(sorted_.pairs, kWarps), kWarpSize * kInFlight);
-    const i64 begin = arch::thread_index() / kWarpSize * length;
+    const auto pairs = static_cast<u32>(sorted_.pairs);
+    const u32 length = round_up<u32>(ceil_div<u32>(pairs, kWarps), kWarpSize * kInFlight);
+    const u32 begin = static_cast<u32>(arch::thread_index() / kWarpSize) * length;
     RADDLE_NO_UNROLL
-    for (i64 first = begin; first < smaller<i64>(begin + length, sorted_.pairs); first += kWarpSize * kInFlight) {
+    for (u32 first = begin; first < smaller(begin + length, pairs); first += kWarpSize * kInFlight) {
       const auto pair = [&](int i) {
-        return static_cast<u32>(first + i * kWarpSize + arch::thread_index() % kWarpSize);
+        return first + static_cast<u32>(i * kWarpSize + arch::thread_index() % kWarpSize);
       };
-      int experts[kInFlight];
+      // No branch may part these loads, or each would wait for the one before.
+      Id ids[kInFlight];
       RADDLE_UNROLL
-      for (int i = 0; i < kInFlight; ++i)
-        experts[i] = pair(i) < static_cast<u32>(sorted_.pairs) ? expert_of(pair(i)) : -1;
+      for (int i = 0; i < kInFlight; ++i) {
+        const TileOrigin place = place_of_pair(sorted_, static_cast<int>(smaller(pair(i), pairs - 1)));
+        ids[i] = arch::load_global(element_at<const Id>(params_.ids.matrix, place));
+      }
       RADDLE_UNROLL
-      for (int i = 0; i < kInFlight; ++i) visit(static_cast<int>(pair(i)), experts[i]);
+      for (int i = 0; i < kInFlight; ++i) {
+        // Unsigned, so that negative ids are large too.
+        const auto expert = static_cast<int>(smaller(ids[i], static_cast<Id>(sorted_.experts)));
+        visit(static_cast<int>(pair(i)), pair(i) < pairs ? expert : -1);
+      }
     }
   }
 
-  [[nodiscard]] RADDLE_DEVICE int expert_of(u32 pair) const {
-    const TileOrigin place = place_of_pair(sorted_, static_cast<int>(pair));
-    const i64 id = read_integer(params_.ids, static_cast<int>(place.row), static_cast<int>(place.column));
-    return id >= 0 && id < sorted_.experts ? static_cast<int>(id) : sorted_.experts;
-  }
-
+  template <class Id>
   RADDLE_DEVICE void place(int expert) const {
     const int warp = arch::thread_index() / kWarpSize;
     const int lane = arch::thread_index() % kWarpSize;
     Vector<int, 2> counts{};  // of earlier experts, and of this one
-    for_each_pair([&](int /*pair*/, int found) {
+    for_each_pair<Id>([&](int /*pair*/, int found) {
       counts[0] += found >= 0 && found < expert ? 1 : 0;
       counts[1] += found == expert ? 1 : 0;
     });
@@ -68,7 +77,7 @@ class Sort {
     const int end = sum_of_lanes(counts[0] + counts[1]);
     if (arch::thread_index() == 0 && expert < sorted_.experts) arch::store_global(sorted_.ends + expert, end);
 
-    for_each_pair([&](int pair, int found) {
+    for_each_pair<Id>([&](int pair, int found) {
       const u32 matches = arch::ballot(found == expert);
       if (found == expert) write(pair, row + arch::count_bits(matches & ((1U << lane) - 1)), expert < sorted_.experts);
       row += arch::count_bits(matches);

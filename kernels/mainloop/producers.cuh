@@ -3,6 +3,7 @@
 
 #include "kernels/mainloop/async_loader.cuh"
 #include "kernels/mainloop/gather_loader.cuh"
+#include "kernels/mainloop/scale_loader.cuh"
 #include "kernels/mainloop/tma_loader.cuh"
 #include "kernels/pipeline/job_queue.cuh"
 
@@ -58,31 +59,26 @@ RADDLE_DEVICE void produce_queued(const HopperParams& params, const StageRing<Co
   ring.outlive_neighbours(cursor);
 }
 
-/// Whole warps, by cp.async. `loader_for` gives a job's function of the step and the stage. Each thread says that its
-/// part of a stage has landed some steps after asking for it. It cannot be a whole ring ahead, since consumers release
-/// a stage only once they have the next.
+/// Whole warps, by cp.async. `loader_for` gives a job's function of the step and the stage. They never wait for their
+/// copies, so the fence between these and the WGMMAs falls to the consumers.
 template <const KernelConfig& Config, class Jobs, class LoaderFor>
 RADDLE_DEVICE void produce_by_copies(const StageRing<Config>& ring, Jobs& jobs, LoaderFor loader_for) {
-  constexpr int kInFlight = Config.stages - 2;
-  typename StageRing<Config>::Cursor asked;
-  typename StageRing<Config>::Cursor landed;
+  typename StageRing<Config>::Cursor cursor;
   for (Job job; jobs.next(job);) {
     const auto load = loader_for(job);
     RADDLE_NO_UNROLL
-    for (int step = 0; step < job.work.steps() + kInFlight; ++step) {
-      if (step < job.work.steps()) {
-        ring.await_free(asked);
-        load(step, ring.data(asked.stage));
-        asked.advance();
+    for (int index = 0; index < job.work.steps(); ++index, cursor.advance()) {
+      ring.await_free(cursor);
+      load(job.work.step(index), cursor.stage);
+      if constexpr (Config.grouped == Grouped::list) {
+        arch::arrive_after_copies_and_stores(ring.full(cursor.stage));  // unaligned lines pass through registers
+      } else {
+        arch::arrive_after_copies(ring.full(cursor.stage));
       }
-      arch::commit_copies();
-      if (step < kInFlight) continue;
-      arch::wait_for_copies<kInFlight>();
-      arch::fence_async_proxy();
-      arch::mbarrier_arrive(ring.full(landed.stage));
-      landed.advance();
     }
   }
+  arch::commit_copies();
+  arch::wait_for_copies<0>();
 }
 
 template <const KernelConfig& Config>
@@ -92,9 +88,9 @@ RADDLE_DEVICE void produce_listed(const StageRing<Config>& ring, GroupJobs<Confi
   produce_by_copies(ring, jobs, [&](const Job& job) {
     const AsyncLoader<Config, Side::a, kWarpgroupSize> a(jobs.template listed<Side::a>(), job, jobs.epilogue().m);
     const AsyncLoader<Config, Side::b, kWarpgroupSize> b(jobs.template listed<Side::b>(), job, jobs.epilogue().m);
-    return [a, b](int step, SharedAddress stage) {
-      a.load(step, stage);
-      b.load(step, stage);
+    return [a, b, &ring](int step, int stage) {
+      a.load(step, ring.data(stage));
+      b.load(step, ring.data(stage));
     };
   });
 }
@@ -103,7 +99,27 @@ template <const KernelConfig& Config>
 RADDLE_DEVICE void produce_gathered(const HopperParams& params, const StageRing<Config>& ring, JobQueue<Config> jobs) {
   arch::wait_for_prior_grid();
   produce_by_copies(ring, jobs, [&](const Job& job) {
-    return [tokens = GatherLoader<Config>(params, job)](int step, SharedAddress stage) { tokens.load(step, stage); };
+    const GatherLoader<Config> tokens(params, job);
+    return [tokens, &ring](int step, int stage) { tokens.load(step, ring.data(stage)); };
+  });
+}
+
+template <const KernelConfig& Config, class Jobs>
+RADDLE_DEVICE void produce_scales(const HopperParams& params, const StageRing<Config>& ring, Jobs jobs) {
+  constexpr u32 kBlockBytes = scale_block_bytes(Config);
+  arch::wait_for_prior_grid();
+  produce_by_copies(ring, jobs, [&](const Job& job) {
+    const ScaleLoader<Config, Side::a> a(params.product.epilogue, job);
+    const ScaleLoader<Config, Side::b> b(params.product.epilogue, job);
+    const u32 k_end = Config.grouped == Grouped::none ? params.k : job.k_end;
+    return [a, b, k_begin = job.k_begin, k_end, &ring](int step, int stage) {
+      RADDLE_UNROLL
+      for (u32 block = 0; block < Config.tile_k / kScaleBlock; ++block) {
+        const u32 k = k_begin + static_cast<u32>(step) * Config.tile_k + block * kScaleBlock;
+        a.load(k / kScaleBlock, k < k_end, ring.scales(stage) + block * kBlockBytes);
+        b.load(k / kScaleBlock, k < k_end, ring.scales(stage) + block * kBlockBytes);
+      }
+    };
   });
 }
 

@@ -110,9 +110,9 @@ class StageRing {
     if (lane == 0) arch::mbarrier_arrive(turn(consumer ^ 1));
   }
 
-  /// Cooperative consumers end a tile one after the other: each holds back its last steps until the one before it has
-  /// issued all of its own. One then multiplies while the other stores. A tile that is ordered so must be longer than
-  /// the ring, or the first consumer could get two tiles ahead, where a parity would be mistaken.
+  /// Cooperative consumers that do not promote end a tile one after the other: each holds back its last steps until the
+  /// one before it has issued all of its own. One then multiplies while the other stores. A tile that is ordered so
+  /// must be longer than the ring, or the first consumer could get two tiles ahead, where a parity would be mistaken.
   RADDLE_DEVICE void let_pass(int consumer, int tiles_ordered) const {
     if (consumer > 0) arch::mbarrier_wait(turn(consumer - 1), static_cast<u32>(tiles_ordered) & 1);
   }

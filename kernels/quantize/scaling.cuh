@@ -10,7 +10,7 @@ using OctetBytes = Vector<u32, 2>;
 
 /// The scale of a block whose largest finite magnitude is `peak`. It is a normal number, and so is its reciprocal.
 template <DType Type>
-class BlockScale {
+class alignas(8) BlockScale {
  public:
   BlockScale() = default;
 
@@ -55,27 +55,25 @@ RADDLE_DEVICE void store_bytes(u8* target, i64 step, int count, Words words) {
   }
 }
 
-/// The larger of `peak` and |x|, if that is finite.
-RADDLE_DEVICE float raised(float peak, float x) { return arch::raise_peak(peak, arch::multiply_add(x, 0.0F, x)); }
-
+/// The largest finite magnitudes among some words, for each place in a word. They come as the bits of an f32.
 template <DType Type>
-RADDLE_DEVICE float raised(float peak, const Octet<Type>& octet) {
-  RADDLE_UNROLL
-  for (int i = 0; i < kOctet; ++i) peak = raised(peak, octet[i]);
-  return peak;
-}
+class WordPeaks {
+ public:
+  RADDLE_DEVICE void raise(u32 word) { bits_ = arch::raise_peaks<Type>(bits_, word); }
+  RADDLE_DEVICE void raise(const Octet<Type>& octet) {
+    RADDLE_UNROLL
+    for (int i = 0; i < kOctet; i += kPlaces) raise(octet.part(i));
+  }
 
-/// The largest of `peak` in a block of `Threads`. It takes a word of shared memory for each warp.
-template <int Threads>
-RADDLE_DEVICE u32 largest_in_block(float peak) {
-  const auto address = [](int warp) { return arch::shared_base() + static_cast<u32>(warp) * 4; };
-  u32 bits = largest_among_lanes(__builtin_bit_cast(u32, peak));
-  if (arch::thread_index() % kWarpSize == 0) arch::store_shared(address(arch::thread_index() / kWarpSize), bits);
-  arch::sync_block();
-  RADDLE_UNROLL
-  for (int warp = 0; warp < Threads / kWarpSize; ++warp) bits = larger(bits, arch::load_shared<u32>(address(warp)));
-  arch::sync_block();
-  return bits;
-}
+  [[nodiscard]] RADDLE_DEVICE u32 at(int place) const {
+    return __builtin_bit_cast(u32, widen<Type>(static_cast<Bits<size_of(Type)>>(bits_ >> 16 * place))) & 0x7fffffff;
+  }
+  [[nodiscard]] RADDLE_DEVICE u32 overall() const { return larger(at(0), at(kPlaces - 1)); }
+
+ private:
+  static constexpr int kPlaces = Octet<Type>::kPerPart;
+
+  u32 bits_ = 0;
+};
 
 }  // namespace raddle::detail

@@ -15,6 +15,8 @@ class Reducer {
     if (partial() && params.schedule.reduction == Reduction::serial) serial_.enter();
   }
 
+  [[nodiscard]] RADDLE_DEVICE bool takes_ring() const { return params_.schedule.reduction == Reduction::cluster; }
+
   /// Calls `store` with a WholeTile if this team is to store it, and otherwise `pass`. They are callbacks because a
   /// returned flag would keep the sums' registers occupied on every path.
   template <class TileSums, class Store, class Pass>

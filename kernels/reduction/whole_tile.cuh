@@ -28,8 +28,8 @@ class WholeTile {
     return {origin_.moved(lane_.row + TileSums::row(fragment), lane_.column), TileSums::column(fragment)};
   }
 
-  /// The elements of D for `Count` fragments from `first` on.
-  template <int Count>
+  /// The elements of D for `Count` fragments from `first` on. If `Staged`, they replace those of the staged addend.
+  template <int Count, bool Staged = false>
   RADDLE_DEVICE void finish(int first, Packed* packed) const {
     typename Finisher<Config>::Scaled scaled[Count];
     if (others_.who.count > 1) {
@@ -46,7 +46,13 @@ class WholeTile {
       for (int i = 0; i < Count; ++i) scaled[i] = finisher_.scale(sums_.quad(first + i));
     }
     RADDLE_UNROLL
-    for (int i = 0; i < Count; ++i) packed[i] = finisher_.finish(scaled[i], place(first + i), lane_.index);
+    for (int i = 0; i < Count; ++i) {
+      if constexpr (Staged) {
+        packed[i] = finisher_.finish(scaled[i], place(first + i), lane_.index, packed[i]);
+      } else {
+        packed[i] = finisher_.finish(scaled[i], place(first + i), lane_.index);
+      }
+    }
   }
 
  private:

@@ -26,6 +26,9 @@ RADDLE_DEVICE T* element_at(const Strided<Void>& matrix, TileOrigin at) {
          (at.batch * matrix.batch_stride + at.row * matrix.row_stride + at.column * matrix.column_stride);
 }
 
+/// How many of `extent` elements there are from `first` on.
+constexpr int count_from(u32 first, u32 extent) { return first < extent ? static_cast<int>(extent - first) : 0; }
+
 /// Joins `value` over the lanes whose numbers differ from this one's only in the bits from `Low` up to `High`. The
 /// whole warp calls this.
 template <int Low, int High, class T, class Join>

@@ -13,6 +13,7 @@ class Octet {
  public:
   using Element = Bits<size_of(Type)>;
   using Word = Vector<u32, 4>;
+  static constexpr int kPerPart = 4 / size_of(Type);
 
   Octet() = default;
   RADDLE_DEVICE explicit Octet(Word word) : words_{word} {}
@@ -79,21 +80,17 @@ class Octet {
 
   [[nodiscard]] RADDLE_DEVICE float operator[](int i) const { return widen<Type>(bits(i)); }
 
+  /// The 32 bits that hold an element.
+  RADDLE_DEVICE u32& part(int i) { return words_[i / kPerWord][i % kPerWord / kPerPart]; }
+  [[nodiscard]] RADDLE_DEVICE u32 part(int i) const { return words_[i / kPerWord][i % kPerWord / kPerPart]; }
+
  private:
-  static constexpr int kPerPart = 4 / size_of(Type);
   static constexpr int kPerWord = 4 * kPerPart;
   static constexpr int kWords = kOctet / kPerWord;
 
-  /// The 32 bits that hold an element.
-  RADDLE_DEVICE u32& part(int i) { return words_[i / kPerWord][i % kPerWord / kPerPart]; }
-  [[nodiscard]] RADDLE_DEVICE Element bits(int i) const {
-    return static_cast<Element>(words_[i / kPerWord][i % kPerWord / kPerPart] >> i % kPerPart * 16);
-  }
+  [[nodiscard]] RADDLE_DEVICE Element bits(int i) const { return static_cast<Element>(part(i) >> i % kPerPart * 16); }
 
   Word words_[kWords]{};
 };
-
-/// How many of `extent` elements there are from `first` on.
-constexpr int count_from(u32 first, u32 extent) { return first < extent ? static_cast<int>(extent - first) : 0; }
 
 }  // namespace raddle::detail

@@ -64,16 +64,24 @@ constexpr int scale_strip(const KernelConfig& config, Side side) {
   return strip;
 }
 constexpr int scale_count(const KernelConfig& config, Side side) {
-  return (side == Side::a ? config.tile_m : config.tile_n) / scale_strip(config, side);
+  const int count = (side == Side::a ? config.tile_m : config.tile_n) / scale_strip(config, side);
+  return side == Side::b && config.fp8.b_block == 1 ? round_up(count, 16) : count;
 }
 
-/// Beside each stage, each block of its K has B's scales, then A's, in this many bytes.
+/// Where an operand's scale `index` lies among a stage's. Those of single columns are dealt out so that one load
+/// brings a lane its pairs for two fragments.
+constexpr u32 scale_slot(const KernelConfig& config, Side side, u32 index) {
+  if (side == Side::a || config.fp8.b_block != 1) return index;
+  return (index & ~14U) | (index & 6) << 1 | (index & 8) >> 2;
+}
+
+/// Beside each stage, each block of its K has B's scales, then A's.
+constexpr int scale_offset(const KernelConfig& config, Side side) {
+  return side == Side::b ? 0 : round_up(scale_count(config, Side::b) * 4, 16);
+}
 constexpr int scale_block_bytes(const KernelConfig& config) {
   if (!config.has_block_scales()) return 0;
-  return round_up((scale_count(config, Side::a) + scale_count(config, Side::b)) * 4, 16);
-}
-constexpr int scale_offset(const KernelConfig& config, Side side) {
-  return side == Side::b ? 0 : scale_count(config, Side::b) * 4;
+  return scale_offset(config, Side::a) + round_up(scale_count(config, Side::a) * 4, 16);
 }
 constexpr int scale_stage_bytes(const KernelConfig& config) {
   return scale_block_bytes(config) * config.tile_k / kScaleBlock;

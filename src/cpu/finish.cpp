@@ -19,6 +19,7 @@ Real activate(Activation activation, Real x) {
     case Activation::relu:
       return x < 0 ? 0 : x;
     case Activation::gelu:
+      if (std::isinf(x)) return x < 0 ? 0 : x;
       return x / 2 * std::erfc(-x / std::numbers::sqrt2_v<Real>);  // 1 + erf would cancel for negative x
     case Activation::silu:
       return x / (1 + std::exp(-x));

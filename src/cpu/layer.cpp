@@ -94,6 +94,16 @@ void combine(const CombineParams& params, DType type) {
   }
 }
 
+void spread(const CombineParams& params, DType type) {
+  for (i64 index = 0; index < i64{params.rows} * params.count; ++index) {
+    if (params.indices[index] < 0) continue;
+    for (i64 column = 0; column < params.columns; ++column) {
+      write(params.target, type, params.indices[index], column,
+            read(params.source, type, index / params.count, column));
+    }
+  }
+}
+
 void gate(const GateParams& params, const GateConfig& config, DType type) {
   const bool forward = config.role == GateConfig::Role::forward;
   const i64 blocks = ceil_div<i64>(params.width, kFeatureBlock);

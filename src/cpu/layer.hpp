@@ -7,6 +7,7 @@ namespace raddle::detail::cpu {
 
 void sort(const SortParams& params);
 void combine(const CombineParams& params, DType type);
+void spread(const CombineParams& params, DType type);
 void gate(const GateParams& params, const GateConfig& config, DType type);
 void routing_gradient(const RoutingParams& params, DType type);
 

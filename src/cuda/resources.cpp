@@ -29,7 +29,12 @@ class LaunchConfig {
     config_.sharedMemBytes = static_cast<unsigned>(shape.shared_bytes);
     config_.hStream = stream;
     config_.attrs = attributes_.data();
-    if (clustered) add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
+    if (clustered) {
+      add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
+      // By default, an H100 holds back clusters of half-SM blocks while another stream fills most of it.
+      add(CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE).clusterSchedulingPolicyPreference =
+          CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING;
+    }
     if (shape.dependent) {
       add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
     }
@@ -47,7 +52,7 @@ class LaunchConfig {
   }
 
   CUlaunchConfig config_{};
-  std::array<CUlaunchAttribute, 2> attributes_{};
+  std::array<CUlaunchAttribute, 3> attributes_{};
 };
 
 }  // namespace

@@ -23,6 +23,7 @@ KernelTemplate template_of(const KernelConfig& config) {
   if (config.family == Family::clear) return {"clear", "Clear", "ClearParams"};
   if (config.family == Family::sort) return {"layer/sort", "Sort", "SortParams"};
   if (config.family == Family::combine) return {"layer/combine", "Combine", "CombineParams"};
+  if (config.family == Family::spread) return {"layer/spread", "Spread", "CombineParams"};
   if (config.family == Family::gate) return {"layer/gate", "GatePass", "GateParams"};
   if (config.family == Family::routing) return {"layer/routing", "RoutingGradient", "RoutingParams"};
   if (config.family == Family::quantize) {

@@ -24,6 +24,12 @@ Reals<Void> reals_of(const BasicView<Void>& matrix) {
 
 Matrix matrix_of(const ConstView& view) { return checked_matrix("a matrix", view, view.device); }
 
+/// A product that gathers is slower than one that multicasts its tokens. Past this width, a copy of them costs less.
+constexpr std::int64_t kWidestGathering = 4096;
+
+/// See GatherLoader.
+bool can_be_gathered(const Matrix& x) { return rows_are_whole_words(x) && (x.rows - 1) * x.row_stride < 8LL << 32; }
+
 /// For a parameter that one role reads and another writes.
 View as_writable(const ConstView& view) {
   return {const_cast<void*>(view.data),
@@ -86,33 +92,30 @@ KernelConfig LayerParts::kernel(Family family, const Gpu& gpu, Role role) const 
           .gate = gate(role)};
 }
 
-void LayerParts::run_combine(const ConstView& source, const View& target, const ConstView& indices, std::int64_t count,
-                             bool weighted) {
+void LayerParts::move_rows(Family family, const ConstView& source, const View& target, bool weighted) {
   const CombineParams params{strided(source),
                              strided(target),
-                             static_cast<const int*>(indices.data),
+                             sorted_.row_of_pair,
                              weighted ? sorted_.weights : nullptr,
-                             static_cast<int>(count),
-                             static_cast<u32>(target.shape[0]),
+                             static_cast<int>(layer_.choices()),
+                             static_cast<u32>(layer_.tokens()),
                              static_cast<u32>(target.shape[1])};
   const std::array<NamedMemory, 4> memory{{{"the source", source},
-                                           {"the indices", indices},
+                                           {"each pair's row", row_of_pair_},
                                            {"each row's weight", weights_},
                                            {"the target", target, true}}};
   sequence_.routine(
       memory,
       [&](const Gpu& gpu) {
-        return single_launch(kernel(Family::combine, gpu), params.rows, params, sequence_.sm_limit(), gpu);
+        return single_launch(kernel(family, gpu), params.rows, params, sequence_.sm_limit(), gpu);
       },
-      [&] { cpu::combine(params, source.dtype); });
+      [&] { (family == Family::spread ? cpu::spread : cpu::combine)(params, source.dtype); });
 }
 
-void LayerParts::gather(const ConstView& tokens, const View& rows) {
-  run_combine(tokens, rows, token_of_row_, 1, false);
-}
+void LayerParts::gather(const ConstView& tokens, const View& rows) { move_rows(Family::spread, tokens, rows, false); }
 
 void LayerParts::combine(const ConstView& rows, bool weighted, const View& tokens) {
-  run_combine(rows, tokens, row_of_pair_, layer_.choices(), weighted);
+  move_rows(Family::combine, rows, tokens, weighted);
 }
 
 Call LayerParts::rows_call(const ConstView& rows, const ConstView& weights, const View& result,
@@ -213,7 +216,7 @@ void LayerParts::activate(const std::optional<View>& kept, const View& hidden) {
   const Sequence::Scope scope(sequence_);
   const Experts& experts = layer_.experts;
   const bool fused = fuses(kept);
-  const bool gathers = fused && rows_are_aligned(matrix_of(layer_.x));
+  const bool gathers = fused && can_be_gathered(matrix_of(layer_.x)) && layer_.width() <= kWidestGathering;
   ConstView rows = layer_.x;
   rows.shape[0] = layer_.pairs();
   if (layer_.tokens() == 1)

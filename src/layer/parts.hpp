@@ -59,8 +59,7 @@ class LayerParts {
   [[nodiscard]] bool fuses(const std::optional<ConstView>& kept) const;
   [[nodiscard]] Fusion fusion(const std::optional<ConstView>& kept, bool writes_kept, const View& hidden) const;
 
-  void run_combine(const ConstView& source, const View& target, const ConstView& indices, std::int64_t count,
-                   bool weighted);
+  void move_rows(Family family, const ConstView& source, const View& target, bool weighted);
   void run_gate(GateConfig::Role role, const ConstView& input, Fusion fusion);
   /// K runs along the rows of `x`. With `divided`, the groups divide it.
   Quantized quantized(const ConstView& x, int block, bool divided);

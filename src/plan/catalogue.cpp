@@ -21,7 +21,8 @@ struct HopperShape {
   bool half_sm = false;  // leaves room for a block of the next launch
   int k_bytes = 128;
   Family family = Family::cooperative;
-  int least_n = 0;  // where the orders allow a flexible tile
+  int least_n = 0;    // where the orders allow a flexible tile
+  bool deep = false;  // gives up room for its output for one more stage
 };
 
 enum class Orientation { as_given, swapped, narrow };  // narrow puts the tile's N along M, unless N itself is small
@@ -43,6 +44,11 @@ constexpr HopperShape flexible(HopperShape shape, int least_n) {
   return shape;
 }
 
+constexpr HopperShape deep(HopperShape shape) {
+  shape.deep = true;
+  return shape;
+}
+
 /// Any M on one weight needs at most this many kernels, reductions and repacks included.
 constexpr std::size_t kMostKernels = 24;
 
@@ -54,10 +60,10 @@ constexpr std::array<StandardShape, 22> kShapesForTokens{{
     {flexible({192, 192, 1, 2}, 136), Orientation::swapped},
     {flexible({192, 128, 1, 1}, 72), Orientation::swapped},
     {flexible({128, 128, 1, 1}, 72), Orientation::swapped},
+    {deep(flexible(pingpong(128, 192, 2, 1), 136)), Orientation::swapped},
     {pingpong(128, 192, 2, 1), Orientation::as_given},
     {pingpong(128, 144, 2, 1), Orientation::swapped},
     {pingpong(128, 128, 2, 1), Orientation::as_given},
-    {{192, 96, 1, 2}, Orientation::as_given},
     {{192, 96, 1, 2}, Orientation::swapped},
     {{128, 160, 2, 1}, Orientation::as_given},
     {{128, 128, 1, 2}, Orientation::swapped},
@@ -69,25 +75,25 @@ constexpr std::array<StandardShape, 22> kShapesForTokens{{
     {half_sm(64, 64), Orientation::swapped},
     {half_sm(64, 32), Orientation::narrow},
     {half_sm(64, 16, 256), Orientation::narrow},
-    {{128, 160, 2, 1}, Orientation::swapped},
     {{64, 96, 1, 1}, Orientation::as_given},
+    {{128, 160, 2, 1}, Orientation::swapped},
 }};
 
 /// For accurate fp8, whose consumers need registers for a second set of sums, and each other to keep the tensor cores
 /// busy.
 constexpr std::array<StandardShape, 20> kShapesForPromotion{{
     {{128, 256, 2, 1}, Orientation::as_given},
-    {flexible({128, 256, 2, 1}, 200), Orientation::swapped},
-    {{256, 128, 1, 2}, Orientation::as_given},
+    {{192, 128, 1, 2}, Orientation::as_given},
+    {flexible({192, 128, 1, 2}, 72), Orientation::swapped},
     {flexible({256, 128, 1, 2}, 72), Orientation::swapped},
     {{128, 192, 2, 1}, Orientation::as_given},
     {flexible({128, 192, 2, 1}, 136), Orientation::swapped},
     {flexible({128, 128, 1, 1}, 72), Orientation::swapped},
     {{192, 96, 1, 2}, Orientation::as_given},
     {{192, 96, 1, 2}, Orientation::swapped},
-    {{128, 160, 2, 1}, Orientation::as_given},
+    {{128, 256, 1, 2}, Orientation::as_given},
+    {{128, 160, 1, 2}, Orientation::as_given},
     {{128, 128, 2, 1}, Orientation::as_given},
-    {{128, 128, 1, 2}, Orientation::swapped},
     {{128, 96, 2, 1}, Orientation::as_given},
     {{128, 96, 1, 2}, Orientation::swapped},
     {{128, 64, 1, 2}, Orientation::as_given},
@@ -144,7 +150,8 @@ std::vector<HopperShape> all_hopper_shapes() {
   fixed_and_flexible({256, 144}, 88);
   for (const int n : {128, 144}) clustered(pingpong(128, n, 1, 1));
   clustered(flexible(pingpong(128, 160, 1, 1), 104));
-  fixed_and_flexible(pingpong(128, 192, 1, 1), 136);
+  clustered(pingpong(128, 192, 1, 1));
+  clustered(deep(flexible(pingpong(128, 192, 1, 1), 136)));
   for (const int n : {64, 96, 128, 192, 256}) clustered({64, n});
   for (const int n : {8, 16, 32, 64, 128}) shapes.push_back(half_sm(64, n));
   for (const int n : {16, 32}) shapes.push_back(half_sm(64, n, 256));
@@ -184,15 +191,15 @@ bool may_be_flexible(const KernelConfig& config) {
   return (config.b_major == Major::k && config.epilogue.d_column_major) || config.grouped == Grouped::rows;
 }
 
-/// Each consumer gets 16 KB for its output, unless that would leave fewer than four stages.
-int hopper_stages(KernelConfig config, int budget) {
+/// Each consumer gets 16 KB for its output, unless that would leave fewer than four stages. If `deep`, one piece.
+int hopper_stages(KernelConfig config, int budget, bool deep) {
   config.stages = 2;
   const HopperGeometry geometry = hopper_geometry(config);
   const auto beside = [&](int staging) {
-    return (budget - 16 - queue_bytes(config) - geometry.consumers * staging) /
+    return (budget - 16 - kSinkBytes - queue_bytes(config) - geometry.consumers * staging) /
            (stage_bytes(config) + scale_stage_bytes(config) + 16);
   };
-  const int roomy = beside(std::min(geometry.pieces * geometry.piece.bytes(), 16384));
+  const int roomy = beside(deep ? geometry.piece.bytes() : std::min(geometry.pieces * geometry.piece.bytes(), 16384));
   return std::min(roomy >= 4 ? roomy : std::min(4, beside(geometry.piece.bytes())), 12);
 }
 
@@ -209,7 +216,7 @@ KernelConfig hopper_config(const HopperShape& shape, const Product& product, con
   if (shape.least_n != 0 && may_be_flexible(config)) {
     config.least_n = round_up(shape.least_n, config.input == DType::i8 ? 16 : 8);
   }
-  config.stages = hopper_stages(config, shape.half_sm ? kHopperSharedPerHalfSm : kHopperSharedPerBlock);
+  config.stages = hopper_stages(config, shape.half_sm ? kHopperSharedPerHalfSm : kHopperSharedPerBlock, shape.deep);
   return config;
 }
 
@@ -286,15 +293,14 @@ std::vector<KernelConfig> grouped_kernels(const Product& product, const Gpu& gpu
                                 flexible({64, 32, 1, 1, false, 256}, 16)};
   constexpr std::array<HopperShape, 5> kForDepth{
       {{128, 256, 2, 1}, pingpong(128, 192, 2, 1), pingpong(128, 128, 2, 1), pingpong(128, 128, 1, 1), {64, 64}}};
-  constexpr std::array kForPromotedRows{flexible({128, 256, 2, 1}, 16), flexible({128, 192, 2, 1}, 16),
-                                        flexible({256, 128, 1, 1}, 16), flexible({128, 128, 1, 1}, 16),
-                                        flexible({128, 64, 1, 1}, 16),  flexible({64, 32, 1, 1, false, 256}, 16)};
+  constexpr std::array kForPromotedRows{flexible({128, 192, 2, 1}, 16), flexible({128, 128, 1, 1}, 16),
+                                        flexible({128, 64, 1, 1}, 16), flexible({64, 32, 1, 1, false, 256}, 16)};
   constexpr std::array<HopperShape, 4> kForPromotedDepth{{{128, 256, 2, 1}, {128, 192, 2, 1}, {128, 128}, {64, 64}}};
   // A consumer needs two blocks of rows for a gate. Gathered tokens cannot be multicast.
   constexpr std::array kForGates{flexible(pingpong(128, 192, 2, 1), 16), flexible(pingpong(128, 64, 1, 1), 16),
                                  flexible(pingpong(128, 32, 1, 1), 16)};
-  constexpr std::array kForGathers{flexible(pingpong(128, 192, 1, 1), 16), flexible({256, 128, 1, 1}, 16),
-                                   flexible(pingpong(128, 64, 1, 1), 16), flexible(pingpong(128, 32, 1, 1), 16)};
+  constexpr std::array kForGathers{flexible({256, 128, 1, 1}, 16), flexible(pingpong(128, 64, 1, 1), 16),
+                                   flexible(pingpong(128, 32, 1, 1), 16)};
   constexpr std::array<HopperShape, 1> kForLists{{{128, 128}}};
   std::span<const HopperShape> shapes = kForLists;
   if (product.grouped == Grouped::rows) shapes = kForRows;

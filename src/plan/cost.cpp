@@ -39,7 +39,8 @@ class Model {
 
   /// The bytes in whole, aligned lines that would keep L2 as busy as these of an operand do.
   [[nodiscard]] double l2_load(Side side, double bytes, double merged) const {
-    return bytes * (merged + rates_.unmerged * (1 - merged)) * (1 + rates_.l2_straddle * straddling(side));
+    return bytes * (merged + rates_.unmerged * (1 - merged)) *
+           (1 + rates_.l2_straddle * straddling(side) + rates_.l2_sector * splits_sectors(side));
   }
 
   [[nodiscard]] double time(double dram_bytes, double l2_bytes) const {
@@ -51,14 +52,18 @@ class Model {
     const double pieces = whole + (shares == 0 ? 0 : shares * std::ceil(share_steps / grid_.steps));
 
     const double step = step_time(place.blocks_per_sm, dram_bytes / dram_rate() / steps);
-    const double work = steps * step + (pieces - 1) * exposed_between_tiles(steps / pieces * step);
+    const double skew = !streams() ? 0 : whole > 0 ? rates_.hybrid_step : rates_.stream_step;
+    const double work =
+        (steps + shares * share_steps * skew) * step + (pieces - 1) * exposed_between_tiles(steps / pieces * step);
     const double last_wave = std::min(1.0, place.workers / real(grid_.patches)) * output_bytes_;
-    const double dram = (dram_bytes + output_bytes_) / dram_rate();
+    const double dram = (dram_bytes + output_bytes_ + rates_.partial_spill * real(deal_.partial_bytes)) / dram_rate();
     const double l2 = l2_bytes / rates_.l2_read + (output_bytes_ - last_wave) / rates_.l2_write;
     const double power = rates_.l2_energy * l2 + rates_.dram_energy * dram;
     const double end = shares * reduction() + last_store(last_wave);
-    return start() + overlapped({work + power + end, l2 + end, dram + rates_.exposed_end * end}) +
-           rates_.work_energy * work + 1000 * repack_microseconds(product_, gpu_, rates_);
+    const double running = start() + overlapped({work + power + end, l2 + end, dram + rates_.exposed_end * end}) +
+                           rates_.work_energy * work + fill_time(Side::a) + fill_time(Side::b);
+    return soft_maximum({running, rates_.turnover * std::sqrt(crowding())}, rates_.turnover_sharpness) +
+           1000 * repack_microseconds(product_, gpu_, rates_);
   }
 
  private:
@@ -71,6 +76,9 @@ class Model {
     return soft_maximum(limits, rates_.sharpness);
   }
 
+  /// Whether shares cross the borders of tiles.
+  [[nodiscard]] bool streams() const { return tiles_.shares > 0 && tiles_.shares % tiles_.shared_patches != 0; }
+
   [[nodiscard]] double dram_rate() const { return gpu_.dram_bytes_per_second * 1e-9 * rates_.dram_efficiency; }
 
   [[nodiscard]] Occupancy occupancy() const {
@@ -82,27 +90,56 @@ class Model {
     return {workers, real(ceil_div(workers, alone))};
   }
 
-  /// The share of an operand's lines, in a box, that cross from one 128-byte line of memory into the next.
-  [[nodiscard]] double straddling(Side side) const {
+  /// In bytes.
+  [[nodiscard]] std::int64_t pitch(Side side) const {
     const Input& input = side == Side::a ? product_.a : product_.b;
     const Matrix& matrix = input.operand.matrix;
-    const std::int64_t pitch =
-        (input.major == Major::k ? matrix.row_stride : matrix.column_stride) * size_of(matrix.dtype);
-    return std::max(0.0, real(operand_shape(kernel_, side).width() - std::gcd<std::int64_t>(pitch, 128)) / 128);
+    return (input.major == Major::k ? matrix.row_stride : matrix.column_stride) * size_of(matrix.dtype);
+  }
+
+  /// The share of an operand's lines, in a box, that cross from one 128-byte line of memory into the next.
+  [[nodiscard]] double straddling(Side side) const {
+    return std::max(0.0, real(operand_shape(kernel_, side).width() - std::gcd<std::int64_t>(pitch(side), 128)) / 128);
+  }
+
+  /// Whether lines start in the middle of a 32-byte sector.
+  [[nodiscard]] double splits_sectors(Side side) const { return pitch(side) % 32 != 0 ? 1 : 0; }
+
+  /// L2 serves the requests for one line in turn, and all the workers that share a tile of an operand make them at
+  /// once.
+  [[nodiscard]] double hot_line_time(Side side) const {
+    const double readers =
+        real(std::min<std::int64_t>(side == Side::a ? grid_.patches_n : grid_.patches_m, tiles_.workers));
+    return readers * (splits_sectors(side) != 0 ? rates_.hot_split_line : rates_.hot_line);
+  }
+
+  /// Half-SM blocks of neighbouring launches compete for places, so beyond half of the SMs some share one.
+  [[nodiscard]] double crowding() const {
+    return geometry_.blocks_per_sm == 2 ? std::clamp(2.0 * tiles_.workers * grid_.members / gpu_.sms - 1, 0.0, 1.0) : 0;
+  }
+
+  [[nodiscard]] double tile_extent(Side side) const { return side == Side::a ? kernel_.tile_m : width(); }
+  [[nodiscard]] double patches_along(Side side) const {
+    return real(side == Side::a ? grid_.patches_m : grid_.patches_n);
   }
 
   /// The copy engine's time for this block's part of one step of an operand.
   [[nodiscard]] double copy_time(Side side) const {
     const TileShape shape = operand_shape(kernel_, side);
-    const double tile = side == Side::a ? kernel_.tile_m : width();
-    const double extent = real(side == Side::a ? product_.m() : product_.n());
-    const double patch = tile * (side == Side::a ? kernel_.cluster_m : kernel_.cluster_n);
-    const double covered = patch * real(side == Side::a ? grid_.patches_m : grid_.patches_n);
-    const double outside = std::clamp((covered - extent) / tile * multicast_count(kernel_, side), 0.0, 1.0);
-    const double lines = real(shape.lines * shape.slabs()) * (side == Side::a ? 1 : tile / kernel_.tile_n);
-    return lines / multicast_count(kernel_, side) *
-           (rates_.request * (1 + rates_.straddle * straddling(side)) +
-            outside * (multicast_count(kernel_, side) > 1 ? rates_.multicast_zero_fill : rates_.zero_fill));
+    const double lines = real(shape.lines * shape.slabs()) * (side == Side::a ? 1 : width() / kernel_.tile_n);
+    return lines / multicast_count(kernel_, side) * rates_.request *
+           (1 + rates_.straddle * straddling(side) + rates_.split_sector * splits_sectors(side));
+  }
+
+  /// What it costs the whole launch that the copy engines fill their boxes with zeros outside an operand.
+  [[nodiscard]] double fill_time(Side side) const {
+    if (!kernel_.uses_wgmma()) return 0;
+    const double tiles = patches_along(side) * (side == Side::a ? kernel_.cluster_m : kernel_.cluster_n);
+    double outside = std::max(0.0, tile_extent(side) * tiles - real(side == Side::a ? product_.m() : product_.n()));
+    if (side == Side::b && kernel_.flexible()) outside = std::max(0.0, outside - kernel_.width_step() * tiles);
+    const double lines = outside * real(grid_.patches) / patches_along(side) * grid_.steps * kernel_.tile_k *
+                         size_of(kernel_.input) / 128;
+    return lines * (multicast_count(kernel_, side) > 1 ? rates_.multicast_fill : rates_.zero_fill);
   }
 
   /// The mean of the busiest block's tiles, which may have one wide tile more than its due.
@@ -130,28 +167,36 @@ class Model {
       return overlapped(
           {tensor * slowdown * blocks_per_sm, 2 * reads / rates_.shared_read * blocks_per_sm, ingress, latency});
     }
-    const double copies = (copy_time(Side::a) + copy_time(Side::b)) * blocks_per_sm;
+    const double copies =
+        (copy_time(Side::a) + copy_time(Side::b)) * (blocks_per_sm + rates_.crowded_copies * crowding());
     const double math = wgmma_step_time(kernel_, width(), rates_) * blocks_per_sm +
                         (kernel_.warps_m == 4 && geometry_.row_blocks == 1 ? rates_.lone_consumer : 0);
-    return soft_maximum({math, ingress, copies, latency}, rates_.step_sharpness) + rates_.step_overhead +
-           (kernel_.flexible() ? rates_.flexible_step : 0);
+    return soft_maximum({math, ingress, copies, latency, hot_line_time(Side::a), hot_line_time(Side::b)},
+                        rates_.step_sharpness) +
+           rates_.step_overhead + (kernel_.flexible() ? rates_.flexible_step : 0);
   }
 
   /// From sums to the staging buffer, for the whole tile however little of it is inside D.
   [[nodiscard]] double finishing() const {
     const EpilogueConfig& epilogue = kernel_.epilogue;
-    const bool curved = epilogue.activation > Activation::relu || epilogue.expression != 0;
-    const bool loads = epilogue.has_c || epilogue.count_extras(ExtraConfig::Kind::matrix) > 0;
+    const int matrices = (epilogue.has_c ? 1 : 0) + epilogue.count_extras(ExtraConfig::Kind::matrix);
+    const bool loads = matrices > (staged_addend(kernel_) != kNoAddend ? 1 : 0);
     const double batches = kernel_.uses_wgmma() ? geometry_.sums / 4.0 / geometry_.epilogue_batch : 0;
-    return partial_bytes(kernel_) / rates_.finish + (curved ? geometry_.sums * rates_.curve : 0) +
-           (loads ? batches * rates_.addend_load : 0);
+    return partial_bytes(kernel_) / rates_.finish + (loads ? batches * rates_.addend_load : 0);
+  }
+
+  /// The arithmetic beyond that, which takes a consumer as long whether or not it has company.
+  [[nodiscard]] double computing() const {
+    const EpilogueConfig& epilogue = kernel_.epilogue;
+    return geometry_.sums *
+           ((epilogue.is_curved() ? rates_.curve : 0) + (epilogue.scaling == Scaling::row ? rates_.row_scaling : 0));
   }
 
   /// What the tensor cores wait between one tile and the next.
   [[nodiscard]] double exposed_between_tiles(double mainloop) const {
     if (!kernel_.uses_wgmma()) return rates_.load_latency + tile_bytes_ / rates_.direct_store;
     const double rate = kernel_.epilogue.d_aligned ? rates_.store : rates_.thread_store;
-    const double finish = rates_.tile_overhead + finishing();
+    const double finish = rates_.tile_overhead + finishing() + computing();
     if (kernel_.family == Family::pingpong) {
       return overlapped({mainloop, (mainloop + finish + tile_bytes_ / rate + geometry_.rounds * rates_.round) / 2,
                          tile_bytes_ / rate}) -
@@ -169,7 +214,7 @@ class Model {
     const bool late = 2 * tiles_.workers * grid_.members > gpu_.sms * std::max(geometry_.blocks_per_sm, 1);
     return rates_.launch + (late ? rates_.late_launch : 0) + (deal_.cluster > 1 ? rates_.cluster_launch : 0) +
            (hints.a.prefetch_steps + hints.b.prefetch_steps > 0 ? 0 : rates_.first_load) +
-           stage_bytes(kernel_) / rates_.first_stage;
+           stage_bytes(kernel_) / rates_.first_stage + rates_.first_copies * (copy_time(Side::a) + copy_time(Side::b));
   }
 
   [[nodiscard]] double last_store(double wave_bytes) const {
@@ -177,7 +222,7 @@ class Model {
     const double rate = !kernel_.uses_wgmma()        ? rates_.direct_store
                         : kernel_.epilogue.d_aligned ? rates_.store
                                                      : rates_.thread_store;
-    return finishing() * (kernel_.warps_m == 4 ? 2 : 1) + geometry_.rounds * rates_.round +
+    return finishing() * (kernel_.warps_m == 4 ? 2 : 1) + computing() + geometry_.rounds * rates_.round +
            overlapped({tile_bytes_ / rate, wave_bytes / rates_.l2_write});
   }
 
@@ -187,14 +232,15 @@ class Model {
     const double slices = real(tiles_.shares) / tiles_.shared_patches;
     const double blocks = std::min(tiles_.shares, tiles_.workers) * grid_.members;
     if (tiles_.reduction == Reduction::cluster) {
-      return rates_.cluster_latency + partial / rates_.cluster_exchange + tile_bytes_ / slices / rates_.direct_store;
+      return (geometry_.blocks_per_sm == 2 ? rates_.cluster_latency : rates_.lone_cluster_latency) +
+             partial / rates_.cluster_exchange + tile_bytes_ / slices / rates_.direct_store;
     }
     if (tiles_.reduction == Reduction::parallel) {
       return overlapped({partial / rates_.partial_write, partial * blocks / rates_.l2_write}) + rates_.reduce_launch +
-             slices * rates_.reduce_latency + partial * blocks / rates_.l2_read +
-             output_bytes_ / gpu_.sms / rates_.direct_store;
+             slices * rates_.reduce_latency + std::ceil(slices / kReduceInFlight) * rates_.reduce_round +
+             partial * blocks / rates_.l2_read + output_bytes_ / gpu_.sms / rates_.direct_store;
     }
-    const bool even = tiles_.shares % tiles_.shared_patches == 0;
+    const bool even = !streams();
     const double others = even ? slices - 1 : slices <= 1 ? 1 : std::ceil(slices);
     const double writes = !even && slices > 1 ? 2 : 1;
     const double batches = kernel_.uses_wgmma() ? geometry_.sums / 4.0 / geometry_.epilogue_batch : partial / 8192;
@@ -229,15 +275,24 @@ double wgmma_step_time(const KernelConfig& kernel, double width, const Rates& ra
   const HopperGeometry geometry = hopper_geometry(kernel);
   const double k_bytes = kernel.tile_k * size_of(kernel.input);
   const double tensor = kernel.tile_m * width * k_bytes / 4096 * rates.cycle;
-  const double chunks = kernel.fp8.promotes ? std::ceil(width / geometry.chunk_n) : 1;
+  const double chunks = kernel.fp8.promotes
+                            ? std::ceil(width / promoted_chunk(kernel, geometry, round_up(static_cast<int>(width), 8)))
+                            : 1;
   const double reads = real(kernel.tile_m) / kWgmmaRows * (chunks * kWgmmaRows + width) * k_bytes / rates.shared_read;
   if (!kernel.fp8.promotes) return std::max(tensor, reads);
 
-  // A consumer multiplies and promotes in turn. Scales for each column cost it loads and multiplications.
-  const double instructions = kernel.fp8.b_block != 1 ? 1 : kernel.fp8.a_block == 1 ? 2.25 : 1.75;
-  const double promotions =
-      geometry.row_blocks * k_bytes / kScaleBlock * (chunks * rates.promotion + width / 2 * instructions * rates.cycle);
-  return std::max({tensor, reads, std::max(tensor, reads) * 4 / kernel.warps_m + promotions});
+  // A consumer multiplies and promotes in turn. The additions also take registers' bandwidth from the tensor cores.
+  const double blocks = k_bytes / kScaleBlock;
+  const double sums = geometry.row_blocks * blocks * width / 2;  // of a thread
+  const double weight = !kernel.has_block_scales() ? 1
+                        : kernel.fp8.b_block == 1  ? rates.column_scaling
+                                                   : rates.block_scaling;
+  const double consumers = kernel.warps_m / 4.0;
+  const double own = std::max(tensor, reads) / consumers + geometry.row_blocks * blocks * chunks * rates.promotion +
+                     sums * weight * rates.promoted_sum;
+  const double shared = std::max(tensor, reads) + consumers * sums * weight * rates.promotion_contention +
+                        scale_stage_bytes(kernel) * rates.scale_copy;
+  return soft_maximum({own, shared}, rates.promotion_sharpness);
 }
 
 double repack_microseconds(const Product& product, const Gpu& gpu, const Rates& rates) {

@@ -25,7 +25,6 @@ struct GroupLoad {
   double k = 0;
 };
 
-Estimate estimate_grouped(const GroupLoad& load, const KernelConfig& kernel, const Grid& grid, const Gpu& gpu,
-                          const Rates& rates = {});
+Estimate estimate_grouped(const GroupLoad& load, const KernelConfig& kernel, const Grid& grid, const Gpu& gpu);
 
 }  // namespace raddle::detail

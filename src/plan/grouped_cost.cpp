@@ -8,9 +8,34 @@
 #include "src/plan/traffic.hpp"
 
 namespace raddle::detail {
+namespace {
 
-Estimate estimate_grouped(const GroupLoad& load, const KernelConfig& kernel, const Grid& grid, const Gpu& gpu,
-                          const Rates& rates) {
+/// The constants that this model reads, as checked on grouped products. A fit to dense ones must not move them.
+constexpr Rates kRates{.cycle = 0.601,
+                       .shared_read = 167,
+                       .load_latency = 281,
+                       .queueing = 462,
+                       .multicast_latency = 269,
+                       .promotion = 14.4,
+                       .promoted_sum = 0.115,
+                       .promotion_contention = 0.0819,
+                       .block_scaling = 2.14,
+                       .column_scaling = 12.8,
+                       .scale_copy = 0.051,
+                       .promotion_sharpness = 2.06,
+                       .l2_read = 11900,
+                       .dram_efficiency = 0.933,
+                       .l2_energy = 0.114,
+                       .sharpness = 3.3,
+                       .launch = 1290,
+                       .tile_overhead = 488,
+                       .flexible_tile = 546,
+                       .finish = 1230};
+
+}  // namespace
+
+Estimate estimate_grouped(const GroupLoad& load, const KernelConfig& kernel, const Grid& grid, const Gpu& gpu) {
+  const Rates& rates = kRates;
   const bool ragged_n = kernel.grouped == Grouped::rows;
   // A ragged extent leaves half of its last tile, or step, empty on average.
   const double across =

@@ -198,6 +198,7 @@ void launch_steps(const StepList& steps, const Arguments& arguments, Launcher& l
       case Family::quantize:
       case Family::sort:
       case Family::combine:
+      case Family::spread:
       case Family::gate:
       case Family::routing:
         break;  // no product has such a step

@@ -35,9 +35,9 @@ std::span<const std::string_view> names<Raster>() {
 
 template <>
 std::span<const std::string_view> names<Family>() {
-  static constexpr std::array kNames{"cooperative"sv, "pingpong"sv, "multistage"sv, "repack"sv,
-                                     "reduce"sv,      "table"sv,    "clear"sv,      "quantize"sv,
-                                     "sort"sv,        "combine"sv,  "gate"sv,       "routing"sv};
+  static constexpr std::array kNames{"cooperative"sv, "pingpong"sv, "multistage"sv, "repack"sv, "reduce"sv,
+                                     "table"sv,       "clear"sv,    "quantize"sv,   "sort"sv,   "combine"sv,
+                                     "spread"sv,      "gate"sv,     "routing"sv};
   return kNames;
 }
 

@@ -100,12 +100,18 @@ bool runs_along_rows(const Matrix& matrix) {
   return std::abs(matrix.column_stride) <= std::abs(matrix.row_stride);
 }
 
-ExtraConfig extra_config(const Matrix& extra, Grouped grouped) {
+bool is_aligned_addend(const Matrix& addend, const EpilogueConfig& epilogue, Grouped grouped) {
+  // A group of rows may start on any column.
+  if (grouped == Grouped::list || (grouped == Grouped::rows && !epilogue.d_column_major)) return false;
+  const Matrix lines = epilogue.d_column_major ? addend.transposed() : addend;
+  return rows_are_aligned(lines) && lines.columns % 2 == 0;
+}
+
+ExtraConfig extra_config(const Matrix& extra, const EpilogueConfig& epilogue, Grouped grouped) {
   using Kind = ExtraConfig::Kind;
   if (extra.column_stride == 0) return {extra.row_stride == 0 ? Kind::scalar : Kind::per_row, extra.dtype};
   if (extra.row_stride == 0) return {Kind::per_column, extra.dtype};
-  const bool in_pairs = rows_are_aligned(extra) && extra.columns % 2 == 0 && grouped != Grouped::rows;
-  return {in_pairs ? Kind::aligned_matrix : Kind::matrix, extra.dtype};
+  return {is_aligned_addend(extra, epilogue, grouped) ? Kind::aligned_matrix : Kind::matrix, extra.dtype};
 }
 
 Problem fold_batch(Problem problem) {
@@ -183,7 +189,7 @@ Product normalise(const Problem& given, bool swap) {
     product.c = oriented(Buffer::c, *problem.c);
     epilogue.has_c = true;
     epilogue.c_type = problem.c->dtype;
-    epilogue.c_aligned = rows_are_aligned(product.c->matrix) && product.n() % 2 == 0;
+    epilogue.c_aligned = is_aligned_addend(product.c->matrix, epilogue, product.grouped);
   }
   if (problem.bias) {
     product.bias = oriented(Buffer::bias, *problem.bias);
@@ -195,14 +201,14 @@ Product normalise(const Problem& given, bool swap) {
   for (const std::optional<Matrix>& extra : problem.extras) {
     ExtraConfig& config = epilogue.extras[product.extras.size()];
     product.extras.push_back(extra && swap ? extra->transposed() : extra.value_or(Matrix{}));
-    config = extra ? extra_config(product.extras.back(), product.grouped) : ExtraConfig{ExtraConfig::Kind::number};
+    config =
+        extra ? extra_config(product.extras.back(), epilogue, product.grouped) : ExtraConfig{ExtraConfig::Kind::number};
   }
   if (is_fp8(problem.a.dtype)) add_fp8(product, problem.fp8);
   if (product.grouped == Grouped::rows) {
     epilogue.d_aligned = epilogue.d_aligned && epilogue.d_column_major;
-    epilogue.c_aligned = false;
   } else if (product.grouped == Grouped::list) {
-    epilogue.d_column_major = epilogue.d_aligned = epilogue.c_aligned = false;
+    epilogue.d_column_major = epilogue.d_aligned = false;
   }
   return product;
 }

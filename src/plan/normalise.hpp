@@ -50,7 +50,10 @@ struct Product {
 };
 
 /// How a kernel can read an extra that is in memory, in its own orientation.
-ExtraConfig extra_config(const Matrix& extra, Grouped grouped);
+ExtraConfig extra_config(const Matrix& extra, const EpilogueConfig& epilogue, Grouped grouped);
+
+/// Likewise, whether C or an extra is aligned as EpilogueConfig::c_aligned says.
+bool is_aligned_addend(const Matrix& addend, const EpilogueConfig& epilogue, Grouped grouped);
 
 /// A batch that shares B, and whose other matrices follow each other row after row, as one tall product. Any other
 /// problem stays as it is.

@@ -105,9 +105,9 @@ std::vector<Candidate> rank(const Problem& problem, const Gpu& gpu, const Prefer
   const Orientations products(problem);
   std::vector<Candidate> found;
   // A larger cluster needs free SMs side by side, which work on other streams could deny it for any length of time.
-  // An H100 also holds back clusters of half-SM blocks while another stream fills most of it.
   const bool asked =
       !preferences.kernel.empty() || (preferences.schedule.split == Split::cluster && preferences.schedule.slices > 2);
+  const int largest_cluster = asked ? kMaxClusterSize : 2;
   const char* refusal = nullptr;
   for (const KernelConfig& kernel : eligible_kernels(products, gpu, preferences)) {
     const Product& product = products.of(kernel);
@@ -117,7 +117,6 @@ std::vector<Candidate> rank(const Problem& problem, const Gpu& gpu, const Prefer
       if (refusal == nullptr) refusal = rule;
       continue;
     }
-    const int largest_cluster = asked ? kMaxClusterSize : resident_blocks(kernel, gpu) > 1 ? 1 : 2;
     const Grid grid = grid_of(product, kernel, gpu, preferences.sm_limit);
     const Schedule ordered = with_best_raster(product, kernel, grid, preferences.schedule, gpu);
     for (const Schedule& schedule : splits_to_try(grid, ordered, preferences.batch_invariant)) {

@@ -79,6 +79,9 @@ const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
   if (config.fp8.promotes && geometry.chunk_n < std::min(config.tile_n, 64)) {
     return "the sums leave no registers for the ones that are to be promoted";
   }
+  if (config.fp8.promotes && config.flexible() && config.tile_n > 192) {
+    return "under promotion, a flexible tile is at most 192 wide: ptxas spills a wider one's sums";
+  }
   if (geometry.piece.line_bytes() < 16) return "D is stored in lines of at least 16 bytes";
   if (config.gated() &&
       (geometry.row_blocks != 2 || geometry.pieces_per_round < 2 || geometry.piece_columns % 32 != 0)) {
@@ -127,9 +130,7 @@ Resources resources_of(const KernelConfig& config) {
   if (config.family >= Family::combine) return {kLayerThreads, 0, 4};
   if (config.family == Family::quantize) {
     if (config.quantize.pass == QuantizeConfig::Pass::rows) return {kQuantizeRowThreads, 16, 6};
-    const bool roomy =
-        size_of(config.input) == 4 || is_fp8(config.quantize.second.type) || config.quantize.first.transposed;
-    return {kQuantizeThreads, kQuantizeSharedBytes, roomy ? 2 : 3};
+    return {kQuantizeThreads, kQuantizeSharedBytes, size_of(config.input) == 4 ? 2 : 3};
   }
   if (config.family == Family::reduce) return {kReduceThreads, 0, 4};
   const int side = transpose_tile(config.input);

@@ -160,9 +160,9 @@ class StepVerifier {
       const std::optional<Matrix>& given = problem.extras[index];
       const Matrix& read = step_.extras[index];
       const ExtraConfig& config = kernel_.epilogue.extras[index];
-      require(given
-                  ? read == (swapped ? given->transposed() : *given) && config == extra_config(read, problem.grouped())
-                  : config.kind == ExtraConfig::Kind::number,
+      require(given ? read == (swapped ? given->transposed() : *given) &&
+                          config == extra_config(read, kernel_.epilogue, problem.grouped())
+                    : config.kind == ExtraConfig::Kind::number,
               "each extra is read as it is stored");
     }
   }
@@ -202,8 +202,8 @@ class StepVerifier {
     if (step_.c) {
       const Matrix& c = step_.c->matrix;
       require(c.dtype == epilogue.c_type && c.rows == d.rows && c.columns == d.columns, "C has its type and D's shape");
-      require(!epilogue.c_aligned || (rows_are_aligned(c) && c.columns % 2 == 0),
-              "a C that is read in pairs is aligned");
+      require(!epilogue.c_aligned || is_aligned_addend(c, epilogue, problem.grouped()),
+              "a C that is read in words is aligned, in D's order");
     }
     check_scales();
     check_extras();
@@ -285,7 +285,7 @@ class StepVerifier {
     require(step_.launch.cluster == kernel_.cluster_m * kernel_.cluster_n,
             "a cluster holds the blocks that share memory");
     if (kernel_.grouped == Grouped::rows) {
-      require(kernel_.swap_ab && kernel_.b_major == Major::k && !kernel_.epilogue.c_aligned &&
+      require(kernel_.swap_ab && kernel_.b_major == Major::k &&
                   (kernel_.epilogue.d_column_major || !kernel_.epilogue.d_aligned),
               "a group of rows starts on a line of its own");
     } else if (kernel_.grouped == Grouped::depth && !kernel_.pads_groups()) {

@@ -159,7 +159,7 @@ class Fp8Groups : public OnTarget {
     spec.d.dtype = DType::f32;
     spec.scales = ScaleCase{recipe};
     if (!on(Device::cpu()))
-      spec.options.kernel = spec.form == Form::depth ? "128x256x128_2x1_*_ab_" : "128x16to256x128_2x1";
+      spec.options.kernel = spec.form == Form::depth ? "128x256x128_2x1_*_ab_" : "128x16to192x128_2x1";
     return {device(), std::move(spec)};
   }
 };

@@ -135,9 +135,10 @@ RADDLE_ON(Sim, ExpertsLayer, unforced(Device::sim()));
 RADDLE_ON(Cuda, ExpertsLayer, unforced(Device::cuda()));
 
 TEST_P(ExpertsLayer, FusesTheGatherAndSwiglu) {
-  EXPECT_TRUE(passes({.kernel = "pingpong_128x16to192x*gathering_swiglu"}));
+  EXPECT_TRUE(passes({.kernel = "pingpong_128x16to64x*gathering_swiglu"}));
   EXPECT_TRUE(passes({.x_offset = 1, .kernel = "pingpong_128x16to192x64_2x1*_swiglu"})) << "x is gathered first";
   EXPECT_TRUE(passes({.order = Order::row, .kernel = "cooperative_256x16to128x*gathering_swiglu"}));
+  EXPECT_TRUE(passes({.columns = 68, .kernel = "pingpong_128x16to192x64_2x1*_swiglu"})) << "rows end inside a word";
 }
 
 TEST_P(ExpertsLayer, TakesGptOssWeightsAsTheyLie) {
@@ -185,7 +186,7 @@ TEST_P(ExpertsLayer, GivesZerosWithoutTokensOrExperts) {
 }
 
 TEST_P(ExpertsLayer, GivesTheSameBitsOnEveryRunWhetherOrNotItKeeps) {
-  const LayerCase spec{.kernel = "pingpong_128x16to192x*gathering_swiglu"};
+  const LayerCase spec{.kernel = "pingpong_128x16to64x*gathering_swiglu"};
   LayerTrial first(device(), spec);
   LayerTrial second(device(), spec);
   first.run();

@@ -81,7 +81,7 @@ std::vector<KernelConfig> sample_kernels() {
       {.kernel = "pingpong", .output = DType::f32, .orders = "crr", .c = true, .grouped = Grouped::depth},
       {.kernel = "cooperative", .grouped = Grouped::list},
       {.kernel = "cooperative_128x256x", .input = DType::e4m3, .fp8 = {Scaling::block, {{}, 1}, {{}, 128}, true}},
-      {.kernel = "cooperative_128x16to256x",
+      {.kernel = "cooperative_128x16to192x",
        .input = DType::e4m3,
        .grouped = Grouped::rows,
        .fp8 = {Scaling::block, {{}, 1}, {{}, 128}, true}},
@@ -89,7 +89,7 @@ std::vector<KernelConfig> sample_kernels() {
        .input = DType::e5m2,
        .output = DType::e4m3,
        .fp8 = {.scaling = Scaling::row, .amax = true}},
-      {.kernel = "pingpong_128x16to192x",
+      {.kernel = "cooperative_256x16to128x",
        .bias = Bias::per_column,
        .grouped = Grouped::rows,
        .gate = {GateConfig::Role::forward}},
@@ -97,6 +97,8 @@ std::vector<KernelConfig> sample_kernels() {
        .grouped = Grouped::rows,
        .gate = {GateConfig::Role::gradient, Gate::geglu, true}},
       // These have the fewest registers to spare.
+      {.kernel = "pingpong_128x136to192x", .c = true, .bias = Bias::per_column, .activation = Activation::gelu},
+      {.kernel = "cooperative_192x128x", .input = DType::e4m3, .fp8 = {Scaling::block, {{}, 1}, {{}, 128}, true}},
       {.kernel = "cooperative_128x208to256x", .input = DType::i8, .output = DType::i32},
       {.kernel = "pingpong_128x16to192x", .bias = Bias::per_column, .grouped = Grouped::rows},
       {.kernel = "pingpong_128x128x", .orders = "crr", .c = true, .grouped = Grouped::depth},
@@ -115,7 +117,8 @@ std::vector<KernelConfig> sample_kernels() {
       if (std::find(kernels.begin(), kernels.end(), step.kernel) == kernels.end()) kernels.push_back(step.kernel);
     }
   }
-  for (const Family family : {Family::sort, Family::combine, Family::routing}) kernels.push_back({.family = family});
+  for (const Family family : {Family::sort, Family::combine, Family::spread, Family::routing})
+    kernels.push_back({.family = family});
   kernels.push_back({.family = Family::gate, .gate = {GateConfig::Role::gradient}});
   const QuantizedConfig by_rows{DType::e4m3, Span::one, Span::all};
   kernels.push_back({.family = Family::quantize, .quantize = {QuantizeConfig::Pass::rows, by_rows}});

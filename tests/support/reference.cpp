@@ -63,7 +63,7 @@ Sums reference_sums(const Tensor& a, const Tensor& b, std::int64_t batch, bool t
 
 double reference_activation(Activation activation, double x) {
   if (activation == Activation::relu) return x < 0 ? 0 : x;
-  if (activation == Activation::gelu) return x * (1 + std::erf(x / std::sqrt(2.0))) / 2;
+  if (activation == Activation::gelu) return x == -INFINITY ? 0 : x * (1 + std::erf(x / std::sqrt(2.0))) / 2;
   if (activation == Activation::silu) return x * (1 + std::tanh(x / 2)) / 2;
   return x;
 }

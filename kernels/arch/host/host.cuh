@@ -27,6 +27,13 @@ inline int block_count() { return hardware.identity().blocks; }
 inline int cluster_rank() { return hardware.identity().cluster_rank; }
 inline SharedAddress shared_base() { return sim::kSharedBase; }
 inline int shuffle(int value, int lane, Site site = Site::here()) { return hardware.shuffle(site, value, lane); }
+inline int shuffle_in_eights(int value, int lane, Site site = Site::here()) {
+  return shuffle(value, thread_index() % kWarpSize / 8 * 8 + lane, site);
+}
+template <class T>
+T settled(T value) {
+  return value;
+}
 inline u32 ballot(bool vote, Site site = Site::here()) {
   const int lane = thread_index() % kWarpSize;
   u32 bits = vote ? 1U << lane : 0;
@@ -91,7 +98,19 @@ inline float multiply(float a, float b) { return a * b; }
 inline float add(float a, float b) { return a + b; }
 inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline float divide(float a, float b) { return a / b; }
-inline float raise_peak(float peak, float x) { return __builtin_fabsf(x) > peak ? __builtin_fabsf(x) : peak; }
+inline float capped_magnitude(float x, float cap) { return __builtin_fabsf(x) < cap ? __builtin_fabsf(x) : cap; }
+inline float positive_part(float x) { return x <= 0 ? 0 : x; }
+template <DType Type>
+u32 raise_peaks(u32 peaks, u32 x) {
+  constexpr u32 kMagnitude = Type == DType::f32 ? 0x7fffffff : 0x7fff;
+  constexpr u32 kInfinity = Type == DType::f32 ? 0x7f800000 : Type == DType::f16 ? 0x7c00 : 0x7f80;
+  u32 result = (peaks ^ x) & (Type == DType::f32 ? 0x80000000 : 0x80008000);
+  for (int shift = 0; shift < 32; shift += 8 * size_of(Type)) {
+    const u32 magnitude = x >> shift & kMagnitude;
+    result |= larger(peaks >> shift & kMagnitude, magnitude < kInfinity ? magnitude : 0) << shift;
+  }
+  return result;
+}
 inline double multiply(double a, double b) { return a * b; }
 inline double add(double a, double b) { return a + b; }
 inline double multiply_add(double a, double b, double c) { return __builtin_fma(a, b, c); }
@@ -167,11 +186,21 @@ inline void wait_until_equal(const u64* address, u64 value, Site site = Site::he
 inline void copy_async(SharedAddress target, const void* source, int bytes, Site site = Site::here()) {
   hardware.copy_async(site, target, source, bytes);
 }
+inline void copy_chunk_async(SharedAddress target, const void* source, bool wanted, Site site = Site::here()) {
+  copy_async(target, source, wanted ? 16 : 0, site);
+}
 /// It lands at once, which is what shows a stage that is overwritten too early.
 inline void copy_word_async(SharedAddress target, const void* source, bool wanted, Site site = Site::here()) {
   store_shared(target, wanted ? load_global(static_cast<const u32*>(source), site) : 0, site);
 }
-inline void arrive_after_copies(SharedAddress barrier, Site site = Site::here()) { mbarrier_arrive(barrier, site); }
+inline void arrive_after_copies(SharedAddress barrier, Site site = Site::here()) {
+  hardware.commit_copies();
+  hardware.wait_for_copies(site, 0);
+  mbarrier_arrive(barrier, site);
+}
+inline void arrive_after_copies_and_stores(SharedAddress barrier, Site site = Site::here()) {
+  arrive_after_copies(barrier, site);
+}
 inline void commit_copies() { hardware.commit_copies(); }
 template <int Pending>
 void wait_for_copies(Site site = Site::here()) {
