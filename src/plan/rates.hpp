@@ -66,8 +66,8 @@ struct Rates {
   double store = 48.9;         // rate of one SM's TMA stores
   double round = 310;          // time for a round of the staged store
   double thread_store = 25;    // rate of one SM's stores to an unaligned D
-  double row_scaling = 10;     // time for a consumer to apply row and column scales to one sum a thread
   // Estimated, not fitted.
+  double row_scaling = 10;   // time for a consumer to apply row and column scales to one sum a thread
   double curve = 45;         // time for a consumer to apply a curved activation or an expression to one sum a thread
   double addend_load = 450;  // time for a batch of loads from a matrix like D
 
