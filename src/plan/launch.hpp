@@ -34,8 +34,12 @@ class Launcher {
 
 template <class Params>
 void launch_with(const Step& step, const Params& params, Launcher& launcher) {
-  alignas(64) const Params aligned = params;
-  launcher.launch(step, &aligned, sizeof(aligned));
+  if constexpr (alignof(Params) >= 64) {
+    launcher.launch(step, &params, sizeof(params));
+  } else {
+    alignas(64) const Params aligned = params;
+    launcher.launch(step, &aligned, sizeof(aligned));
+  }
 }
 
 /// The first element of `operand`.

@@ -13,8 +13,8 @@ constexpr int kSearchSteps = 1 << 18;
 
 /// step * x, for any x from 0 to `last`.
 struct Term {
-  Wide step = 0;
-  Wide last = 0;
+  Wide step;
+  Wide last;
 
   [[nodiscard]] Wide span() const { return step * last; }
 };
@@ -30,7 +30,10 @@ struct Terms {
     }
   }
 
-  std::array<Term, kMaxRank> list{};
+  [[nodiscard]] const Term* begin() const { return list.data(); }
+  [[nodiscard]] const Term* end() const { return list.data() + count; }
+
+  std::array<Term, kMaxRank> list;  // set only up to `count`
   std::size_t count = 0;
 };
 
@@ -142,9 +145,6 @@ std::optional<Reach> reach_of(const Axes& axes) {
   return fits ? std::optional(reach) : std::nullopt;
 }
 
-Footprint::Footprint(const void* first, const Axes& shape)
-    : axes(shape), address(reinterpret_cast<std::uintptr_t>(first)), reach(reach_of(shape).value()) {}
-
 Footprint byte_range(const void* first, std::int64_t bytes) {
   return {first, Matrix{.dtype = DType::i8, .rows = 1, .columns = bytes, .column_stride = 1}};
 }
@@ -158,7 +158,7 @@ Overlap overlap(const Footprint& one, const Footprint& other) {
   const int within_elements = size_of(one.axes.dtype) + size_of(other.axes.dtype) - 2;
   Equation equation(distance - within_elements, distance);
   for (const Axes* axes : {&one.axes, &other.axes}) {
-    for (const Term& axis : Terms(*axes).list) equation.add({axis.step * size_of(axes->dtype), axis.last});
+    for (const Term& axis : Terms(*axes)) equation.add({axis.step * size_of(axes->dtype), axis.last});
   }
   return equation.solve();
 }

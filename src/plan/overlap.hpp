@@ -37,7 +37,7 @@ struct Axes {
 
   DType dtype;
   std::size_t rank;
-  std::array<Axis, kMaxRank> list{};
+  std::array<Axis, kMaxRank> list;  // set only up to `rank`: clearing the rest would show in the time of every call
 };
 
 /// The bytes from `below` under an array's first element up to, but without, `above` over it.
@@ -51,7 +51,10 @@ std::optional<Reach> reach_of(const Axes& axes);
 
 /// An array and the address of its first element.
 struct Footprint {
-  Footprint(const void* first, const Axes& shape);
+  /// `shape` is a Matrix or a view.
+  template <class Shape>
+  Footprint(const void* first, const Shape& shape)
+      : axes(shape), address(reinterpret_cast<std::uintptr_t>(first)), reach(reach_of(axes).value()) {}
 
   Axes axes;
   std::uintptr_t address;

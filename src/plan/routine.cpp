@@ -3,7 +3,7 @@
 namespace raddle::detail {
 namespace {
 
-Footprint footprint_of(const NamedMemory& memory) { return {memory.view.data, Axes(memory.view)}; }
+Footprint footprint_of(const NamedMemory& memory) { return {memory.view.data, memory.view}; }
 
 }  // namespace
 
