@@ -35,11 +35,14 @@ struct Flags {
   std::string report;
   std::string svg;
   std::string element_bytes;
+  std::string device_info;
 };
 
 int profile_command(const Flags& flags);
 /// What profile_command does for a transpose or a quantisation.
 int profile_moves(const Flags& flags);
+/// What it does for --device-info. Without --device, that is for every GPU.
+int describe_devices(const DeviceFlags& flags);
 int bench_command(const Flags& flags);
 int tune_command(const Flags& flags);
 int explain_command(const Flags& flags);

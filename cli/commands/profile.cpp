@@ -153,6 +153,7 @@ class Profiler {
 }  // namespace
 
 int profile_command(const Flags& flags) {
+  if (parse_boolean("--device-info", flags.device_info, false)) return describe_devices(flags.device);
   if (is_move(flags.problem)) return profile_moves(flags);
   return Profiler(flags, plain_sweep(flags)).run();
 }

@@ -65,7 +65,6 @@ constexpr Fixed kFixed[] = {
     {"report-not-run", "true", "skipped rows are always written, with their reason"},
     {"sort-results-flops-per-byte sort-results-flops-per-sec", "false", "rows are written as they finish"},
     {"testlist-file", "", "`raddle bench` runs a file of shapes"},
-    {"device-info", "", "the first line of every run describes its device"},
 };
 
 bool has_word(std::string_view words, std::string_view word) {

@@ -222,6 +222,23 @@ TEST_F(ProfileProgram, JunitCountsEachOutcomeAndIsWholeAfterEveryRow) {
   EXPECT_EQ(occurrences(xml, "</testsuite>"), 1);
 }
 
+TEST_F(ProfileProgram, DeviceInfoDescribesTheDeviceAndRunsNothing) {
+  const std::string alone = scratch_.succeed("profile --device-info");
+  EXPECT_THAT(alone, AllOf(HasSubstr(cuda_device_count() > 0 ? "cuda:0" : "no GPU"), Not(HasSubstr("Problem"))));
+  EXPECT_EQ(occurrences(alone, "Device: "), std::max(cuda_device_count(), 1));
+  EXPECT_THAT(scratch_.succeed("profile --device-info --device=cpu --output=data"), HasSubstr("It is no GPU"));
+  EXPECT_THAT(scratch_.files(), testing::IsEmpty());
+
+  const std::string info = "profile --device-info --device=sim";
+  const detail::Gpu& gpu = *cli::Target::for_planning({.device = "sim", .arch = "sm_86"}).gpu();
+  EXPECT_THAT(scratch_.succeed(info + " --compute-capability=86"),
+              AllOf(HasSubstr(gpu.name), HasSubstr("architecture   sm_86"), HasSubstr(fmt::format(" {}\n", gpu.sms)),
+                    HasSubstr("101376 bytes a block, 102400 an SM"), HasSubstr(fmt::format(" {} bytes", gpu.l2_bytes)),
+                    HasSubstr("clusters       none")));
+  EXPECT_THAT(scratch_.succeed(info), HasSubstr(" of 2, "));
+  scratch_.expect_refusal("profile --device-info --device=tpu", "--device is 'tpu'");
+}
+
 TEST_F(ProfileProgram, ShowsProgressOnlyOnATerminal) {
   const std::string sweep = fmt::format("profile{} --batch_count=1:3", kTiny);
   EXPECT_EQ(scratch_.raddle(sweep).err, "");
