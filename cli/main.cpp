@@ -102,7 +102,8 @@ void describe_profile(CLI::App& app, Flags& flags) {
   add(app, "--ignore-kernels", flags.choice.ignore_kernels, "PATTERNS", "Leave out the kernels that match");
   add_device(app, flags.device);
   add_switch(app, "--device-info", flags.device_info, "Describe every GPU, or the --device, and run nothing");
-  add(app, "--mode", flags.mode, "NAME", "profile; dry_run only plans and compiles; enumerate only plans (profile)");
+  add(app, "--mode", flags.mode, "NAME",
+      "profile; trace makes one unchecked call; dry_run plans and compiles; enumerate plans (profile)");
   add(app, "--dist", flags.problem.dist, "KIND[,KEY:VALUE]", "uniform, gaussian, sequential or identity (normal)");
   add(app, "--seed", flags.problem.seed, "N", "Of the random data (0)");
   add(app, "--warmup-iterations", flags.warmup_iterations, "N", "Untimed calls (10 on a GPU, else 0)");

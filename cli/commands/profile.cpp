@@ -39,11 +39,11 @@ class Profiler {
   Profiler(const Flags& flags, const Sweep& plain)
       : problem_flags_(flags.problem),
         mode_(parse_mode(flags.mode)),
-        target_(mode_ == Mode::profile ? Target::for_running(flags.device, plain.narrows(), true)
-                                       : Target::for_planning(flags.device)),
+        target_(launches(mode_) ? Target::for_running(flags.device, plain.narrows(), true)
+                                : Target::for_planning(flags.device)),
         settings_(flags, target_.device()),
         sweeps_(with_cutlass_kernels(plain, flags, target_)),
-        machine_(mode_ == Mode::profile ? target_.make_machine() : nullptr) {
+        machine_(launches(mode_) ? target_.make_machine(filling_for(mode_)) : nullptr) {
     require_a_valid_problem();
     const ProfileRow blank{.workload = sweeps_.front()[0], .device = {}};
     files_.emplace(flags, operation_name(blank.workload), profile_columns(blank, {}));
@@ -106,7 +106,7 @@ class Profiler {
       row.registers = built.diagnosis.registers;
       if (!built.compiled()) {
         row.outcome = {Disposition::failed, built.diagnosis.faults.front()};
-      } else if (mode_ != Mode::profile) {
+      } else if (!launches(mode_)) {
         row.outcome = {Disposition::not_run};
       } else {
         if (settings_.announce) say("  running {}", run.label());
@@ -125,7 +125,7 @@ class Profiler {
   void build(const std::vector<Run>& runs) {
     if (mode_ == Mode::enumerate || target_.device().kind != Device::Kind::cuda) return;
     for (const Run& run : runs) {
-      if (mode_ == Mode::profile) target_.add_kernels(precompiler_, run);
+      if (launches(mode_)) target_.add_kernels(precompiler_, run);
       if (const Step* step = run.multiplying_step()) precompiler_.add(step->kernel);
     }
     for (const Precompiler::Built& kernel : precompiler_.build()) built_[kernel.name] = kernel;

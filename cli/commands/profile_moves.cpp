@@ -86,8 +86,9 @@ std::optional<std::string> measure(Machine& machine, const ProfileSettings& sett
 int profile_moves(const Flags& flags) {
   const std::vector<Move> moves = parse_moves(flags.problem, flags.choice);
   const Move& first = moves.front();
-  if (parse_mode(flags.mode) != Mode::profile) {
-    throw UsageError("--mode is {}, but must be profile for --operation={}", quoted_text(flags.mode),
+  const Mode mode = parse_mode(flags.mode);
+  if (!launches(mode)) {
+    throw UsageError("--mode is {}, but must be profile or trace for --operation={}", quoted_text(flags.mode),
                      first.operation());
   }
   Options options = parse_choice(flags.choice).options;
@@ -97,7 +98,7 @@ int profile_moves(const Flags& flags) {
     throw UsageError("the GPU is sm_{}, but --operation=quantize needs sm_89 or later", target.gpu()->arch);
   }
   const ProfileSettings settings(flags, target.device());
-  const std::unique_ptr<Machine> machine = target.make_machine();
+  const std::unique_ptr<Machine> machine = target.make_machine(filling_for(mode));
   ProfileFiles files(flags, first.operation(), move_columns({0, first}, flags, options, target.device()));
 
   ExitCode exit_code;

@@ -7,9 +7,10 @@ namespace raddle::detail::cli {
 Mode parse_mode(std::string_view text) {
   const std::string word = lower_case(trim(text));
   if (text.empty() || word == "profile") return Mode::profile;
+  if (word == "trace") return Mode::trace;
   if (word == "dry_run" || word == "dry") return Mode::dry_run;
   if (word == "enumerate") return Mode::enumerate;
-  throw UsageError("--mode is {}, but must be profile, dry_run or enumerate", quoted_text(text));
+  throw UsageError("--mode is {}, but must be profile, trace, dry_run or enumerate", quoted_text(text));
 }
 
 ProfileSettings::ProfileSettings(const Flags& flags, Device device)
@@ -17,6 +18,7 @@ ProfileSettings::ProfileSettings(const Flags& flags, Device device)
       time(parse_boolean("--profiling-enabled", flags.profiling_enabled, true)),
       announce(parse_boolean("--print-kernel-before-running", flags.print_kernel_before_running, false)),
       verbose(parse_boolean("--verbose", flags.verbose, true)) {
+  if (parse_mode(flags.mode) == Mode::trace) verify = time = false;
   const bool gpu = device.kind == Device::Kind::cuda;
   const int host_iterations = device == Device::sim() ? 1 : 3;
   const auto count = [](const char* flag, const std::string& text, int fallback) {

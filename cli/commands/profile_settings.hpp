@@ -6,9 +6,14 @@
 
 namespace raddle::detail::cli {
 
-enum class Mode : unsigned char { profile, dry_run, enumerate };
+enum class Mode : unsigned char { profile, trace, dry_run, enumerate };
 
 Mode parse_mode(std::string_view text);
+
+inline bool launches(Mode mode) { return mode == Mode::profile || mode == Mode::trace; }
+
+/// A trace shows no kernels but the call's.
+inline Filling filling_for(Mode mode) { return mode == Mode::trace ? Filling::from_host : Filling::in_place; }
 
 struct ProfileSettings {
   ProfileSettings(const Flags& flags, Device device);

@@ -106,8 +106,8 @@ const Gpu& Target::require_gpu(std::string_view command) const {
   return *gpu_;
 }
 
-std::unique_ptr<Machine> Target::make_machine() const {
-  return device_.kind == Device::Kind::cuda ? make_gpu_machine(device_.index) : make_host_machine(device_);
+std::unique_ptr<Machine> Target::make_machine(Filling filling) const {
+  return device_.kind == Device::Kind::cuda ? make_gpu_machine(device_.index, filling) : make_host_machine(device_);
 }
 
 Problem Target::problem(const Workload& workload) const {

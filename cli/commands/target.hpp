@@ -47,7 +47,7 @@ class Target {
   [[nodiscard]] const Gpu* gpu() const { return gpu_; }
   /// Throws UsageError for the cpu back end, which `command` cannot serve.
   [[nodiscard]] const Gpu& require_gpu(std::string_view command) const;
-  [[nodiscard]] std::unique_ptr<Machine> make_machine() const;
+  [[nodiscard]] std::unique_ptr<Machine> make_machine(Filling filling = Filling::in_place) const;
 
   /// Throws Error if the library refuses the workload.
   [[nodiscard]] Problem problem(const Workload& workload) const;

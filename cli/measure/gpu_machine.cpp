@@ -25,8 +25,13 @@ struct CheckKernels {
 
 class GpuMachine final : public Machine {
  public:
-  explicit GpuMachine(int index)
-      : index_(index), gpu_(cuda::gpu(index)), context_(index), stream_(index), tally_(sizeof(Tally), index) {}
+  GpuMachine(int index, Filling filling)
+      : index_(index),
+        filling_(filling),
+        gpu_(cuda::gpu(index)),
+        context_(index),
+        stream_(index),
+        tally_(sizeof(Tally), index) {}
 
   [[nodiscard]] Device device() const override { return Device::cuda(index_); }
   [[nodiscard]] void* stream() const override { return stream_.get(); }
@@ -52,7 +57,10 @@ class GpuMachine final : public Machine {
 
   void wait() override { stream_.synchronize(); }
 
-  void fill(const FillJob& job) override { launch_elementwise(kernels().fill, job.target.count, &job); }
+  void fill(const FillJob& job) override {
+    if (filling_ == Filling::from_host) return fill_from_host(*this, job);
+    launch_elementwise(kernels().fill, job.target.count, &job);
+  }
 
   void compute_reference(const ReferenceJob& job) override {
     const i64 tiles = job.batch * ceil_div<i64>(job.m, kReferenceTile) * ceil_div<i64>(job.n, kReferenceTile);
@@ -112,6 +120,7 @@ class GpuMachine final : public Machine {
   }
 
   int index_;
+  Filling filling_;
   const Gpu& gpu_;
   cuda::ContextScope context_;  // for the direct driver calls here, and for cuBLASLt
   cuda::Stream stream_;
@@ -122,6 +131,8 @@ class GpuMachine final : public Machine {
 
 }  // namespace
 
-std::unique_ptr<Machine> make_gpu_machine(int index) { return std::make_unique<GpuMachine>(index); }
+std::unique_ptr<Machine> make_gpu_machine(int index, Filling filling) {
+  return std::make_unique<GpuMachine>(index, filling);
+}
 
 }  // namespace raddle::detail::cli

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "cli/measure/machine.hpp"
+#include "cli/measure/sets.hpp"
 #include "raddle/error.hpp"
 #include "src/jit/parallel.hpp"
 
@@ -113,6 +114,18 @@ class HostMachine final : public Machine {
 };
 
 }  // namespace
+
+void fill_from_host(Machine& machine, const FillJob& job) {
+  const Copies& target = job.target;
+  if (target.count == 0) return;
+  const auto bytes = static_cast<std::size_t>(target.count * size_of(target.type));
+  HostMachine host(Device::cpu());
+  const Memory values = host.allocate(bytes);
+  FillJob one = job;
+  one.target = {values.get(), target.type, target.count};
+  host.fill(one);
+  for (int copy = 0; copy < target.copies; ++copy) machine.write(address_of(target, copy), values.get(), bytes);
+}
 
 std::unique_ptr<Machine> make_host_machine(Device device) { return std::make_unique<HostMachine>(device); }
 

@@ -46,7 +46,13 @@ class Machine {
   virtual std::vector<double> time(const std::vector<Work>& windows) = 0;
 };
 
-std::unique_ptr<Machine> make_gpu_machine(int index);
+/// How a GPU's operands get their values: from a kernel, or by copies.
+enum class Filling : unsigned char { in_place, from_host };
+
+/// Does the job on the host, and writes the values to the machine's memory.
+void fill_from_host(Machine& machine, const FillJob& job);
+
+std::unique_ptr<Machine> make_gpu_machine(int index, Filling filling = Filling::in_place);
 /// For `cpu` and `sim`.
 std::unique_ptr<Machine> make_host_machine(Device device);
 

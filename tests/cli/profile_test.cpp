@@ -239,6 +239,15 @@ TEST_F(ProfileProgram, DeviceInfoDescribesTheDeviceAndRunsNothing) {
   scratch_.expect_refusal("profile --device-info --device=tpu", "--device is 'tpu'");
 }
 
+TEST_F(ProfileProgram, ATraceIsNeitherCheckedNorTimed) {
+  const auto traced = IsSupersetOf(Row{{"Disposition", "not_verified"}, {"Runtime", ""}, {"iterations", ""}});
+  EXPECT_THAT(rows("--mode=trace --m=8,9 --n=8 --k=8 --verification-enabled=true"), ElementsAre(traced, traced));
+  EXPECT_THAT(rows("--mode=trace --operation=grouped_gemm --device=sim --m=8 --n=8 --k=8"), ElementsAre(traced));
+  scratch_.succeed("profile --mode=trace --operation=transpose --m=8 --n=8 --output=data");
+  EXPECT_THAT(scratch_.table("data.transpose.csv"),
+              ElementsAre(IsSupersetOf(Row{{"Disposition", "not_verified"}, {"time_us", ""}, {"copy_us", ""}})));
+}
+
 TEST_F(ProfileProgram, ShowsProgressOnlyOnATerminal) {
   const std::string sweep = fmt::format("profile{} --batch_count=1:3", kTiny);
   EXPECT_EQ(scratch_.raddle(sweep).err, "");
@@ -259,7 +268,7 @@ TEST_F(ProfileProgram, BadUsageExitsWith2AndCostsNoFile) {
   for (const auto& [arguments, message] : std::vector<std::pair<std::string, const char*>>{
            {"--nonzero-floor=1", "--nonzero-floor is cutlass_profiler's"},
            {"--save-workspace=always", "--save-workspace is 'always', but here it must be never"},
-           {"--mode=trace", "--mode is 'trace'"},
+           {"--mode=replay", "--mode is 'replay'"},
            {"--gemm_kind=sparse", "--gemm_kind is 'sparse'"},
            {"--cta_m=wide", "--cta_m is 'wide'"},
            {"--alpha=1,,2", "--alpha is '1,,2'"},

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "cli/check/source.hpp"
+#include "cli/commands/profile_settings.hpp"
 #include "cli/commands/report.hpp"
 #include "cli/input/data.hpp"
 #include "cli/input/flags.hpp"
@@ -221,6 +222,20 @@ TEST_P(Verify, ChecksEveryGroupInEverySet) {
   }
 }
 
+TEST_P(Verify, TheHostFillsEveryCopyAsTheMachineDoes) {
+  const auto filled = [&](const std::function<void(const FillJob&)>& fill) {
+    std::vector<u16> values(300);
+    const std::size_t bytes = values.size() * sizeof(u16);
+    const Memory memory = machine_->allocate(bytes);
+    machine_->poison(memory.get(), bytes);
+    fill({{memory.get(), DType::f16, 70, 100, 3}, 5, false, {Distribution::Kind::uniform, 0, 64, 1}});
+    machine_->read(values.data(), memory.get(), bytes);
+    return values;
+  };
+  EXPECT_EQ(filled([&](const FillJob& job) { fill_from_host(*machine_, job); }),
+            filled([&](const FillJob& job) { machine_->fill(job); }));
+}
+
 INSTANTIATE_TEST_SUITE_P(On, Verify, testing::Values("host", "threads", "cuda"),
                          [](const auto& instance) { return instance.param; });
 
@@ -327,6 +342,22 @@ TEST(Timing, GivesAGpuALeadInAndFiveWindows) {
   EXPECT_EQ(timing.calls, 500);
   EXPECT_DOUBLE_EQ(timing.microseconds, (2 + 3 + 4 + 5 + 6) / 500.0);
   EXPECT_EQ(time_calls(machine, graph, {.microseconds = 10'000}).calls, 5000);
+}
+
+TEST(Timing, ATraceMakesOneCall) {
+  ThreadedMachine machine;
+  const Operands operands(machine, workload_of("f32", 8, 8, 8), 0, false);
+  Flags flags;
+  flags.mode = "trace";
+  int calls = 0;
+  std::optional<Timing> timing;
+  const auto check = [](const Work&, SetRange) { return "checked"; };
+  EXPECT_EQ(ProfileSettings(flags, Device::cuda())
+                .measure(
+                    operands, [&](int) { ++calls; }, check, timing),
+            std::nullopt);
+  EXPECT_EQ(calls, 1);
+  EXPECT_FALSE(timing);
 }
 
 TEST(ExitCodes, AWrongOrFailedRowOutweighsAllOthers) {
