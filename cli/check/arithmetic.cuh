@@ -79,6 +79,19 @@ struct Factors {
   }
 };
 
+/// A result may differ from the expected x by absolute + relative * |x|, once both are clamped to +-limit.
+struct Tolerance {
+  double absolute = 0;
+  double relative = 0;
+  double limit = 0;
+
+  [[nodiscard]] RADDLE_DEVICE double at(double x) const { return absolute + relative * fabs(x); }
+};
+
+/// The ways in which an f32 epilogue may overflow before its activation, as bits.
+inline constexpr u32 kOverflowsUp = 1;
+inline constexpr u32 kOverflowsDown = 2;
+
 /// Computes D in f64, before any output scale. An absent C or bias has no data.
 struct ReferenceJob {
   Strided a;
@@ -95,13 +108,9 @@ struct ReferenceJob {
   Activation activation = Activation::none;
   Factors a_scales{};
   Factors b_scales{};
-};
-
-/// A result may differ from the expected x by absolute + relative * |x|, once both are clamped to +-limit.
-struct Tolerance {
-  double absolute = 0;
-  double relative = 0;
-  double limit = 0;
+  u8* overflows = nullptr;     // receives those ways, laid out like `d`; null unless the epilogue is in f32
+  Tolerance product{};         // of alpha times a sum, in f32
+  bool scales_follow = false;  // the scales multiply that product, and not the sum
 };
 
 /// Zero bits mean that nothing is wrong.
@@ -109,6 +118,8 @@ struct Tally {
   unsigned long long wrong = 0;  // NOLINT(google-runtime-int): the type of CUDA's atomics
   unsigned long long last = 0;   // NOLINT(google-runtime-int): the highest offset of a wrong element
   u32 peak = 0;                  // the bits of the largest expected magnitude, as an f32
+  u32 least_peak = 0;            // likewise, among the elements that no overflow can turn to 0
+  u32 overflows = 0;             // the ways of all elements; found with the peaks
 };
 
 struct CompareJob {
@@ -117,6 +128,8 @@ struct CompareJob {
   Tolerance tolerance;
   double scale = 1;  // of what is expected
   bool finds_peak = false;
+  const u8* overflows = nullptr;  // as in ReferenceJob
+  Activation activation = Activation::none;
   Tally* total = nullptr;  // added to
 };
 
@@ -164,10 +177,14 @@ RADDLE_DEVICE double decode(DType type, u32 bits) {
   return type == DType::i8 ? static_cast<signed char>(bits) : static_cast<int>(bits);
 }
 
+RADDLE_DEVICE u32 load_bits(const void* data, DType type, i64 offset) {
+  if (size_of(type) == 1) return static_cast<const u8*>(data)[offset];
+  if (size_of(type) == 2) return static_cast<const u16*>(data)[offset];
+  return static_cast<const u32*>(data)[offset];
+}
+
 RADDLE_DEVICE double load(const void* data, DType type, i64 offset) {
-  if (size_of(type) == 1) return decode(type, static_cast<const u8*>(data)[offset]);
-  if (size_of(type) == 2) return decode(type, static_cast<const u16*>(data)[offset]);
-  return decode(type, static_cast<const u32*>(data)[offset]);
+  return decode(type, load_bits(data, type, offset));
 }
 
 RADDLE_DEVICE void store_bits(void* data, DType type, i64 offset, u32 bits) {
@@ -244,16 +261,28 @@ RADDLE_DEVICE double activate(Activation activation, double x) {
   return x;
 }
 
+/// `error` is how far f32 arithmetic may be from `value`.
+RADDLE_DEVICE u32 ways_past(double limit, double value, double error) {
+  return (value + error >= limit ? kOverflowsUp : 0) | (value - error <= -limit ? kOverflowsDown : 0);
+}
+
 /// Turns one element of the bare product, already in `job.d`, into the expected result.
 RADDLE_DEVICE void finish_element(const ReferenceJob& job, i64 index) {
   const i64 column = index % job.n;
   const i64 row = index / job.n % job.m;
   const i64 batch = index / job.n / job.m;
-  double& element = static_cast<double*>(job.d.data)[job.d.offset(batch, row, column)];
-  double value = job.alpha * element;
+  const i64 offset = job.d.offset(batch, row, column);
+  double& element = static_cast<double*>(job.d.data)[offset];
+  const double product = job.alpha * element;
+  double value = product;
   if (job.c.data != nullptr) value += job.beta * load(job.c.data, job.c.type, job.c.offset(batch, row, column));
   if (job.bias.data != nullptr) value += load(job.bias.data, job.bias.type, job.bias.offset(batch, row, column));
   element = activate(job.activation, value);
+  if (job.overflows == nullptr) return;
+  const double first =
+      job.scales_follow ? product / (job.a_scales.at(batch, row, 0) * job.b_scales.at(batch, column, 0)) : product;
+  job.overflows[offset] = static_cast<u8>(ways_past(job.product.limit, first, job.product.at(first)) |
+                                          ways_past(job.product.limit, value, job.product.at(product)));
 }
 
 /// NaN passes through.
@@ -262,17 +291,47 @@ RADDLE_DEVICE double clamped(double value, double limit) {
   return value < -limit ? -limit : value;
 }
 
+/// What the activation makes of the infinity that an overflow leaves.
+RADDLE_DEVICE double after_overflow(Activation activation, u32 way) {
+  const double infinity = float_of(0x7f800000);
+  if (way == kOverflowsUp) return infinity;
+  if (activation == Activation::none) return -infinity;
+  return activation == Activation::silu ? float_of(0x7fffffff) : 0;
+}
+
+/// Whether `bits` are exactly what an overflow in one of these ways stores. The NaN of an unwritten element is not.
+RADDLE_DEVICE bool is_overflow(u32 ways, Activation activation, double scale, DType type, u32 bits) {
+  if (bits == 0xffffffffU >> (32 - 8 * size_of(type))) return false;
+  const double result = decode(type, bits);
+  for (u32 way = kOverflowsUp; way <= kOverflowsDown; ++way) {
+    if ((ways & way) == 0) continue;
+    const double value = scale * after_overflow(activation, way);
+    if (value != value) {
+      if (result != result) return true;
+    } else if (result == (is_fp8(type) ? clamped(value, largest_finite(type)) : value)) {
+      return true;
+    }
+  }
+  return false;
+}
+
 RADDLE_DEVICE void compare_element(const CompareJob& job, i64 index, Tally& tally) {
   const Copies& result = job.result;
+  const u32 ways = job.overflows == nullptr ? 0 : job.overflows[index];
   if (job.finds_peak) {
     const u32 magnitude = bits_of(fabsf(static_cast<float>(job.expected[index])));
     if (magnitude > tally.peak) tally.peak = magnitude;
+    const bool may_vanish = (ways & kOverflowsDown) != 0 && after_overflow(job.activation, kOverflowsDown) == 0;
+    if (!may_vanish && magnitude > tally.least_peak) tally.least_peak = magnitude;
+    tally.overflows |= ways;
   }
   const double expected = clamped(job.scale * job.expected[index], job.tolerance.limit);
-  const double allowed = job.tolerance.absolute + job.tolerance.relative * fabs(expected);
+  const double allowed = job.tolerance.at(expected);
   for (int copy = 0; copy < result.copies; ++copy) {
     const i64 offset = copy * result.pitch + index;
-    if (fabs(clamped(load(result.data, result.type, offset), job.tolerance.limit) - expected) <= allowed) continue;
+    const u32 bits = load_bits(result.data, result.type, offset);
+    if (fabs(clamped(decode(result.type, bits), job.tolerance.limit) - expected) <= allowed) continue;
+    if (is_overflow(ways, job.activation, job.scale, result.type, bits)) continue;
     ++tally.wrong;
     if (static_cast<u64>(offset) > tally.last) tally.last = static_cast<u64>(offset);
   }

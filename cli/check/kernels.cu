@@ -125,6 +125,8 @@ extern "C" __global__ void __launch_bounds__(kCheckThreads) check_compare(const 
   Tally own;
   for (i64 index = first_index(); index < job.result.count; index += index_step()) compare_element(job, index, own);
   if (own.peak != 0) atomicMax(&job.total->peak, own.peak);
+  if (own.least_peak != 0) atomicMax(&job.total->least_peak, own.least_peak);
+  if (own.overflows != 0) atomicOr(&job.total->overflows, own.overflows);
   if (own.wrong == 0) return;
   atomicAdd(&job.total->wrong, own.wrong);
   atomicMax(&job.total->last, own.last);

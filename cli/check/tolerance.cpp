@@ -129,4 +129,10 @@ Tolerance amax_tolerance(Workload workload, i64 depth) {
   return tolerance_for(workload, depth, Rounding::once);
 }
 
+Tolerance product_tolerance(Workload workload, i64 depth) {
+  workload.c = workload.bias = std::nullopt;
+  workload.activation = Activation::none;
+  return amax_tolerance(std::move(workload), depth);
+}
+
 }  // namespace raddle::detail::cli

@@ -18,4 +18,7 @@ Tolerance tolerance_for(const Workload& workload, i64 depth, Rounding rounding);
 /// Likewise for the amax, which is taken before D is scaled and rounded.
 Tolerance amax_tolerance(Workload workload, i64 depth);
 
+/// Likewise for alpha times a sum, in f32.
+Tolerance product_tolerance(Workload workload, i64 depth);
+
 }  // namespace raddle::detail::cli

@@ -59,7 +59,8 @@ Operands::Operands(Machine& machine, const Workload& workload, std::size_t works
     b_scales_ = copies_of(scales->b);
   }
   const std::size_t workspace_room = round_up<std::size_t>(workspace_bytes + 1, kSetAlignment);
-  const std::size_t expected_bytes = with_reference ? static_cast<std::size_t>(d_.count) * sizeof(double) : 0;
+  const std::size_t expected_bytes =
+      with_reference ? static_cast<std::size_t>(d_.count) * (sizeof(double) + sizeof(u8)) : 0;
   std::byte* const rest =
       allocate({&a_, &b_, &c_, &bias_, &d_, &table_, &a_scales_, &b_scales_, &amax_}, workspace_room + expected_bytes);
   workspace_ = rest;
@@ -67,6 +68,7 @@ Operands::Operands(Machine& machine, const Workload& workload, std::size_t works
   if (!with_reference) return;
 
   expected_ = reinterpret_cast<double*>(rest + workspace_room);
+  if (d_.type != DType::i32) overflows_ = reinterpret_cast<u8*>(expected_ + d_.count);
   if (d_.count != 0) compute_expected();
 }
 
@@ -107,22 +109,29 @@ void Operands::compute_expected() const {
     whole.b_scales = {strided(scales->b.transposed(), b_scales_.data),
                       scales->recipe == Recipe::block ? kScaleBlock : 1};
   }
-  if (!workload_.grouped()) return machine().compute_reference(whole);
+  if (!workload_.grouped()) return compute_part(whole, 0);
   i64 group = 0;
   i64 row = 0;
   i64 block = 0;
   for (const Part& part : parts_of(workload_)) {
     if (part.shape.m != 0 && part.shape.n != 0) {
-      machine().compute_reference({part_of(whole.a, part.a), part_of(whole.b, part.b), part_of(whole.c, part.c),
-                                   part_of(whole.bias, part.bias), part_of(whole.d, part.d, sizeof(double)),
-                                   part.shape.m, part.shape.n, part.shape.k, 1, whole.alpha, whole.beta,
-                                   whole.activation, part_of(whole.a_scales, group, row, block),
-                                   part_of(whole.b_scales, group, 0, block)});
+      compute_part({part_of(whole.a, part.a), part_of(whole.b, part.b), part_of(whole.c, part.c),
+                    part_of(whole.bias, part.bias), part_of(whole.d, part.d, sizeof(double)), part.shape.m,
+                    part.shape.n, part.shape.k, 1, whole.alpha, whole.beta, whole.activation,
+                    part_of(whole.a_scales, group, row, block), part_of(whole.b_scales, group, 0, block)},
+                   part.d.offset);
     }
     ++group;
     if (workload_.form == Form::rows) row += part.shape.m;
     if (workload_.form == Form::depth) block += ceil_div<i64>(part.shape.k, kScaleBlock);
   }
+}
+
+void Operands::compute_part(ReferenceJob job, i64 offset) const {
+  job.overflows = overflows_at(offset);
+  job.product = product_tolerance(workload_, job.k);
+  job.scales_follow = workload_.fp8.recipe == Recipe::row;
+  machine().compute_reference(job);
 }
 
 Views Operands::views(int set) const {
@@ -174,32 +183,40 @@ std::optional<std::string> Operands::verify(const Work& work, SetRange sets, Rou
   work();
   u64 wrong = 0;
   i64 compared = 0;
-  u32 peak = 0;
+  Tally peaks;
   i64 depth = 0;
   std::string last;
   for (const Stretch& stretch : stretches()) {
     const Copies result{first + stretch.offset * size_of(d_.type), d_.type,
                         stretch.matrices * stretch.shape.m * stretch.shape.n, d_.pitch, sets.count};
-    const Tally tally =
-        machine().compare({result, expected_ + stretch.offset, tolerance_for(workload_, stretch.shape.k, rounding),
-                           workload_.fp8.output_scale, workload_.fp8.amax});
-    peak = std::max(peak, tally.peak);
+    const Tally tally = machine().compare(
+        {result, expected_ + stretch.offset, tolerance_for(workload_, stretch.shape.k, rounding),
+         workload_.fp8.output_scale, workload_.fp8.amax, overflows_at(stretch.offset), workload_.activation});
+    peaks.peak = std::max(peaks.peak, tally.peak);
+    peaks.least_peak = std::max(peaks.least_peak, tally.least_peak);
+    peaks.overflows |= tally.overflows;
     depth = std::max(depth, stretch.shape.k);
     compared += result.count * result.copies;
     wrong += tally.wrong;
     if (tally.wrong != 0) last = describe(stretch, result, static_cast<i64>(tally.last));
   }
-  if (wrong == 0) return workload_.fp8.amax ? verify_amax(sets, float_of(peak), depth) : std::nullopt;
+  if (wrong == 0) return workload_.fp8.amax ? verify_amax(sets, peaks, depth) : std::nullopt;
   return fmt::format("{} of {} elements are wrong; the last, {}", wrong, compared, last);
 }
 
-std::optional<std::string> Operands::verify_amax(SetRange sets, float expected, i64 depth) const {
+std::optional<std::string> Operands::verify_amax(SetRange sets, const Tally& peaks, i64 depth) const {
   const Tolerance tolerance = amax_tolerance(workload_, depth);
+  const double least = clamped(float_of(peaks.least_peak), tolerance.limit);
+  const double most = clamped(float_of(peaks.peak), tolerance.limit);
+  const auto overflowed = [&](float value) {
+    return is_overflow(peaks.overflows, workload_.activation, 1, DType::f32, bits_of(value));
+  };
   for (int set = sets.first; set < sets.first + sets.count; ++set) {
     float amax = 0;
     machine().read(&amax, address_of(amax_, set), sizeof amax);
-    if (std::abs(amax - expected) <= tolerance.absolute + tolerance.relative * expected) continue;
-    return fmt::format("the amax is {:.9g} but should be {:.9g}", amax, expected);
+    if (amax >= least - tolerance.at(least) && amax <= most + tolerance.at(most)) continue;
+    if (!std::isfinite(amax) && !std::signbit(amax) && (overflowed(amax) || overflowed(-amax))) continue;
+    return fmt::format("the amax is {:.9g} but should be {:.9g}", amax, float_of(peaks.peak));
   }
   return std::nullopt;
 }

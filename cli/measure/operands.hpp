@@ -38,7 +38,10 @@ class Operands : public Sets {
 
   void fill_inputs();
   void compute_expected() const;
-  [[nodiscard]] std::optional<std::string> verify_amax(SetRange sets, float expected, i64 depth) const;
+  /// `offset` is that of the job's D within the whole.
+  void compute_part(ReferenceJob job, i64 offset) const;
+  [[nodiscard]] u8* overflows_at(i64 offset) const { return overflows_ == nullptr ? nullptr : overflows_ + offset; }
+  [[nodiscard]] std::optional<std::string> verify_amax(SetRange sets, const Tally& peaks, i64 depth) const;
   [[nodiscard]] std::vector<Stretch> stretches() const;
   /// `result` is the stretch in each set, and `offset` is that of a wrong element within it.
   [[nodiscard]] std::string describe(const Stretch& stretch, const Copies& result, i64 offset) const;
@@ -55,6 +58,7 @@ class Operands : public Sets {
   Copies b_scales_;
   Copies amax_;
   double* expected_ = nullptr;  // in D's order
+  u8* overflows_ = nullptr;     // likewise; null for an i32 D, whose epilogue is in f64
   void* workspace_ = nullptr;
   std::size_t workspace_bytes_;
 };

@@ -248,6 +248,14 @@ TEST_F(ProfileProgram, ATraceIsNeitherCheckedNorTimed) {
               ElementsAre(IsSupersetOf(Row{{"Disposition", "not_verified"}, {"time_us", ""}, {"copy_us", ""}})));
 }
 
+TEST_F(ProfileProgram, PassesKernelsWhoseEpilogueOverflows) {
+  for (const char* problem : {"--m=32 --n=32 --k=64 --A=e4m3 --recipe=row --amax",
+                              "--operation=grouped_gemm --problem-sizes=[9x16x16][9x16x0][9x16x64]"}) {
+    EXPECT_THAT(rows(fmt::format("--device=sim --alpha=1e38 --beta=3e38 --activation=silu {}", problem)),
+                ElementsAre(IsSupersetOf(Row{{"Disposition", "passed"}})));
+  }
+}
+
 TEST_F(ProfileProgram, ShowsProgressOnlyOnATerminal) {
   const std::string sweep = fmt::format("profile{} --batch_count=1:3", kTiny);
   EXPECT_EQ(scratch_.raddle(sweep).err, "");

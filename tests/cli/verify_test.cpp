@@ -17,6 +17,7 @@
 #include "cli/measure/timing.hpp"
 #include "raddle/error.hpp"
 #include "src/cuda/compiler.hpp"
+#include "src/plan/names.hpp"
 
 // Enough of CUDA to run kernels.cu on host threads, a block at a time.
 namespace {
@@ -33,6 +34,10 @@ void __syncthreads() { block_barrier.arrive_and_wait(); }
 void atomicAdd(auto* total, auto value) {
   const std::lock_guard lock(atomics);
   *total += value;
+}
+void atomicOr(auto* total, auto value) {
+  const std::lock_guard lock(atomics);
+  *total |= value;
 }
 void atomicMax(auto* total, auto value) {
   const std::lock_guard lock(atomics);
@@ -192,6 +197,54 @@ TEST_P(Verify, AppliesFp8ScalesAndFindsTheAmax) {
   workload.m = workload.n = workload.k = 16;
   EXPECT_THAT(verdict(workload, [](Views& views) { views.epilogue.amax = nullptr; }),
               Optional(testing::StartsWith("the amax is -nan but should be")));
+}
+
+/// Its products pass f32's largest value in both directions, and C brings some of them back.
+Workload overflowing(const char* dtype, DType output, Activation activation) {
+  Workload workload = workload_of(dtype, 24, 16, 16);
+  workload.d.type = output;
+  workload.alpha = 1e38F;
+  workload.beta = -3e38F;
+  workload.c = workload.bias = Tensor{DType::f32};
+  workload.activation = activation;
+  return workload;
+}
+
+TEST_P(Verify, PassesAnEpilogueThatOverflows) {
+  for (const Activation activation : {Activation::none, Activation::relu, Activation::gelu, Activation::silu}) {
+    for (const DType output : {DType::f32, DType::bf16, DType::f16, DType::e4m3, DType::e5m2}) {
+      if (GetParam() == "threads" && output != DType::bf16) continue;
+      SCOPED_TRACE(fmt::format("{} {}", name_of(activation), name_of(output)));
+      Workload workload = overflowing("e4m3", output, activation);
+      workload.fp8 = {.recipe = Recipe::row, .output_scale = is_fp8(output) ? -1e-37F : 1, .amax = true};
+      EXPECT_EQ(verdict(workload, [](Views&) {}), std::nullopt);
+      if (is_fp8(output)) continue;
+      EXPECT_EQ(verdict(overflowing("bf16", output, activation), [](Views&) {}), std::nullopt);
+    }
+  }
+}
+
+TEST_P(Verify, FailsWrongResultsBesideAnOverflow) {
+  for (const Activation activation : {Activation::none, Activation::relu, Activation::silu}) {
+    const Workload workload = overflowing("bf16", DType::f32, activation);
+    EXPECT_NE(verdict(workload, [](Views& views) { views.epilogue.alpha = 0.999e38; }), std::nullopt);
+    EXPECT_NE(verdict(workload, [](Views& views) { views.epilogue.alpha = -1e38; }), std::nullopt);
+  }
+  // Every product is 16 alpha.
+  Workload workload = workload_of("e4m3", 16, 16, 16);
+  workload.data = parse_data("uniform,min:1,max:1", "");
+  workload.fp8 = {.amax = true};
+  workload.activation = Activation::silu;
+  workload.alpha = -1e38F;
+  EXPECT_EQ(verdict(workload, [](Views&) {}), std::nullopt);
+  EXPECT_THAT(verdict(workload, [](Views& views) { views.a.shape[0] = views.d.shape[0] = 15; }),
+              Optional(testing::StartsWith("16 of 256")));
+  EXPECT_THAT(verdict(workload, [](Views& views) { views.epilogue.amax = nullptr; }), Optional(HasSubstr("the amax")));
+  EXPECT_THAT(verdict(workload, [](Views& views) { views.epilogue.activation = Activation::none; }),
+              Optional(testing::StartsWith("256 of 256")));
+  workload.alpha = -1e37F;
+  EXPECT_THAT(verdict(workload, [](Views& views) { views.epilogue.alpha = -1e38; }),
+              Optional(testing::StartsWith("256 of 256")));
 }
 
 TEST_P(Verify, FindsARowThatWasNotWritten) {
