@@ -99,6 +99,7 @@ void describe_profile(CLI::App& app, Flags& flags) {
   add(app, "--gemm_kind", flags.problem.gemm_kind, "NAME", "universal or grouped, as --operation implies");
   add_choice(app, flags.choice);
   add(app, "--kernels-file", flags.choice.kernels_file, "FILE", "Like --kernels, one pattern a line");
+  add(app, "--testlist-file", flags.choice.testlist_file, "FILE", "A CSV file: a kernel, then a column for each flag");
   add(app, "--ignore-kernels", flags.choice.ignore_kernels, "PATTERNS", "Leave out the kernels that match");
   add_device(app, flags.device);
   add_switch(app, "--device-info", flags.device_info, "Describe every GPU, or the --device, and run nothing");

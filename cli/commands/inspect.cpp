@@ -130,9 +130,9 @@ int parse_element_bytes(std::string_view text) {
 }  // namespace
 
 int explain_command(const Flags& flags) {
-  const Sweep plain = plain_sweep(flags);
+  const Sweep plain = plain_sweep(flags.problem, flags.choice);
   const Target target = Target::for_planning(flags.device);
-  const std::vector<Sweep> sweeps = with_cutlass_kernels(plain, flags, target);
+  const std::vector<Sweep> sweeps = with_cutlass_kernels(plain, flags.problem, flags.choice, target);
   if (!flags.svg.empty() && (sweeps.size() > 1 || sweeps.front().size() > 1)) {
     throw UsageError("--svg draws one plan, but the flags ask for several");
   }

@@ -6,6 +6,7 @@
 #include "cli/commands/profile_columns.hpp"
 #include "cli/commands/profile_files.hpp"
 #include "cli/commands/profile_settings.hpp"
+#include "cli/commands/requests.hpp"
 #include "cli/commands/selection.hpp"
 #include "cli/input/moves.hpp"
 #include "cli/input/text.hpp"
@@ -36,28 +37,32 @@ std::string speed_text(const ProfileRow& row) {
 
 class Profiler {
  public:
-  Profiler(const Flags& flags, const Sweep& plain)
-      : problem_flags_(flags.problem),
-        mode_(parse_mode(flags.mode)),
-        target_(launches(mode_) ? Target::for_running(flags.device, plain.narrows(), true)
+  Profiler(const Flags& flags, const Requests& requests)
+      : mode_(parse_mode(flags.mode)),
+        target_(launches(mode_) ? Target::for_running(flags.device, requests.narrows(), true)
                                 : Target::for_planning(flags.device)),
         settings_(flags, target_.device()),
-        sweeps_(with_cutlass_kernels(plain, flags, target_)),
+        requests_(requests.on(target_)),
         machine_(launches(mode_) ? target_.make_machine(filling_for(mode_)) : nullptr) {
     require_a_valid_problem();
-    const ProfileRow blank{.workload = sweeps_.front()[0], .device = {}};
+    const ProfileRow blank{.workload = requests_.front().sweeps.front()[0], .device = {}};
     files_.emplace(flags, operation_name(blank.workload), profile_columns(blank, {}));
   }
 
   int run() {
-    std::size_t longest = 0;
-    for (const Sweep& sweep : sweeps_) longest = std::max(longest, sweep.size());
-    Progress progress(longest, "problems");
-    for (std::size_t index = 0; index < longest; ++index) {
-      for (const Sweep& sweep : sweeps_) {
-        if (index < sweep.size()) profile({index + 1, sweep[index], target_.device(), sweep.choice(index)});
+    std::size_t problems = 0;
+    for (const Request& request : requests_) problems += request.size();
+    Progress progress(problems, "problems");
+    std::size_t number = 0;
+    for (const Request& request : requests_) {
+      for (std::size_t index = 0, size = request.size(); index < size; ++index) {
+        ++number;
+        for (const Sweep& sweep : request.sweeps) {
+          if (index < sweep.size())
+            profile({number, sweep[index], target_.device(), sweep.choice(index)}, request.flags);
+        }
+        progress.advance();
       }
-      progress.advance();
     }
     return exit_code_.value();
   }
@@ -66,20 +71,22 @@ class Profiler {
   /// Types that the library refuses must not cost an old output file.
   void require_a_valid_problem() const {
     std::exception_ptr refusal;
-    for (const Sweep& sweep : sweeps_) {
-      for (const std::size_t index : sweep.firsts_of_types()) {
-        try {
-          static_cast<void>(target_.problem(sweep[index]));
-          return;
-        } catch (const Error&) {
-          if (!refusal) refusal = std::current_exception();
+    for (const Request& request : requests_) {
+      for (const Sweep& sweep : request.sweeps) {
+        for (const std::size_t index : sweep.firsts_of_types()) {
+          try {
+            static_cast<void>(target_.problem(sweep[index]));
+            return;
+          } catch (const Error&) {
+            if (!refusal) refusal = std::current_exception();
+          }
         }
       }
     }
     std::rethrow_exception(refusal);
   }
 
-  void profile(ProfileRow row) {
+  void profile(ProfileRow row, const ProblemFlags& flags) {
     const Workload& workload = row.workload;
     if (settings_.verbose) {
       say("Problem {}: {}, A {}, B {}, D {}", row.problem, shape_text(workload), tensor_text(workload.a, workload.tf32),
@@ -91,7 +98,7 @@ class Profiler {
     } catch (const Error& error) {
       if (error.kind() == Error::Kind::unavailable) throw;
       row.outcome = outcome_of(error);
-      return report(row);
+      return report(row, flags);
     }
     build(runs);
 
@@ -117,7 +124,7 @@ class Profiler {
         });
         if (row.outcome.good() && !settings_.verify) row.outcome.disposition = Disposition::not_verified;
       }
-      report(row);
+      report(row, flags);
       progress.advance();
     }
   }
@@ -131,18 +138,17 @@ class Profiler {
     for (const Precompiler::Built& kernel : precompiler_.build()) built_[kernel.name] = kernel;
   }
 
-  void report(const ProfileRow& row) {
+  void report(const ProfileRow& row, const ProblemFlags& flags) {
     const std::string what = row.run.steps ? row.run.label() : shape_text(row.workload);
-    files_->write(row.problem, what, row.outcome, profile_columns(row, problem_flags_));
+    files_->write(row.problem, what, row.outcome, profile_columns(row, flags));
     if (settings_.verbose) say("  {}{}  {}", disposition_name(row.outcome.disposition), speed_text(row), what);
     exit_code_.count(what, row.outcome);
   }
 
-  ProblemFlags problem_flags_;
   Mode mode_;
   Target target_;
   ProfileSettings settings_;
-  std::vector<Sweep> sweeps_;
+  std::vector<Request> requests_;
   std::unique_ptr<Machine> machine_;  // null unless anything runs
   std::optional<ProfileFiles> files_;
   Precompiler precompiler_;
@@ -155,7 +161,7 @@ class Profiler {
 int profile_command(const Flags& flags) {
   if (parse_boolean("--device-info", flags.device_info, false)) return describe_devices(flags.device);
   if (is_move(flags.problem)) return profile_moves(flags);
-  return Profiler(flags, plain_sweep(flags)).run();
+  return Profiler(flags, Requests(flags)).run();
 }
 
 }  // namespace raddle::detail::cli

@@ -36,10 +36,10 @@ ProfileFiles::ProfileFiles(const Flags& flags, std::string_view operation, const
   const std::string csv = profile_path(flags.output, operation);
   const std::string junit = junit_path(flags.junit_output, operation);
   for (const auto& [flag, path] : {std::pair{"--output", csv}, {"--junit-output", junit}}) {
-    const bool sizes = same_file(path, flags.problem.problem_sizes_file);
-    if (sizes || same_file(path, flags.choice.kernels_file)) {
-      throw UsageError("{} leads to {}, which is the {} itself", flag, path,
-                       sizes ? "--problem-sizes-file" : "--kernels-file");
+    for (const auto& [input_flag, input] : {std::pair{"--problem-sizes-file", flags.problem.problem_sizes_file},
+                                            {"--kernels-file", flags.choice.kernels_file},
+                                            {"--testlist-file", flags.choice.testlist_file}}) {
+      if (same_file(path, input)) throw UsageError("{} leads to {}, which is the {} itself", flag, path, input_flag);
     }
     require_writable(flag, path);
   }

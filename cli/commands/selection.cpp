@@ -79,23 +79,21 @@ class Sieve {
 
 }  // namespace
 
-Sweep plain_sweep(const Flags& flags) {
-  const std::vector<std::string> patterns = kernel_patterns(flags.choice);
-  ChoiceFlags choice = flags.choice;
+Sweep plain_sweep(ProblemFlags problem, ChoiceFlags choice) {
+  const std::vector<std::string> patterns = kernel_patterns(choice);
   choice.kernels = detail::joined(patterns, ",");
   choice.kernels_file = "";  // a pipe can be read only once
-  ProblemFlags problem = flags.problem;
   // Only the name may say that the inputs are fp8.
   if (std::any_of(patterns.begin(), patterns.end(), parse_cutlass_kernel)) problem.drop_fp8();
   return Sweep(problem, choice);
 }
 
-std::vector<Sweep> with_cutlass_kernels(const Sweep& plain, const Flags& flags, const Target& target) {
+std::vector<Sweep> with_cutlass_kernels(const Sweep& plain, const ProblemFlags& flags, ChoiceFlags base,
+                                        const Target& target) {
   const std::vector<std::string> patterns = plain.choice(0).kernels;
   std::vector<std::string> ours;
   std::vector<Sweep> sweeps;
   std::size_t problems = 0;
-  ChoiceFlags base = flags.choice;
   base.kernels_file = "";
   for (const std::string& pattern : patterns) {
     const std::optional<CutlassKernel> kernel = parse_cutlass_kernel(pattern);
@@ -103,8 +101,8 @@ std::vector<Sweep> with_cutlass_kernels(const Sweep& plain, const Flags& flags, 
       ours.push_back(pattern);
       continue;
     }
-    if (plain[0].grouped()) throw UsageError("--kernels has {}, which is not for grouped_gemm", quoted_text(pattern));
-    const std::optional<ProblemFlags> problem = kernel->applied_to(flags.problem);
+    if (plain.grouped()) throw UsageError("--kernels has {}, which is not for grouped_gemm", quoted_text(pattern));
+    const std::optional<ProblemFlags> problem = kernel->applied_to(flags);
     if (!problem) continue;
     ChoiceFlags choice = base;
     choice.kernels = equivalent_pattern(*kernel, *problem, target);
@@ -118,10 +116,10 @@ std::vector<Sweep> with_cutlass_kernels(const Sweep& plain, const Flags& flags, 
   }
   if (ours.size() == patterns.size()) return {plain};
   base.kernels = detail::joined(ours, ",");
-  if (!ours.empty()) sweeps.emplace_back(flags.problem, base);
+  if (!ours.empty()) sweeps.emplace_back(flags, base);
   if (sweeps.empty())
     throw UsageError("no kernel in --kernels has the types and orders of --A, --B, --C and --D{}",
-                     flags.problem.fast_accum.empty() ? "" : ", and agrees with --fast_accum");
+                     flags.fast_accum.empty() ? "" : ", and agrees with --fast_accum");
   return sweeps;
 }
 

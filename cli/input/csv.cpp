@@ -118,6 +118,23 @@ std::vector<std::string> CsvReader::next() {
   return cells;
 }
 
+std::string column_name(std::string_view cell) {
+  std::string name = lower_case(cell);
+  std::replace(name.begin(), name.end(), ' ', '_');
+  std::replace(name.begin(), name.end(), '-', '_');
+  return name;
+}
+
+void drop_empty_tail(std::vector<std::string>& cells) {
+  while (!cells.empty() && cells.back().empty()) cells.pop_back();
+}
+
+void check_row_width(const std::vector<std::string>& cells, std::size_t columns, std::size_t line) {
+  if (cells.size() <= columns) return;
+  throw UsageError("line {}, column {}: {} lies past the header's {} columns", line, cells.size(),
+                   quoted_text(cells.back()), columns);
+}
+
 std::string csv_cell(std::string_view text) {
   const std::string_view visible = trim(text);
   const bool formula =

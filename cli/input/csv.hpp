@@ -37,6 +37,14 @@ class CsvReader {
   std::size_t line_ = 0;
 };
 
+/// "Group Sizes" is group_sizes.
+std::string column_name(std::string_view cell);
+
+void drop_empty_tail(std::vector<std::string>& cells);
+
+/// Throws UsageError for cells past the header: an unquoted separator, as in 4,096, shifts every later one.
+void check_row_width(const std::vector<std::string>& cells, std::size_t columns, std::size_t line);
+
 /// Quoted where needed. Text that a spreadsheet would run as a formula gains a leading apostrophe.
 std::string csv_cell(std::string_view text);
 

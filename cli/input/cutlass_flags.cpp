@@ -64,7 +64,6 @@ constexpr Fixed kFixed[] = {
      "`raddle tune` searches for the best kernel"},
     {"report-not-run", "true", "skipped rows are always written, with their reason"},
     {"sort-results-flops-per-byte sort-results-flops-per-sec", "false", "rows are written as they finish"},
-    {"testlist-file", "", "`raddle bench` runs a file of shapes"},
 };
 
 bool has_word(std::string_view words, std::string_view word) {
@@ -72,13 +71,11 @@ bool has_word(std::string_view words, std::string_view word) {
   return !word.empty() && std::find(all.begin(), all.end(), word) != all.end();
 }
 
-std::string our_name(std::string_view name) {
-  for (const Alias& alias : kAliases) {
-    if (alias.theirs.ends_with("::") ? name.starts_with(alias.theirs) : name == alias.theirs) {
-      return fmt::format("{}{}{}", alias.ours, name.substr(alias.theirs.size()), alias.end);
-    }
+const Fixed* find_fixed(std::string_view name) {
+  for (const Fixed& fixed : kFixed) {
+    if (has_word(fixed.flags, name)) return &fixed;
   }
-  return std::string(name);
+  return nullptr;
 }
 
 void check_fixed(const Fixed& fixed, std::string_view name, std::string_view value) {
@@ -97,6 +94,17 @@ void check_fixed(const Fixed& fixed, std::string_view name, std::string_view val
 
 }  // namespace
 
+std::string our_name(std::string_view name) {
+  for (const Alias& alias : kAliases) {
+    if (alias.theirs.ends_with("::") ? name.starts_with(alias.theirs) : name == alias.theirs) {
+      return fmt::format("{}{}{}", alias.ours, name.substr(alias.theirs.size()), alias.end);
+    }
+  }
+  return std::string(name);
+}
+
+bool is_fixed(std::string_view name) { return find_fixed(name) != nullptr; }
+
 std::optional<std::string> translated_word(std::string_view word) {
   if (!word.starts_with("--")) return std::string(word);
   const std::size_t equals = std::min(word.find('='), word.size());
@@ -109,9 +117,8 @@ std::optional<std::string> translated_word(std::string_view word) {
       throw UsageError("--devices is {}, but here it must be one GPU's number", quoted_text(value));
     return fmt::format("--device=cuda:{}", value);
   }
-  for (const Fixed& fixed : kFixed) {
-    if (!has_word(fixed.flags, name)) continue;
-    check_fixed(fixed, given, value);
+  if (const Fixed* fixed = find_fixed(name)) {
+    check_fixed(*fixed, given, value);
     return std::nullopt;
   }
   return fmt::format("--{}{}", name, equals < word.size() || name != "use_pdl" ? word.substr(equals) : "=true");

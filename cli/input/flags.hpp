@@ -60,6 +60,7 @@ struct ChoiceFlags {
   std::string kernels_file;
   std::string ignore_kernels;
   FilterFlags filters;
+  std::string testlist_file{};
 };
 
 struct DeviceFlags {

@@ -53,6 +53,7 @@ void refuse_other_flags(const ProblemFlags& flags, const ChoiceFlags& choice) {
           {"amax", flags.amax},
           {"kernels", choice.kernels},
           {"kernels-file", choice.kernels_file},
+          {"testlist-file", choice.testlist_file},
           {"ignore-kernels", choice.ignore_kernels},
           {"split_k_mode", choice.split_k_mode},
           {"split_k_slices", choice.split_k_slices},

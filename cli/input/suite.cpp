@@ -58,18 +58,6 @@ struct Header {
   }
 };
 
-/// "Group Sizes" is group_sizes.
-std::string column_name(std::string_view cell) {
-  std::string name = lower_case(cell);
-  std::replace(name.begin(), name.end(), ' ', '_');
-  std::replace(name.begin(), name.end(), '-', '_');
-  return name;
-}
-
-void drop_empty_tail(std::vector<std::string>& cells) {
-  while (!cells.empty() && cells.back().empty()) cells.pop_back();
-}
-
 /// `text`, one line, split at whichever separator makes it look most like a header.
 Header as_header(std::string_view text, std::size_t line) {
   Header best;
@@ -147,11 +135,7 @@ class RowParser {
       : header_(header), cells_(cells), line_(line) {}
 
   void add_to(std::vector<SuiteRow>& rows, const Workload& types) const {
-    // An unquoted separator, as in 4,096, shifts every later cell.
-    if (cells_.size() > header_.names.size()) {
-      throw UsageError("line {}, column {}: {} lies past the header's {} columns", line_, cells_.size(),
-                       quoted_text(cells_.back()), header_.names.size());
-    }
+    check_row_width(cells_, header_.names.size(), line_);
     SuiteRow row{std::string(cell(kClass)), std::string(cell(kName)), types};
     if (row.group.empty()) row.group = "all";
     if (header_.grouped()) return add_passes(rows, row);

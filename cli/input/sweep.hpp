@@ -18,6 +18,7 @@ class Sweep {
   explicit Sweep(const ProblemFlags& flags, const ChoiceFlags& choice = {});
 
   [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] bool grouped() const { return grouped_; }
   [[nodiscard]] Workload operator[](std::size_t index) const;
   [[nodiscard]] Choice choice(std::size_t index) const;
 

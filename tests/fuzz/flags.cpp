@@ -1,9 +1,8 @@
 // The input is `profile`'s command line, a word to a line.
-#include <map>
-
 #include "cli/input/cutlass_flags.hpp"
 #include "cli/input/cutlass_kernel.hpp"
 #include "cli/input/moves.hpp"
+#include "cli/input/named_flags.hpp"
 #include "cli/input/sweep.hpp"
 #include "cli/input/tags.hpp"
 #include "cli/input/text.hpp"
@@ -20,40 +19,15 @@ void parse(std::string_view input) {
   ChoiceFlags choice;
   std::string tags;
   std::string arch;
-  const std::map<std::string_view, std::string*> fields{{"--operation", &problem.operation},
-                                                        {"--m", &problem.m},
-                                                        {"--n", &problem.n},
-                                                        {"--k", &problem.k},
-                                                        {"--batch_count", &problem.batch_count},
-                                                        {"--num_groups", &problem.num_groups},
-                                                        {"--problem-sizes", &problem.problem_sizes},
-                                                        {"--A", &problem.a},
-                                                        {"--B", &problem.b},
-                                                        {"--C", &problem.c},
-                                                        {"--D", &problem.d},
-                                                        {"--alpha", &problem.alpha},
-                                                        {"--beta", &problem.beta},
-                                                        {"--bias", &problem.bias},
-                                                        {"--dist", &problem.dist},
-                                                        {"--recipe", &problem.recipe},
-                                                        {"--fast_accum", &problem.fast_accum},
-                                                        {"--output_scale", &problem.output_scale},
-                                                        {"--amax", &problem.amax},
-                                                        {"--block", &problem.block},
-                                                        {"--kernels", &choice.kernels},
-                                                        {"--split_k_mode", &choice.split_k_mode},
-                                                        {"--split_k_slices", &choice.split_k_slices},
-                                                        {"--raster_order", &choice.raster_order},
-                                                        {"--cta_m", &choice.filters["cta_m"]},
-                                                        {"--use_pdl", &choice.filters["use_pdl"]},
-                                                        {"--tags", &tags},
-                                                        {"--arch", &arch}};
   for (const std::string_view given : split_exactly(input, '\n')) {
     const std::string word = translated_word(given).value_or("");
     const std::size_t equals = word.find('=');
-    const auto field = fields.find(std::string_view(word).substr(0, equals));
-    if (field != fields.end() && equals != std::string::npos) *field->second = word.substr(equals + 1);
+    if (!word.starts_with("--") || equals == std::string::npos) continue;
+    const std::string name = word.substr(2, equals - 2);
+    std::string* const text = name == "tags" ? &tags : name == "arch" ? &arch : flag_named(name, problem, choice);
+    if (text != nullptr) *text = word.substr(equals + 1);
   }
+  problem.problem_sizes_file = "";  // the input must not choose a file to read
 
   parse_tags(tags);
   parse_arch(arch);
