@@ -90,7 +90,12 @@ Sweep plain_sweep(ProblemFlags problem, ChoiceFlags choice) {
 
 std::vector<Sweep> with_cutlass_kernels(const Sweep& plain, const ProblemFlags& flags, ChoiceFlags base,
                                         const Target& target) {
-  const std::vector<std::string> patterns = plain.choice(0).kernels;
+  const Choice asked = plain.choice(0);
+  const std::vector<std::string>& patterns = asked.kernels;
+  const auto ignored = [&asked](const std::string& name) {
+    return !asked.ignored.empty() && matches_any(asked.ignored, name);
+  };
+  const bool all_ignored = std::all_of(patterns.begin(), patterns.end(), ignored);
   std::vector<std::string> ours;
   std::vector<Sweep> sweeps;
   std::size_t problems = 0;
@@ -102,9 +107,11 @@ std::vector<Sweep> with_cutlass_kernels(const Sweep& plain, const ProblemFlags& 
       continue;
     }
     if (plain.grouped()) throw UsageError("--kernels has {}, which is not for grouped_gemm", quoted_text(pattern));
+    if (ignored(pattern) && !all_ignored) continue;
     const std::optional<ProblemFlags> problem = kernel->applied_to(flags);
     if (!problem) continue;
     ChoiceFlags choice = base;
+    if (all_ignored) choice.ignore_kernels = "*";  // so that the row says why nothing ran
     choice.kernels = equivalent_pattern(*kernel, *problem, target);
     if (choice.split_k_mode.empty() && (choice.split_k_slices.empty() || choice.split_k_slices == "1")) {
       choice.split_k_mode = kernel->stream_k ? "stream_k" : "none";

@@ -90,6 +90,15 @@ TEST_F(ProfileProgram, EachCutlassNameBringsItsOwnTypes) {
   EXPECT_THAT(planned("--kernels-file=names.txt --A=*:row"), ElementsAre(second));
 }
 
+TEST_F(ProfileProgram, IgnoresACutlassKernelByItsOwnName) {
+  const std::string types = "f16_f16_f32_void_f16_128x128x64_";
+  const std::string kernels =
+      fmt::format("--kernels={},{}_epi_nosmem", cutlass(types + "1x1x1_0_tnn"), cutlass(types + "2x1x1_0_tnn"));
+  EXPECT_THAT(planned(kernels + " --ignore-kernels=nosmem"), ElementsAre(IsSupersetOf(Row{{"cluster_m", "1"}})));
+  scratch_.expect_refusal("profile --mode=enumerate --arch=sm_90 --ignore-kernels=align8 " + kernels,
+                          "--ignore-kernels leaves no kernel");
+}
+
 TEST_F(ProfileProgram, FiltersTakeTheColumnsValues) {
   const std::vector<Row> found =
       planned("--threadblock-shape::m=128 --cta_n=128,144 --warps_m=4 --cluster_k=1 --ignore-kernels=_2x1_");
