@@ -19,7 +19,7 @@ std::size_t Request::size() const {
 Requests::Requests(const Flags& flags) : flags_(flags) {
   if (const std::string& path = flags.choice.testlist_file; !path.empty()) {
     if (!flags.choice.kernels.empty() || !flags.choice.kernels_file.empty()) {
-      throw UsageError("give the kernels in one way: --kernels, --kernels-file or --testlist-file");
+      throw UsageError("--testlist-file names its own kernels, so it takes no --kernels or --kernels-file");
     }
     const std::vector<std::string>& ignored = testlist_.emplace(path, read_small_file(path)).ignored();
     if (!ignored.empty())

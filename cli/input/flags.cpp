@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <random>
+#include <set>
 
 #include "cli/input/csv.hpp"
 #include "cli/input/data.hpp"
@@ -288,10 +289,13 @@ Schedule parse_schedule(const ChoiceFlags& flags) {
 }
 
 std::vector<std::string> kernel_patterns(const ChoiceFlags& flags) {
-  if (!flags.kernels.empty() && !flags.kernels_file.empty()) {
-    throw UsageError("give the kernels in one way: --kernels or --kernels-file");
+  std::vector<std::string> patterns = parse_patterns("--kernels", flags.kernels);
+  if (flags.kernels_file.empty()) return patterns;
+  const std::set<std::string> given(patterns.begin(), patterns.end());
+  for (std::string& pattern : read_patterns(flags.kernels_file)) {
+    if (!given.contains(pattern)) patterns.push_back(std::move(pattern));
   }
-  return flags.kernels_file.empty() ? parse_patterns("--kernels", flags.kernels) : read_patterns(flags.kernels_file);
+  return patterns;
 }
 
 Choice parse_choice(const ChoiceFlags& flags) {

@@ -118,7 +118,7 @@ struct Choice {
   [[nodiscard]] bool narrows() const { return selects_kernels() || options.schedule != Schedule{}; }
 };
 
-/// Those of --kernels or --kernels-file.
+/// Those of --kernels and --kernels-file.
 std::vector<std::string> kernel_patterns(const ChoiceFlags& flags);
 Schedule parse_schedule(const ChoiceFlags& flags);
 Choice parse_choice(const ChoiceFlags& flags);

@@ -88,6 +88,10 @@ TEST_F(ProfileProgram, EachCutlassNameBringsItsOwnTypes) {
                                        {"split_k_mode", "stream_k"}});
   EXPECT_THAT(planned("--kernels-file=names.txt"), ElementsAre(first, second));
   EXPECT_THAT(planned("--kernels-file=names.txt --A=*:row"), ElementsAre(second));
+  scratch_.write("one.txt", cutlass("bf16_bf16_f32_f32_f32_64x256x64_2x2x1_0_ntt"));
+  EXPECT_THAT(planned("--kernels-file=names.txt --kernels=" + scratch_.read("one.txt")), ElementsAre(first, second));
+  EXPECT_THAT(planned("--kernels-file=one.txt --kernels=cooperative_64x32x64_1x1*_ab_"),
+              ElementsAre(first, IsSupersetOf(Row{{"cta_n", "32"}})));
 }
 
 TEST_F(ProfileProgram, IgnoresACutlassKernelByItsOwnName) {

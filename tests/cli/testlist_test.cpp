@@ -101,7 +101,7 @@ TEST_F(TestlistProgram, AFaultNamesItsLineAndColumnAndCostsNoFile) {
   scratch_.write("data.gemm.csv", "kernel,m\n,8\n");
   const std::string profile = "profile --device=cpu --testlist-file=data.gemm.csv ";
   scratch_.expect_refusal(profile + "--output=data", "which is the --testlist-file itself");
-  scratch_.expect_refusal(profile + "--kernels=pingpong", "give the kernels in one way");
+  scratch_.expect_refusal(profile + "--kernels=pingpong", "names its own kernels");
   scratch_.expect_refusal(profile + "--operation=transpose", "takes no such flag");
 }
 
