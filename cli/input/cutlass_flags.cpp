@@ -55,7 +55,7 @@ constexpr Fixed kFixed[] = {
     {"epsilon nonzero-floor", "", "the tolerance follows from K, the types and the data"},
     {"save-workspace", "never", "operands are not saved; the same --dist and --seed make them again"},
     {"initialization-enabled", "true", "operands are always filled"},
-    {"initialization-provider", "", "operands are filled on the device that runs"},
+    {"initialization-provider", "device", "operands are filled on the device that runs, except under --mode=trace"},
     {"workspace-count", "0", "calls rotate through enough operands to fill the L2 five times"},
     {"llc-capacity", "", "the L2's size comes from the GPU"},
     {"use-cuda-graphs", "true", "timed calls on a GPU are always replayed from graphs"},

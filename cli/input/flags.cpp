@@ -102,6 +102,14 @@ Fp8Options parse_fp8(const ProblemFlags& flags, const Workload& types) {
   return options;
 }
 
+/// cutlass_profiler's words and letters count too.
+Raster parse_raster(std::string_view text) {
+  const std::string word = lower_case(trim(text));
+  if (word == "heuristic" || word == "h") return Raster::automatic;
+  if (word == "m") return Raster::along_m;
+  return word == "n" ? Raster::along_n : parse_enum("--raster_order", text, Raster::automatic);
+}
+
 int parse_count(std::string_view flag, std::string_view text) {
   return static_cast<int>(parse_integer(flag, text, 0, 0));
 }
@@ -278,10 +286,8 @@ Schedule parse_schedule(const ChoiceFlags& flags) {
   schedule.split = parse_enum("--split_k_mode", flags.split_k_mode, Split::automatic);
   schedule.slices = parse_count("--split_k_slices", flags.split_k_slices);
   schedule.raster_group = parse_count("--swizzle_size", flags.swizzle_size);
-  // cutlass_profiler's ways to say "automatic" and "no split".
-  if (lower_case(flags.raster_order) != "heuristic") {
-    schedule.raster = parse_enum("--raster_order", flags.raster_order, Raster::automatic);
-  }
+  schedule.raster = parse_raster(flags.raster_order);
+  // cutlass_profiler's way to say "no split".
   if (schedule.slices == 1 && (schedule.split == Split::serial || schedule.split == Split::parallel)) {
     schedule.split = Split::none;
   }

@@ -103,6 +103,14 @@ TEST_F(ProfileProgram, IgnoresACutlassKernelByItsOwnName) {
                           "--ignore-kernels leaves no kernel");
 }
 
+TEST_F(ProfileProgram, TakesCutlassProfilersLettersForARaster) {
+  const std::vector<Row> table = planned("--raster_order=M,N,H --initialization-provider=device");
+  ASSERT_EQ(table.size(), 3);
+  EXPECT_EQ(table[0].at("raster_order"), "along_m");
+  EXPECT_EQ(table[1].at("raster_order"), "along_n");
+  EXPECT_EQ(table[2].at("raster_order"), planned("").at(0).at("raster_order"));
+}
+
 TEST_F(ProfileProgram, FiltersTakeTheColumnsValues) {
   const std::vector<Row> found =
       planned("--threadblock-shape::m=128 --cta_n=128,144 --warps_m=4 --cluster_k=1 --ignore-kernels=_2x1_");
