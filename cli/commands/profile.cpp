@@ -40,7 +40,7 @@ class Profiler {
   Profiler(const Flags& flags, const Requests& requests)
       : mode_(parse_mode(flags.mode)),
         target_(launches(mode_) ? Target::for_running(flags.device, requests.narrows(), true)
-                                : Target::for_planning(flags.device)),
+                                : Target::for_planning(flags.device, requests.narrows())),
         settings_(flags, target_.device()),
         requests_(requests.on(target_)),
         machine_(launches(mode_) ? target_.make_machine(filling_for(mode_)) : nullptr) {

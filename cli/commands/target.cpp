@@ -28,6 +28,11 @@ std::optional<Device> parse_device(std::string_view text) {
   throw UsageError("--device is {}, but must be auto, cuda, cuda:N, sim or cpu", quoted_text(text));
 }
 
+[[noreturn]] void refuse_cpu(bool asked) {
+  throw UsageError("{}he cpu device has no kernels, schedules or architectures to choose from: use --device=sim",
+                   asked ? "T" : "No GPU was found, and t");
+}
+
 Call planned_call(const Workload& workload, Device device, const Options& options) {
   const Views views = unbound_views(workload, device);
   if (workload.form == Form::list) return validate_list(list_of(workload, views), options, Purpose::plan);
@@ -68,10 +73,7 @@ Target Target::for_running(const DeviceFlags& flags, bool narrows, bool may_simu
   const bool needs_kernels = narrows || arch != 0;
   const Device fallback = needs_kernels && may_simulate ? Device::sim() : Device::cpu();
   const Device device = asked ? *asked : (cuda_device_count() > 0 ? Device::cuda() : fallback);
-  if (device == Device::cpu() && needs_kernels) {
-    throw UsageError("{}he cpu device has no kernels, schedules or architectures to choose from: use --device=sim",
-                     asked ? "T" : "No GPU was found, and t");
-  }
+  if (device == Device::cpu() && needs_kernels) refuse_cpu(asked.has_value());
   const Gpu* gpu = gpu_for(device, arch, Purpose::run);
   // On a GPU, an arch would make plan() describe a typical card instead of the one that runs.
   Target target(device, device == Device::sim() ? arch : 0, gpu);
@@ -90,10 +92,11 @@ Target Target::for_running(const DeviceFlags& flags, bool narrows, bool may_simu
   return target;
 }
 
-Target Target::for_planning(const DeviceFlags& flags) {
+Target Target::for_planning(const DeviceFlags& flags, bool narrows) {
   const std::optional<Device> asked = parse_device(flags.device);
   int arch = parse_arch(flags.arch);
   const Device device = asked.value_or(Device::cuda());
+  if (device == Device::cpu() && (narrows || arch != 0)) refuse_cpu(true);
   if (device == Device::cuda() && arch == 0 && cuda_device_count() == 0) {
     complain("no GPU was found, so this is for a typical sm_90; --arch chooses another");
     arch = 90;

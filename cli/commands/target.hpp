@@ -36,7 +36,7 @@ class Target {
   /// rules out the CPU, `auto` may turn to the simulator.
   static Target for_running(const DeviceFlags& flags, bool narrows, bool may_simulate = false);
   /// `auto` is a typical card of --arch, else the GPU, else (saying so on stderr) a typical sm_90.
-  static Target for_planning(const DeviceFlags& flags);
+  static Target for_planning(const DeviceFlags& flags, bool narrows = false);
 
   [[nodiscard]] Device device() const { return device_; }
   /// For Options::arch.

@@ -313,6 +313,9 @@ TEST_F(ProfileProgram, BadUsageExitsWith2AndCostsNoFile) {
        }) {
     scratch_.expect_refusal("profile --device=sim --output=data " + arguments, message);
   }
+  for (const std::string choice : {"--kernels=pingpong", "--arch=sm_90"}) {
+    scratch_.expect_refusal("profile --mode=enumerate --device=cpu --output=data " + choice, "has no kernels");
+  }
   EXPECT_EQ(scratch_.read("data.gemm.csv"), "old");
 }
 
