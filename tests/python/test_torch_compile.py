@@ -53,6 +53,44 @@ def test_fake_and_meta_tensors():
         matmul(torch.empty(3, 4, device="meta"), torch.empty(5, 6, device="meta"))
 
 
+F32, F16, I8, I32 = (torch.ones(4, 4, dtype=t) for t in (torch.float32, torch.float16, torch.int8, torch.int32))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"a": F32, "b": F16}, TypeError, "A is f32 and B is f16"),
+        ({"a": I32, "b": I32}, TypeError, "A and B are i32"),
+        ({"a": F32, "b": F32, "out_dtype": torch.int32}, TypeError, "D is i32"),
+        ({"a": F32, "b": F32, "out": I8}, TypeError, "D is i8"),
+        ({"a": F32, "b": F32, "bias": I32[0]}, TypeError, "bias is i32"),
+        ({"a": I8, "b": I8, "c": F32, "beta": 1}, TypeError, "C is f32"),
+        ({"a": I8, "b": I8, "activation": "gelu"}, TypeError, "takes only relu"),
+        ({"a": F32, "b": F32, "beta": F32[0, 0]}, ValueError, "without C"),
+        ({"a": F32, "b": F16, "expression": "acc"}, TypeError, "A is f32 and B is f16"),
+        ({"a": I8, "b": I8, "expression": "acc"}, TypeError, "expression"),
+        ({"a": I8, "b": I8, "expression": "acc", "out": I32}, TypeError, "expression"),
+    ],
+)
+@pytest.mark.parametrize("place", ["cpu", "meta"])
+def test_meta_tensors_are_refused_as_real_ones_are(place, arguments, error, message):
+    with torch.device(place), pytest.raises(error, match=message):
+        matmul(**{name: x.to(place) if isinstance(x, torch.Tensor) else x for name, x in arguments.items()})
+
+
+def test_meta_tensors_train_and_compile():
+    x, layer = torch.empty(2, 3, 4, device="meta"), Linear(4, 6, device="meta")
+    compiled(layer)(x).sum().backward()
+    layer(x).sum().backward()
+    assert layer.weight.grad.shape == (6, 4)
+    assert matmul(x, x.mT, expression="acc * x", extras={"x": 2}).shape == (2, 3, 3)
+
+
+def test_a_compiled_call_raises_the_librarys_own_error():
+    with pytest.raises(TypeError, match="A is f32 and B is f16"):
+        compiled(matmul)(F32, F16)
+
+
 @pytest.mark.parametrize("batch", [(), (3,), (2, 3)])
 def test_one_graph_serves_every_size(batch):
     def function(x, weight, bias, c, alpha):

@@ -133,7 +133,22 @@ def _kernel_into(out: Tensor, *arguments: Any) -> None:
     torch.autograd.graph.increment_version(_run(out, arguments))
 
 
-_expression = define("_expression", f"(ScalarType out_dtype, {_SCHEMA}) -> Tensor", _kernel, _allocate)
-_expression_into = define("_expression_into", f"(Tensor(a!) out, {_SCHEMA}) -> ()", _kernel_into, lambda *_: None)
+def _check_meta(dtype: torch.dtype, arguments: tuple[Any, ...]) -> None:
+    if arguments[0].is_meta and arguments[_NUMBERS] is None:  # a grouped call's types are checked already
+        _operators.check_meta(*arguments[:_NUMBERS], dtype)
+        check_float("matmul", "the type of an expression's result", dtype)
+
+
+def _fake(dtype: torch.dtype, *arguments: Any) -> Tensor:
+    _check_meta(dtype, arguments)
+    return _allocate(dtype, *arguments)
+
+
+def _fake_into(out: Tensor, *arguments: Any) -> None:
+    _check_meta(out.dtype, arguments)
+
+
+_expression = define("_expression", f"(ScalarType out_dtype, {_SCHEMA}) -> Tensor", _kernel, _fake)
+_expression_into = define("_expression_into", f"(Tensor(a!) out, {_SCHEMA}) -> ()", _kernel_into, _fake_into)
 for _operator in (_expression, _expression_into):  # an exported graph calls them without the checks above
     forbid_derivatives(_operator, lambda _, *arguments: no_derivative(_operation(arguments), _REMEDY))

@@ -103,9 +103,28 @@ def _kernel_into(out: Tensor, *arguments: Any) -> None:
     torch.autograd.graph.increment_version(_run(out, arguments))
 
 
+def check_meta(*arguments: Any) -> None:
+    """Meta tensors never reach the library, so it is shown their types in a product of single elements on the CPU.
+
+    Fake tensors are left alone: torch.compile would wrap the error in one of its own, and its graph raises it anyway.
+    """
+    if arguments[0].is_meta:
+        *inputs, activation, out_dtype = [
+            torch.zeros([1] * x.dim(), dtype=x.dtype, device="cpu") if isinstance(x, Tensor) else x
+            for x in _unpack(arguments)
+        ]
+        run: Any = torch_matmul
+        run(*inputs, activation, None, out_dtype, Options(), False)
+
+
 def _fake(*arguments: Any) -> Tensor:
+    check_meta(*arguments)
     a: Tensor = arguments[0]
     return a.new_empty(result_shape(a, arguments[1]), dtype=arguments[9])
+
+
+def _fake_into(out: Tensor, *arguments: Any) -> None:
+    check_meta(*arguments)
 
 
 def _keep(ctx: Any, a: Tensor, b: Tensor, c: Any, bias: Any, alpha: Any, beta: Any, done: _Done) -> Tensor:
@@ -224,6 +243,6 @@ def _product_of(*arguments: Any) -> Tensor:
 
 
 _matmul = define("_matmul", f"({_SCHEMA}) -> Tensor", _kernel, _fake)
-_matmul_into = define("_matmul_into", f"(Tensor(a!) out, {_SCHEMA}) -> ()", _kernel_into, lambda *_: None)
+_matmul_into = define("_matmul_into", f"(Tensor(a!) out, {_SCHEMA}) -> ()", _kernel_into, _fake_into)
 _apply_transformed = differentiate("Matmul", _matmul, _product_of, _setup_context, _backward, _vmap)
 record = recorder("Matmul", _keep, _backward)
