@@ -146,5 +146,40 @@ def test_refusals():
         quantize(a, None)
     with pytest.raises(TypeError, match="x is int4"):
         transpose(jnp.ones((2, 2), jnp.int4))
-    with pytest.raises(ValueError, match="cannot be differentiated"):
-        jax.grad(lambda x: quantize(x, None)[1].sum())(jnp.ones((4, 4)))
+
+
+FP8, ONE, HALVES = np.ones((4, 4), jnp.float8_e4m3fn), np.ones(1, np.float32), np.array([2, 2], np.int32)
+PAIR = np.stack([FP8, FP8])
+OF_A_NUMBER = {
+    "quantize": lambda x: quantize(x * jnp.ones((4, 4)), None)[1],
+    "quantize_both": lambda x: quantize_both(x * jnp.ones((4, 4)), (1, 128), sizes=HALVES)[0][1],
+    "scaled_matmul": lambda x: scaled_matmul(FP8, FP8, x, ONE, recipe="tensor"),
+    "scaled_grouped_matmul": lambda x: scaled_grouped_matmul(FP8, PAIR, x, ONE, HALVES, recipe="tensor"),
+    "scaled_masked_grouped_matmul": lambda x: scaled_masked_grouped_matmul(PAIR, PAIR, x, ONE, HALVES, recipe="tensor"),
+    "scaled_grouped_wgrad": lambda x: scaled_grouped_wgrad(FP8, FP8, x, ONE, HALVES, recipe="tensor"),
+}
+
+
+@pytest.mark.parametrize("name", OF_A_NUMBER)
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit, jax.checkpoint], ids=["eager", "jit", "checkpoint"])
+def test_a_derivative_is_refused_by_name(name, transform):
+    def total(x):
+        return OF_A_NUMBER[name](x).astype(jnp.float32).sum()
+
+    x = jnp.float32(2)
+    for differentiate in (jax.grad, jax.jacfwd):
+        with pytest.raises(ValueError, match=f"^{name}: a derivative is wanted.*stop_gradient"):
+            differentiate(transform(total))(x)
+    assert jax.grad(transform(lambda x: x * total(jax.lax.stop_gradient(x))))(x) == total(x)
+
+
+def test_a_layer_with_a_custom_vjp_trains():
+    def product(x, w):
+        (xq, scale_x), (wq, scale_w) = quantize(x, (1, -1)), quantize(w, (-1, 1))
+        return scaled_matmul(xq, wq, scale_x, scale_w, recipe="row", out_dtype=jnp.float32)
+
+    layer = jax.custom_vjp(product)
+    layer.defvjp(lambda x, w: (product(x, w), (x, w)), lambda kept, g: (product(g, kept[1].T), product(kept[0].T, g)))
+    x, w, g = array(3, 8), array(8, 5), array(3, 5)
+    got = jax.jit(jax.grad(lambda x, w: (layer(x, w) * g).sum(), (0, 1)))(x, w)
+    assert_equal(got, (product(g, w.T), product(x.T, g)))

@@ -3,12 +3,12 @@
 import functools
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import ShapedArray
+from jax.core import ShapedArray, Tracer
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
@@ -75,6 +75,22 @@ def call_handler(
         input_output_aliases={len(arrays) - 1: 0} if fills_last else None,
     )
     return call(*arrays, **attributes, **{**options._asdict(), "sm_limit": np.int32(options.sm_limit)})
+
+
+def without_derivative(operation: str, run: Rule, arrays: Sequence[jax.Array]) -> Any:
+    """Returns `run(arrays)`. JAX would refuse its derivative too, but in the name of a handler and without a remedy."""
+    if not any(isinstance(x, Tracer) for x in arrays):
+        return run(arrays)
+
+    def refuse(*_: Any) -> NoReturn:
+        raise ValueError(
+            f"{operation}: a derivative is wanted, but it has none; use jax.lax.stop_gradient on its inputs, or give "
+            "your layer a jax.custom_vjp"
+        )
+
+    guarded = jax.custom_jvp(lambda arrays: run(arrays))  # it would trace the keywords of a partial
+    guarded.defjvp(refuse)
+    return guarded(arrays)
 
 
 def map_each(run: Rule, values: Sequence[jax.Array], axes: Sequence[int | None]) -> jax.Array:

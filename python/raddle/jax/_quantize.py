@@ -1,5 +1,7 @@
 """The quantisers: checks, in front of XLA's handler."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from .._arguments import check_flag
 from .._quantize import Block, Form, check_source, form_of, numbers_of
-from ._calls import as_array, call_handler, varying_alike
+from ._calls import as_array, call_handler, varying_alike, without_derivative
 from ._context import current_options
 
 Quantized = tuple[jax.Array, jax.Array]
@@ -77,14 +79,15 @@ def _quantized(
         data, scales = form.shapes(x.shape, None if numbers is None else numbers[1].shape[0])
         stored = (*scales[:-2], scales[-1], scales[-2]) if form.has_column_major_scales else scales
         results += [jax.ShapeDtypeStruct(data, dtype), jax.ShapeDtypeStruct(stored, jnp.float32)]
-    arrays = call_handler(
+    run = functools.partial(
+        call_handler,
         "raddle_quantize",
-        varying_alike([x] if numbers is None else [x, numbers[1]]),
-        results,
-        current_options(),
+        results=results,
+        options=current_options(),
         kind="" if numbers is None else numbers[0],
         forms=np.array(forms, np.int32).ravel(),
     )
+    arrays = without_derivative(operation, run, varying_alike([x] if numbers is None else [x, numbers[1]]))
     return [
         (data, scale.mT if form.has_column_major_scales else scale)
         for form, data, scale in zip(forms, arrays[::2], arrays[1::2], strict=True)

@@ -1,5 +1,6 @@
 """The public fp8 products: checks, in front of XLA's handler."""
 
+import functools
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ from .. import _scaled
 from .._arguments import Recipe
 from .._groups import Argument, check_float, numbers_argument
 from .._scaled import Factor, Product
-from ._calls import as_array, as_scalar, call_handler, varying_alike
+from ._calls import as_array, as_scalar, call_handler, varying_alike, without_derivative
 from ._context import current_options
 
 
@@ -149,11 +150,11 @@ def _multiply(operation: str, call: Product, output_scale: Any, return_amax: boo
     zeros = jnp.zeros(shape, dtype) if _scaled.is_masked(call.a, call.numbers) else None
     # Every buffer is row-major, whatever XLA would prefer. These transposes put K along memory in both factors.
     inputs = [call.a, call.b.mT, call.scale_a.mT, call.scale_b, call.numbers, call.bias, output_scale, zeros]
-    results = call_handler(
+    run = functools.partial(
+        call_handler,
         "raddle_scaled",
-        varying_alike([x for x in inputs if x is not None]),
-        [jax.ShapeDtypeStruct(shape, dtype), *[jax.ShapeDtypeStruct((), jnp.float32)] * return_amax],
-        current_options(),
+        results=[jax.ShapeDtypeStruct(shape, dtype), *[jax.ShapeDtypeStruct((), jnp.float32)] * return_amax],
+        options=current_options(),
         fills_last=zeros is not None,
         recipe=call.recipe,
         fast_accum=call.fast_accum,
@@ -162,4 +163,5 @@ def _multiply(operation: str, call: Product, output_scale: Any, return_amax: boo
         has_bias=call.bias is not None,
         has_output_scale=output_scale is not None,
     )
+    results = without_derivative(operation, run, varying_alike([x for x in inputs if x is not None]))
     return tuple(results) if return_amax else results[0]
