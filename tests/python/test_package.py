@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import sys
-from importlib import util
+from importlib import import_module, util
 from pathlib import Path
 
 import pytest
@@ -41,6 +41,12 @@ assert state() == before
 print(torch.cuda.is_initialized(), jax._src.xla_bridge.backends_are_initialized())
 """
     assert output_of(code) == "False False"
+
+
+@pytest.mark.parametrize("name", ["torch", "jax", "transformers"])
+def test_only_the_listed_names_are_public(name):
+    module = import_module(f"raddle.{name}")
+    assert [x for x in dir(module) if not x.startswith("_")] == sorted(module.__all__)
 
 
 def test_allocation_needs_no_private_function():
