@@ -36,6 +36,8 @@ class HopperGemm {
     if (Config.grouped != Grouped::list && warp == 1 && arch::elect_one()) {
       arch::prefetch_tensor_map(params_.a);
       arch::prefetch_tensor_map(params_.b);
+      if (trims_boxes(Config) && params_.a_edge_lines != 0) arch::prefetch_tensor_map(params_.a_edge);
+      if (trims_boxes(Config) && params_.b_edge_lines != 0) arch::prefetch_tensor_map(params_.b_edge);
       if constexpr (Config.epilogue.d_aligned) arch::prefetch_tensor_map(params_.d);
     }
 

@@ -145,7 +145,9 @@ struct GateParams {
 struct HopperParams {
   TensorMap a;
   TensorMap b;
-  TensorMap d;  // only if D is aligned
+  TensorMap d;       // only if D is aligned
+  TensorMap a_edge;  // for the box that crosses the operand's edge, with only the lines inside
+  TensorMap b_edge;
   ProductParams product;
   BatchIndex a_batch;
   BatchIndex b_batch;
@@ -153,7 +155,9 @@ struct HopperParams {
   GroupTable groups;
   Hints hints;
   u32 k = 0;
-  int b_box_lines = 0;         // of a flexible kernel, which loads only what its widest tile needs
+  int b_box_lines = 0;   // of a flexible kernel, which loads only what its widest tile needs
+  int a_edge_lines = 0;  // 0 without such a box
+  int b_edge_lines = 0;
   Strided<const void> tokens;  // where the kernel gathers them
   const int* token_of_row = nullptr;
   GateParams gate;

@@ -51,6 +51,10 @@ RADDLE_DEVICE void tma_prefetch(const TensorMap& map, int x, int y, int z) {
                : "memory");
 }
 
+/// Declares that these bytes may hold anything until they are next written, since what comes of them is thrown away.
+/// It costs nothing on a GPU. The simulator fills them with NaNs.
+RADDLE_DEVICE void leave_undefined(SharedAddress /*first*/, int /*bytes*/) {}
+
 RADDLE_DEVICE void tma_store(const TensorMap& map, SharedAddress source, int x, int y, int z) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1];" ::"l"(&map),
                "r"(source), "r"(x), "r"(y), "r"(z)

@@ -17,7 +17,10 @@ RADDLE_DEVICE void load_job(const HopperParams& params, const StageRing<Config>&
   const TmaLoader<Config, Side::b> b(params, ring, job);
   RADDLE_NO_UNROLL
   for (int index = 0; index < job.work.steps(); ++index, cursor.advance()) {
-    ring.acquire(cursor, a.bytes() + (Config.gathers ? 0 : b.bytes()));
+    ring.await_free(cursor);
+    a.leave_outside(cursor.stage);
+    b.leave_outside(cursor.stage);
+    ring.announce(cursor.stage, a.bytes() + (Config.gathers ? 0 : b.bytes()));
     a.load(job.work.step(index), cursor.stage);
     if constexpr (!Config.gathers) b.load(job.work.step(index), cursor.stage);
     after(index);

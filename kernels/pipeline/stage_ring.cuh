@@ -70,11 +70,8 @@ class StageRing {
   /// Producer: waits until the stage may be overwritten.
   RADDLE_DEVICE void await_free(Cursor cursor) const { arch::mbarrier_wait(empty(cursor.stage), cursor.parity ^ 1); }
 
-  /// Likewise, and announces its bytes.
-  RADDLE_DEVICE void acquire(Cursor cursor, int bytes) const {
-    await_free(cursor);
-    arch::mbarrier_arrive_expecting(full(cursor.stage), bytes);
-  }
+  /// Producer: says how many bytes the copy engines will bring into a free stage.
+  RADDLE_DEVICE void announce(int stage, int bytes) const { arch::mbarrier_arrive_expecting(full(stage), bytes); }
 
   /// Producer: keeps the block alive until its neighbours' last arrivals have landed on its barriers.
   RADDLE_DEVICE void outlive_neighbours(Cursor cursor) const {

@@ -36,6 +36,8 @@ struct ColumnCut {
     return smaller(tile * width + smaller(tile, wide) * step, extent);
   }
   [[nodiscard]] constexpr int widest() const { return static_cast<int>(wide > 0 ? width + step : width); }
+  /// The columns of the last tile that has any.
+  [[nodiscard]] constexpr u32 last_width() const { return larger(width, step) - (round_up(extent, step) - extent); }
 };
 
 /// A patch is the cluster_m x cluster_n tiles that a worker (the blocks of one multicast group) computes together, and

@@ -51,6 +51,10 @@ constexpr int multicast_count(const KernelConfig& config, Side side) {
   return side == Side::a ? config.cluster_n : config.cluster_m;
 }
 
+/// Whether loads stop at the edges of M and N. The copy engines would fill the rest with zeros, but all of them
+/// together do that to only some 12 lines a nanosecond, which is half as fast as DRAM.
+constexpr bool trims_boxes(const KernelConfig& config) { return config.grouped == Grouped::none; }
+
 /// Where row `row` of the tiles lies among the `rows` of A, D and the bias: see GateConfig::pairs_halves().
 constexpr u32 source_row(const KernelConfig& config, u32 row, u32 rows) {
   return config.gate.pairs_halves() ? row / 64 % 2 * (rows / 2) + row / 128 * 64 + row % 64 : row;

@@ -68,13 +68,22 @@ int box_lines(const Step& step, Side side) {
   if (side == Side::b && kernel.grouped == Grouped::rows) return token_box_lines(kernel);
   if (side == Side::a && kernel.gate.pairs_halves() && kernel.a_major == Major::k) return kWgmmaRows;
   if (side == Side::a || !kernel.flexible()) return operand_shape(kernel, side).lines / sharers;
-  return ceil_div(kernel.width_for(step.schedule.columns.widest()), 8 * sharers) * 8;
+  return ceil_div(step.schedule.columns.widest(), 8 * sharers) * 8;
 }
 
-BatchIndex encode_input(const Step& step, Side side, const Arguments& arguments, Launcher& launcher, TensorMap& map) {
+/// The lines inside the operand of the last tile's box that crosses its edge, if that gets a map of its own.
+int edge_lines(const Step& step, Side side) {
+  const KernelConfig& kernel = step.kernel;
+  if (!trims_boxes(kernel) || !operand_shape(kernel, side).rows_are_lines) return 0;
+  const bool flexible = side == Side::b && kernel.flexible();
+  const std::int64_t extent = side == Side::a ? step.d.matrix.rows : step.d.matrix.columns;
+  return static_cast<int>((flexible ? step.schedule.columns.last_width() : extent) % box_lines(step, side));
+}
+
+BatchIndex encode_input(const Step& step, Side side, int lines, const Arguments& arguments, Launcher& launcher,
+                        TensorMap& map) {
   const Operand& operand = side == Side::a ? step.a.value() : step.b.value();
   const TileShape shape = operand_shape(step.kernel, side);
-  const int lines = box_lines(step, side);
   const bool ragged = step.kernel.grouped == Grouped::depth && !step.kernel.pads_groups();
   if (operand.matrix.empty()) {
     // A tensor map cannot be empty. This one has a single matrix, near D, and every load asks for the second.
@@ -132,8 +141,12 @@ HopperParams hopper_params(const StepList& list, const Step& step, const Argumen
   params.hints = step.hints;
   params.k = static_cast<u32>(list.problem.k());
   params.b_box_lines = box_lines(step, Side::b);
-  params.a_batch = encode_input(step, Side::a, arguments, launcher, params.a);
-  params.b_batch = encode_input(step, Side::b, arguments, launcher, params.b);
+  params.a_batch = encode_input(step, Side::a, box_lines(step, Side::a), arguments, launcher, params.a);
+  params.b_batch = encode_input(step, Side::b, params.b_box_lines, arguments, launcher, params.b);
+  params.a_edge_lines = edge_lines(step, Side::a);
+  params.b_edge_lines = edge_lines(step, Side::b);
+  if (params.a_edge_lines != 0) encode_input(step, Side::a, params.a_edge_lines, arguments, launcher, params.a_edge);
+  if (params.b_edge_lines != 0) encode_input(step, Side::b, params.b_edge_lines, arguments, launcher, params.b_edge);
   if (arguments.fusion != nullptr) {
     params.tokens = input_param(step.b, arguments);
     params.token_of_row = arguments.fusion->token_of_row;

@@ -83,6 +83,17 @@ void tma_prefetch(Site site, const TensorMap& map, BoxOrigin origin) {
   box_of(enter_hopper("tma_prefetch", site), map, origin, kSharedBase);
 }
 
+/// All ones are a NaN in every floating-point type.
+void leave_undefined(Site site, SharedAddress first, int bytes) {
+  const Thread& thread = enter_hopper("leave_undefined", site);
+  SharedMemory& shared = thread.block->shared;
+  const SharedMemory::Tag tag = shared.tag(thread.actor);
+  for (u32 at = 0; at < static_cast<u32>(bytes); at += kChunkBytes) {
+    shared.begin_write(first + at, tag);
+    std::memset(shared.end_write(first + at, true), 0xff, kChunkBytes);
+  }
+}
+
 void tma_store(Site site, const TensorMap& map, SharedAddress source, BoxOrigin origin) {
   Thread& thread = enter_hopper("tma_store", site);
   const Box box = box_of(thread, map, origin, source);
@@ -146,6 +157,7 @@ void check_tma_at_exit(const Thread& thread) {
 void install_tma_instructions(Hardware& hardware) {
   hardware.tma_load = tma_load;
   hardware.tma_prefetch = tma_prefetch;
+  hardware.leave_undefined = leave_undefined;
   hardware.tma_store = tma_store;
   hardware.commit_tma_stores = [] { ++running_thread->store_groups; };
   hardware.wait_for_tma_reads = wait_for_tma_reads;

@@ -259,6 +259,13 @@ struct Specimen {
     put(load_shared<u32>(stage + 4 * static_cast<u32>(thread ^ kWarpSize)));
   }
 
+  void use_undefined() const {
+    leave_undefined(stage + 16 * static_cast<u32>(thread), 16);
+    sync_block();
+    if (!faulty) store_shared(own_word, kOnes);
+    put(load_shared<u32>(own_word));
+  }
+
   /// Not a fault: lists the threads in the order in which they ran.
   void take_tickets() const {
     store_global(params.output + atomic_add(params.counters, 1), static_cast<u32>(block_index() << 16 | thread));

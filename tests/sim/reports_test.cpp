@@ -187,6 +187,11 @@ TEST(MissingWait, ARaceBetweenWarpsGivesAWrongAnswer) {
   EXPECT_GT(wrong_answers(Which::skip_block_barrier, true, kOnes), 0);
 }
 
+TEST(Undefined, BytesAreNaNsUntilTheyAreWritten) {
+  EXPECT_EQ(wrong_answers(Which::use_undefined, false, kOnes), 0);
+  EXPECT_EQ(wrong_answers(Which::use_undefined, true, 0xffffffff), 0);
+}
+
 std::vector<u32> order_of_threads(u64 seed) {
   const Outcome outcome = run(Which::take_tickets, false, seed, {32, 1, 64});
   EXPECT_EQ(outcome.report, "");

@@ -83,6 +83,7 @@ struct Hardware {
 
   void (*tma_load)(Site, SharedAddress target, const TensorMap&, SharedAddress barrier, BoxOrigin, int ranks);
   void (*tma_prefetch)(Site, const TensorMap&, BoxOrigin);
+  void (*leave_undefined)(Site, SharedAddress first, int bytes);
   void (*tma_store)(Site, const TensorMap&, SharedAddress source, BoxOrigin);
   void (*commit_tma_stores)();
   void (*wait_for_tma_reads)(Site, int pending);

@@ -243,6 +243,9 @@ inline void tma_load_multicast(SharedAddress target, const TensorMap& map, Share
 inline void tma_prefetch(const TensorMap& map, int x, int y, int z, Site site = Site::here()) {
   hardware.tma_prefetch(site, map, {x, y, z});
 }
+inline void leave_undefined(SharedAddress first, int bytes, Site site = Site::here()) {
+  hardware.leave_undefined(site, first, bytes);
+}
 inline void tma_store(const TensorMap& map, SharedAddress source, int x, int y, int z, Site site = Site::here()) {
   hardware.tma_store(site, map, source, {x, y, z});
 }
