@@ -20,9 +20,8 @@ struct CachePolicy {
 /// from merging different SMs' requests for one line, which costs up to half of L2's rate. So the other is no policy.
 RADDLE_DEVICE CachePolicy cache_policy(bool read_once) {
   constexpr u64 kNone = u64{1} << 60;
-  u64 first;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
-  return {read_once ? first : kNone};
+  constexpr u64 kEvictFirst = u64{0x12f} << 52;  // what createpolicy gives on sm_90, where it would take two registers
+  return {read_once ? kEvictFirst : kNone};
 }
 
 /// Loads a box, and counts all of its bytes, zero fill included, on `barrier`.

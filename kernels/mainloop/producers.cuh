@@ -9,42 +9,57 @@
 
 namespace raddle::detail {
 
-/// One thread, by TMA. Calls `after` with the index of each step that it has asked for.
-template <const KernelConfig& Config, class After>
-RADDLE_DEVICE void load_job(const HopperParams& params, const StageRing<Config>& ring,
-                            typename StageRing<Config>::Cursor& cursor, const Job& job, After after) {
-  const TmaLoader<Config, Side::a> a(params, ring, job);
-  const TmaLoader<Config, Side::b> b(params, ring, job);
-  RADDLE_NO_UNROLL
-  for (int index = 0; index < job.work.steps(); ++index, cursor.advance()) {
-    ring.await_free(cursor);
-    a.leave_outside(cursor.stage);
-    b.leave_outside(cursor.stage);
-    ring.announce(cursor.stage, a.bytes() + (Config.gathers ? 0 : b.bytes()));
-    a.load(job.work.step(index), cursor.stage);
-    if constexpr (!Config.gathers) b.load(job.work.step(index), cursor.stage);
-    after(index);
+/// Both operands of a job, for one thread.
+template <const KernelConfig& Config>
+class JobLoader {
+ public:
+  RADDLE_DEVICE JobLoader(const HopperParams& params, const StageRing<Config>& ring, const Job& job)
+      : ring_(ring), work_(job.work), a_(params, ring, job), b_(params, ring, job) {}
+
+  RADDLE_DEVICE void prefetch() const {
+    a_.prefetch(work_);
+    b_.prefetch(work_);
   }
-}
+
+  /// Calls `after` with the index of each step that it has asked for.
+  template <class After>
+  RADDLE_DEVICE void load(typename StageRing<Config>::Cursor& cursor, After after) const {
+    RADDLE_NO_UNROLL
+    for (int index = 0; index < work_.steps(); ++index, cursor.advance()) {
+      ring_.await_free(cursor);
+      a_.leave_outside(cursor.stage);
+      b_.leave_outside(cursor.stage);
+      ring_.announce(cursor.stage, a_.bytes() + (Config.gathers ? 0 : b_.bytes()));
+      a_.load(work_.step(index), cursor.stage);
+      if constexpr (!Config.gathers) b_.load(work_.step(index), cursor.stage);
+      after(index);
+    }
+  }
+
+ private:
+  StageRing<Config> ring_;
+  Work work_;
+  TmaLoader<Config, Side::a> a_;
+  TmaLoader<Config, Side::b> b_;
+};
 
 /// `job` is the first, which `jobs` has already given.
 template <const KernelConfig& Config>
 RADDLE_DEVICE void produce_dense(const HopperParams& params, const StageRing<Config>& ring, DenseJobs<Config> jobs,
                                  Job job) {
+  JobLoader<Config> loader(params, ring, job);
   // While the kernel before this one drains, DRAM can already work. These are hints that return no data: should that
   // kernel still write the operands, it does so in L2, where the loads below will look.
-  TmaLoader<Config, Side::a>(params, ring, job).prefetch(job.work);
-  TmaLoader<Config, Side::b>(params, ring, job).prefetch(job.work);
+  loader.prefetch();
   arch::wait_for_prior_grid();
 
-  typename StageRing<Config>::Cursor cursor;
-  do {
+  for (typename StageRing<Config>::Cursor cursor;; loader = JobLoader<Config>(params, ring, job)) {
     const int release = jobs.done() ? larger(0, job.work.steps() - 1 - params.hints.release_steps) : -1;
-    load_job(params, ring, cursor, job, [&](int index) {
+    loader.load(cursor, [&](int index) {
       if (index == release) arch::release_next_grid();
     });
-  } while (jobs.next(job));
-  ring.outlive_neighbours(cursor);
+    if (!jobs.next(job)) return ring.outlive_neighbours(cursor);
+  }
 }
 
 template <const KernelConfig& Config>
@@ -55,7 +70,7 @@ RADDLE_DEVICE void produce_queued(const HopperParams& params, const StageRing<Co
   typename StageRing<Config>::Cursor cursor;
   for (Job job; jobs.next(job);) {
     const int ask = larger(0, job.work.steps() - kStepsForAnAnswer);
-    load_job(params, ring, cursor, job, [&](int index) {
+    JobLoader<Config>(params, ring, job).load(cursor, [&](int index) {
       if (index == ask) jobs.ask_for_next();
     });
   }

@@ -15,8 +15,7 @@ template <const KernelConfig& Config, Side Which>
 class TmaLoader {
  public:
   RADDLE_DEVICE TmaLoader(const HopperParams& params, const StageRing<Config>& ring, const Job& job)
-      : map_(Which == Side::a ? params.a : params.b),
-        edge_map_(Which == Side::a ? params.a_edge : params.b_edge),
+      : map_(Which == Side::a ? &params.a : &params.b),
         ring_(ring),
         hints_(Which == Side::a ? params.hints.a : params.hints.b),
         first_(Which == Side::a ? job.origin.row : job.origin.column),
@@ -56,14 +55,14 @@ class TmaLoader {
   RADDLE_DEVICE void load(int step, int stage) const {
     const arch::CachePolicy policy = arch::cache_policy(hints_.read_once);
     const u16 ranks = kSharers == 1 ? 0 : ring_.template multicast_ranks<Which>();
-    for_each_box(step, [&](const TensorMap& map, int offset, int x, int y) {
+    for_each_box(step, [&](int offset, int x, int y) {
       const SharedAddress target = ring_.data(stage) + static_cast<u32>(offset);
       if constexpr (Config.grouped == Grouped::depth && !Config.pads_groups()) {
-        arch::tma_load_until(target, map, ring_.full(stage), x, y, batch_, static_cast<int>(k_end_), ranks);
+        arch::tma_load_until(target, *map_, ring_.full(stage), x, y, batch_, static_cast<int>(k_end_), ranks);
       } else if constexpr (kSharers == 1) {
-        arch::tma_load(target, map, ring_.full(stage), x, y, batch_, policy);
+        arch::tma_load(target, *map_, ring_.full(stage), x, y, batch_, policy);
       } else {
-        arch::tma_load_multicast(target, map, ring_.full(stage), x, y, batch_, policy, ranks);
+        arch::tma_load_multicast(target, *map_, ring_.full(stage), x, y, batch_, policy, ranks);
       }
     });
   }
@@ -72,8 +71,7 @@ class TmaLoader {
   RADDLE_DEVICE void prefetch(const Work& work) const {
     RADDLE_NO_UNROLL
     for (int index = 0; index < smaller(work.steps(), hints_.prefetch_steps); ++index) {
-      for_each_box(work.step(index),
-                   [&](const TensorMap& map, int /*offset*/, int x, int y) { arch::tma_prefetch(map, x, y, batch_); });
+      for_each_box(work.step(index), [&](int /*offset*/, int x, int y) { arch::tma_prefetch(*map_, x, y, batch_); });
     }
   }
 
@@ -98,27 +96,18 @@ class TmaLoader {
       RADDLE_UNROLL
       for (int box = 0; box < kSharers; ++box) lines_ += lines_of(box);
       const int own = lines_of(ring_.template multicast_index<Which>());
-      whole_ = own == box_lines_;
-      at_edge_ = own != 0;
+      if (own != box_lines_) map_ = Which == Side::a ? &params.a_edge : &params.b_edge;
+      idle_ = own == 0;
     } else {
       slabs_ = ceil_div(smaller(larger(inside, 0), Tile::kShape.length), Tile::kShape.slab_length());
     }
   }
 
-  /// A branch for each map spares the producer the registers for an address.
-  template <class Visit>
-  RADDLE_DEVICE void for_each_box(int step, Visit visit) const {
-    if (whole_) {
-      for_each_box(map_, step, visit);
-    } else if (at_edge_) {
-      for_each_box(edge_map_, step, visit);
-    }
-  }
-
   /// The blocks that share the tile take its boxes in turn, a slab at a time.
   template <class Visit>
-  RADDLE_DEVICE void for_each_box(const TensorMap& map, int step, Visit visit) const {
+  RADDLE_DEVICE void for_each_box(int step, Visit visit) const {
     constexpr TileShape kShape = Tile::kShape;
+    if (idle_) return;
     const u32 k = k_begin_ + static_cast<u32>(step) * Config.tile_k;
     int box = ring_.template multicast_index<Which>();
     // Neither loop is unrolled: the producer has few registers, and time to spare.
@@ -131,17 +120,16 @@ class TmaLoader {
         const u32 depth = k + static_cast<u32>(Tile::kKMajor ? element : line);
         u32 across = first_ + static_cast<u32>(Tile::kKMajor ? line : element);
         if constexpr (kHalves) across = source_row(Config, across, rows_);
-        visit(map, Tile::kOffset + offset, static_cast<int>(Tile::kKMajor ? depth : across),
+        visit(Tile::kOffset + offset, static_cast<int>(Tile::kKMajor ? depth : across),
               static_cast<int>(Tile::kKMajor ? across : depth));
       }
       if constexpr (!kSeveralBoxes) break;
     }
   }
 
-  const TensorMap& map_;
-  const TensorMap& edge_map_;
-  const StageRing<Config>& ring_;
-  const OperandHints& hints_;
+  const TensorMap* map_;
+  StageRing<Config> ring_;
+  OperandHints hints_;
   u32 first_;
   u32 rows_;
   u32 k_begin_;
@@ -151,8 +139,7 @@ class TmaLoader {
   int boxes_ = kSharers;
   int lines_;  // in all the boxes
   int slabs_ = Tile::kShape.slabs();
-  bool whole_ = true;     // this block's box is of the usual size
-  bool at_edge_ = false;  // if it is not: whether any of it is inside
+  bool idle_ = false;  // this block's box lies outside
 };
 
 }  // namespace raddle::detail
