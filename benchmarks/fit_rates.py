@@ -4,6 +4,7 @@ import argparse
 import csv
 import re
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ FIELD = re.compile(r"(?<=double )(\w+) = ([^;]+)")
 SHAPE_COLUMNS = ("m", "n", "k", "a", "b", "dtype", "recipe", "fast_accum")
 UNSCALED = {"recipe": "none", "fast_accum": "false"}  # for logs without those columns
 CHOICE_COLUMNS = ("kernel", "split", "slices", "raster", "group")
+SLOPE_STEP = 0.02
 
 
 class Measurements:
@@ -70,6 +72,18 @@ class Measurements:
         return self.times[picks] / self.best
 
 
+def fit(residuals: Callable[[Array], Array], start: Array) -> Array:
+    """Takes and gives logarithms. The model has kinks, so slopes are taken over a wide step on both sides."""
+
+    def slopes(move: Array) -> Array:
+        steps = SLOPE_STEP * np.eye(len(start))
+        rises = [residuals(start + move + step) - residuals(start + move - step) for step in steps]
+        return np.stack(rises, axis=1) / (2 * SLOPE_STEP)
+
+    found = least_squares(lambda move: residuals(start + move), np.zeros_like(start), slopes, (-3, 3), max_nfev=30)
+    return start + np.asarray(found.x)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("logs", type=Path, nargs="+")
@@ -86,7 +100,7 @@ def main() -> None:
         # A constant that the logs say nothing about stays where it was.
         return np.concatenate([data.errors(np.exp(logs)), 0.04 * (logs - start)])
 
-    fitted = np.exp(least_squares(residuals, start, bounds=(start - 3, start + 3), max_nfev=14).x)
+    fitted = np.exp(fit(residuals, start))
     rounded = {name: f"{float(f'{value:.3g}'):g}" for name, value in zip(names, fitted, strict=True)}
     for name, before in zip(names, values, strict=True):
         print(f"{name:<20} {before:>8} -> {rounded[name]}")

@@ -113,33 +113,38 @@ class Model {
     return readers * (splits_sectors(side) != 0 ? rates_.hot_split_line : rates_.hot_line);
   }
 
-  /// Half-SM blocks of neighbouring launches compete for places, so beyond half of the SMs some share one.
+  /// Half-SM blocks of neighbouring launches compete for places, so beyond half of the SMs some share one. The first
+  /// few that do already hold up the launch.
   [[nodiscard]] double crowding() const {
-    return geometry_.blocks_per_sm == 2 ? std::clamp(2.0 * tiles_.workers * grid_.members / gpu_.sms - 1, 0.0, 1.0) : 0;
+    if (geometry_.blocks_per_sm != 2) return 0;
+    return std::sqrt(std::clamp(2.0 * tiles_.workers * grid_.members / gpu_.sms - 1, 0.0, 1.0));
   }
 
-  [[nodiscard]] double tile_extent(Side side) const { return side == Side::a ? kernel_.tile_m : width(); }
+  [[nodiscard]] std::int64_t extent(Side side) const { return side == Side::a ? product_.m() : product_.n(); }
   [[nodiscard]] double patches_along(Side side) const {
     return real(side == Side::a ? grid_.patches_m : grid_.patches_n);
   }
 
-  /// The copy engine's time for this block's part of one step of an operand.
-  [[nodiscard]] double copy_time(Side side) const {
+  /// The lines of one step of an operand that the busiest block asks for.
+  [[nodiscard]] double requests(Side side) const {
     const TileShape shape = operand_shape(kernel_, side);
-    const double lines = real(shape.lines * shape.slabs()) * (side == Side::a ? 1 : width() / kernel_.tile_n);
-    return lines / multicast_count(kernel_, side) * rates_.request *
+    const double lines = real(shape.lines) / multicast_count(kernel_, side);
+    if (!shape.rows_are_lines)
+      return lines * std::min<double>(shape.slabs(), real(ceil_div<std::int64_t>(extent(side), shape.slab_length())));
+    return std::min(lines * (side == Side::a ? 1 : width() / kernel_.tile_n), real(extent(side))) * shape.slabs();
+  }
+
+  [[nodiscard]] double copy_time(Side side) const {
+    return requests(side) * rates_.request *
            (1 + rates_.straddle * straddling(side) + rates_.split_sector * splits_sectors(side));
   }
 
-  /// What it costs the whole launch that the copy engines fill their boxes with zeros outside an operand.
+  /// What it costs the whole launch that the copy engines fill up the lines that end inside a slab with zeros.
   [[nodiscard]] double fill_time(Side side) const {
     if (!kernel_.uses_wgmma()) return 0;
-    const double tiles = patches_along(side) * (side == Side::a ? kernel_.cluster_m : kernel_.cluster_n);
-    double outside = std::max(0.0, tile_extent(side) * tiles - real(side == Side::a ? product_.m() : product_.n()));
-    if (side == Side::b && kernel_.flexible()) outside = std::max(0.0, outside - kernel_.width_step() * tiles);
-    const double lines = outside * real(grid_.patches) / patches_along(side) * grid_.steps * kernel_.tile_k *
-                         size_of(kernel_.input) / 128;
-    return lines * (multicast_count(kernel_, side) > 1 ? rates_.multicast_fill : rates_.zero_fill);
+    const TileShape shape = operand_shape(kernel_, side);
+    if (shape.rows_are_lines || extent(side) % shape.slab_length() == 0) return 0;
+    return real(grid_.patches) / patches_along(side) * grid_.steps * shape.lines * rates_.line_end_fill;
   }
 
   /// The mean of the busiest block's tiles, which may have one wide tile more than its due.
@@ -155,23 +160,24 @@ class Model {
     const double k_bytes = kernel_.tile_k * size_of(kernel_.input);
     // Hopper's tensor cores take 4096 products of a byte a cycle.
     const double tensor = kernel_.tile_m * width() * k_bytes / 4096 * rates_.cycle;
-    const double ingress = (kernel_.tile_m + width()) * k_bytes / rates_.ingress * blocks_per_sm;
     const double dram_load = dram / overlapped({dram, tensor});
     const double latency =
         (rates_.load_latency + dram_load * rates_.queueing + (grid_.members > 1 ? rates_.multicast_latency : 0)) /
         (kernel_.stages - 0.5);
     if (!kernel_.uses_wgmma()) {
+      const double ingress = (kernel_.tile_m + width()) * k_bytes / rates_.ingress * blocks_per_sm;
       const bool exact = kernel_.input == DType::f32 && !kernel_.tf32;
       const double slowdown = exact ? 10 : gpu_.arch == 90 ? 1.7 : 2.2;
       const double reads = (kernel_.tile_m * kernel_.warps_n + kernel_.tile_n * kernel_.warps_m) * k_bytes;
       return overlapped(
           {tensor * slowdown * blocks_per_sm, 2 * reads / rates_.shared_read * blocks_per_sm, ingress, latency});
     }
-    const double copies =
-        (copy_time(Side::a) + copy_time(Side::b)) * (blocks_per_sm + rates_.crowded_copies * crowding());
-    const double math = wgmma_step_time(kernel_, width(), rates_) * blocks_per_sm +
-                        (kernel_.warps_m == 4 && geometry_.row_blocks == 1 ? rates_.lone_consumer : 0);
-    return soft_maximum({math, ingress, copies, latency, hot_line_time(Side::a), hot_line_time(Side::b)},
+    const double crowded = tiles_.reduction == Reduction::parallel ? rates_.crowded_parallel : rates_.crowded_copies;
+    const double copies = (copy_time(Side::a) + copy_time(Side::b)) * (blocks_per_sm + crowded * crowding());
+    const double math =
+        wgmma_step_time(kernel_, width(), rates_) * blocks_per_sm +
+        (kernel_.family == Family::pingpong && grid_.patches <= grid_.max_workers ? rates_.lone_consumer : 0);
+    return soft_maximum({math, copies, latency, hot_line_time(Side::a), hot_line_time(Side::b)},
                         rates_.step_sharpness) +
            rates_.step_overhead + (kernel_.flexible() ? rates_.flexible_step : 0);
   }
@@ -214,7 +220,8 @@ class Model {
     const bool late = 2 * tiles_.workers * grid_.members > gpu_.sms * std::max(geometry_.blocks_per_sm, 1);
     return rates_.launch + (late ? rates_.late_launch : 0) + (deal_.cluster > 1 ? rates_.cluster_launch : 0) +
            (hints.a.prefetch_steps + hints.b.prefetch_steps > 0 ? 0 : rates_.first_load) +
-           stage_bytes(kernel_) / rates_.first_stage + rates_.first_copies * (copy_time(Side::a) + copy_time(Side::b));
+           stage_bytes(kernel_) / rates_.first_stage + rates_.first_copies * (copy_time(Side::a) + copy_time(Side::b)) +
+           rates_.first_hot_lines * (hot_line_time(Side::a) + hot_line_time(Side::b));
   }
 
   [[nodiscard]] double last_store(double wave_bytes) const {
