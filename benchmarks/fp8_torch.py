@@ -43,9 +43,10 @@ def dequantised(data: Tensor, scale: Tensor, dtype: torch.dtype = torch.bfloat16
     return data.to(dtype).mul_(scale)
 
 
-def is_near(got: Tensor, want: Tensor, k: int) -> bool:
-    """The sums are about 2 sqrt(k), and the bound leaves room for fast accumulation."""
-    return torch.allclose(got, want, rtol=2**-5, atol=0.05 * math.sqrt(k))
+def is_near(got: Tensor, want: Tensor) -> bool:
+    """Fast accumulation is off by up to 2.2% of a typical sum at K = 16384, in PyTorch too, whatever the scales."""
+    typical = float(torch.linalg.vector_norm(want, dtype=torch.float32)) / math.sqrt(want.numel())
+    return torch.allclose(got, want, rtol=2**-5, atol=0.025 * typical)
 
 
 def product_trial(line: dict[str, str], mode: str, device: str) -> Trial:
@@ -73,7 +74,7 @@ def product_trial(line: dict[str, str], mode: str, device: str) -> Trial:
         return [torch._scaled_mm(a, b, scale_a, scale_b, out_dtype=torch.bfloat16, use_fast_accum=fast)[:m]]
 
     def is_right(results: list[Tensor], a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor) -> bool:
-        return is_near(results[0], dequantised(a, scale_a) @ dequantised(b, scale_b), k)
+        return is_near(results[0], dequantised(a, scale_a) @ dequantised(b, scale_b))
 
     sides = (Side(run, is_right, 2 * m * n * k / 1e12) for run in (ours, theirs))
     return Trial(mode, line["name"], operands, *sides, "TFLOP/s", m * n * k, (m + n) * k + 2 * m * n)
@@ -129,7 +130,7 @@ def grouped_trial(row: grouped_torch.Row) -> Trial:
         return [raddle.torch.scaled_grouped_matmul(*operands[:4], offsets=row.offsets, recipe="block")]
 
     def is_right(results: list[Tensor], x: Tensor, w: Tensor, scale_x: Tensor, scale_w: Tensor, *_: Tensor) -> bool:
-        return is_near(results[0], row.reference(dequantised(x, scale_x), dequantised(w.mT, scale_w.mT).mT), row.k)
+        return is_near(results[0], row.reference(dequantised(x, scale_x), dequantised(w.mT, scale_w.mT).mT))
 
     sides = Side(run, is_right, row.flops / 1e12), row.side(raddle.torch.grouped_mm, row.flops / 1e12)
     return Trial("grouped", row.name, operands, *sides, "TFLOP/s", row.flops, row.bytes // 2, peer_is_raddle=True)

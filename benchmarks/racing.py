@@ -231,6 +231,7 @@ def run(trials: list[Trial], arguments: argparse.Namespace, parser: argparse.Arg
     on_gpu = arguments.device == "cuda"
     names = [DEFAULT, *arguments.kernels]
     print(f"PyTorch {torch.__version__}, {torch.cuda.get_device_name() if on_gpu else 'CPU'}", flush=True)
+    torch.manual_seed(0)
     start = time.perf_counter()
     compile_kernels(trials, names, arguments.device)
     if on_gpu:
