@@ -82,9 +82,12 @@ constexpr int working_registers(const KernelConfig& config) {
   if (!dense) return epilogue.has_c && !config.fp8.promotes && (pingpong || !epilogue.c_aligned) ? 48 : 40;
   if (size_of(epilogue.d_type) == 4) {
     const bool adds = epilogue.has_c || epilogue.bias != Bias::none || epilogue.expression != 0;
-    return config.flexible() || (pingpong ? epilogue.has_c && !epilogue.d_aligned : adds) ? 48 : 40;
+    const bool plain = !adds && epilogue.d_aligned && !epilogue.d_column_major;
+    return config.flexible() || (pingpong ? epilogue.has_c && !epilogue.d_aligned : !plain) ? 48 : 40;
   }
-  const bool crowded = epilogue.is_curved() && staged_addend(config) != kNoAddend && epilogue.column_vectors() > 0;
+  if (epilogue.amax && config.flexible() && config.warps_m == 12) return 64;
+  const int room_for_vectors = epilogue.is_curved() || config.stages > 4 ? 0 : 1;
+  const bool crowded = staged_addend(config) != kNoAddend && epilogue.column_vectors() > room_for_vectors;
   return pingpong && crowded ? 48 : 40;
 }
 

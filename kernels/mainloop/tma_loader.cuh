@@ -17,7 +17,7 @@ class TmaLoader {
   RADDLE_DEVICE TmaLoader(const HopperParams& params, const StageRing<Config>& ring, const Job& job)
       : map_(Which == Side::a ? &params.a : &params.b),
         ring_(ring),
-        hints_(Which == Side::a ? params.hints.a : params.hints.b),
+        hints_(Which == Side::a ? &params.hints.a : &params.hints.b),
         first_(Which == Side::a ? job.origin.row : job.origin.column),
         rows_(params.product.epilogue.m),
         k_begin_(job.k_begin),
@@ -53,7 +53,7 @@ class TmaLoader {
   }
 
   RADDLE_DEVICE void load(int step, int stage) const {
-    const arch::CachePolicy policy = arch::cache_policy(hints_.read_once);
+    const arch::CachePolicy policy = arch::cache_policy(hints_->read_once);
     const u16 ranks = kSharers == 1 ? 0 : ring_.template multicast_ranks<Which>();
     for_each_box(step, [&](int offset, int x, int y) {
       const SharedAddress target = ring_.data(stage) + static_cast<u32>(offset);
@@ -70,7 +70,7 @@ class TmaLoader {
   /// Asks L2 for the first steps of `work`, if the hints say so.
   RADDLE_DEVICE void prefetch(const Work& work) const {
     RADDLE_NO_UNROLL
-    for (int index = 0; index < smaller(work.steps(), hints_.prefetch_steps); ++index) {
+    for (int index = 0; index < smaller(work.steps(), hints_->prefetch_steps); ++index) {
       for_each_box(work.step(index), [&](int /*offset*/, int x, int y) { arch::tma_prefetch(*map_, x, y, batch_); });
     }
   }
@@ -97,7 +97,7 @@ class TmaLoader {
       for (int box = 0; box < kSharers; ++box) lines_ += lines_of(box);
       const int own = lines_of(ring_.template multicast_index<Which>());
       if (own != box_lines_) map_ = Which == Side::a ? &params.a_edge : &params.b_edge;
-      idle_ = own == 0;
+      if (own == 0) map_ = nullptr;
     } else {
       slabs_ = ceil_div(smaller(larger(inside, 0), Tile::kShape.length), Tile::kShape.slab_length());
     }
@@ -107,7 +107,7 @@ class TmaLoader {
   template <class Visit>
   RADDLE_DEVICE void for_each_box(int step, Visit visit) const {
     constexpr TileShape kShape = Tile::kShape;
-    if (idle_) return;
+    if (trims_boxes(Config) && Tile::kKMajor && map_ == nullptr) return;
     const u32 k = k_begin_ + static_cast<u32>(step) * Config.tile_k;
     int box = ring_.template multicast_index<Which>();
     // Neither loop is unrolled: the producer has few registers, and time to spare.
@@ -127,9 +127,9 @@ class TmaLoader {
     }
   }
 
-  const TensorMap* map_;
+  const TensorMap* map_;  // null if this block's box lies outside
   StageRing<Config> ring_;
-  OperandHints hints_;
+  const OperandHints* hints_;
   u32 first_;
   u32 rows_;
   u32 k_begin_;
@@ -139,7 +139,6 @@ class TmaLoader {
   int boxes_ = kSharers;
   int lines_;  // in all the boxes
   int slabs_ = Tile::kShape.slabs();
-  bool idle_ = false;  // this block's box lies outside
 };
 
 }  // namespace raddle::detail

@@ -79,8 +79,8 @@ const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
   if (config.fp8.promotes && geometry.chunk_n < std::min(config.tile_n, 64)) {
     return "the sums leave no registers for the ones that are to be promoted";
   }
-  if (config.fp8.promotes && config.flexible() && config.tile_n > 192) {
-    return "under promotion, a flexible tile is at most 192 wide: ptxas spills a wider one's sums";
+  if (config.fp8.promotes && config.flexible() && config.tile_n > (geometry.consumers == 3 ? 128 : 192)) {
+    return "under promotion, a flexible tile is at most 192 wide, or 128 for three consumers: ptxas spills wider sums";
   }
   if (geometry.piece.line_bytes() < 16) return "D is stored in lines of at least 16 bytes";
   if (config.gated() &&

@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "raddle/error.hpp"
 #include "src/cuda/check.hpp"
 #include "src/plan/names.hpp"
 #include "src/plan/planner.hpp"
@@ -99,6 +100,10 @@ std::vector<KernelConfig> sample_kernels() {
       // These have the fewest registers to spare.
       {.kernel = "pingpong_128x136to192x", .c = true, .bias = Bias::per_column, .activation = Activation::gelu},
       {.kernel = "cooperative_192x128x", .input = DType::e4m3, .fp8 = {Scaling::block, {{}, 1}, {{}, 128}, true}},
+      {.kernel = "pingpong_128x192x64_2x1_s4", .c = true, .bias = Bias::per_column},
+      {.kernel = "cooperative_192x96x128_1x2",
+       .input = DType::e4m3,
+       .fp8 = {.scaling = Scaling::tensor, .promotes = true}},
       {.kernel = "cooperative_128x208to256x", .input = DType::i8, .output = DType::i32},
       {.kernel = "pingpong_128x16to192x", .bias = Bias::per_column, .grouped = Grouped::rows},
       {.kernel = "pingpong_128x128x", .orders = "crr", .c = true, .grouped = Grouped::depth},
@@ -161,6 +166,15 @@ TEST(KernelCheck, NoKernelSpillsOrSerialises) {
     EXPECT_THAT(diagnoses[i].faults, testing::IsEmpty()) << kernel_name(kernels[i]);
     EXPECT_GT(diagnoses[i].registers, 0) << kernel_name(kernels[i]);
   }
+}
+
+TEST(KernelCheck, AKernelThatWouldSpillIsNotOffered) {
+  const auto plan = [](Bias bias) {
+    const Problem problem = problem_of({.orders = "rcc", .c = true, .bias = bias});
+    return make_steps(problem, reference_gpu(90), {.kernel = "pingpong_128x192x64_2x1_s5*_ba_"});
+  };
+  EXPECT_NO_THROW(plan(Bias::none));
+  EXPECT_THROW(plan(Bias::per_row), Error);
 }
 
 }  // namespace
