@@ -12,20 +12,26 @@ RADDLE_DEVICE float bell(float x) { return arch::exp2_approx(arch::multiply(arch
 /// Beyond this, the normal distribution's tail is under 2^-126.
 inline constexpr float kNormalReach = 14;
 
-/// Phi(-a) for `a` up to kNormalReach, within 1.2e-7. Its logarithm is a minimax polynomial, weighted by the result.
-RADDLE_DEVICE float normal_tail(float a) {
-  float power = arch::multiply_add(a, 1.77554471e-5F, -6.47759762e-4F);
-  power = arch::multiply_add(a, power, 7.72404885e-3F);
-  power = arch::multiply_add(a, power, -5.29267446e-2F);
-  power = arch::multiply_add(a, power, -0.459082733F);
-  power = arch::multiply_add(a, power, -1.15111686F);
+/// Phi(-a) for `a` up to kNormalReach. Its logarithm is a minimax polynomial, whose terms come highest first, without
+/// the constant.
+template <class... Terms>
+RADDLE_DEVICE float normal_tail(float a, float power, Terms... terms) {
+  ((power = arch::multiply_add(a, power, terms)), ...);
   return arch::exp2_approx(arch::multiply_add(a, power, -1.0F));
 }
 
-/// Phi(x)
+/// Phi(x), within 1.2e-7.
 RADDLE_DEVICE float normal_share(float x) {
-  const float tail = normal_tail(arch::capped_magnitude(x, kNormalReach));
+  const float tail = normal_tail(arch::capped_magnitude(x, kNormalReach), 1.77554471e-5F, -6.47759762e-4F,
+                                 7.72404885e-3F, -5.29267446e-2F, -0.459082733F, -1.15111686F);
   return x < 0 ? tail : arch::add(1.0F, -tail);
+}
+
+/// x Phi(x), within 6e-7 and a rounding. The fit is weighted by this result, which saves a term.
+RADDLE_DEVICE float gelu(float x) {
+  const float a = arch::capped_magnitude(x, kNormalReach);
+  const float tail = normal_tail(a, -4.8585415e-4F, 7.18438383e-3F, -5.21162253e-2F, -0.45962035F, -1.15099463F);
+  return arch::multiply_add(-a, tail, arch::positive_part(x));
 }
 
 RADDLE_DEVICE float sigmoid(float x) {
@@ -37,8 +43,7 @@ RADDLE_DEVICE T activate(T x) {
   if constexpr (Kind == Activation::relu) {
     return x < 0 ? T{0} : x;
   } else if constexpr (Kind == Activation::gelu) {
-    const float a = arch::capped_magnitude(x, kNormalReach);
-    return arch::multiply_add(-a, normal_tail(a), arch::positive_part(x));
+    return gelu(x);
   } else if constexpr (Kind == Activation::silu) {
     return arch::multiply(x, sigmoid(x));
   } else {

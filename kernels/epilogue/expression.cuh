@@ -7,8 +7,8 @@
 namespace raddle_expression {
 
 RADDLE_DEVICE float relu(float x) { return raddle::detail::activate<raddle::Activation::relu>(x); }
-RADDLE_DEVICE float gelu(float x) { return raddle::detail::activate<raddle::Activation::gelu>(x); }
 RADDLE_DEVICE float silu(float x) { return raddle::detail::activate<raddle::Activation::silu>(x); }
+using raddle::detail::gelu;
 using raddle::detail::sigmoid;
 
 }  // namespace raddle_expression
