@@ -59,14 +59,22 @@ struct Choose<false, IfTrue, IfFalse> {
 template <int Value>
 struct Constant {};
 
-/// Calls `body` with each Constant from `First` up to `End`. A pragma's loop stays rolled if its body is very large,
-/// and the registers that it indexes then go to memory.
-template <int First, int End, class Body>
-RADDLE_DEVICE void unrolled(const Body& body) {
-  if constexpr (First < End) {
-    body(Constant<First>{});
-    unrolled<First + 1, End>(body);
-  }
+template <int... Values>
+struct Constants {};
+
+/// The Constants from `First` up to `End`.
+template <int First, int End, int... Before>
+struct Between : Between<First + 1, End, Before..., First> {};
+template <int First, int End, int... Before>
+requires(First >= End) struct Between<First, End, Before...> : Constants<Before...> {
+};
+
+/// Calls `body` with each Constant. A pragma's loop stays rolled if its body is very large, and the registers that it
+/// indexes then go to memory. Each call that encloses the body makes NVRTC copy it once more, so this is a fold and not
+/// a recursion.
+template <int... Values, class Body>
+RADDLE_DEVICE void unrolled(Constants<Values...> /*values*/, [[maybe_unused]] const Body& body) {
+  (body(Constant<Values>{}), ...);
 }
 
 /// Sums are int32 for int8 operands and f32 for all others.

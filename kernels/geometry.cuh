@@ -186,6 +186,14 @@ constexpr HopperGeometry hopper_geometry(const KernelConfig& config) {
   return g;
 }
 
+/// Whether a kernel has the code to add up a split in its cluster. That is for few and small tiles. Large ones that
+/// share a multicast would need clusters of 4 or more, and compile much sooner without it.
+constexpr bool reduces_in_cluster(const KernelConfig& config) {
+  const bool multicasts = config.cluster_m * config.cluster_n > 1;
+  return config.arch >= 90 && config.grouped == Grouped::none &&
+         !(multicasts && config.tile_m * config.tile_n > 128 * 128);
+}
+
 /// The groups of warps that add up their parts of a split tile independently: see SerialReduction.
 constexpr int reduction_teams(const KernelConfig& config) { return config.uses_wgmma() ? config.warps_m / 4 : 1; }
 

@@ -19,10 +19,13 @@ RADDLE_DEVICE void store_global(T* address, T value) {
 }
 
 /// 16 bytes straight from L2, for data that another block of this grid wrote: L1 is not coherent.
-template <class T>
-RADDLE_DEVICE T load_global_coherent(const T* address) {
-  static_assert(sizeof(T) == 16);
-  return __builtin_bit_cast(T, __ldcg(reinterpret_cast<const uint4*>(address)));
+RADDLE_DEVICE Vector<float, 4> load_global_coherent(const Vector<float, 4>* address) {
+  const float4 quad = __ldcg(reinterpret_cast<const float4*>(address));
+  return {quad.x, quad.y, quad.z, quad.w};
+}
+RADDLE_DEVICE Vector<int, 4> load_global_coherent(const Vector<int, 4>* address) {
+  const int4 quad = __ldcg(reinterpret_cast<const int4*>(address));
+  return {quad.x, quad.y, quad.z, quad.w};
 }
 
 template <class T>

@@ -70,7 +70,9 @@
 #define RADDLE_SUMS_248(c) RADDLE_SUMS_240(c), RADDLE_FOUR(c, 120)
 #define RADDLE_SUMS_256(c) RADDLE_SUMS_248(c), RADDLE_FOUR(c, 124)
 
-// Each width, with the numbers of the five operands that follow its sums.
+// Each width, with the numbers of the five operands that follow its sums. Parsing them all is slow, so a kernel's
+// source names the ones that it may use.
+#ifndef RADDLE_EACH_WIDTH
 #define RADDLE_EACH_WIDTH(X) \
   X(8, 4, 5, 6, 7, 8) X(16, 8, 9, 10, 11, 12) X(24, 12, 13, 14, 15, 16) \
   X(32, 16, 17, 18, 19, 20) X(40, 20, 21, 22, 23, 24) X(48, 24, 25, 26, 27, 28) \
@@ -83,4 +85,5 @@
   X(200, 100, 101, 102, 103, 104) X(208, 104, 105, 106, 107, 108) X(216, 108, 109, 110, 111, 112) \
   X(224, 112, 113, 114, 115, 116) X(232, 116, 117, 118, 119, 120) X(240, 120, 121, 122, 123, 124) \
   X(248, 124, 125, 126, 127, 128) X(256, 128, 129, 130, 131, 132)
+#endif
 // clang-format on

@@ -16,6 +16,7 @@ RADDLE_DEVICE TileOrigin quad_place(TileOrigin fragment, int lane, int index) {
 struct RowPlace {
   TileOrigin corner;
   int across = 0;
+  Vector<u32, 2>* kept = nullptr;  // if set, a row's first fragment leaves the lone row vector's elements here
 
   [[nodiscard]] RADDLE_DEVICE TileOrigin whole() const { return corner.moved(0, across); }
 };
@@ -70,10 +71,13 @@ class Addends {
                                                    int lane) const {
     const auto load = [&](int index) {
       const u32 row = source_row(Config, quad_place(fragment.corner, lane, index).row, params_.m);
-      return widen<Type>(arch::load_global(address<Type>(source, fragment.corner, smaller(row, params_.m - 1), 0)));
+      return u32{arch::load_global(address<Type>(source, fragment.corner, smaller(row, params_.m - 1), 0))};
     };
-    const auto upper = load(0);
-    const auto lower = load(2);
+    const bool loads = fragment.kept == nullptr || fragment.across == 0;
+    const Vector<u32, 2> both = loads ? Vector<u32, 2>{load(0), load(2)} : *fragment.kept;
+    if (fragment.kept != nullptr) *fragment.kept = both;
+    const auto upper = widen<Type>(static_cast<Bits<size_of(Type)>>(both[0]));
+    const auto lower = widen<Type>(static_cast<Bits<size_of(Type)>>(both[1]));
     return {upper, upper, lower, lower};
   }
 

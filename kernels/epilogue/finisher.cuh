@@ -56,10 +56,9 @@ class Finisher {
     if constexpr (kEpilogue.d_type == DType::i32) {
       return sums;
     } else {
-      Scaled scaled;
-      RADDLE_UNROLL
-      for (int i = 0; i < 4; ++i) scaled[i] = arch::multiply(alpha_, static_cast<float>(sums[i]));
-      return scaled;
+      const auto& [a, b, c, d] = sums.values;
+      return {arch::multiply(alpha_, static_cast<float>(a)), arch::multiply(alpha_, static_cast<float>(b)),
+              arch::multiply(alpha_, static_cast<float>(c)), arch::multiply(alpha_, static_cast<float>(d))};
     }
   }
 
@@ -70,28 +69,22 @@ class Finisher {
     if constexpr (kEpilogue.scaling == Scaling::row) apply_row_scales(sums, fragment, lane);
     Quad<Real> values = combine(sums, fragment, lane, staged);
     if constexpr (kEpilogue.expression != 0) apply_expression(values, fragment, lane, staged);
-    Packed packed;
-    RADDLE_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      const TileOrigin place = quad_place(fragment.whole(), lane, 2 * half);
-      const Real left = values[2 * half];
-      const Real right = values[2 * half + 1];
-      if constexpr (kEpilogue.amax) {
-        raise_peak(left, place);
-        raise_peak(right, place.moved(0, 1));
-      }
-      if constexpr (kWords == 1) {
-        const u32 pair = arch::pack_pair<kEpilogue.d_type>(arch::multiply(left, output_scale_),
-                                                           arch::multiply(right, output_scale_));
-        packed[0] = half == 0 ? pair : packed[0] | pair << 16;
-      } else if constexpr (kWords == 2) {
-        packed[half] = arch::pack_pair<kEpilogue.d_type>(left, right);
-      } else {
-        packed[2 * half] = to_word(left);
-        packed[2 * half + 1] = to_word(right);
+    if constexpr (kEpilogue.amax) {
+      RADDLE_UNROLL
+      for (int i = 0; i < 4; i += 2) {
+        const TileOrigin place = quad_place(fragment.whole(), lane, i);
+        raise_peak(values[i], place);
+        raise_peak(values[i + 1], place.moved(0, 1));
       }
     }
-    return packed;
+    const auto& [a, b, c, d] = values.values;
+    if constexpr (kWords == 1) {
+      return {pack_scaled(a, b) | pack_scaled(c, d) << 16};
+    } else if constexpr (kWords == 2) {
+      return {arch::pack_pair<kEpilogue.d_type>(a, b), arch::pack_pair<kEpilogue.d_type>(c, d)};
+    } else {
+      return {to_word(a), to_word(b), to_word(c), to_word(d)};
+    }
   }
 
   /// Finishes a fragment and stores it. The whole warp calls this.
@@ -127,6 +120,10 @@ class Finisher {
   static RADDLE_DEVICE u32 to_word(float value) { return __builtin_bit_cast(u32, value); }
   static RADDLE_DEVICE u32 to_word(double value) { return static_cast<u32>(arch::round_to_int(value)); }
 
+  [[nodiscard]] RADDLE_DEVICE u32 pack_scaled(float left, float right) const {
+    return arch::pack_pair<kEpilogue.d_type>(arch::multiply(left, output_scale_), arch::multiply(right, output_scale_));
+  }
+
   [[nodiscard]] RADDLE_DEVICE Addends<Config> addends() const { return Addends<Config>(params_); }
   [[nodiscard]] RADDLE_DEVICE bool inside(TileOrigin place) const { return addends().inside(place); }
 
@@ -145,9 +142,9 @@ class Finisher {
   template <int Number, DType Type, bool Aligned>
   [[nodiscard]] RADDLE_DEVICE auto load_matrix(RowPlace fragment, int lane, Packed staged) const {
     if constexpr (Number == staged_addend(Config)) {
-      const auto bits = __builtin_bit_cast(Quad<Element>, staged);
-      return typename Addends<Config>::template Values<Type>{widen<Type>(bits[0]), widen<Type>(bits[1]),
-                                                             widen<Type>(bits[2]), widen<Type>(bits[3])};
+      const auto& [upper, lower] = staged.values;
+      return Quad<float>{widen<Type>(static_cast<u16>(upper)), widen_high<Type>(upper),
+                         widen<Type>(static_cast<u16>(lower)), widen_high<Type>(lower)};
     } else {
       return load_matrix<Number, Type, Aligned>(fragment, lane, Unstaged{});
     }
@@ -180,10 +177,11 @@ class Finisher {
   template <class Staged>
   [[nodiscard]] RADDLE_DEVICE Quad<Real> combine(Scaled sums, RowPlace fragment, int lane, Staged staged) const {
     Quad<Real> values;
-    RADDLE_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      values[i] = sums[i];
-      if constexpr (kEpilogue.d_type == DType::i32) values[i] = arch::multiply(Real{alpha_}, values[i]);
+    if constexpr (kEpilogue.d_type == DType::i32) {
+      RADDLE_UNROLL
+      for (int i = 0; i < 4; ++i) values[i] = arch::multiply(Real{alpha_}, static_cast<Real>(sums[i]));
+    } else {
+      values = sums;
     }
     if constexpr (kEpilogue.has_c) {
       const auto c = load_matrix<kAddendC, kEpilogue.c_type, kEpilogue.c_aligned>(fragment, lane, staged);
@@ -196,8 +194,10 @@ class Finisher {
       for (int i = 0; i < 4; ++i)
         values[i] = arch::add(values[i], is_nobodys(fragment) ? 0 : static_cast<Real>(bias[i]));
     }
-    RADDLE_UNROLL
-    for (Real& value : values.values) value = activate<kEpilogue.activation>(value);
+    if constexpr (kEpilogue.activation != Activation::none) {
+      RADDLE_UNROLL
+      for (Real& value : values.values) value = activate<kEpilogue.activation>(value);
+    }
     return values;
   }
 
@@ -228,7 +228,7 @@ class Finisher {
   template <class Staged>
   RADDLE_DEVICE void apply_expression(Quad<float>& values, RowPlace fragment, int lane, Staged staged) const {
     float extras[4][kMostExtras];
-    unrolled<0, kMostExtras>([&]<int Index>(Constant<Index>) {
+    unrolled(Between<0, kMostExtras>{}, [&]<int Index>(Constant<Index>) {
       const Quad<float> quad = load_extra<Index>(fragment, lane, staged);
       RADDLE_UNROLL
       for (int i = 0; i < 4; ++i) extras[i][Index] = quad[i];

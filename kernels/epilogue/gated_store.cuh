@@ -20,8 +20,9 @@ class GatedStore {
   RADDLE_DEVICE void store(const Tile& tile, TileOrigin origin, bool /*ring_is_free*/) const {
     // All are rounded first, which frees half of the sums' registers for the activation.
     Piece pieces[2 * kRounds];
-    unrolled<0, 2 * kRounds>([&]<int Index>(Constant<Index>) { pieces[Index].template finish<Index>(tile); });
-    unrolled<0, kRounds>([&]<int Round>(Constant<Round>) {
+    unrolled(Between<0, 2 * kRounds>{},
+             [&]<int Index>(Constant<Index>) { pieces[Index].template finish<Index>(tile); });
+    unrolled(Between<0, kRounds>{}, [&]<int Round>(Constant<Round>) {
       const TileOrigin first = origin.moved(0, Round * kColumns);
       if (first.columns() <= 0) return;
       arch::sync_threads(barrier_, kWarpgroupSize);

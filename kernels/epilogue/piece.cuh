@@ -45,7 +45,7 @@ struct TilePiece {
     if constexpr (sizeof(Element) == 2) {
       RADDLE_UNROLL
       for (int i = 0; i < kFragments; i += 2) {
-        if (i + 1 < kFragments) {
+        if (has_next(i)) {
           arch::store_matrices<kColumnMajor, 4>(
               line_address(piece, i), {fragments[i][0], fragments[i][1], fragments[i + 1][0], fragments[i + 1][1]});
         } else {
@@ -68,11 +68,14 @@ struct TilePiece {
   using Run = Vector<Element, 4 / kRuns>;
   using Runs = Vector<Run, kRuns>;
 
+  /// Of an even fragment. The first test spares the compiler a branch until it has unrolled the loops.
+  static constexpr bool has_next(int fragment) { return kFragments % 2 == 0 || fragment + 1 < kFragments; }
+
   /// The inverse of stage(), for fragment `i` of 16-bit elements and the next.
   RADDLE_DEVICE void load_pair(SharedAddress piece, int i) {
     const Vector<u32, 4> words = arch::load_matrices<kColumnMajor>(line_address(piece, i));
     fragments[i] = {words[0], words[1]};
-    if (i + 1 < kFragments) fragments[i + 1] = {words[2], words[3]};
+    if (has_next(i)) fragments[i + 1] = {words[2], words[3]};
   }
 
   static RADDLE_DEVICE int lane() { return thread_in_warpgroup() % kWarpSize; }
@@ -82,11 +85,14 @@ struct TilePiece {
     return piece + static_cast<u32>(at<kLayout>(first_row + row, column + fragment * Fragment::kColumns));
   }
 
-  /// For ldmatrix and stmatrix, on this fragment and the next. Without a next, this one counts twice.
+  /// For ldmatrix and stmatrix, on an even fragment and the next. Without a next, this one counts twice. All of them
+  /// share the lane's part of the address: the swizzle repeats every 8 lines, and is an exclusive or along one.
   static RADDLE_DEVICE SharedAddress line_address(SharedAddress piece, int fragment) {
     using Lines = MatrixLines<kColumnMajor>;
-    const int index = fragment + 1 < kFragments ? lane() : lane() % 16;
-    return address(piece, fragment, at<Lines::kRow>(index), at<Lines::kColumn>(index));
+    const int index = has_next(fragment) ? lane() : lane() % 16;
+    const u32 first = address(0, 0, at<Lines::kRow>(index), at<Lines::kColumn>(index));
+    const auto across = static_cast<u32>(at<kLayout>(0, fragment * Fragment::kColumns));
+    return piece + (kColumnMajor ? first + across : first ^ across);
   }
 
   static RADDLE_DEVICE SharedAddress run_address(SharedAddress piece, int fragment, int run) {

@@ -37,7 +37,7 @@ RADDLE_DEVICE void prefetch_vectors(const EpilogueParams& params, TileOrigin ori
   if constexpr (kEpilogue.bias != Bias::none) {
     prefetch_vector<Config, kEpilogue.bias_type, kEpilogue.bias == Bias::per_row>(params, params.bias, origin);
   }
-  unrolled<0, kMostExtras>([&]<int Index>(Constant<Index>) {
+  unrolled(Between<0, kMostExtras>{}, [&]<int Index>(Constant<Index>) {
     constexpr ExtraConfig kExtra = Config.epilogue.extras[Index];
     if constexpr (kExtra.kind == Kind::per_row || kExtra.kind == Kind::per_column) {
       prefetch_vector<Config, kExtra.type, kExtra.kind == Kind::per_row>(params, params.extras[Index].matrix, origin);

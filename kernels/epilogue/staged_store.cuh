@@ -52,9 +52,10 @@ class StagedStore {
       if constexpr (!kStagesAddend) finished[Index].template finish<Index>(tile);
       return finished[Index];
     };
-    unrolled<0, kFirstHeld>([&]<int Round>(Constant<Round>) { send<Round>(take, kFitsRing && ring_is_free); });
-    unrolled<kFirstHeldPiece, kGeometry.pieces>(
-        [&]<int Index>(Constant<Index> index) { held_[Index - kFirstHeldPiece] = take(index); });
+    unrolled(Between<0, kFirstHeld>{},
+             [&]<int Round>(Constant<Round>) { send<Round>(take, kFitsRing && ring_is_free); });
+    unrolled(Between<kFirstHeldPiece, kGeometry.pieces>{},
+             [&]<int Index>(Constant<Index> index) { held_[Index - kFirstHeldPiece] = take(index); });
     next_round_ = kFirstHeld;
     // Or the compiler takes the leader's branch to last, and gives up its uniform registers.
     if constexpr (kGeometry.held_rounds == 0 || kStagesAddend) arch::sync_warp();
@@ -73,7 +74,7 @@ class StagedStore {
   /// Sends the next held round, if there is one.
   RADDLE_DEVICE void send_one_held() {
     if (!holding()) return;
-    unrolled<kFirstHeld, kGeometry.rounds>([&]<int Round>(Constant<Round>) {
+    unrolled(Between<kFirstHeld, kGeometry.rounds>{}, [&]<int Round>(Constant<Round>) {
       if (Round == next_round_) send_held<Round>();
     });
     ++next_round_;
@@ -129,7 +130,7 @@ class StagedStore {
 
   template <class Tile>
   RADDLE_DEVICE void finish_with_addend(const Tile& tile, Piece* pieces, bool through_ring) const {
-    unrolled<0, kGeometry.pieces>([&]<int Index>(Constant<Index>) {
+    unrolled(Between<0, kGeometry.pieces>{}, [&]<int Index>(Constant<Index>) {
       constexpr int kNext = Index + kGeometry.pieces_per_round;
       arch::wait_for_copies<smaller(kNext, kGeometry.pieces) - Index - 1>();
       arch::sync_threads(barrier_, kWarpgroupSize);
@@ -143,7 +144,7 @@ class StagedStore {
   }
 
   RADDLE_DEVICE void send_all_held() {
-    unrolled<kFirstHeld, kGeometry.rounds>([&]<int Round>(Constant<Round>) {
+    unrolled(Between<kFirstHeld, kGeometry.rounds>{}, [&]<int Round>(Constant<Round>) {
       if (Round >= next_round_) send_held<Round>();
     });
     next_round_ = kGeometry.rounds;
@@ -164,7 +165,7 @@ class StagedStore {
     // The round before must have left the buffer. Only the thread that issued its stores can wait for them.
     if (kUsesTma && !through_ring && leader()) arch::wait_for_tma_reads<0>();
     arch::sync_threads(barrier_, kWarpgroupSize);
-    unrolled<0, pieces_in(Round)>([&]<int Index>(Constant<Index>) {
+    unrolled(Between<0, pieces_in(Round)>{}, [&]<int Index>(Constant<Index>) {
       constexpr Constant<Round * kGeometry.pieces_per_round + Index> kPiece;
       if (is_wanted(piece_origin(Round, Index))) take(kPiece).stage(piece_address(Index));
     });

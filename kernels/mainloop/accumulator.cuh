@@ -19,7 +19,6 @@ class Accumulator {
   template <class Mainloop>
   static RADDLE_DEVICE Result run(int first_row, int width, Mainloop mainloop) {
     Accumulator accumulator(first_row, width);
-    accumulator.pin();
     mainloop(accumulator);
     arch::wgmma_wait<0>();
     accumulator.pin();
@@ -58,7 +57,10 @@ class Accumulator {
   /// ptxas must see where the sums begin, or it keeps the last tile's alive all through its epilogue. With a fixed
   /// width the first WGMMA overwrites them. A flexible one would cover only some.
   RADDLE_DEVICE Accumulator(int first_row, int width) : first_row_(first_row), width_(width) {
-    if constexpr (Config.flexible()) sums_ = {};
+    if constexpr (Config.flexible()) {
+      sums_ = {};
+      pin();
+    }
   }
 
   /// One batch: the slices [First, Last) of a stage.

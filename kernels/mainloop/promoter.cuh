@@ -41,7 +41,7 @@ class Promoter {
   template <class Meanwhile, class Done>
   RADDLE_DEVICE void add(ScaledStage<Config> stage, Meanwhile meanwhile, Done done) {
     constexpr int kBatches = kChunks * kRowBlocks * Config.tile_k / kScaleBlock;
-    unrolled<0, kBatches>([&]<int Batch>(Constant<Batch>) {
+    unrolled(Between<0, kBatches>{}, [&]<int Batch>(Constant<Batch>) {
       constexpr int kFirst = Batch % kChunks * kChunk;
       constexpr int kColumns = smaller(kChunk, Width - kFirst);
       const int down = Batch / kChunks % kRowBlocks;

@@ -15,7 +15,9 @@ class Reducer {
     if (partial() && params.schedule.reduction == Reduction::serial) serial_.enter();
   }
 
-  [[nodiscard]] RADDLE_DEVICE bool takes_ring() const { return params_.schedule.reduction == Reduction::cluster; }
+  [[nodiscard]] RADDLE_DEVICE bool takes_ring() const {
+    return reduces_in_cluster(Config) && params_.schedule.reduction == Reduction::cluster;
+  }
 
   /// Calls `store` with a WholeTile if this team is to store it, and otherwise `pass`. They are callbacks because a
   /// returned flag would keep the sums' registers occupied on every path.
@@ -23,17 +25,19 @@ class Reducer {
   RADDLE_DEVICE void settle(const TileSums& sums, Lane lane, int warp, const Finisher<Config>& finisher,
                             TileOrigin origin, Store store, Pass pass) const {
     const TileSchedule& schedule = params_.schedule;
-    if constexpr (Config.grouped != Grouped::none) {
-      return store(WholeTile<Config, TileSums>(sums, OtherSums{}, params_, member_, finisher, origin, lane));
-    } else if (!partial() || schedule.reduction == Reduction::serial) {
-      OtherSums others;
-      if (!partial() || serial_.settle(sums, lane, others)) {
-        return store(WholeTile<Config, TileSums>(sums, others, params_, member_, finisher, origin, lane));
+    const bool serial = schedule.reduction == Reduction::serial;
+    OtherSums others;
+    int slot = work_.share;
+    if (!partial() || (serial && serial_.is_last(others, slot))) {
+      return store(WholeTile<Config, TileSums>(sums, others, params_, member_, finisher, origin, lane));
+    }
+    if constexpr (Config.grouped == Grouped::none) {
+      if (!takes_ring()) {
+        write_partial<Config>(sums, lane, params_, slot, member_);
+        if (serial) serial_.deliver();
+      } else if constexpr (reduces_in_cluster(Config)) {
+        reduce_in_cluster<Config>(sums, lane, warp, schedule.slices, finisher, origin);
       }
-    } else if (schedule.reduction == Reduction::parallel) {
-      write_partial<Config>(sums, lane, params_, work_.share, member_);
-    } else if constexpr (Config.arch >= 90) {
-      reduce_in_cluster<Config>(sums, lane, warp, schedule.slices, finisher, origin);
     }
     pass();
   }

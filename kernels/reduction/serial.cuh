@@ -33,14 +33,13 @@ class SerialReduction {
   RADDLE_DEVICE SerialReduction(const ProductParams& params, const Work& work, int member, Team team)
       : params_(params), work_(work), member_(member), team_(team) {}
 
-  /// Before the mainloop, which hides the round trip: the reply is not looked at until settle().
+  /// Before the mainloop, which hides the round trip: the reply is not looked at until is_last().
   RADDLE_DEVICE void enter() {
     if (team_.leader) reply_ = arch::atomic_add(counter(), CounterCode::kTicket);
   }
 
-  /// Either hands `sums` over and returns false, or returns true with the others' sums ready in `others`.
-  template <class TileSums>
-  RADDLE_DEVICE bool settle(const TileSums& sums, Lane lane, OtherSums& others) const {
+  /// If true, the others' sums are ready in `others`. If not, the team writes its own to `slot`, and calls deliver().
+  RADDLE_DEVICE bool is_last(OtherSums& others, int& slot) const {
     const Sharers who = params_.schedule.sharers(shared_patch());
     const int own = work_.share - who.first;
     const bool vote = team_.leader && ticket(who.count) == who.count - 1;
@@ -53,11 +52,14 @@ class SerialReduction {
       others = {who, own, params_.schedule.slot(shared_patch(), who, 0)};
       return true;
     }
-    write_partial<Config>(sums, lane, params_, params_.schedule.slot(shared_patch(), who, own), member_);
+    slot = params_.schedule.slot(shared_patch(), who, own);
+    return false;
+  }
+
+  RADDLE_DEVICE void deliver() const {
     arch::sync_threads(team_.barrier, team_.threads);
     if (team_.leader) arch::atomic_add_release(counter(), CounterCode::kDelivery);
     arch::sync_warp();  // or the compiler takes the leader's branch to last, and gives up its uniform registers
-    return false;
   }
 
  private:

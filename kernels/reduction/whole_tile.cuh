@@ -25,10 +25,12 @@ class WholeTile {
         lane_(lane) {}
 
   [[nodiscard]] RADDLE_DEVICE RowPlace place(int fragment) const {
-    return {origin_.moved(lane_.row + TileSums::row(fragment), lane_.column), TileSums::column(fragment)};
+    return {origin_.moved(lane_.row + TileSums::row(fragment), lane_.column), TileSums::column(fragment),
+            kKeepsRows ? &kept_ : nullptr};
   }
 
   /// The elements of D for `Count` fragments from `first` on. If `Staged`, they replace those of the staged addend.
+  /// Calls come in the order of the fragments.
   template <int Count, bool Staged = false>
   RADDLE_DEVICE void finish(int first, Packed* packed) const {
     typename Finisher<Config>::Scaled scaled[Count];
@@ -58,26 +60,34 @@ class WholeTile {
  private:
   using T = typename TileSums::Value;
 
-  [[nodiscard]] RADDLE_DEVICE Quad<T> load(int sharer, int fragment) const {
+  /// A curve's batches are small, and the barriers between them would make each load the vector again.
+  static constexpr bool kKeepsRows = Config.uses_wgmma() && Config.grouped == Grouped::none &&
+                                     Config.epilogue.is_curved() && Config.epilogue.row_vectors() == 1;
+
+  [[nodiscard]] RADDLE_DEVICE const Quad<T>* first_quad_of(int sharer) const {
     const int slot = sharer == 0 ? others_.first_slot : others_.who.first + sharer;
-    const Quad<T>* const first = partial_tile<T>(Config, params_, slot, member_) + first_quad(Config.tile_n, lane_);
-    return arch::load_global_coherent(first + quad_offset<TileSums>(Config.tile_n, fragment));
+    return partial_tile<T>(Config, params_, slot, member_) + first_quad(Config.tile_n, lane_);
+  }
+
+  static RADDLE_DEVICE Quad<T> load(const Quad<T>* quads, int fragment) {
+    return arch::load_global_coherent(quads + quad_offset<TileSums>(Config.tile_n, fragment));
   }
 
   /// In the order of the sharers, whichever of them does this. The first two commute, so a load can always come first.
   template <int Count>
   RADDLE_DEVICE void add_up(int first, Quad<T> (&totals)[Count]) const {
-    const int start = others_.own == 0 ? 1 : 0;
+    const Quad<T>* quads = first_quad_of(others_.own == 0 ? 1 : 0);
     RADDLE_UNROLL
-    for (int i = 0; i < Count; ++i) totals[i] = load(start, first + i);
+    for (int i = 0; i < Count; ++i) totals[i] = load(quads, first + i);
     RADDLE_NO_UNROLL
     for (int sharer = 1; sharer < others_.who.count; ++sharer) {
       if (sharer == larger(others_.own, 1)) {
         RADDLE_UNROLL
         for (int i = 0; i < Count; ++i) add_to(totals[i], sums_.quad(first + i));
       } else {
+        quads = first_quad_of(sharer);
         RADDLE_UNROLL
-        for (int i = 0; i < Count; ++i) add_to(totals[i], load(sharer, first + i));
+        for (int i = 0; i < Count; ++i) add_to(totals[i], load(quads, first + i));
       }
     }
   }
@@ -89,6 +99,7 @@ class WholeTile {
   const Finisher<Config>& finisher_;
   TileOrigin origin_;
   Lane lane_;
+  mutable Vector<u32, 2> kept_{};
 };
 
 }  // namespace raddle::detail

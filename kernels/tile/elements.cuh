@@ -20,6 +20,13 @@ RADDLE_DEVICE auto widen(Bits<size_of(Type)> bits) {
   }
 }
 
+/// The second of two 16-bit elements. For bf16 that is one instruction, where taking it out first makes two.
+template <DType Type>
+RADDLE_DEVICE float widen_high(u32 pair) {
+  if constexpr (Type == DType::bf16) return __builtin_bit_cast(float, pair & 0xffff0000);
+  return widen<Type>(static_cast<u16>(pair >> 16));
+}
+
 template <class T, class Void>
 RADDLE_DEVICE T* element_at(const Strided<Void>& matrix, TileOrigin at) {
   return static_cast<T*>(matrix.data) +

@@ -14,8 +14,7 @@ RADDLE_DEVICE float plus(float a, float b) { return a + b; }
 
 template <class T>
 RADDLE_DEVICE void add_to(Quad<T>& total, Quad<T> part) {
-  RADDLE_UNROLL
-  for (int i = 0; i < 4; ++i) total[i] = plus(total[i], part[i]);
+  total = {plus(total[0], part[0]), plus(total[1], part[1]), plus(total[2], part[2]), plus(total[3], part[3])};
 }
 
 /// A lane of a warp whose first fragment starts at (row, column) of the tile.

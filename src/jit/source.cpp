@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "src/plan/expression.hpp"
 #include "src/plan/names.hpp"
 #include "src/plan/resources.hpp"
@@ -80,6 +82,17 @@ std::string initialiser(const KernelConfig& config) {
       name_of(grouped), initialiser(fp8), initialiser(quantize), initialiser(gate), gathers);
 }
 
+/// See kernels/arch/wgmma_operands.cuh. Any kernel may pin a single fragment, which is a width of 8.
+std::string wgmma_widths(const KernelConfig& config) {
+  std::string list = "#define RADDLE_EACH_WIDTH(X)";
+  const int least = config.fp8.promotes ? 8 : config.width_for(0);  // a promoted tile comes in chunks
+  for (int width = 8; width <= (config.uses_wgmma() ? config.tile_n : 8); width = std::max(width + 8, least)) {
+    const int sums = width / 2;
+    list += fmt::format(" X({}, {}, {}, {}, {}, {})", width, sums, sums + 1, sums + 2, sums + 3, sums + 4);
+  }
+  return list;
+}
+
 /// Compilers report a mistake in the text at its own line and column, in a file of this name.
 constexpr std::string_view kExpressionFile = "your expression";
 
@@ -121,13 +134,13 @@ KernelSource kernel_source(const KernelConfig& config) {
   const std::string name = kernel_name(config);
   const u64 expression = config.epilogue.expression;
   return {name,
-          fmt::format("#include \"kernels/{}.cuh\"\n{}"
+          fmt::format("{}\n#include \"kernels/{}.cuh\"\n{}"
                       "namespace raddle::detail {{\n"
                       "static constexpr KernelConfig kConfig{};\n"
                       "RADDLE_KERNEL({}, {}, {}, {}) {{ {}<kConfig>(params).run(); }}\n"
                       "}}\n",
-                      kernel.header, definition_of(expression), initialiser(config), name, kernel.params,
-                      resources.threads, resources.blocks_per_sm, kernel.type),
+                      wgmma_widths(config), kernel.header, definition_of(expression), initialiser(config), name,
+                      kernel.params, resources.threads, resources.blocks_per_sm, kernel.type),
           config.arch, expression == 0 ? "" : expression_text(expression).text};
 }
 

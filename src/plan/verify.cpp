@@ -249,6 +249,7 @@ class StepVerifier {
     }
     if (tiles.reduction == Reduction::cluster) {
       slices = tiles.shares / tiles.shared_patches;
+      require(reduces_in_cluster(kernel_), "the kernel can reduce in a cluster");
       require(tiles.workers == tiles.shares && partial_bytes(kernel_) <= kernel_.stages * stage_bytes(kernel_),
               "a block that reduces in a cluster has one piece of work, whose sums fit its stages");
     }

@@ -49,7 +49,7 @@ TEST_P(StagedC, LeavesTheRingToAClustersSums) {
     Case spec = with_c(DType::bf16, kShallowBuffer);
     spec.m = 150;
     spec.n = 200;
-    spec.options = {.kernel = kShallowBuffer, .schedule = {split, 2}};
+    spec.options = {.kernel = kernel_for(split, kShallowBuffer), .schedule = {split, 2}};
     EXPECT_TRUE(passes(spec));
   }
 }
@@ -65,6 +65,28 @@ TEST_P(StagedC, IsNotReadUnderABetaOfZeroOnTheDevice) {
   Tensor& c = product.c.value();
   c.for_each([&](Index at) { c.set(at, NAN); });
   EXPECT_TRUE(product.passes());
+}
+
+TEST_P(StagedC, EachRowOfATileKeepsItsOwnBiasUnderAnExpression) {
+  if (!hopper()) GTEST_SKIP() << "needs sm_90";
+  Trial product(device(), {.m = 570, .n = 264, .k = 24, .d = {DType::bf16}});
+  Tensor bias(device(), {DType::bf16}, {0, 1, 264});
+  Tensor residual(device(), {DType::bf16}, {0, 570, 264});
+  fill_with_integers(bias, 1);
+  fill_with_integers(residual, 2);
+  bias.upload();
+  residual.upload();
+  product.upload();
+  const Expression expression{"acc + bias + residual", {{"bias", bias.view()}, {"residual", residual.view()}}};
+  gemm(product.a.view(), product.b.view(), product.d.view(), {.expression = expression},
+       {.sm_limit = 2, .kernel = kShallowBuffer});
+  product.d.download();
+  const auto sums = reference_sums(product.a, product.b, 0, false, false);
+  product.d.for_each([&](Index at) {
+    const double acc = sums.values.at(static_cast<std::size_t>(at.row * 264 + at.column));
+    ASSERT_EQ(product.d.get(at), rounded(DType::bf16, acc + bias.get(at) + residual.get(at)))
+        << at.row << ',' << at.column;
+  });
 }
 
 TEST_P(StagedC, SoIsAnExtraWhereGroupsDivideTheRows) {

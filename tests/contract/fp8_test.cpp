@@ -52,7 +52,8 @@ TEST_P(Fp8, EverySplitAddsUpBlocksWithTheirOwnScales) {
   for (const Schedule& schedule : {Schedule{Split::serial, 3}, Schedule{Split::parallel, 2},
                                    Schedule{Split::cluster, 2}, Schedule{Split::stream_k}, Schedule{Split::hybrid}}) {
     if (on(Device::cpu())) GTEST_SKIP() << "no schedules";
-    EXPECT_TRUE(passes(scaled(Recipe::block, {.m = 260, .n = 260, .k = 600, .options = {.schedule = schedule}})));
+    const Options options{.kernel = kernel_for(schedule.split, GetParam().kernel), .schedule = schedule};
+    EXPECT_TRUE(passes(scaled(Recipe::block, {.m = 260, .n = 260, .k = 600, .options = options})));
   }
 }
 

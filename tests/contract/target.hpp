@@ -54,6 +54,15 @@ class OnTarget : public testing::TestWithParam<Target> {
   static testing::AssertionResult passes(const Case& spec) { return trial(spec).passes(); }
 };
 
+/// `pattern`, unless `split` is in a cluster: a large tile must then do without its multicast.
+inline std::string kernel_for(Split split, std::string pattern) {
+  for (const char* multicast : {"_2x1_", "_1x2_"}) {
+    const std::size_t place = pattern.find(multicast);
+    if (split == Split::cluster && place != std::string::npos) pattern.replace(place, 5, "_1x1_");
+  }
+  return pattern;
+}
+
 /// Adds 2 C and a bias to each column, in f32.
 inline Case with_addends(Case spec) {
   if (!spec.c && !spec.c_is_d) spec.c = Storage{.dtype = DType::f32};

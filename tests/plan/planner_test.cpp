@@ -166,6 +166,9 @@ TEST(Planner, RefusalsNameTheRule) {
   const Problem problem = problem_of(256, 256, 64);
   expect_contains(refusal(problem, {.schedule = {Split::serial, 16}}), "more slices than steps of K");
   expect_contains(refusal(problem_of(256, 256, 4096), {.schedule = {Split::cluster, 9}}), "at most 8 blocks");
+  expect_contains(
+      refusal(problem_of(256, 256, 4096), {.kernel = "cooperative_128x256x64_2x1", .schedule = {Split::cluster, 2}}),
+      "only up to 128x128");
   expect_contains(refusal(problem_of(8192, 8192, 512), {.schedule = {Split::parallel, 2}}), "32 MB");
   expect_contains(refusal(problem, {.batch_invariant = true, .schedule = {Split::stream_k}}), "batch_invariant");
   expect_contains(refusal(problem, {.kernel = "nonesuch"}), "matches 'nonesuch'");
