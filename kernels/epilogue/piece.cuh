@@ -87,12 +87,13 @@ struct TilePiece {
 
   /// For ldmatrix and stmatrix, on an even fragment and the next. Without a next, this one counts twice. All of them
   /// share the lane's part of the address: the swizzle repeats every 8 lines, and is an exclusive or along one.
+  /// Those are worked out where they are used: kept for the whole kernel, they would crowd the registers.
   static RADDLE_DEVICE SharedAddress line_address(SharedAddress piece, int fragment) {
     using Lines = MatrixLines<kColumnMajor>;
     const int index = has_next(fragment) ? lane() : lane() % 16;
     const u32 first = address(0, 0, at<Lines::kRow>(index), at<Lines::kColumn>(index));
     const auto across = static_cast<u32>(at<kLayout>(0, fragment * Fragment::kColumns));
-    return piece + (kColumnMajor ? first + across : first ^ across);
+    return piece + (kColumnMajor ? first + across : arch::settled(first) ^ across);
   }
 
   static RADDLE_DEVICE SharedAddress run_address(SharedAddress piece, int fragment, int run) {

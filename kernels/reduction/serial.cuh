@@ -23,7 +23,7 @@ struct Team {
 struct OtherSums {
   Sharers who;
   int own = 0;
-  int first_slot = 0;  // sharer 0's; each later one has its share's
+  int first_slot = 0;  // the first other sharer's; each later one has its share's
 };
 
 /// One team's part in one piece of a shared patch.
@@ -49,7 +49,7 @@ class SerialReduction {
     }
     // The shuffle shows the compiler that the whole warp branches one way.
     if (arch::shuffle(arch::sync_threads_any(team_.barrier, team_.threads, vote), 0) != 0) {
-      others = {who, own, params_.schedule.slot(shared_patch(), who, 0)};
+      others = {who, own, params_.schedule.slot(shared_patch(), who, own == 0 ? 1 : 0)};
       return true;
     }
     slot = params_.schedule.slot(shared_patch(), who, own);

@@ -64,8 +64,7 @@ class WholeTile {
   static constexpr bool kKeepsRows = Config.uses_wgmma() && Config.grouped == Grouped::none &&
                                      Config.epilogue.is_curved() && Config.epilogue.row_vectors() == 1;
 
-  [[nodiscard]] RADDLE_DEVICE const Quad<T>* first_quad_of(int sharer) const {
-    const int slot = sharer == 0 ? others_.first_slot : others_.who.first + sharer;
+  [[nodiscard]] RADDLE_DEVICE const Quad<T>* first_quad_of(int slot) const {
     return partial_tile<T>(Config, params_, slot, member_) + first_quad(Config.tile_n, lane_);
   }
 
@@ -76,7 +75,7 @@ class WholeTile {
   /// In the order of the sharers, whichever of them does this. The first two commute, so a load can always come first.
   template <int Count>
   RADDLE_DEVICE void add_up(int first, Quad<T> (&totals)[Count]) const {
-    const Quad<T>* quads = first_quad_of(others_.own == 0 ? 1 : 0);
+    const Quad<T>* quads = first_quad_of(others_.first_slot);
     RADDLE_UNROLL
     for (int i = 0; i < Count; ++i) totals[i] = load(quads, first + i);
     RADDLE_NO_UNROLL
@@ -85,7 +84,7 @@ class WholeTile {
         RADDLE_UNROLL
         for (int i = 0; i < Count; ++i) add_to(totals[i], sums_.quad(first + i));
       } else {
-        quads = first_quad_of(sharer);
+        quads = first_quad_of(others_.who.first + sharer);
         RADDLE_UNROLL
         for (int i = 0; i < Count; ++i) add_to(totals[i], load(quads, first + i));
       }
