@@ -22,9 +22,16 @@ RADDLE_DEVICE void wgmma_wait() {
 /// No instruction: it only stops the compiler from moving accesses to `value` across this point.
 RADDLE_DEVICE void pin_register(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 
-/// Likewise for the sums of a WGMMA of width N. One statement for all of them compiles much faster than one for each.
+/// Any other width would compile to nothing.
+#define RADDLE_IS_WIDTH(n, ...) width == (n) ||
+constexpr bool is_listed(int width) { return RADDLE_EACH_WIDTH(RADDLE_IS_WIDTH) false; }
+#undef RADDLE_IS_WIDTH
+
+/// Like pin_register(), for the sums of a WGMMA of width N. One statement for all of them compiles much faster than one
+/// for each.
 template <int N, class T>
 RADDLE_DEVICE void pin_registers(T* sums) {
+  static_assert(is_listed(N));
 #define RADDLE_PIN(n, ...)                              \
   if constexpr (N == (n) && static_cast<T>(0.5) == 0) { \
     asm volatile("" : RADDLE_SUMS_##n("+r")::"memory"); \
@@ -70,7 +77,7 @@ requires(is_fp8(Input)) struct WgmmaText<Input, InputB, false, false> {
 /// Only fp8 operands may differ in type, and their sums keep about 14 bits.
 template <DType Input, int N, bool TransposeA, bool TransposeB, DType InputB = Input>
 RADDLE_DEVICE void wgmma(Sum<Input>* sums, u64 a, u64 b, bool accumulate) {
-  static_assert(N % 8 == 0 && N >= 8 && N <= 256);
+  static_assert(is_listed(N));
   static_assert(size_of(Input) == 2 || !(TransposeA || TransposeB));
   using Text = WgmmaText<Input, InputB, TransposeA, TransposeB>;
 #define RADDLE_WGMMA(constraint, n, i_a, i_b, i_accumulate, i_types, i_flags)                               \

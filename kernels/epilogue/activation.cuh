@@ -27,10 +27,11 @@ RADDLE_DEVICE float normal_share(float x) {
   return x < 0 ? tail : arch::add(1.0F, -tail);
 }
 
-/// x Phi(x), within 6e-7 and a rounding. The fit is weighted by this result, which saves a term.
+/// x Phi(x). Beside its rounding, it is within 1e-6 and within 2^-20 of x. The fit is to those bounds, which saves a
+/// term.
 RADDLE_DEVICE float gelu(float x) {
   const float a = arch::capped_magnitude(x, kNormalReach);
-  const float tail = normal_tail(a, -4.8585415e-4F, 7.18438383e-3F, -5.21162253e-2F, -0.45962035F, -1.15099463F);
+  const float tail = normal_tail(a, -5.02875852e-4F, 7.30175686e-3F, -5.23929277e-2F, -0.45936216F, -1.15107183F);
   return arch::multiply_add(-a, tail, arch::positive_part(x));
 }
 

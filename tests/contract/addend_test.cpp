@@ -129,6 +129,7 @@ TEST_P(Gelu, IsAccurateAlongTheWholeAxis) {
     const double found = product.d.get(at);
     if (std::isfinite(expected)) {
       EXPECT_NEAR(found, expected, 1e-6 * (1 + std::abs(expected))) << x.get(at);
+      EXPECT_NEAR(found, expected, 0x1p-20 * std::abs(x.get(at)) + 0x1p-24 * std::abs(expected)) << x.get(at);
     } else {
       EXPECT_TRUE(found == expected || (std::isnan(found) && std::isnan(expected))) << x.get(at);
     }
