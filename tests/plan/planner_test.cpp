@@ -168,7 +168,7 @@ TEST(Planner, RefusalsNameTheRule) {
   expect_contains(refusal(problem_of(256, 256, 4096), {.schedule = {Split::cluster, 9}}), "at most 8 blocks");
   expect_contains(
       refusal(problem_of(256, 256, 4096), {.kernel = "cooperative_128x256x64_2x1", .schedule = {Split::cluster, 2}}),
-      "only up to 128x128");
+      "at most 16384 elements");
   expect_contains(refusal(problem_of(8192, 8192, 512), {.schedule = {Split::parallel, 2}}), "32 MB");
   expect_contains(refusal(problem, {.batch_invariant = true, .schedule = {Split::stream_k}}), "batch_invariant");
   expect_contains(refusal(problem, {.kernel = "nonesuch"}), "matches 'nonesuch'");
