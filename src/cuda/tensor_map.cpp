@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <bit>
+#include <utility>
 
 #include "src/cuda/driver.hpp"
 #include "src/plan/names.hpp"
@@ -30,9 +32,7 @@ CUtensorMapSwizzle swizzle_mode(int bytes) {
   }
 }
 
-}  // namespace
-
-TensorMap encode_tensor_map(const TensorMapSpec& spec) {
+TensorMap encode_anew(const TensorMapSpec& spec) {
   constexpr std::array<cuuint32_t, 5> kEveryElement{1, 1, 1, 1, 1};
   constexpr cuuint64_t kLines = kRaggedLines;
   const auto [line_stride, batch_stride] = spec.stride_bytes;
@@ -53,6 +53,26 @@ TensorMap encode_tensor_map(const TensorMapSpec& spec) {
                   name_of(spec.dtype), spec.base, spec.extents[0], spec.extents[1], spec.extents[2],
                   spec.stride_bytes[0], spec.stride_bytes[1], spec.box[0], spec.box[1], spec.box[2],
                   spec.swizzle_bytes));
+}
+
+struct Encoded {
+  TensorMap map{};
+  TensorMapSpec spec;  // at first one without a box, which no launch asks for
+};
+
+}  // namespace
+
+TensorMap encode_tensor_map(const TensorMapSpec& spec) {
+  // A map depends on its spec alone, so it stays right whatever becomes of the memory. Sets of two keep the maps of one
+  // launch from displacing each other.
+  constexpr int kSetBits = 4;
+  thread_local constinit std::array<std::array<Encoded, 2>, 1 << kSetBits> recent{};
+  const std::uint64_t key = reinterpret_cast<std::uintptr_t>(spec.base) + spec.box[1];
+  auto& [newer, older] = recent[key * 0x9e3779b97f4a7c15U >> (64 - kSetBits)];
+  if (newer.spec == spec) return newer.map;
+  if (older.spec == spec) return older.map;
+  older = std::exchange(newer, {encode_anew(spec), spec});
+  return newer.map;
 }
 
 }  // namespace raddle::detail::cuda

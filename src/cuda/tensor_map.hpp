@@ -5,7 +5,8 @@
 
 namespace raddle::detail::cuda {
 
-/// Needs a current context. Throws Error (failed), with the whole spec, if the driver refuses it.
+/// Needs a current context. Throws Error (failed), with the whole spec, if the driver refuses it. Each thread
+/// remembers its latest maps.
 TensorMap encode_tensor_map(const TensorMapSpec& spec);
 
 }  // namespace raddle::detail::cuda

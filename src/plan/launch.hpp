@@ -19,6 +19,8 @@ struct TensorMapSpec {
   std::array<std::uint32_t, 3> box{};
   int swizzle_bytes = 0;  // 32, 64 or 128; 0 for none
   bool ragged = false;    // see kRaggedLines
+
+  friend bool operator==(const TensorMapSpec&, const TensorMapSpec&) = default;
 };
 
 class Launcher {

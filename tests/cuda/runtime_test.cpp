@@ -4,12 +4,14 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <future>
 #include <iostream>
 #include <latch>
 #include <thread>
 
 #include "raddle/error.hpp"
 #include "src/cuda/backend.hpp"
+#include "src/cuda/tensor_map.hpp"
 #include "src/cuda/workspace.hpp"
 #include "tests/cuda/product.hpp"
 
@@ -104,6 +106,25 @@ TEST_F(Runtime, DescribesTheGpu) {
   }
   for (const int index : {-1, cuda_device_count()}) {
     expect_error(Error::Kind::invalid_argument, "cuda:" + std::to_string(index), [&] { gpu(index); });
+  }
+}
+
+TEST_F(Runtime, ARememberedTensorMapIsTheOneThatANewThreadGets) {
+  if (gpu(0).arch != 90) GTEST_SKIP() << "needs sm_90";
+  const DeviceBuffer memory(1 << 20);
+  std::vector<TensorMapSpec> specs(7, {memory.data(), DType::f32, false, {64, 64, 1}, {256, 16}, {8, 8, 1}, 32});
+  specs[1].base = memory.data() + 256;
+  specs[2].round_to_tf32 = true;
+  specs[3].extents[1] = 60;
+  specs[4].stride_bytes[0] = 512;
+  specs[5].box[0] = 4;
+  specs[6].swizzle_bytes = 0;
+  const auto encode = [&](std::size_t which) {
+    const ContextScope scope(0);
+    return std::to_array(encode_tensor_map(specs.at(which)).opaque);
+  };
+  for (const std::size_t which : std::vector<std::size_t>{0, 0, 1, 0, 2, 0, 2, 3, 0, 4, 0, 5, 0, 6, 6, 5, 1}) {
+    EXPECT_EQ(encode(which), std::async(std::launch::async, encode, which).get()) << which;
   }
 }
 
