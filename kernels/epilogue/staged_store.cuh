@@ -134,8 +134,11 @@ class StagedStore {
       constexpr int kNext = Index + kGeometry.pieces_per_round;
       arch::wait_for_copies<smaller(kNext, kGeometry.pieces) - Index - 1>();
       arch::sync_threads(barrier_, kWarpgroupSize);
-      if (is_wanted(piece_origin(0, Index)))
+      if (is_wanted(piece_origin(0, Index))) {
         pieces[Index].template finish<Index>(tile, addend_slot(Index, through_ring));
+      } else {
+        pieces[Index] = {};  // or ptxas keeps its registers from the tile before
+      }
       if (kNext < kGeometry.pieces && !through_ring) {
         arch::sync_threads(barrier_, kWarpgroupSize);
         ask_for_addend(kNext, false);

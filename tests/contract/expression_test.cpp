@@ -4,6 +4,7 @@
 
 #include "src/api/steps_for.hpp"
 #include "src/cuda/compiler.hpp"
+#include "src/plan/planner.hpp"
 #include "tests/contract/target.hpp"
 #include "tests/support/grouped_trial.hpp"
 #include "tests/support/reference.hpp"
@@ -109,6 +110,20 @@ TEST_P(Expressions, ACompileErrorPointsAtTheText) {
   EXPECT_TRUE(message.starts_with("gemm: the expression 'acc +\n  missing' does not compile:")) << message;
   EXPECT_NE(message.find(on(Device::sim()) ? "your expression:2:3" : "your expression(2)"), std::string::npos)
       << message;
+}
+
+TEST(ExpressionSource, TheWidestPingPongTileOfGroupsTakesAResidualWithoutSpills) {
+  const Trial product(Device::cpu(), {.m = 8, .n = 16, .k = 8, .d = {DType::bf16}});
+  const Expression expression{"gelu(acc) + residual", {{"residual", product.d.view()}}};
+  detail::Problem problem =
+      detail::steps_for(product.a.view(), product.b.view(), product.d.view(), {.expression = expression}, {.arch = 90})
+          ->problem;
+  problem.groups = detail::Grouping{.count = 1};
+  const detail::KernelConfig kernel =
+      detail::candidates(problem, detail::reference_gpu(90), {.kernel = "pingpong_128x16to192x"}).front().kernel;
+  ASSERT_EQ(detail::staged_addend(kernel), 0);
+  EXPECT_EQ(detail::cuda::diagnose(detail::cuda::compile(detail::kernel_source(kernel))).faults,
+            std::vector<std::string>{});
 }
 
 // What the simulator takes, NVRTC must take too.
