@@ -34,7 +34,7 @@ include(cmake/precompiled_headers.cmake)
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion $<$<BOOL:${RADDLE_WERROR}>:-Werror>)
 
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} kernels/*.cuh include/raddle/layout/*)
-list(APPEND embedded include/raddle/dtype.hpp)
+list(APPEND embedded include/raddle/dtype.hpp src/internal/device.cuh)
 list(JOIN embedded "," embedded_list)
 add_custom_command(
   OUTPUT ${PROJECT_BINARY_DIR}/embedded_headers.cpp

@@ -1,4 +1,4 @@
-"""Fits the constants in src/ops/gemm/rates.hpp to logs of `raddle tune --log`, taken in bf16, f16 or fp8 on an H100."""
+"""Fits the planner's rates.hpp to logs of `raddle tune --log`, taken in bf16, f16 or fp8 on an H100."""
 
 import argparse
 import csv
@@ -14,7 +14,7 @@ from scipy.optimize import least_squares
 
 Array = NDArray[np.float64]
 
-RATES = Path(__file__).parent.parent / "src/ops/gemm/rates.hpp"
+RATES = Path(__file__).parent.parent / "src/ops/gemm/planner/rates.hpp"
 FIELD = re.compile(r"(?<=double )(\w+) = ([^;]+)")
 SHAPE_COLUMNS = ("m", "n", "k", "a", "b", "dtype", "recipe", "fast_accum")
 UNSCALED = {"recipe": "none", "fast_accum": "false"}  # for logs without those columns

@@ -11,18 +11,18 @@
 #include <vector>
 
 #include "kernels/gemm/names.hpp"
-#include "src/ops/gemm/cost.hpp"
-#include "src/ops/gemm/planner.hpp"
-#include "src/ops/gemm/validate.hpp"
+#include "src/ops/gemm/planner/cost.hpp"
+#include "src/ops/gemm/planner/planner.hpp"
+#include "src/ops/gemm/problem/validate.hpp"
 
 namespace raddle::detail {
 namespace {
 
 struct Sample {
-  Product product;
+  Gemm gemm;
   Candidate candidate;
   Grid grid;
-  Deal dealt;
+  LaunchSchedule scheduled;
 };
 
 View packed(DType type, std::int64_t rows, std::int64_t columns, const std::string& order) {
@@ -74,9 +74,9 @@ Sample read_sample(const Gpu& gpu) {
   std::cin >> forced.schedule.raster_group;
 
   const Candidate candidate = candidates(problem, gpu, forced).front();
-  const Product product = normalise(problem, candidate.kernel.swap_ab);
-  const Grid grid = fitted(grid_of(product, candidate.kernel, gpu, 0), candidate.kernel, candidate.schedule);
-  return {product, candidate, grid, deal(grid, candidate.kernel, candidate.schedule, gpu)};
+  const Gemm gemm = normalise(problem, candidate.kernel.swap_ab);
+  const Grid grid = fitted(grid_of(gemm, candidate.kernel, gpu, 0), candidate.kernel, candidate.schedule);
+  return {gemm, candidate, grid, schedule_tiles(grid, candidate.kernel, candidate.schedule, gpu)};
 }
 
 void serve() {
@@ -91,8 +91,8 @@ void serve() {
     for (double& field : fields) std::cin >> field;
     if (!std::cin) return;
     const auto rates = std::bit_cast<Rates>(fields);
-    for (const auto& [product, candidate, grid, dealt] : samples) {
-      fmt::print("{} ", estimate(product, candidate.kernel, grid, candidate.schedule, dealt, gpu, rates).microseconds);
+    for (const auto& [gemm, candidate, grid, scheduled] : samples) {
+      fmt::print("{} ", estimate(gemm, candidate.kernel, grid, candidate.schedule, scheduled, gpu, rates).microseconds);
     }
     fmt::print("\n");
     std::fflush(stdout);

@@ -10,7 +10,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS check/arithmetic.
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 add_library(raddle_cli_parts STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/check_source.cpp)
 target_link_libraries(raddle_cli_parts PUBLIC raddle)
-raddle_precompile_headers(raddle_cli_parts)
+raddle_precompile_headers(raddle_cli_parts ${PROJECT_SOURCE_DIR}/src/internal/host.hpp)
 
 add_executable(raddle_cli main.cpp)
 set_target_properties(raddle_cli PROPERTIES OUTPUT_NAME raddle)

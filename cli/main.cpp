@@ -9,8 +9,8 @@
 #include "cli/commands/report.hpp"
 #include "cli/commands/unused_flags.hpp"
 #include "cli/input/cutlass_flags.hpp"
-#include "cli/input/text.hpp"
 #include "cli/measure/precompile.hpp"
+#include "cli/text/text.hpp"
 #include "raddle/error.hpp"
 
 namespace raddle::detail::cli {

@@ -20,12 +20,12 @@ find_package(nanobind CONFIG REQUIRED HINTS ${nanobind_folder}/cmake)
 # nanobind's own sources are compiled in this folder too, so the warnings are for our target alone.
 get_directory_property(warnings COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
-nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS native/module.cpp native/torch_expression.cpp
-                    native/torch_fp8.cpp native/torch_grouped.cpp native/torch_matmul.cpp native/torch_moe.cpp
-                    native/torch_tensors.cpp)
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS native/module.cpp native/torch_gemm.cpp
+                    native/torch_moe.cpp native/torch_moves.cpp native/torch_shortcuts.cpp native/torch_tensors.cpp)
 target_compile_options(_native PRIVATE ${warnings})
 target_compile_definitions(_native PRIVATE RADDLE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE raddle)
+raddle_precompile_headers(_native <nanobind/nanobind.h> ${PROJECT_SOURCE_DIR}/src/internal/host.hpp)
 # The frameworks carry other versions of fmt and nlohmann_json, whose symbols must not stand in for ours.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 

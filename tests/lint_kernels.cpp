@@ -9,7 +9,7 @@
 #include "kernels/moe_gate/kernel.cuh"
 #include "kernels/moe_routing/kernel.cuh"
 #include "kernels/moe_rows/combine.cuh"
-#include "kernels/moe_rows/spread.cuh"
+#include "kernels/moe_rows/scatter.cuh"
 #include "kernels/moe_sort/kernel.cuh"
 #include "kernels/quantize/kernel.cuh"
 #include "kernels/quantize/rows_kernel.cuh"
@@ -22,90 +22,77 @@ constexpr EpilogueConfig kFused{DType::bf16, false,           true, true, DType:
 constexpr EpilogueConfig kStrided{DType::i32,    true,       false,           true, DType::i32, false,
                                   Bias::per_row, DType::i32, Activation::relu};
 
-constexpr KernelConfig kCooperative{
-    Family::cooperative, 90, DType::bf16, false, false, Major::k, Major::mn, 128, 256, 64, 4, 2, 1, 8, 1, kFused};
-constexpr KernelConfig kPingPong{
-    Family::pingpong, 90, DType::i8, false, true, Major::k, Major::k, 64, 64, 128, 4, 1, 1, 4, 1, kStrided};
-constexpr KernelConfig kTf32{
-    Family::multistage, 80, DType::f32, true, false, Major::k, Major::k, 64, 64, 32, 3, 1, 1, 2, 2, kFused};
-constexpr KernelConfig kExact{
-    Family::multistage, 90, DType::f32, false, false, Major::mn, Major::k, 64, 64, 16, 3, 1, 1, 2, 2, {}};
-constexpr KernelConfig kReduce{.family = Family::reduce, .epilogue = {.activation = Activation::silu}};
-constexpr RepackConfig kRepack{.type = DType::bf16};
-constexpr KernelConfig kRows{
-    Family::cooperative,       90, DType::bf16,  false, true, Major::mn, Major::k, 128, 32, 64, 4, 2, 1, 8, 1,
-    {DType::bf16, true, true}, 16, Grouped::rows};
-constexpr KernelConfig kDepth{
-    Family::pingpong, 90, DType::f16, false, false, Major::mn, Major::mn, 64, 64, 64, 4, 1, 1, 4, 1, {}, 0,
-    Grouped::depth};
-constexpr KernelConfig kList{
-    Family::cooperative, 90, DType::f16, false, false, Major::k, Major::mn, 128, 64, 64, 4, 1, 1, 8, 1, {}, 0,
-    Grouped::list};
-constexpr KernelConfig kBlockScaled{Family::cooperative,
-                                    90,
-                                    DType::e4m3,
-                                    false,
-                                    true,
-                                    Major::k,
-                                    Major::k,
-                                    128,
-                                    32,
-                                    128,
-                                    4,
-                                    1,
-                                    1,
-                                    8,
-                                    1,
-                                    {.d_type = DType::e5m2, .scaling = Scaling::block, .amax = true},
-                                    0,
-                                    Grouped::none,
-                                    {DType::e5m2, true, 128, 1}};
-constexpr RepackConfig kPadding{.transposes = true, .whole_words = true, .pads_groups = true};
-constexpr QuantizeConfig kQuantize{.first = {DType::e4m3, Span::one, Span::all},
-                                   .second = {DType::e5m2, Span::block, Span::one, true}};
+constexpr EpilogueConfig kTransposed{.d_type = DType::bf16, .d_column_major = true, .d_aligned = true};
 constexpr GateConfig kGradient{GateConfig::Role::gradient, Gate::clamped_swiglu, true};
+
+constexpr KernelConfig kCooperative{
+    {{Family::cooperative, 90, false, Grouped::none, 128, 256, 64, 2, 1, 8, 1}, {.b_major = Major::mn, .stages = 4}},
+    kFused};
+constexpr KernelConfig kPingPong{
+    {{Family::pingpong, 90, true, Grouped::none, 64, 64, 128, 1, 1, 4, 1}, {.input = DType::i8, .stages = 4}},
+    kStrided};
+constexpr KernelConfig kTf32{{{Family::multistage, 80, false, Grouped::none, 64, 64, 32, 1, 1, 2, 2},
+                              {.input = DType::f32, .tf32 = true, .stages = 3}},
+                             kFused};
+constexpr KernelConfig kExact{{{Family::multistage, 90, false, Grouped::none, 64, 64, 16, 1, 1, 2, 2},
+                               {.input = DType::f32, .a_major = Major::mn, .stages = 3}}};
+constexpr KernelConfig kRows{{{Family::cooperative, 90, true, Grouped::m_grouped, 128, 32, 64, 2, 1, 8, 1, 16},
+                              {.a_major = Major::mn, .stages = 4}},
+                             kTransposed};
+constexpr KernelConfig kDepth{{{Family::pingpong, 90, false, Grouped::k_grouped, 64, 64, 64, 1, 1, 4, 1},
+                               {.input = DType::f16, .a_major = Major::mn, .b_major = Major::mn, .stages = 4}}};
+constexpr KernelConfig kList{{{Family::cooperative, 90, false, Grouped::pointer_array, 128, 64, 64, 1, 1, 8, 1},
+                              {.input = DType::f16, .b_major = Major::mn, .stages = 4}}};
+constexpr KernelConfig kBlockScaled{
+    {{Family::cooperative, 90, true, Grouped::none, 128, 32, 128, 1, 1, 8, 1},
+     {.input = DType::e4m3, .b_input = DType::e5m2, .stages = 4, .promotes = true, .a_block = 128, .b_block = 1}},
+    {.d_type = DType::e5m2, .scaling = Scaling::block, .amax = true}};
 constexpr KernelConfig gated_kernel(GateConfig gate, bool gathers) {
-  KernelConfig config{
-      Family::pingpong,          90, DType::bf16,  false, true, Major::k, Major::k, 128, 32, 64, 4, 1, 1, 4, 1,
-      {DType::bf16, true, true}, 16, Grouped::rows};
-  config.gate = gate;
-  config.gathers = gathers;
+  KernelConfig config{{{Family::pingpong, 90, true, Grouped::m_grouped, 128, 32, 64, 1, 1, 4, 1, 16},
+                       {.stages = 4, .gathers = gathers}},
+                      kTransposed};
+  config.epilogue.gate = gate;
   return config;
 }
 constexpr KernelConfig kGated = gated_kernel({GateConfig::Role::forward, Gate::geglu}, true);
 constexpr KernelConfig kGateGradient = gated_kernel(kGradient, false);
+constexpr ElementwiseConfig kReduce{{.activation = Activation::silu}, DType::f32, Grouped::none, true};
+constexpr RepackConfig kRepack{.type = DType::bf16};
+constexpr RepackConfig kPadding{.transposes = true, .whole_words = true, .pads_groups = true};
+constexpr QuantizeConfig kQuantize{.first = {DType::e4m3, Span::one, Span::all},
+                                   .second = {DType::e5m2, Span::block, Span::one, true}};
 
 }  // namespace
 
-void instantiate_layer(const HopperParams& hopper, const SortParams& sort, const CombineParams& combine,
+void instantiate_layer(const HopperParams& hopper, const SortParams& sort, const CombineParams& rows,
                        const RoutingParams& routing) {
-  HopperGemm<kGated>(hopper).run();
-  HopperGemm<kGateGradient>(hopper).run();
-  GatePass<kGradient, DType::bf16>(hopper.gate).run();
+  hopper_gemm<kGated>(hopper);
+  hopper_gemm<kGateGradient>(hopper);
+  gate_pass<kGradient, DType::bf16>(hopper.gate);
   Sort(sort).run();
-  Combine<DType::bf16>(combine).run();
-  Spread<DType::bf16>(combine).run();
-  RoutingGradient<DType::bf16>(routing).run();
+  combine<DType::bf16>(rows);
+  scatter<DType::bf16>(rows);
+  routing_gradient<DType::bf16>(routing);
 }
 
-void instantiate_kernels(const HopperParams& hopper, const MultistageParams& multistage, const ReduceParams& reduce,
+void instantiate_kernels(const HopperParams& hopper, const MultistageParams& multistage, const ReduceParams& partials,
                          const RepackParams& repack, const TableParams& table, const QuantizeParams& quantize,
-                         const ClearParams& clear) {
-  HopperGemm<kCooperative>(hopper).run();
-  HopperGemm<kPingPong>(hopper).run();
-  MultistageGemm<kTf32>(multistage).run();
-  MultistageGemm<kExact>(multistage).run();
-  HopperGemm<kRows>(hopper).run();
-  HopperGemm<kDepth>(hopper).run();
-  HopperGemm<kList>(hopper).run();
+                         const ClearParams& words) {
+  hopper_gemm<kCooperative>(hopper);
+  hopper_gemm<kPingPong>(hopper);
+  multistage_gemm<kTf32>(multistage);
+  multistage_gemm<kExact>(multistage);
+  hopper_gemm<kRows>(hopper);
+  hopper_gemm<kDepth>(hopper);
+  hopper_gemm<kList>(hopper);
   Table(table).run();
-  Reduce<kReduce>(reduce).run();
+  reduce<kReduce>(partials);
   Repack<kRepack>(repack).run();
-  HopperGemm<kBlockScaled>(hopper).run();
+  hopper_gemm<kBlockScaled>(hopper);
   Repack<kPadding>(repack).run();
   Quantize<kQuantize>(quantize).run();
   QuantizeRows<kQuantize>(quantize).run();
-  Clear(clear).run();
+  clear(words);
 }
 
 }  // namespace raddle::detail

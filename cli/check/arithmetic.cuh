@@ -1,15 +1,13 @@
 // Random data, expected results and their comparison, one element at a time. The host and the GPU run the same code.
 #pragma once
 
-#include "kernels/lib/base.cuh"
-
 #ifdef __CUDACC__
-#include "kernels/lib/arch/convert.cuh"
+#include "src/internal/device.cuh"
 #else
 #include <bit>
 #include <cmath>
 
-#include "src/core/convert.hpp"
+#include "src/internal/host.hpp"
 #endif
 
 namespace raddle::detail::cli {
@@ -32,12 +30,12 @@ struct Strided {
   }
 };
 
-/// `copies` packed arrays of `count` elements, each `pitch` elements after the one before.
+/// `copies` packed arrays of `count` elements, each `ld` elements after the one before.
 struct Copies {
   void* data = nullptr;
   DType type = DType::f32;
   i64 count = 0;
-  i64 pitch = 0;
+  i64 ld = 0;
   int copies = 1;
 };
 
@@ -250,7 +248,7 @@ RADDLE_DEVICE void fill_element(const FillJob& job, i64 index) {
   const Copies& target = job.target;
   const u32 bits = random_bits(job, index);
   for (int copy = 0; copy < target.copies; ++copy) {
-    store_bits(target.data, target.type, copy * target.pitch + index, bits);
+    store_bits(target.data, target.type, copy * target.ld + index, bits);
   }
 }
 
@@ -325,7 +323,7 @@ RADDLE_DEVICE void compare_element(const CompareJob& job, i64 index, Tally& tall
   const double expected = clamped(job.scale * job.expected[index], job.tolerance.limit);
   const double allowed = job.tolerance.at(expected);
   for (int copy = 0; copy < result.copies; ++copy) {
-    const i64 offset = copy * result.pitch + index;
+    const i64 offset = copy * result.ld + index;
     const u32 bits = load_bits(result.data, result.type, offset);
     if (fabs(clamped(decode(result.type, bits), job.tolerance.limit) - expected) <= allowed) continue;
     if (is_overflow(ways, job.activation, job.scale, result.type, bits)) continue;

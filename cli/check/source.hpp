@@ -1,6 +1,6 @@
 #pragma once
 
-#include "src/jit/source.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 

@@ -8,12 +8,12 @@
 #include "cli/commands/target.hpp"
 #include "cli/commands/unused_flags.hpp"
 #include "cli/input/suite.hpp"
-#include "cli/input/text.hpp"
 #include "cli/measure/cublaslt.hpp"
 #include "cli/measure/foreign_kernel.hpp"
 #include "cli/measure/timing.hpp"
 #include "cli/output/progress.hpp"
-#include "src/ops/gemm/tuning.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -25,19 +25,19 @@ constexpr std::size_t kRowsInABatch = 256;         // planned and compiled toget
 constexpr double kSelectionMicroseconds = 60'000;  // spent on finding the fastest of cuBLASLt's picks
 
 /// The fastest of cuBLASLt's picks that give a right result.
-std::optional<Contender> find_baseline(const CublasLt& library, const Operands& operands, const ForeignKernel& foreign,
+std::optional<Recording> find_baseline(const CublasLt& library, const Operands& operands, const ForeignKernel& foreign,
                                        const std::string& name) {
-  std::vector<Contender> right;
+  std::vector<Recording> right;
   int number = 0;
   for (const Launch& pick : library.picks(operands)) {
     const std::string what = fmt::format("{}: cuBLASLt's pick {}", name, ++number);
-    Contender contender;
+    Recording recording;
     const Outcome outcome = attempt(operands.machine(), what, [&] {
-      contender = record_window(operands, foreign.before(pick), kDefaultWindowMicroseconds);
-      return operands.verify(contender.replay, contender.sets, Rounding::partial_sums);
+      recording = record_window(operands, foreign.before(pick), kDefaultWindowMicroseconds);
+      return operands.verify(recording.replay, recording.sets, Rounding::partial_sums);
     });
     if (outcome.good()) {
-      right.push_back(std::move(contender));
+      right.push_back(std::move(recording));
     } else {
       complain(fmt::format("{} is left out: {}", what, outcome.reason));
     }
@@ -164,7 +164,7 @@ class Bench {
 
   std::optional<std::string> measure(BenchRow& row) const {
     const Operands operands(*machine_, row.suite.workload, row.run.plan->workspace_bytes);
-    std::vector<Contender> sides{record_window(operands, foreign_.before(operands.gemm(row.run.options)), window_)};
+    std::vector<Recording> sides{record_window(operands, foreign_.before(operands.gemm(row.run.options)), window_)};
     if (auto mismatch = operands.verify(sides[0].replay, sides[0].sets)) return mismatch;
     if (baseline_) {
       if (auto fastest = find_baseline(*baseline_, operands, foreign_, printable(row.suite.name))) {

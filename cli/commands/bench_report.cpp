@@ -1,7 +1,7 @@
 #include "cli/commands/bench_report.hpp"
 
-#include "cli/input/text.hpp"
-#include "kernels/gemm/names.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 

@@ -2,7 +2,7 @@
 #include "cli/commands/commands.hpp"
 #include "cli/commands/report.hpp"
 #include "cli/commands/target.hpp"
-#include "src/core/joined.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

@@ -11,17 +11,12 @@
 #include "cli/commands/selection.hpp"
 #include "cli/commands/unused_flags.hpp"
 #include "cli/input/suite.hpp"
-#include "cli/input/text.hpp"
+#include "cli/layout/expression.hpp"
 #include "cli/output/progress.hpp"
 #include "cli/pictures/banks.hpp"
 #include "cli/pictures/waves.hpp"
-#include "kernels/gemm/names.hpp"
-#include "src/backend/cuda/compiler.hpp"
-#include "src/jit/disk_cache.hpp"
-#include "src/layout/expression.hpp"
-#include "src/ops/gemm/planner.hpp"
-#include "src/ops/gemm/tuning.hpp"
-#include "src/ops/gemm/validate.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

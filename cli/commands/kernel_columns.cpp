@@ -4,31 +4,27 @@
 
 #include <array>
 
-#include "kernels/lib/geometry.cuh"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {
 
-bool uses_tensor_cores(const KernelConfig& kernel) { return kernel.input != DType::f32 || kernel.tf32; }
-
 /// M, N and K of one MMA instruction. Each takes 32 bytes of K.
 std::array<int, 3> instruction_shape(const KernelConfig& kernel) {
-  if (!uses_tensor_cores(kernel)) return {1, 1, 1};
+  if (kernel.is_exact_f32()) return {1, 1, 1};
   const int k = 32 / size_of(kernel.input);
   if (kernel.uses_wgmma()) return {64, kernel.tile_n / kernel.warps_n, k};
   return {16, 8, k};
 }
 
-int consumer_warpgroups(const KernelConfig& kernel) {
-  return kernel.uses_wgmma() ? hopper_geometry(kernel).consumers : 0;
-}
+int consumer_warpgroups(const KernelConfig& kernel) { return kernel.uses_wgmma() ? kernel.consumers() : 0; }
 
 /// From the work as it was dealt out: a forced split that cuts no tile leaves them whole.
 const char* scheduler_name(const GemmLaunch& step) {
   const TileSchedule& tiles = step.schedule;
   if (step.kernel.grouped != Grouped::none) return "grouped";
   if (tiles.shares == 0) return "data_parallel";
-  if (tiles.whole_patches > 0) return "hybrid";
+  if (tiles.whole_tiles > 0) return "hybrid";
   return tiles.slices > 0 ? "split_k" : "stream_k";
 }
 
@@ -38,7 +34,7 @@ std::string text(int number) { return std::to_string(number); }
 
 Record config_columns(const KernelConfig& kernel) {
   const std::array<int, 3> instruction = instruction_shape(kernel);
-  return {{"op_class", uses_tensor_cores(kernel) ? "tensorop" : "simt"},
+  return {{"op_class", kernel.is_exact_f32() ? "simt" : "tensorop"},
           {"accum", kernel.input == DType::i8 ? "s32" : "f32"},
           {"cta_m", text(kernel.tile_m)},
           {"cta_n", text(kernel.tile_n)},
@@ -65,7 +61,7 @@ Record launch_columns(const GemmLaunch& step) {
   const KernelConfig& kernel = step.kernel;
   const LaunchShape& launch = step.launch;
   const int producer_threads = kernel.uses_wgmma() ? launch.threads - consumer_warpgroups(kernel) * kWarpgroupSize : 0;
-  return {{"cluster_k", text(launch.cluster / (kernel.cluster_m * kernel.cluster_n))},
+  return {{"cluster_k", text(launch.cluster / (kernel.cluster_size()))},
           {"use_pdl", fmt::format("{}", launch.dependent)},
           {"blocks", text(launch.blocks)},
           {"threads", text(launch.threads)},

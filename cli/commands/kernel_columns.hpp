@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/input/csv.hpp"
-#include "src/ops/gemm/assembly.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 

@@ -2,10 +2,7 @@
 
 #include "cli/input/layers.hpp"
 #include "cli/input/moves.hpp"
-#include "src/core/refuse.hpp"
-#include "src/ops/copy/api.hpp"
-#include "src/ops/moe/lower.hpp"
-#include "src/ops/quantize/lower.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

@@ -9,10 +9,10 @@
 #include "cli/commands/requests.hpp"
 #include "cli/commands/selection.hpp"
 #include "cli/input/moves.hpp"
-#include "cli/input/text.hpp"
 #include "cli/measure/operands.hpp"
 #include "cli/output/progress.hpp"
-#include "kernels/gemm/names.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

@@ -6,8 +6,7 @@
 #include "cli/commands/kernel_columns.hpp"
 #include "cli/input/groups.hpp"
 #include "cli/input/suite.hpp"
-#include "kernels/gemm/names.hpp"
-#include "src/core/joined.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

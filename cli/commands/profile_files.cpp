@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "cli/input/text.hpp"
+#include "cli/text/text.hpp"
 
 namespace raddle::detail::cli {
 namespace {

@@ -4,10 +4,10 @@
 #include "cli/commands/profile_files.hpp"
 #include "cli/commands/profile_settings.hpp"
 #include "cli/commands/target.hpp"
-#include "cli/input/text.hpp"
 #include "cli/measure/move_operands.hpp"
 #include "cli/output/progress.hpp"
-#include "kernels/gemm/names.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

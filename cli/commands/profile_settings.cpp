@@ -1,7 +1,7 @@
 #include "cli/commands/profile_settings.hpp"
 
 #include "cli/commands/unused_flags.hpp"
-#include "cli/input/text.hpp"
+#include "cli/text/text.hpp"
 
 namespace raddle::detail::cli {
 
@@ -36,15 +36,15 @@ ProfileSettings::ProfileSettings(const Flags& flags, Device device)
 
 std::optional<std::string> ProfileSettings::measure(const Sets& operands, const Launch& launch, const Check& check,
                                                     std::optional<Timing>& timing) const {
-  const Contender contender = time ? record_window(operands, launch, default_window(operands.machine()))
-                                   : Contender{.replay = [&launch] { launch(0); }, .sets = {}};
+  const Recording recording = time ? record_window(operands, launch, default_window(operands.machine()))
+                                   : Recording{.replay = [&launch] { launch(0); }, .sets = {}};
   if (verify) {
-    if (auto mismatch = check(contender.replay, contender.sets)) return mismatch;
+    if (auto mismatch = check(recording.replay, recording.sets)) return mismatch;
   } else {
-    contender.replay();  // on sim, the first call compiles
+    recording.replay();  // on sim, the first call compiles
     operands.machine().wait();
   }
-  if (time) timing = time_calls(operands.machine(), contender, rules);
+  if (time) timing = time_calls(operands.machine(), recording, rules);
   return std::nullopt;
 }
 

@@ -4,8 +4,8 @@
 #include <cstdio>
 
 #include "cli/output/progress.hpp"
-#include "kernels/gemm/names.hpp"
 #include "raddle/error.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 

@@ -4,9 +4,8 @@
 
 #include "cli/commands/report.hpp"
 #include "cli/commands/selection.hpp"
-#include "cli/input/text.hpp"
-#include "src/core/joined.hpp"
-#include "src/core/small_file.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 

@@ -5,9 +5,8 @@
 
 #include "cli/commands/kernel_columns.hpp"
 #include "cli/input/cutlass_kernel.hpp"
-#include "cli/input/text.hpp"
-#include "kernels/gemm/names.hpp"
-#include "src/core/joined.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -138,15 +137,15 @@ std::vector<Run> selected_runs(const Target& target, const Workload& workload, c
   if (candidates.empty()) return {target.best_run(workload, choice)};  // D is empty
 
   FilterSet filters(choice.filters);
-  std::set<std::string> settled;
+  std::set<std::string> listed;
   std::vector<Run> runs;
   for (const Candidate& candidate : candidates) {
     const std::string name = kernel_name(candidate.kernel);
     const bool ignored = !choice.ignored.empty() && matches_any(choice.ignored, name);
-    if (ignored || settled.contains(name) || !filters.passes(config_columns(candidate.kernel))) continue;
+    if (ignored || listed.contains(name) || !filters.passes(config_columns(candidate.kernel))) continue;
     Run run = target.forced_run(workload, choice, candidate);
     if (!filters.passes(launch_columns(*run.gemm_launch()))) continue;
-    settled.insert(name);
+    listed.insert(name);
     runs.push_back(std::move(run));
   }
   if (runs.empty()) throw Error(Error::Kind::no_kernel, filters.why_none(choice));

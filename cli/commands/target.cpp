@@ -6,11 +6,8 @@
 #include "cli/check/source.hpp"
 #include "cli/commands/report.hpp"
 #include "cli/input/groups.hpp"
-#include "cli/input/text.hpp"
-#include "kernels/gemm/names.hpp"
-#include "src/ops/gemm/lower.hpp"
-#include "src/ops/gemm/planner.hpp"
-#include "src/ops/gemm/validate_groups.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

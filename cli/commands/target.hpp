@@ -9,7 +9,7 @@
 #include "cli/measure/machine.hpp"
 #include "cli/measure/precompile.hpp"
 #include "raddle/error.hpp"
-#include "src/ops/gemm/assembly.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 

@@ -34,12 +34,12 @@ class Tournament {
   /// Returns the entrants that are right, fastest first.
   std::vector<Entrant*> first_pass() {
     std::vector<Entrant*> right;
-    std::vector<Contender> contenders;
+    std::vector<Recording> recordings;
     for (Entrant& entrant : entrants_) {
       if (rules_.announce) say("  running {}", entrant.run.label());
-      if (auto contender = enter(entrant, [&](const Launch& launch) { return record_short(entrant, launch); })) {
+      if (auto recording = enter(entrant, [&](const Launch& launch) { return record_short(entrant, launch); })) {
         right.push_back(&entrant);
-        contenders.push_back(std::move(*contender));
+        recordings.push_back(std::move(*recording));
       }
     }
     if (right.empty()) return right;
@@ -48,10 +48,10 @@ class Tournament {
     // the cache, the pacer goes through them all.
     const bool paced = pacer_ && operands_.all_sets().count > 2;
     if (paced) {
-      contenders.insert(contenders.begin(), *pacer_);
-      contenders.push_back(*pacer_);
+      recordings.insert(recordings.begin(), *pacer_);
+      recordings.push_back(*pacer_);
     }
-    const std::vector<double> times = interleave(machine_, contenders, machine_.is_gpu() ? 2 : 1, kLoadMicroseconds);
+    const std::vector<double> times = interleave(machine_, recordings, machine_.is_gpu() ? 2 : 1, kLoadMicroseconds);
     for (std::size_t index = 0; index < right.size(); ++index) {
       right[index]->first_microseconds = rules_.foreign.subtracted_from(times[index + (paced ? 1 : 0)]);
     }
@@ -63,20 +63,20 @@ class Tournament {
 
   const Entrant* final_rounds(const std::vector<Entrant*>& ranking) {
     std::vector<Entrant*> finalists;
-    std::vector<Contender> contenders;
+    std::vector<Recording> recordings;
     const auto record = [this](const Launch& launch) {
       return record_window(operands_, launch, kFinalWindows * rules_.window_microseconds);
     };
     for (Entrant* entrant : ranking) {
       if (finalists.size() >= kFinalists && entrant != &entrants_.front() && !entrant->saved) continue;
-      if (auto contender = enter(*entrant, record)) {
+      if (auto recording = enter(*entrant, record)) {
         finalists.push_back(entrant);
-        contenders.push_back(std::move(*contender));
+        recordings.push_back(std::move(*recording));
       }
     }
     if (finalists.empty()) return nullptr;
     const std::vector<double> times =
-        interleave(machine_, contenders, machine_.is_gpu() ? kFinalRounds : 1, kLoadMicroseconds);
+        interleave(machine_, recordings, machine_.is_gpu() ? kFinalRounds : 1, kLoadMicroseconds);
     for (std::size_t index = 0; index < finalists.size(); ++index) {
       finalists[index]->final_microseconds = rules_.foreign.subtracted_from(times[index]);
     }
@@ -85,18 +85,18 @@ class Tournament {
 
  private:
   /// Records the entrant's calls and verifies their replay.
-  std::optional<Contender> enter(Entrant& entrant, const std::function<Contender(const Launch&)>& record) const {
-    Contender contender;
+  std::optional<Recording> enter(Entrant& entrant, const std::function<Recording(const Launch&)>& record) const {
+    Recording recording;
     entrant.outcome = attempt(machine_, fmt::format("{}: {}", name_, entrant.run.label()), [&] {
-      contender = record(rules_.foreign.before(operands_.gemm(entrant.run.options)));
-      return operands_.verify(contender.replay, contender.sets);
+      recording = record(rules_.foreign.before(operands_.gemm(entrant.run.options)));
+      return operands_.verify(recording.replay, recording.sets);
     });
     if (!entrant.outcome.good()) return std::nullopt;
-    return contender;
+    return recording;
   }
 
   /// A small graph, sized without running it: by its estimate, scaled by how the first entrant's turned out.
-  Contender record_short(const Entrant& entrant, const Launch& launch) {
+  Recording record_short(const Entrant& entrant, const Launch& launch) {
     if (!machine_.is_gpu()) return record_window(operands_, launch, rules_.window_microseconds);
     if (!pacer_) {
       pacer_ = record_window(operands_, launch, 0);
@@ -114,10 +114,10 @@ class Tournament {
     const SetRange range{next_set_, std::min(calls, sets)};
     next_set_ += range.count;
 
-    Contender contender = record_calls(operands_, launch, range, calls);
-    contender.rough_microseconds = expected;
-    if (range.count == sets) contender.fit_window(rules_.window_microseconds);
-    return contender;
+    Recording recording = record_calls(operands_, launch, range, calls);
+    recording.rough_microseconds = expected;
+    if (range.count == sets) recording.fit_window(rules_.window_microseconds);
+    return recording;
   }
 
   Machine& machine_;
@@ -125,7 +125,7 @@ class Tournament {
   const std::string& name_;
   std::vector<Entrant>& entrants_;
   const TournamentRules& rules_;
-  std::optional<Contender> pacer_;  // one rotation of the first entrant
+  std::optional<Recording> pacer_;  // one rotation of the first entrant
   double pacer_estimate_ = 0;
   int next_set_ = 0;
 };

@@ -6,12 +6,10 @@
 #include "cli/commands/commands.hpp"
 #include "cli/commands/tournament.hpp"
 #include "cli/input/suite.hpp"
-#include "cli/input/text.hpp"
 #include "cli/measure/timing.hpp"
 #include "cli/output/progress.hpp"
-#include "src/jit/parallel.hpp"
-#include "src/jit/shared_library.hpp"
-#include "src/ops/gemm/tuning.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -133,7 +131,7 @@ class Tuner {
   /// It competes whatever the flags select, so that only a faster candidate takes its place.
   void enter_saved_winner(TuneRow& row) const {
     const Workload& workload = row.suite->workload;
-    const Assembly steps = saved_.steps(target_.problem(workload), gpu_, {});
+    const Assembly steps = saved_.assembly_for(target_.problem(workload), gpu_, {});
     if (!steps.choice || steps.preferences == Preferences{}) return;
     const Run run = target_.forced_run(workload, {}, *steps.choice);
     auto entrant = std::ranges::find(row.entrants, run.label(), [](const Entrant& each) { return each.run.label(); });

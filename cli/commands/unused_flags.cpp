@@ -4,7 +4,7 @@
 
 #include "cli/commands/profile_settings.hpp"
 #include "cli/commands/report.hpp"
-#include "cli/input/text.hpp"
+#include "cli/text/text.hpp"
 
 namespace raddle::detail::cli {
 namespace {

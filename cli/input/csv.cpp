@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <fstream>
 
-#include "cli/input/text.hpp"
-#include "src/core/joined.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "cli/input/text.hpp"
-#include "src/core/joined.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

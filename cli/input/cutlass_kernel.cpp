@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cli/input/text.hpp"
+#include "cli/text/text.hpp"
 
 namespace raddle::detail::cli {
 namespace {

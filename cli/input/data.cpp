@@ -5,8 +5,8 @@
 #include <string>
 
 #include "cli/input/flags.hpp"
-#include "cli/input/text.hpp"
-#include "src/core/joined.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include "cli/input/filters.hpp"
 
 #include "cli/input/flags.hpp"
-#include "cli/input/text.hpp"
+#include "cli/text/text.hpp"
 
 namespace raddle::detail::cli {
 namespace {

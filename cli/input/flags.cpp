@@ -8,11 +8,8 @@
 
 #include "cli/input/csv.hpp"
 #include "cli/input/data.hpp"
-#include "cli/input/text.hpp"
-#include "kernels/gemm/names.hpp"
-#include "src/core/joined.hpp"
-#include "src/core/small_file.hpp"
-#include "src/ops/gemm/validate.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

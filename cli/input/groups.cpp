@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <utility>
 
-#include "kernels/lib/base.cuh"
 #include "raddle/error.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {
 
-// A list's table has a row for each product: M, N and K, then the addresses and the pitches of A, B, D and C.
+// A list's table has a row for each GEMM: M, N and K, then the addresses and the leading dimensions of A, B, D and C.
 constexpr i64 kFirstAddress = 3;
-constexpr i64 kFirstPitch = 7;
+constexpr i64 kFirstLd = 7;
 constexpr i64 kListColumns = 11;
 
 i64 padded(i64 rows, i64 columns) { return round_up(rows * columns, kListAlignment); }
@@ -134,15 +134,14 @@ std::vector<i64> table_contents(const Workload& workload, const Views& views) {
   const auto address = [](const ConstView& view, const Place& place) {
     return reinterpret_cast<i64>(view.data) + place.offset * size_of(view.dtype);
   };
-  const auto pitch = [](const Tensor& tensor, const Place& place) {
+  const auto ld = [](const Tensor& tensor, const Place& place) {
     return tensor.order == Order::row ? place.row_stride : place.column_stride;
   };
   const ConstView c = views.epilogue.c.value_or(views.d);
   for (const Part& part : parts_of(workload)) {
-    table.insert(table.end(),
-                 {part.shape.m, part.shape.n, part.shape.k, address(views.a, part.a), address(views.b, part.b),
-                  address(views.d, part.d), address(c, part.c), pitch(workload.a, part.a), pitch(workload.b, part.b),
-                  part.d.row_stride, part.c.row_stride});
+    table.insert(table.end(), {part.shape.m, part.shape.n, part.shape.k, address(views.a, part.a),
+                               address(views.b, part.b), address(views.d, part.d), address(c, part.c),
+                               ld(workload.a, part.a), ld(workload.b, part.b), part.d.row_stride, part.c.row_stride});
   }
   return table;
 }
@@ -159,7 +158,7 @@ GemmList list_of(const Workload& workload, const Views& views) {
   const i64 operands = workload.c ? 4 : 3;
   return {.shapes = columns(0, 3),
           .addresses = columns(kFirstAddress, operands),
-          .pitches = columns(kFirstPitch, operands),
+          .pitches = columns(kFirstLd, operands),
           .input = workload.a.type,
           .output = workload.d.type,
           .a_column_major = workload.a.order == Order::column,

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "cli/input/flags.hpp"
-#include "cli/input/text.hpp"
-#include "src/core/joined.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 

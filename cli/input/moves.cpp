@@ -3,7 +3,7 @@
 #include "cli/input/data.hpp"
 #include "cli/input/lists.hpp"
 #include "cli/input/operation.hpp"
-#include "src/core/checks.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -66,7 +66,7 @@ MoveViews unbound_views(const Move& move, Device device) {
   const View source = packed(move.source, {}, move.m, move.n, device);
   if (!move.block) return {source, packed(move.target, {}, move.n, move.m, device), packed({}, {}, 0, 0, device)};
   const auto blocks = [](i64 extent, int side) { return side == kAll ? 1 : ceil_div<i64>(extent, side); };
-  // As a product's: the scales of neighbouring lines are neighbours.
+  // As a GEMM's: the scales of neighbouring lines are neighbours.
   const Tensor scales{DType::f32, move.block->rows == 1 ? Order::column : Order::row};
   return {source, packed(move.target, {}, move.m, move.n, device),
           packed(scales, {}, blocks(move.m, move.block->rows), blocks(move.n, move.block->columns), device)};

@@ -33,7 +33,7 @@ struct MoveViews {
 bool is_move(const ProblemFlags& flags);
 
 /// Every combination of the flags' values, the earliest column changing fastest. Throws UsageError, also for a flag
-/// that only products take.
+/// that only GEMMs take.
 std::vector<Move> parse_moves(const ProblemFlags& flags, const ChoiceFlags& choice);
 
 MoveViews unbound_views(const Move& move, Device device);

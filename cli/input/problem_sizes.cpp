@@ -3,9 +3,8 @@
 #include <algorithm>
 
 #include "cli/input/csv.hpp"
-#include "cli/input/text.hpp"
-#include "src/core/small_file.hpp"
-#include "src/ops/gemm/validate_groups.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

@@ -1,4 +1,4 @@
-// cutlass_profiler's two ways to write out a grouped product's sizes. Both throw UsageError.
+// cutlass_profiler's two ways to write out a grouped GEMM's sizes. Both throw UsageError.
 #pragma once
 
 #include <string>

@@ -6,10 +6,9 @@
 #include <span>
 
 #include "cli/input/groups.hpp"
-#include "cli/input/text.hpp"
 #include "cli/output/progress.hpp"
-#include "src/core/small_file.hpp"
-#include "src/ops/gemm/validate_groups.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -19,13 +18,13 @@ constexpr std::array<std::string_view, kColumnCount> kColumnNames{"class", "name
                                                                   "k",     "a",    "b", "group_sizes"};
 constexpr std::size_t kMaxTitleLines = 20;
 
-/// One product of a layer Y = X W', whose X is [tokens,K] and whose W is stored as [G,N,K].
+/// One GEMM of a layer Y = X W', whose X is [tokens,K] and whose W is stored as [G,N,K].
 struct Pass {
   std::string_view name;
   Form form;
   Order a;
   Order b;
-  // Which of the product's sizes are the layer's.
+  // Which of the GEMM's sizes are the layer's.
   std::int64_t Shape::*tokens;
   std::int64_t Shape::*n;
   std::int64_t Shape::*k;

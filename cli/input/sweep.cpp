@@ -8,8 +8,8 @@
 #include "cli/input/lists.hpp"
 #include "cli/input/operation.hpp"
 #include "cli/input/problem_sizes.hpp"
-#include "cli/input/text.hpp"
-#include "src/ops/gemm/validate_groups.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

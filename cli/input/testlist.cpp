@@ -6,7 +6,7 @@
 #include "cli/input/csv.hpp"
 #include "cli/input/cutlass_flags.hpp"
 #include "cli/input/named_flags.hpp"
-#include "cli/input/text.hpp"
+#include "cli/text/text.hpp"
 
 namespace raddle::detail::cli {
 namespace {

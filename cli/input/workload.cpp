@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "cli/input/groups.hpp"
-#include "cli/input/text.hpp"
-#include "kernels/gemm/names.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

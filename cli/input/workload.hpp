@@ -46,7 +46,7 @@ struct Fp8Options {
   [[nodiscard]] bool sums_whole_k() const { return fast_accum && !has_blocks(); }
 };
 
-/// Groups divide the rows of A and D, or divide K, or are a list of unrelated products.
+/// Groups divide the rows of A and D, or divide K, or are a list of unrelated GEMMs.
 enum class Form : unsigned char { dense, rows, depth, list };
 
 /// Of a grouped workload, the size that the groups divide is their total, and the others are their largest.
@@ -114,7 +114,7 @@ std::string input_type_text(const Workload& workload);
 /// As --recipe takes it.
 std::string recipe_text(const Workload& workload);
 
-/// As "bf16:row"; an input of a tf32 product is "tf32:row".
+/// As "bf16:row"; an input of a tf32 GEMM is "tf32:row".
 std::string tensor_text(const Tensor& tensor, bool tf32 = false);
 
 /// As "128x256x64", then "x8" for a batch. Groups are as "8 groups of rows in 128x256x64".

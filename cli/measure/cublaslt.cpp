@@ -7,8 +7,7 @@
 #include <cstdint>
 
 #include "raddle/error.hpp"
-#include "src/backend/cuda/nvrtc.hpp"
-#include "src/jit/shared_library.hpp"
+#include "src/internal/host.hpp"
 
 #define RADDLE_CUBLASLT_FUNCTIONS(X)      \
   X(cublasLtCreate)                       \
@@ -142,7 +141,7 @@ Shared<cublasLtMatmulPreference_t> make_preference() {
   Shared<cublasLtMatmulPreference_t> preference(handle, api().cublasLtMatmulPreferenceDestroy);
   RADDLE_CUBLASLT(cublasLtMatmulPreferenceSetAttribute, handle, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                   &kWorkspaceBytes, sizeof kWorkspaceBytes);
-  // Every set starts on such a multiple. The alignment of the pitches it reads from the layouts.
+  // Every set starts on such a multiple. The alignment of the leading dimensions it reads from the layouts.
   constexpr std::uint32_t kAlignment = 256;
   for (const auto attribute :
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,

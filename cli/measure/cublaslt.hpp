@@ -20,8 +20,8 @@ class CublasLt {
   /// As 130100.
   [[nodiscard]] std::size_t version() const;
 
-  /// Its first 8 heuristic picks, given 32 MB of workspace, for a plain product into a row-major D. There are none if
-  /// it cannot do the product. A pick may still throw Error when it is launched.
+  /// Its first 8 heuristic picks, given 32 MB of workspace, for a plain GEMM into a row-major D. There are none if
+  /// it cannot do the GEMM. A pick may still throw Error when it is launched.
   [[nodiscard]] std::vector<Launch> picks(const Operands& operands) const;
 
  private:

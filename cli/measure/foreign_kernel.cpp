@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cli/measure/timing.hpp"
-#include "src/backend/cuda/backend.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -27,7 +27,7 @@ ForeignKernel::ForeignKernel(Machine& machine, bool back_to_back) : machine_(mac
   const Work replay = machine.record([this] {
     for (int call = 0; call < kCallsInAGraph; ++call) queue();
   });
-  const Contender alone{
+  const Recording alone{
       .replay = replay, .sets = {}, .calls = kCallsInAGraph, .rough_microseconds = kRoughMicroseconds};
   microseconds_ = interleave(machine, {alone}, kRounds, kLoadMicroseconds).front();
 }

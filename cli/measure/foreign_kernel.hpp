@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "cli/measure/sets.hpp"
-#include "src/backend/cuda/resources.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 

@@ -3,9 +3,7 @@
 
 #include "cli/check/source.hpp"
 #include "cli/measure/machine.hpp"
-#include "src/backend/cuda/backend.hpp"
-#include "src/backend/cuda/compiler.hpp"
-#include "src/backend/cuda/resources.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

@@ -9,7 +9,7 @@
 #include "cli/measure/machine.hpp"
 #include "cli/measure/sets.hpp"
 #include "raddle/error.hpp"
-#include "src/jit/parallel.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "cli/check/moved.hpp"
+#include "cli/measure/moved.hpp"
 #include "cli/measure/sets.hpp"
 #include "raddle/options.hpp"
 

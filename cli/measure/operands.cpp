@@ -188,7 +188,7 @@ std::optional<std::string> Operands::verify(const Work& work, SetRange sets, Rou
   std::string last;
   for (const Stretch& stretch : stretches()) {
     const Copies result{first + stretch.offset * size_of(d_.type), d_.type,
-                        stretch.matrices * stretch.shape.m * stretch.shape.n, d_.pitch, sets.count};
+                        stretch.matrices * stretch.shape.m * stretch.shape.n, d_.ld, sets.count};
     const Tally tally = machine().compare(
         {result, expected_ + stretch.offset, tolerance_for(workload_, stretch.shape.k, rounding),
          workload_.fp8.output_scale, workload_.fp8.amax, overflows_at(stretch.offset), workload_.activation});
@@ -223,7 +223,7 @@ std::optional<std::string> Operands::verify_amax(SetRange sets, const Tally& pea
 
 std::string Operands::describe(const Stretch& stretch, const Copies& result, i64 offset) const {
   const Shape& shape = stretch.shape;
-  const i64 index = offset % result.pitch;
+  const i64 index = offset % result.ld;
   const i64 inner = index % (shape.m * shape.n);
   const bool by_rows = workload_.d.order == Order::row;
   u32 bits = 0;

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "cli/check/tolerance.hpp"
 #include "cli/input/workload.hpp"
 #include "cli/measure/sets.hpp"
+#include "cli/measure/tolerance.hpp"
 
 namespace raddle::detail::cli {
 

@@ -11,12 +11,10 @@
 #include <cstdlib>
 #include <span>
 
-#include "cli/input/text.hpp"
 #include "cli/output/progress.hpp"
+#include "cli/text/text.hpp"
 #include "raddle/error.hpp"
-#include "src/backend/cuda/check.hpp"
-#include "src/jit/parallel.hpp"
-#include "src/ops/gemm/kernels.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

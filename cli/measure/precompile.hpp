@@ -5,8 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "src/backend/cuda/compiler.hpp"
-#include "src/ops/gemm/assembly.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 

@@ -17,13 +17,13 @@ int sets_to_rotate(std::size_t set_bytes, std::size_t cache_bytes) {
 Copies copies_of(const std::optional<ConstView>& view) {
   if (!view) return {};
   const i64 count = element_count(*view);
-  return {.type = view->dtype, .count = count, .pitch = round_up(count, kSetAlignment / size_of(view->dtype))};
+  return {.type = view->dtype, .count = count, .ld = round_up(count, kSetAlignment / size_of(view->dtype))};
 }
 
-std::size_t pitch_bytes(const Copies& copies) { return static_cast<std::size_t>(copies.pitch * size_of(copies.type)); }
+std::size_t ld_bytes(const Copies& copies) { return static_cast<std::size_t>(copies.ld * size_of(copies.type)); }
 
 std::byte* address_of(const Copies& copies, int set) {
-  return static_cast<std::byte*>(copies.data) + static_cast<std::size_t>(set) * pitch_bytes(copies);
+  return static_cast<std::byte*>(copies.data) + static_cast<std::size_t>(set) * ld_bytes(copies);
 }
 
 /// A matrix's contiguous extent, and its other one.
@@ -36,7 +36,7 @@ std::pair<i64, i64> memory_extents(const std::optional<ConstView>& view) {
 
 std::byte* Sets::allocate(std::initializer_list<Copies*> arrays, std::size_t extra_bytes) {
   std::size_t set_bytes = 0;
-  for (const Copies* array : arrays) set_bytes += pitch_bytes(*array);
+  for (const Copies* array : arrays) set_bytes += ld_bytes(*array);
   count_ = sets_to_rotate(set_bytes, machine_.cache_bytes());
   memory_ = machine_.allocate(std::max<std::size_t>(static_cast<std::size_t>(count_) * set_bytes + extra_bytes, 1));
   std::byte* next = memory_.get();
@@ -49,7 +49,7 @@ std::byte* Sets::allocate(std::initializer_list<Copies*> arrays, std::size_t ext
 }
 
 void Sets::poison(const Copies& array, SetRange sets) const {
-  machine_.poison(address_of(array, sets.first), static_cast<std::size_t>(sets.count) * pitch_bytes(array));
+  machine_.poison(address_of(array, sets.first), static_cast<std::size_t>(sets.count) * ld_bytes(array));
 }
 
 }  // namespace raddle::detail::cli

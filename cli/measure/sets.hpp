@@ -24,7 +24,7 @@ inline constexpr i64 kSetAlignment = 1024;
 
 /// Room for a packed view in each set, without memory as yet. An absent view needs none.
 Copies copies_of(const std::optional<ConstView>& view);
-std::size_t pitch_bytes(const Copies& copies);
+std::size_t ld_bytes(const Copies& copies);
 std::byte* address_of(const Copies& copies, int set);
 
 /// A matrix's contiguous extent, and its other one.

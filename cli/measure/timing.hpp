@@ -16,7 +16,7 @@ inline double default_window(const Machine& machine, double on_a_gpu = kDefaultW
 }
 
 /// Recorded calls, and how often a window replays them.
-struct Contender {
+struct Recording {
   Work replay;
   SetRange sets;  // those that the calls use
   int calls = 1;
@@ -32,14 +32,14 @@ struct Contender {
 };
 
 /// Records `calls` calls, which take the `sets` in turn.
-Contender record_calls(const Sets& operands, const Launch& launch, SetRange sets, int calls);
+Recording record_calls(const Sets& operands, const Launch& launch, SetRange sets, int calls);
 
 /// Records whole rotations of all the sets, for a window of about this length; with 0, of one rotation.
-Contender record_window(const Sets& operands, const Launch& launch, double microseconds);
+Recording record_window(const Sets& operands, const Launch& launch, double microseconds);
 
-/// Loads a GPU with the contenders' windows for `load_microseconds`, and at least for one. Then gives each a window in
+/// Loads a GPU with the recordings' windows for `load_microseconds`, and at least for one. Then gives each a window in
 /// every round, forwards and backwards in turn (A B B A). Returns each one's mean microseconds a call.
-std::vector<double> interleave(Machine& machine, const std::vector<Contender>& contenders, int rounds,
+std::vector<double> interleave(Machine& machine, const std::vector<Recording>& recordings, int rounds,
                                double load_microseconds);
 
 struct TimingRules {
@@ -55,10 +55,10 @@ struct Timing {
   i64 calls = 0;
 };
 
-/// Times one contender in up to 10 windows. Counts are rounded up to whole replays, of which a GPU gets at least 5.
-Timing time_calls(Machine& machine, const Contender& contender, const TimingRules& rules);
+/// Times one recording in up to 10 windows. Counts are rounded up to whole replays, of which a GPU gets at least 5.
+Timing time_calls(Machine& machine, const Recording& recording, const TimingRules& rules);
 
 /// An even number of rounds, at least `least`, that lasts about this long.
-int rounds_lasting(const std::vector<Contender>& contenders, double microseconds, int least);
+int rounds_lasting(const std::vector<Recording>& recordings, double microseconds, int least);
 
 }  // namespace raddle::detail::cli

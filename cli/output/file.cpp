@@ -8,10 +8,8 @@
 #include <system_error>
 #include <utility>
 
-#include "cli/input/text.hpp"
-#include "src/core/small_file.hpp"
-#include "src/jit/shared_library.hpp"
-#include "src/ops/gemm/tuning.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

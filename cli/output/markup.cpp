@@ -1,6 +1,6 @@
 #include "cli/output/markup.hpp"
 
-#include "cli/input/text.hpp"
+#include "cli/text/text.hpp"
 
 namespace raddle::detail::cli {
 

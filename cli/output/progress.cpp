@@ -7,7 +7,7 @@
 #include <mutex>
 #include <vector>
 
-#include "src/jit/shared_library.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {

@@ -6,9 +6,9 @@
 #include <set>
 #include <vector>
 
-#include "cli/input/text.hpp"
+#include "cli/layout/text.hpp"
 #include "cli/pictures/svg.hpp"
-#include "src/layout/text.hpp"
+#include "cli/text/text.hpp"
 
 namespace raddle::detail::cli {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "src/layout/value.hpp"
+#include "cli/layout/value.hpp"
 
 namespace raddle::detail::cli {
 

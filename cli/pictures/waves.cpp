@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "cli/input/text.hpp"
 #include "cli/pictures/svg.hpp"
-#include "kernels/lib/schedule/scheduler.cuh"
-#include "src/ops/gemm/kernels.hpp"
+#include "cli/text/text.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -26,40 +25,40 @@ std::string wave_colour(int wave) { return pale_colour(real(wave * 3 % kColours)
 
 struct Piece {
   Work work;
-  int worker = 0;
+  int cluster = 0;
   int wave = 0;
-  std::int64_t start = 0;  // the steps that come before it on its SMs
+  std::int64_t start = 0;  // the k-blocks that come before it on its SMs
 };
 
-/// Only a split in a cluster may have more workers than run at once.
-int resident_workers(const GemmLaunch& step, const Gpu& gpu) {
-  const TileSchedule& tiles = step.schedule;
-  if (tiles.reduction != Reduction::cluster) return tiles.workers;
-  const int clusters = gpu.clusters.at(static_cast<std::size_t>(step.launch.cluster));
-  return std::min(tiles.workers, clusters * resident_blocks(step.kernel, gpu) * tiles.slices);
+/// Only a split in a cluster may have more clusters than run at once.
+int resident_clusters(const GemmLaunch& gemm, const Gpu& gpu) {
+  const TileSchedule& tiles = gemm.schedule;
+  if (tiles.reduction != Reduction::cluster) return tiles.clusters;
+  const int clusters = gpu.clusters.at(static_cast<std::size_t>(gemm.launch.cluster));
+  return std::min(tiles.clusters, clusters * resident_blocks(gemm.kernel, gpu) * tiles.slices);
 }
 
 class WavePicture {
  public:
-  WavePicture(const GemmLaunch& step, const Gpu& gpu)
-      : kernel_(step.kernel),
-        tiles_(step.schedule),
-        d_(step.d.matrix),
-        members_(kernel_.cluster_m * kernel_.cluster_n),
+  WavePicture(const GemmLaunch& gemm, const Gpu& gpu)
+      : kernel_(gemm.kernel),
+        tiles_(gemm.schedule),
+        d_(gemm.d.matrix),
+        cluster_ctas_(kernel_.cluster_size()),
         sms_(gpu.sms),
-        lanes_(resident_workers(step, gpu)) {
-    const std::int64_t count = (std::int64_t{tiles_.whole_patches} + tiles_.shared_patches + tiles_.shares) * members_;
+        lanes_(resident_clusters(gemm, gpu)) {
+    const std::int64_t count = (std::int64_t{tiles_.whole_tiles} + tiles_.shared_tiles + tiles_.shares) * cluster_ctas_;
     if (count > kMostPieces) {
       throw UsageError("--svg draws at most {} tiles and pieces of tiles, but this plan has {}", kMostPieces, count);
     }
     std::vector<Piece> next(static_cast<std::size_t>(lanes_));
-    for (int worker = 0; worker < tiles_.workers; ++worker) {
-      Piece& piece = next[static_cast<std::size_t>(worker % lanes_)];
-      piece.worker = worker;
-      for (Scheduler scheduler(tiles_, worker); scheduler.next(piece.work);) {
+    for (int cluster = 0; cluster < tiles_.clusters; ++cluster) {
+      Piece& piece = next[static_cast<std::size_t>(cluster % lanes_)];
+      piece.cluster = cluster;
+      for (Scheduler scheduler(tiles_, cluster); scheduler.next(piece.work);) {
         pieces_.push_back(piece);
         waves_ = std::max(waves_, ++piece.wave);
-        longest_ = std::max(longest_, piece.start += std::max(piece.work.steps(), 1));
+        longest_ = std::max(longest_, piece.start += std::max(piece.work.k_blocks(), 1));
       }
     }
   }
@@ -68,16 +67,16 @@ class WavePicture {
     svg_.text({kMargin, 22}, title, {Anchor::start, 16, kInk, true});
     svg_.text({kMargin, 44}, subtitle, {Anchor::start, 12, kFaintInk});
     draw_legend(72);
-    const double bottom = draw_workers(draw_tiles(110) + 36);
+    const double bottom = draw_clusters(draw_tiles(110) + 36);
     return svg_.document(kLeft + kWidth + 2 * kMargin, bottom + kMargin, title);
   }
 
  private:
-  [[nodiscard]] bool is_split(const Piece& piece) const { return piece.work.steps() < tiles_.steps; }
+  [[nodiscard]] bool is_split(const Piece& piece) const { return piece.work.k_blocks() < tiles_.k_blocks; }
 
   [[nodiscard]] std::string describe(const Piece& piece) const {
-    return fmt::format("wave {}, worker {}, {} steps of {} from step {}", piece.wave + 1, piece.worker,
-                       piece.work.steps(), tiles_.steps, piece.work.begin);
+    return fmt::format("wave {}, worker {}, {} steps of {} from step {}", piece.wave + 1, piece.cluster,
+                       piece.work.k_blocks(), tiles_.k_blocks, piece.work.begin);
   }
 
   void heading(double y, std::string_view text, std::string_view note) {
@@ -106,14 +105,14 @@ class WavePicture {
   }
 
   void draw_piece(const Piece& piece, const Box& tile, const std::string& where) {
-    const double steps = std::max(tiles_.steps, 1);
-    const Box part = is_split(piece) ? Box{tile.x, tile.y + tile.height * piece.work.begin / steps, tile.width,
-                                           tile.height * piece.work.steps() / steps}
+    const double k_blocks = std::max(tiles_.k_blocks, 1);
+    const Box part = is_split(piece) ? Box{tile.x, tile.y + tile.height * piece.work.begin / k_blocks, tile.width,
+                                           tile.height * piece.work.k_blocks() / k_blocks}
                                      : tile;
     const double stroke = std::min({1.0, part.width / 6, part.height / 6});
     svg_.box(part, {wave_colour(piece.wave), "white", stroke}, fmt::format("{}: {}", where, describe(piece)));
-    if (part.height >= 9 && part.width >= text_width(std::to_string(tiles_.workers - 1).size(), 9)) {
-      svg_.text(part.centre(), std::to_string(piece.worker), {Anchor::middle, 9});
+    if (part.height >= 9 && part.width >= text_width(std::to_string(tiles_.clusters - 1).size(), 9)) {
+      svg_.text(part.centre(), std::to_string(piece.cluster), {Anchor::middle, 9});
     }
   }
 
@@ -123,13 +122,13 @@ class WavePicture {
     const std::int64_t n = kernel_.swap_ab ? d_.rows : d_.columns;
     const double down = std::max(real(m) / (kernel_.swap_ab ? kernel_.tile_n : kernel_.tile_m), 1.0) * real(d_.batch);
     const double across = std::max(real(n) / (kernel_.swap_ab ? kernel_.tile_m : kernel_.tile_n), 1.0);
-    const double slices = tiles_.shares > 0 ? real(tiles_.shares) / tiles_.shared_patches : 1;
+    const double slices = tiles_.shares > 0 ? real(tiles_.shares) / tiles_.shared_tiles : 1;
     const double height = std::min(down * std::max(40.0, 12 * slices), 640.0);
     const Box area{kLeft, top + 52, std::min(across * 80, kWidth), height};
     heading(
         top, "Tiles of D",
         fmt::format("The numbers are workers{}. {}",
-                    members_ > 1 ? fmt::format(", of {} blocks each", members_) : ", of one block each",
+                    cluster_ctas_ > 1 ? fmt::format(", of {} blocks each", cluster_ctas_) : ", of one block each",
                     tiles_.shares > 0 ? "An outlined tile has its K split, from top to bottom." : "K is not split."));
     svg_.text({area.x, area.y - 10}, fmt::format("N = {} →", n), {Anchor::start, 11, kFaintInk});
     svg_.text({area.x - 6, area.y + 8}, "M ↓", {Anchor::end, 11, kFaintInk});
@@ -139,8 +138,8 @@ class WavePicture {
     const Point scale{area.width / real(n), area.height / real(m * d_.batch)};
     std::vector<Box> outlines;
     for (const Piece& piece : pieces_) {
-      for (int member = 0; member < members_; ++member) {
-        const Box place = place_of(tile_origin(kernel_, tiles_, piece.work.patch, member));
+      for (int cta_rank = 0; cta_rank < cluster_ctas_; ++cta_rank) {
+        const Box place = place_of(tile_origin(kernel_, tiles_, piece.work.cluster_tile, cta_rank));
         if (place.width <= 0 || place.height <= 0) continue;
         const Box tile{area.x + place.x * scale.x, area.y + place.y * scale.y, place.width * scale.x,
                        place.height * scale.y};
@@ -154,23 +153,24 @@ class WavePicture {
   }
 
   /// Returns where it ends.
-  double draw_workers(double top) {
+  double draw_clusters(double top) {
     const double lane = std::clamp(400.0 / lanes_, 2.0, 16.0);
     const Box area{kLeft, top + 36, kWidth, lane * lanes_};
-    const double step = area.width / real(longest_);
+    const double k_block = area.width / real(longest_);
     std::int64_t busy = 0;
     svg_.box(area, {"#f2f4f6"});
     for (const Piece& piece : pieces_) {
-      const int steps = std::max(piece.work.steps(), 1);
-      const Box bar{area.x + step * real(piece.start), area.y + lane * (piece.worker % lanes_), step * steps, lane};
+      const int k_blocks = std::max(piece.work.k_blocks(), 1);
+      const Box bar{area.x + k_block * real(piece.start), area.y + lane * (piece.cluster % lanes_), k_block * k_blocks,
+                    lane};
       svg_.box(bar, {wave_colour(piece.wave), is_split(piece) ? kInk : "white", 0.4}, describe(piece));
-      busy += steps;
+      busy += k_blocks;
     }
     heading(
         top, "Each worker's pieces, in order",
         fmt::format("{} blocks at once, on a GPU of {} SMs, are busy for {:.0f}% of the steps. Lengths are steps of K, "
                     "not measured times.",
-                    lanes_ * members_, sms_, 100 * real(busy) / real(longest_) / lanes_));
+                    lanes_ * cluster_ctas_, sms_, 100 * real(busy) / real(longest_) / lanes_));
     const Font label{Anchor::end, 11, kFaintInk};
     const double bottom = area.y + area.height;
     svg_.text({area.x - 6, area.y + 6}, "worker 0", label);
@@ -183,9 +183,9 @@ class WavePicture {
   const KernelConfig& kernel_;
   const TileSchedule& tiles_;
   const Matrix& d_;  // the kernel's
-  int members_;
+  int cluster_ctas_;
   int sms_;
-  int lanes_;  // workers that run at once
+  int lanes_;  // clusters that run at once
   std::vector<Piece> pieces_;
   int waves_ = 0;
   std::int64_t longest_ = 0;
@@ -194,8 +194,8 @@ class WavePicture {
 
 }  // namespace
 
-std::string wave_picture(const GemmLaunch& step, const Gpu& gpu, std::string_view title, std::string_view subtitle) {
-  return WavePicture(step, gpu).draw(title, subtitle);
+std::string wave_picture(const GemmLaunch& gemm, const Gpu& gpu, std::string_view title, std::string_view subtitle) {
+  return WavePicture(gemm, gpu).draw(title, subtitle);
 }
 
 }  // namespace raddle::detail::cli

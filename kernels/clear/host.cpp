@@ -11,7 +11,7 @@ const Kernel& clear_kernel(const Gpu& gpu) {
                     .arch = gpu.arch,
                     .resources = {.threads = kClearThreads},
                     .header = "kernels/clear/kernel.cuh",
-                    .type = "Clear",
+                    .body = "clear(params)",
                     .params = "ClearParams"});
 }
 

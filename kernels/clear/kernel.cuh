@@ -6,21 +6,13 @@
 
 namespace raddle::detail {
 
-class Clear {
- public:
-  RADDLE_DEVICE explicit Clear(const ClearParams& params) : params_(params) {}
-
-  RADDLE_DEVICE void run() const {
-    arch::release_next_grid();
-    arch::wait_for_prior_grid();
-    for (i64 index = i64{arch::block_index()} * kClearThreads + arch::thread_index(); index < params_.count;
-         index += i64{arch::block_count()} * kClearThreads) {
-      arch::store_global(params_.words + index, 0U);
-    }
+RADDLE_DEVICE void clear(const ClearParams& params) {
+  arch::release_next_grid();
+  arch::wait_for_prior_grid();
+  for (i64 index = i64{arch::block_index()} * kClearThreads + arch::thread_index(); index < params.count;
+       index += i64{arch::block_count()} * kClearThreads) {
+    arch::store_global(params.words + index, 0U);
   }
-
- private:
-  const ClearParams& params_;
-};
+}
 
 }  // namespace raddle::detail

@@ -45,26 +45,22 @@ const Kernel& repack_kernel(const RepackConfig& config, const Gpu& gpu) {
        .arch = gpu.arch,
        .resources = {kRepackThreads, transposes ? side * side * size_of(type) : 0, 3},
        .header = "kernels/copy/kernel.cuh",
-       .type = "Repack<kConfig>",
+       .body = "Repack<kConfig>(params).run()",
        .params = "RepackParams",
        .config = fmt::format("RepackConfig{}", initialiser(type, transposes, whole_words, pads_groups))});
-}
-
-std::int64_t repack_tiles(const RepackConfig& config, const Matrix& source, const Matrix& target) {
-  const Tiling tiling = tiling_of(config, source, target);
-  return tiling.across * tiling.down * source.batch;
 }
 
 void add_repack(PlanBuilder& plan, const RepackConfig& config, const RepackOperands& operands, std::string purpose) {
   const Matrix& source = operands.source.matrix;
   Matrix target = operands.target.matrix;
-  std::int64_t tiles = repack_tiles(config, source, target);
+  const Tiling tiling = tiling_of(config, source, target);
+  std::int64_t tiles = tiling.across * tiling.down * source.batch;
   for (const CopyAxis& axis : operands.outer) tiles = std::min(tiles, kMaxExtent + 1) * axis.extent;
   if (tiles > kMaxExtent) refuse("these layouts take {} tiles or more, but the limit is {}", tiles, kMaxExtent);
 
   LaunchBuilder<RepackParams> launch;
   RepackParams& params = launch.params;
-  const Tiling tiling = tiling_of(config, source, target);
+
   launch.point(params.source, operands.source);
   launch.point(params.target, operands.target);
   params.rows = static_cast<u32>(source.rows);
@@ -73,7 +69,7 @@ void add_repack(PlanBuilder& plan, const RepackConfig& config, const RepackOpera
   params.tiles = static_cast<int>(tiles);
   params.tiles_across = Divisor(static_cast<int>(tiling.across));
   params.tiles_down = Divisor(static_cast<int>(tiling.down));
-  if (operands.blocks != nullptr) bind_table(launch, params.blocks, *operands.blocks, operands.blocks_place);
+  if (operands.blocks) bind_table(launch, params.blocks, *operands.blocks);
 
   if (config.whole_words) target.columns = round_up<std::int64_t>(target.columns, 16 / size_of(target.dtype));
   Axes read = source;

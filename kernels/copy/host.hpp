@@ -20,15 +20,11 @@ struct CopyAxis {
   friend bool operator==(const CopyAxis&, const CopyAxis&) = default;
 };
 
-/// The tiles of a copy between matrices or batches. Their rows are the lines that are read, and that are written.
-std::int64_t repack_tiles(const RepackConfig& config, const Matrix& source, const Matrix& target);
-
 struct RepackOperands {
   PlacedMatrix source;
   PlacedMatrix target;
-  std::span<const CopyAxis> outer{};  // further axes, in place of a batch
-  const TileTable* blocks = nullptr;  // if the target pads groups
-  Place blocks_place{};
+  std::span<const CopyAxis> outer{};    // further axes, in place of a batch
+  std::optional<PlacedTable> blocks{};  // if the target pads groups
 };
 
 /// Throws Error (invalid_argument) if there are too many tiles.

@@ -34,7 +34,7 @@ class SourceWord {
   RADDLE_DEVICE SourceWord(const RepackParams& params, SourceMatrix matrix, u32 row, u32 column)
       : first_(static_cast<const Element*>(matrix.data) +
                (row * params.source.row_stride + column * params.source.column_stride)),
-        count_(row < matrix.rows && column < matrix.columns ? smaller(kElements, matrix.columns - column) : 0) {
+        count_(row < matrix.rows && column < matrix.columns ? min(kElements, matrix.columns - column) : 0) {
     // The two aligned words around it, if they lie within the row.
     const u32 before = offset() / sizeof(Element);
     by_words_ = params.source.column_stride == 1 && count_ > 0 && column >= before &&

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/lib/params.cuh"
+#include "kernels/lib/schedule/group_table.cuh"
 
 namespace raddle::detail {
 

@@ -18,25 +18,6 @@ u64 counter_key() {
   return kKey;
 }
 
-std::string initialiser_of(const EpilogueConfig& epilogue) {
-  const auto& [d_type, d_column_major, d_aligned, has_c, c_type, c_aligned, bias, bias_type, activation, scaling, amax,
-               expression, extras] = epilogue;
-  std::string listed;
-  for (const auto& [kind, type] : extras) listed += initialiser(kind, type) + ", ";
-  return initialiser(d_type, d_column_major, d_aligned, has_c, c_type, c_aligned, bias, bias_type, activation, scaling,
-                     amax, expression, fmt::format("{{{}}}", listed));
-}
-
-std::string initialiser_of(const KernelConfig& config) {
-  const auto& [family, arch, input, tf32, swap_ab, a_major, b_major, tile_m, tile_n, tile_k, stages, cluster_m,
-               cluster_n, warps_m, warps_n, epilogue, least_n, grouped, fp8, gate, gathers] = config;
-  const auto& [b_type, promotes, a_block, b_block] = fp8;
-  const auto& [role, kind, interleaved] = gate;
-  return initialiser(family, arch, input, tf32, swap_ab, a_major, b_major, tile_m, tile_n, tile_k, stages, cluster_m,
-                     cluster_n, warps_m, warps_n, initialiser_of(epilogue), least_n, grouped,
-                     initialiser(b_type, promotes, a_block, b_block), initialiser(role, kind, interleaved), gathers);
-}
-
 std::string definition_of(u64 number) {
   if (number == 0) return "";
   const ExpressionText& expression = expression_text(number);
@@ -63,19 +44,17 @@ std::string definition_of(u64 number) {
 
 }  // namespace
 
-void bind_epilogue(Bindings& launch, ProductParams& field, const GemmLaunch& gemm, const GemmPlaces& places) {
+void bind_epilogue(Bindings& launch, GemmParams& field, const GemmLaunch& gemm, const GemmPlaces& places) {
   EpilogueParams& epilogue = field.epilogue;
-  const auto bind = [&](Strided<const void>& input, const std::optional<GemmOperand>& operand) {
-    if (operand) launch.bind(input, places.of(*operand));
-  };
-  launch.point(epilogue.d, places.of(gemm.d));
-  if (!gemm.kernel.gated()) launch.allow(places.of(gemm.d).place, gemm.d.matrix, Access::read_write);
+  launch.bind(epilogue.d, places.of(gemm.d));
   epilogue.m = static_cast<u32>(gemm.d.matrix.rows);
   epilogue.n = static_cast<u32>(gemm.d.matrix.columns);
-  bind(epilogue.c, gemm.c);
-  bind(epilogue.bias, gemm.bias);
-  bind(epilogue.a_scales, gemm.a_scales);
-  bind(epilogue.b_scales, gemm.b_scales);
+  if (gemm.c) launch.bind(epilogue.c, {places[Buffer::c], *gemm.c});
+  if (gemm.bias) launch.bind(epilogue.bias, {places[Buffer::bias], *gemm.bias});
+  if (gemm.kernel.epilogue.scaling != Scaling::none) {
+    launch.bind(epilogue.a_scales, places.of(gemm.a_scales));
+    launch.bind(epilogue.b_scales, places.of(gemm.b_scales));
+  }
   epilogue.alpha.value = epilogue.output_scale.value = 1;
   launch.bind(epilogue.alpha, places[Buffer::alpha]);
   launch.bind(epilogue.beta, places[Buffer::beta]);
@@ -89,23 +68,41 @@ void bind_epilogue(Bindings& launch, ProductParams& field, const GemmLaunch& gem
     }
   }
 
-  const auto scratch = [&](Region region) {
-    return PlacedMatrix{places[Buffer::workspace] + region.offset, packed_row(DType::i8, region.bytes)};
-  };
+  const Place scratch = places[Buffer::workspace];
   field.schedule = gemm.schedule;
-  launch.bind(field.counters, scratch(gemm.counters));
-  launch.bind(field.partials, scratch(gemm.partials));
+  launch.bind(field.counters, {scratch, packed_row(DType::i8, gemm.counter_bytes)});
+  launch.bind(field.partials, {scratch + gemm.counter_bytes, packed_row(DType::i8, gemm.partial_bytes)});
   field.counter_key = counter_key();
 }
 
-const Kernel& gemm_kernel(const KernelConfig& config, KernelDescription description) {
-  const u64 expression = config.epilogue.expression;
-  description.name = kernel_name(config);
-  description.arch = config.arch;
-  description.config = fmt::format("KernelConfig{}", initialiser_of(config));
-  description.definitions = definition_of(expression);
-  if (expression != 0) description.expression = expression_text(expression).text;
+std::string initialiser_of(const EpilogueConfig& epilogue) {
+  const auto& [d_type, d_column_major, d_aligned, has_c, c_type, c_aligned, bias, bias_type, activation, scaling, amax,
+               expression, extras, gate] = epilogue;
+  const auto& [role, gate_kind, interleaved] = gate;
+  std::string listed;
+  for (const auto& [kind, type] : extras) listed += initialiser(kind, type) + ", ";
+  return initialiser(d_type, d_column_major, d_aligned, has_c, c_type, c_aligned, bias, bias_type, activation, scaling,
+                     amax, expression, fmt::format("{{{}}}", listed), initialiser(role, gate_kind, interleaved));
+}
+
+const Kernel& kernel_of(KernelDescription description, const EpilogueConfig& epilogue) {
+  description.definitions = definition_of(epilogue.expression);
+  if (epilogue.expression != 0) description.expression = expression_text(epilogue.expression).text;
   return kernel_of(description);
+}
+
+const Kernel& gemm_kernel(const KernelConfig& config, KernelDescription description) {
+  const auto& [family, arch, swap_ab, grouped, m, n, k, cluster_m, cluster_n, warps_m, warps_n, least_n] =
+      TileConfig(config);
+  const auto& [input, b_input, tf32, a_major, b_major, stages, promotes, a_block, b_block, gathers] =
+      OperandConfig(config);
+  const std::string mainloop =
+      initialiser(initialiser(family, arch, swap_ab, grouped, m, n, k, cluster_m, cluster_n, warps_m, warps_n, least_n),
+                  initialiser(input, b_input, tf32, a_major, b_major, stages, promotes, a_block, b_block, gathers));
+  description.name = kernel_name(config);
+  description.arch = arch;
+  description.config = "KernelConfig" + initialiser(mainloop, initialiser_of(config.epilogue));
+  return kernel_of(std::move(description), config.epilogue);
 }
 
 }  // namespace raddle::detail

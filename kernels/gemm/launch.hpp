@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "kernels/group_table/host.hpp"
-#include "kernels/lib/params.cuh"
+#include "kernels/copy/host.hpp"
+#include "kernels/gemm/params.cuh"
 #include "src/core/plan_builder.hpp"
 
 namespace raddle::detail {
@@ -34,13 +34,6 @@ enum class Buffer : unsigned char {
 
 inline Slot extra_slot(std::size_t index) { return static_cast<std::size_t>(Buffer::extras) + index; }
 
-/// A matrix that starts `offset` bytes into one of the GEMM's buffers.
-struct GemmOperand {
-  Buffer buffer = Buffer::a;
-  std::int64_t offset = 0;
-  Matrix matrix;
-};
-
 /// Where each of a GEMM's arguments is in the plan that it is lowered to. One that is left out is null, or for a scalar
 /// has its default.
 struct GemmPlaces {
@@ -48,38 +41,54 @@ struct GemmPlaces {
 
   Place& operator[](Slot slot) { return list.at(static_cast<std::size_t>(slot.index)); }
   const Place& operator[](Slot slot) const { return list.at(static_cast<std::size_t>(slot.index)); }
-  [[nodiscard]] PlacedMatrix of(const GemmOperand& operand) const {
-    return {(*this)[operand.buffer] + operand.offset, operand.matrix};
+  [[nodiscard]] PlacedMatrix of(const PlacedMatrix& operand) const {
+    return {(*this)[operand.place.slot], operand.matrix};
   }
 };
 
-/// Bytes of the GEMM's workspace.
-struct Region {
-  std::int64_t offset = 0;
-  std::int64_t bytes = 0;
+/// A copy of A or B into scratch, which then takes its place. The rows of each matrix are the lines along which it is
+/// read or written.
+struct Repack {
+  RepackConfig config;
+  PlacedMatrix source;
+  Matrix target;
+
+  [[nodiscard]] std::int64_t bytes() const {
+    return target.batch * target.rows * target.row_stride * size_of(target.dtype);
+  }
 };
 
-/// The launch that multiplies. Operands are in the kernel's own orientation.
-struct GemmLaunch {
-  KernelConfig kernel;
-  LaunchShape launch;
-  GemmOperand a{};
-  GemmOperand b{};
-  std::optional<GemmOperand> c{};
-  std::optional<GemmOperand> bias{};
-  GemmOperand d{};
-  std::int64_t k = 0;  // before any groups are padded
-  TileSchedule schedule{};
-  Region counters{};
-  Region partials{};
-  Hints hints{};
-  std::optional<GemmOperand> a_scales{};
-  std::optional<GemmOperand> b_scales{};
+/// A GEMM as a kernel sees it, in the kernel's own orientation. Each operand's place is its Buffer.
+struct Gemm {
+  KernelConfig kernel;  // its tile is open until one is chosen
+  PlacedMatrix a;       // (m, k)
+  PlacedMatrix b;       // (n, k)
+  PlacedMatrix d;
+  std::optional<Matrix> c{};
+  std::optional<Matrix> bias{};
+  PlacedMatrix a_scales{};
+  PlacedMatrix b_scales{};
   std::vector<std::optional<Matrix>> extras{};  // nothing for a number
+  std::optional<Grouping> groups{};
+  std::vector<Repack> repacks{};
+};
+
+/// The launch that multiplies. Its scratch is the counters of a split, and then the partial sums.
+struct GemmLaunch : Gemm {
+  LaunchShape launch{};
+  TileSchedule schedule{};
+  std::int64_t counter_bytes = 0;
+  std::int64_t partial_bytes = 0;
+  Hints hints{};
 };
 
 /// The operands of the epilogue and of a split, which every GEMM kernel takes alike.
-void bind_epilogue(Bindings& launch, ProductParams& field, const GemmLaunch& gemm, const GemmPlaces& places);
+void bind_epilogue(Bindings& launch, GemmParams& field, const GemmLaunch& gemm, const GemmPlaces& places);
+
+std::string initialiser_of(const EpilogueConfig& epilogue);
+
+/// Adds the epilogue's expression, if it has one.
+const Kernel& kernel_of(KernelDescription description, const EpilogueConfig& epilogue);
 
 /// `description` lacks only what derives from the config.
 const Kernel& gemm_kernel(const KernelConfig& config, KernelDescription description);

@@ -6,27 +6,18 @@
 
 namespace raddle::detail {
 
-using namespace std::string_view_literals;
-
-template <>
-std::span<const std::string_view> names<Family>() {
-  static constexpr std::array kNames{"cooperative"sv, "pingpong"sv, "multistage"sv, "reduce"sv};
-  return kNames;
-}
-
-template <>
-std::span<const std::string_view> names<Grouped>() {
-  static constexpr std::array kNames{"none"sv, "rows"sv, "depth"sv, "list"sv};
-  return kNames;
-}
-
-template <>
-std::span<const std::string_view> names<Scaling>() {
-  static constexpr std::array kNames{"none"sv, "tensor"sv, "row"sv, "block"sv};
-  return kNames;
-}
-
 namespace {
+
+std::string input_name(const KernelConfig& config) {
+  if (config.tf32) return "tf32";
+  if (config.widens()) return "i8wide";
+  std::string name(name_of(config.input));
+  if (config.b_input != config.input) name += name_of(config.b_input);
+  if (config.has_block_scales()) name += fmt::format("by{}x{}", config.a_block, config.b_block);
+  return is_fp8(config.input) && !config.promotes ? name + "fast" : name;
+}
+
+}  // namespace
 
 std::string epilogue_suffix(const EpilogueConfig& epilogue) {
   std::string suffix = epilogue.d_aligned ? "" : "_unaligned";
@@ -45,17 +36,6 @@ std::string epilogue_suffix(const EpilogueConfig& epilogue) {
   return epilogue.amax ? suffix + "_amax" : suffix;
 }
 
-std::string input_name(const KernelConfig& config) {
-  if (config.tf32) return "tf32";
-  if (config.widens()) return "i8wide";
-  std::string name(name_of(config.input));
-  if (config.b_input() != config.input) name += name_of(config.b_input());
-  if (config.has_block_scales()) name += fmt::format("by{}x{}", config.fp8.a_block, config.fp8.b_block);
-  return is_fp8(config.input) && !config.fp8.promotes ? name + "fast" : name;
-}
-
-}  // namespace
-
 std::string gate_suffix(const GateConfig& gate) {
   if (gate.role == GateConfig::Role::none) return "";
   return fmt::format("{}_{}{}", gate.interleaved ? "_interleaved" : "", name_of(gate.kind),
@@ -67,17 +47,13 @@ std::string kernel_name(const KernelConfig& config) {
   const std::string head = fmt::format("sm{}{}_{}", config.arch, form, name_of(config.family));
   // BLAS's letters: t is row-major and n column-major.
   const char d_order = config.epilogue.d_column_major ? 'n' : 't';
-  if (config.family == Family::reduce) {
-    return fmt::format("{}_{}_{}_{}{}", head, input_name(config), name_of(config.epilogue.d_type), d_order,
-                       epilogue_suffix(config.epilogue));
-  }
   const std::string least = config.dynamic_n() ? fmt::format("{}to", config.least_n) : "";
   return fmt::format(
       "{}_{}x{}{}x{}_{}x{}_s{}_w{}x{}_{}_{}_{}_{}{}{}{}", head, config.tile_m, least, config.tile_n, config.tile_k,
       config.cluster_m, config.cluster_n, config.stages, config.warps_m, config.warps_n, config.swap_ab ? "ba" : "ab",
       input_name(config), name_of(config.epilogue.d_type), config.a_major == Major::k ? 't' : 'n',
       config.b_major == Major::k ? 'n' : 't', d_order,
-      epilogue_suffix(config.epilogue) + (config.gathers ? "_gathering" : "") + gate_suffix(config.gate));
+      epilogue_suffix(config.epilogue) + (config.gathers ? "_gathering" : "") + gate_suffix(config.epilogue.gate));
 }
 
 }  // namespace raddle::detail

@@ -1,15 +1,23 @@
-// The names of the GEMM kernels. name_of() also takes Family, Grouped and Scaling.
+// The names of the GEMM kernels.
 #pragma once
 
-#include "kernels/lib/config.cuh"
+#include "kernels/gemm/config.cuh"
 #include "src/core/names.hpp"
 
 namespace raddle::detail {
 
+template <>
+inline constexpr std::string_view kNames<Family>[] { "cooperative", "pingpong", "multistage" };
+template <>
+inline constexpr std::string_view kNames<Grouped>[] { "none", "rows", "depth", "list" };
+template <>
+inline constexpr std::string_view kNames<Scaling>[] { "none", "tensor", "row", "block" };
+
 /// A C identifier that differs for every config, such as sm90_cooperative_128x256x64_2x1_s4_w8x1_ab_bf16_bf16_tnt.
 std::string kernel_name(const KernelConfig& config);
 
-/// The part of a name that tells the gate; empty without one.
+/// The parts of a name that tell the epilogue and its gate.
+std::string epilogue_suffix(const EpilogueConfig& epilogue);
 std::string gate_suffix(const GateConfig& gate);
 
 }  // namespace raddle::detail

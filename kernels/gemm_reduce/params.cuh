@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/lib/params.cuh"
+#include "kernels/gemm/params.cuh"
 
 namespace raddle::detail {
 
@@ -8,11 +8,11 @@ inline constexpr int kReduceThreads = 128;
 inline constexpr int kReduceInFlight = 16;  // slices that a thread loads at once
 
 struct ReduceParams {
-  ProductParams product;
-  KernelConfig producer;
+  GemmParams gemm;
+  TileConfig producer;
   Divisor fragments_across;  // of a tile
   Divisor fragments_per_tile;
-  Divisor tiles_per_patch;
+  Divisor tiles_per_cluster;
 };
 
 }  // namespace raddle::detail

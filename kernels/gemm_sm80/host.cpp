@@ -1,6 +1,5 @@
-#include "kernels/gemm_sm80/host.hpp"
 
-#include "kernels/lib/geometry.cuh"
+#include "kernels/gemm_sm80/host.hpp"
 
 namespace raddle::detail {
 
@@ -11,15 +10,15 @@ Resources multistage_resources(const KernelConfig& config) {
 
 const char* broken_multistage_rule(const KernelConfig& config) {
   const int threads = config.warps_m * config.warps_n * kWarpSize;
-  if (config.cluster_m * config.cluster_n != 1) return "cp.async has no multicast";
+  if (config.cluster_size() != 1) return "cp.async has no multicast";
   if (is_fp8(config.input)) return "only the WGMMA kernels take fp8";
-  if (config.gated() || config.gathers) return "only the WGMMA kernels gather, and apply gates";
+  if (config.epilogue.gated() || config.gathers) return "only the WGMMA kernels gather, and apply gates";
   if (config.dynamic_n()) return "only WGMMA N is dynamic";
   if (threads > 256) return "the multistage kernel has at most 8 warps";
   if (config.tile_m % (16 * config.warps_m) != 0 || config.tile_n % (16 * config.warps_n) != 0) {
     return "each warp takes a multiple of 16 rows and columns";
   }
-  const int sums = config.tile_m * config.tile_n / threads;
+  const int sums = config.accumulators();
   if (sums > 128 || (sums > 16 && sums % 16 != 0)) return "a thread holds up to 16 sums, or a multiple up to 128";
   if (config.widens() && sums > 64) return "a thread holds up to 64 sums of 64 bits";
   for (const Side side : {Side::a, Side::b}) {
@@ -32,7 +31,7 @@ const char* broken_multistage_rule(const KernelConfig& config) {
 const Kernel& multistage_kernel(const KernelConfig& config) {
   return gemm_kernel(config, {.resources = multistage_resources(config),
                               .header = "kernels/gemm_sm80/kernel.cuh",
-                              .type = "MultistageGemm<kConfig>",
+                              .body = "multistage_gemm<kConfig>(params)",
                               .params = "MultistageParams"});
 }
 
@@ -40,7 +39,7 @@ void bind_multistage(LaunchBuilder<MultistageParams>& launch, const GemmLaunch& 
   launch.bind(launch.params.a, places.of(gemm.a));
   launch.bind(launch.params.b, places.of(gemm.b));
   launch.params.k = static_cast<u32>(gemm.a.matrix.columns);
-  bind_epilogue(launch, launch.params.product, gemm, places);
+  bind_epilogue(launch, launch.params.gemm, gemm, places);
 }
 
 }  // namespace raddle::detail

@@ -5,14 +5,14 @@
 // anywhere.
 #pragma once
 
-#include "kernels/lib/mainloop/async_loader.cuh"
-#include "kernels/lib/mainloop/carries.cuh"
-#include "kernels/lib/reduction/reducer.cuh"
-#include "kernels/lib/schedule/group_jobs.cuh"
+#include "kernels/gemm/async_loader.cuh"
+#include "kernels/gemm/jobs.cuh"
+#include "kernels/gemm/reduction/reducer.cuh"
+#include "kernels/gemm_sm80/carries.cuh"
 
 namespace raddle::detail {
 
-template <const KernelConfig& Config>
+template <const MainloopConfig& Config, const ElementwiseConfig& Output>
 class MultistageGemm {
  public:
   RADDLE_DEVICE explicit MultistageGemm(const MultistageParams& params) : params_(params) {}
@@ -27,30 +27,30 @@ class MultistageGemm {
 
     arch::wait_for_prior_grid();
     arch::release_next_grid();
-    const ElementwiseEpilogue<Config> elementwise(jobs.epilogue());
+    const ElementwiseEpilogue<Output> elementwise(jobs.epilogue());
 
     for (Job job; jobs.next(job);) {
       if constexpr (Config.grouped == Grouped::none) job.k_end = params_.k;
-      const Reducer<Config> reducer(params_.product, job.work, 0, team);
-      const TileSums sums = multiply(jobs, job, lane);
-      const auto store = [&](const WholeTile<Config, TileSums>& tile) {
-        constexpr int kBatch = smaller(TileSums::kFragments, 4);
+      const Reducer<kPart<TileConfig, Config>> reducer(params_.gemm, job.work, 0, team);
+      const TileAcc acc = multiply(jobs, job, lane);
+      const auto store = [&](const auto& tile) {
+        constexpr int kBatch = min(TileAcc::kFragments, 4);
         RADDLE_UNROLL
-        for (int first = 0; first < TileSums::kFragments; first += kBatch) {
-          typename ElementwiseEpilogue<Config>::Packed packed[kBatch];
+        for (int first = 0; first < TileAcc::kFragments; first += kBatch) {
+          typename ElementwiseEpilogue<Output>::Packed packed[kBatch];
           tile.template finish<kBatch>(first, packed);
           RADDLE_UNROLL
           for (int i = 0; i < kBatch; ++i)
             elementwise.store_finished(packed[i], tile.place(first + i).whole(), lane.index);
         }
       };
-      reducer.settle(sums, lane, warp, elementwise, job.origin, store, [] {});
+      reducer.settle(acc, lane, warp, elementwise, job.origin, store, [] {});
     }
   }
 
  private:
-  using Product = WarpProduct<Config>;
-  using TileSums = typename Carries<Config>::Totals;
+  using TileMma = WarpMma<Config>;
+  using TileAcc = typename Carries<Config>::Totals;
 
   static constexpr int kThreads = Config.warps_m * Config.warps_n * kWarpSize;
   static constexpr int kAhead = Config.stages - 1;
@@ -62,15 +62,15 @@ class MultistageGemm {
 
   [[nodiscard]] RADDLE_DEVICE auto make_jobs() const {
     if constexpr (Config.grouped == Grouped::none) {
-      return DenseJobs<Config>(params_.product, arch::block_index(), 0);
+      return DenseJobs<Config>(params_.gemm, 0);
     } else {
-      return GroupJobs<Config>(params_.groups, params_.product.epilogue);
+      return GroupJobs<Config>(params_.gemm);
     }
   }
 
   template <Side Which, class Jobs>
   [[nodiscard]] RADDLE_DEVICE AsyncLoader<Config, Which, kThreads> loader(const Jobs& jobs, const Job& job) const {
-    if constexpr (Config.grouped == Grouped::list) {
+    if constexpr (Config.grouped == Grouped::pointer_array) {
       return {jobs.template listed<Which>(), job, jobs.epilogue().m};
     } else {
       return {Which == Side::a ? params_.a : params_.b, job, jobs.epilogue().m};
@@ -78,20 +78,20 @@ class MultistageGemm {
   }
 
   template <class Jobs>
-  [[nodiscard]] RADDLE_DEVICE TileSums multiply(const Jobs& jobs, const Job& job, Lane lane) const {
+  [[nodiscard]] RADDLE_DEVICE TileAcc multiply(const Jobs& jobs, const Job& job, Lane lane) const {
     const Work& work = job.work;
-    typename Product::Result sums{};
+    typename TileMma::Result acc{};
     Carries<Config> carries;
-    if (work.steps() == 0) return carries.joined_with(sums);
+    if (work.k_blocks() == 0) return carries.joined_with(acc);
 
     const auto a = loader<Side::a>(jobs, job);
     const auto b = loader<Side::b>(jobs, job);
-    // Each step is compared with the end, where a counter of steps left could pass zero and switch the loads back on.
-    // A step past the end still commits its empty group, so that a wait always counts back the same distance.
-    const auto request = [&](int step, int stage) {
-      if (step < work.steps()) {
-        a.load(work.step(step), address(stage));
-        b.load(work.step(step), address(stage));
+    // Each k-block is compared with the end, where a counter of k-blocks left could pass zero and switch the loads back
+    // on. A k-block past the end still commits its empty group, so that a wait always counts back the same distance.
+    const auto request = [&](int k_block, int stage) {
+      if (k_block < work.k_blocks()) {
+        a.load(work.k_block(k_block), address(stage));
+        b.load(work.k_block(k_block), address(stage));
       }
       arch::commit_copies();
     };
@@ -108,26 +108,31 @@ class MultistageGemm {
     int reading = 0;
     int writing = kAhead;
     // Each load comes after the product that frees its registers. ptxas moves it up as far as spare ones allow.
-    typename Product::Slice slice = Product::load(address(0), lane, 0);
+    typename TileMma::Slice slice = TileMma::load(address(0), lane, 0);
     RADDLE_NO_UNROLL
-    for (int step = 0; step < work.steps(); ++step) {
-      request(step + kAhead, writing);
-      carries.take_from(sums, step);
+    for (int k_block = 0; k_block < work.k_blocks(); ++k_block) {
+      request(k_block + kAhead, writing);
+      carries.take_from(acc, k_block);
       RADDLE_UNROLL
-      for (int k = Product::kSliceK; k < Config.tile_k; k += Product::kSliceK) {
-        Product::multiply(sums, slice);
-        slice = Product::load(address(reading), lane, k);
+      for (int k = TileMma::kSliceK; k < Config.tile_k; k += TileMma::kSliceK) {
+        TileMma::multiply(acc, slice);
+        slice = TileMma::load(address(reading), lane, k);
       }
       await_next_stage();
       writing = reading;
       reading = reading + 1 == Config.stages ? 0 : reading + 1;
-      Product::multiply(sums, slice);
-      if (step + 1 < work.steps()) slice = Product::load(address(reading), lane, 0);
+      TileMma::multiply(acc, slice);
+      if (k_block + 1 < work.k_blocks()) slice = TileMma::load(address(reading), lane, 0);
     }
-    return carries.joined_with(sums);
+    return carries.joined_with(acc);
   }
 
   const MultistageParams& params_;
 };
+
+template <const KernelConfig& Config>
+RADDLE_DEVICE void multistage_gemm(const MultistageParams& params) {
+  MultistageGemm<kPart<MainloopConfig, Config>, kElementwiseOf<Config>>(params).run();
+}
 
 }  // namespace raddle::detail

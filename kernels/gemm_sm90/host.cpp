@@ -1,8 +1,7 @@
-#include "kernels/gemm_sm90/host.hpp"
 
 #include <fmt/format.h>
 
-#include "kernels/lib/geometry.cuh"
+#include "kernels/gemm_sm90/host.hpp"
 
 namespace raddle::detail {
 namespace {
@@ -10,7 +9,7 @@ namespace {
 /// See kernels/lib/arch/wgmma_operands.cuh. Any kernel may pin a single fragment, which is a width of 8.
 std::string wgmma_widths(const KernelConfig& config) {
   std::string list = "#define RADDLE_EACH_WIDTH(X)";
-  const int least = config.fp8.promotes ? 8 : config.width_for(0);  // a promoted tile comes in chunks
+  const int least = config.promotes ? 8 : config.width_for(0);  // a promoted tile comes in chunks
   for (int width = 8; width <= config.tile_n; width = std::max(width + 8, least)) {
     const int sums = width / 2;
     list += fmt::format(" X({}, {}, {}, {}, {}, {})", width, sums, sums + 1, sums + 2, sums + 3, sums + 4);
@@ -37,8 +36,8 @@ TensorMapSpec map_spec(const Matrix& oriented, const TileShape& shape, int lines
 int box_lines(const GemmLaunch& gemm, Side side) {
   const KernelConfig& kernel = gemm.kernel;
   const int sharers = multicast_count(kernel, side);
-  if (side == Side::b && kernel.grouped == Grouped::rows) return token_box_lines(kernel);
-  if (side == Side::a && kernel.gate.pairs_halves() && kernel.a_major == Major::k) return kWgmmaRows;
+  if (side == Side::b && kernel.grouped == Grouped::m_grouped) return token_box_lines(kernel);
+  if (side == Side::a && kernel.epilogue.gate.pairs_halves() && kernel.a_major == Major::k) return kWgmmaRows;
   if (side == Side::a || !kernel.dynamic_n()) return operand_shape(kernel, side).lines / sharers;
   return ceil_div(gemm.schedule.columns.widest(), 8 * sharers) * 8;
 }
@@ -60,7 +59,7 @@ BatchIndex bind_input(Bindings& launch, const TensorMap& field, const GemmLaunch
   TensorMapSpec spec =
       map_spec(empty ? Matrix{input.matrix.dtype, 1, 1} : input.matrix, operand_shape(gemm.kernel, side), lines);
   spec.round_to_tf32 = gemm.kernel.tf32 && !empty;
-  spec.ragged = gemm.kernel.grouped == Grouped::depth && !gemm.kernel.pads_groups();
+  spec.ragged = gemm.kernel.grouped == Grouped::k_grouped && !gemm.kernel.pads_groups();
   launch.bind(field, empty ? places[Buffer::d] : input.place, spec);
   return empty ? BatchIndex{1, 0} : BatchIndex{0, input.matrix.batch_stride == 0 ? 0 : 1};
 }
@@ -68,17 +67,17 @@ BatchIndex bind_input(Bindings& launch, const TensorMap& field, const GemmLaunch
 }  // namespace
 
 Resources hopper_resources(const KernelConfig& config) {
-  const HopperGeometry geometry = hopper_geometry(config);
+  const HopperConfig parts = hopper_config(config);
   // Consumers that ask for more registers than the block was launched with would wait for ever.
-  const int registers = geometry.consumers * geometry.consumer_registers + geometry.producer_registers;
-  return {geometry.threads, geometry.shared_bytes, geometry.blocks_per_sm,
-          geometry.rebalance ? ceil_div(registers, geometry.consumers + 1) : 0};
+  const int registers = config.consumers() * parts.consumer_registers + parts.producer.registers;
+  return {parts.threads, parts.shared_bytes, parts.blocks_per_sm,
+          parts.producer.registers != 0 ? ceil_div(registers, config.consumers() + 1) : 0};
 }
 
 const Kernel& hopper_kernel(const KernelConfig& config) {
   return gemm_kernel(config, {.resources = hopper_resources(config),
                               .header = "kernels/gemm_sm90/kernel.cuh",
-                              .type = "HopperGemm<kConfig>",
+                              .body = "hopper_gemm<kConfig>(params)",
                               .params = "HopperParams",
                               .macros = wgmma_widths(config)});
 }
@@ -86,11 +85,11 @@ const Kernel& hopper_kernel(const KernelConfig& config) {
 void bind_hopper(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, const GemmPlaces& places,
                  const Fusion* fusion) {
   HopperParams& params = launch.params;
-  bind_epilogue(launch, params.product, gemm, places);
-  if (gemm.kernel.grouped == Grouped::list) return;
+  bind_epilogue(launch, params.gemm, gemm, places);
+  if (gemm.kernel.grouped == Grouped::pointer_array) return;
   params.d_batch_step = gemm.d.matrix.batch_stride == 0 ? 0 : 1;
   params.hints = gemm.hints;
-  params.k = static_cast<u32>(gemm.k);
+  params.k = static_cast<u32>(gemm.a.matrix.columns);
   params.b_box_lines = box_lines(gemm, Side::b);
   params.a_edge_lines = edge_lines(gemm, Side::a);
   params.b_edge_lines = edge_lines(gemm, Side::b);
@@ -98,9 +97,8 @@ void bind_hopper(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, co
   params.b_batch = bind_input(launch, params.b, gemm, places, Side::b, params.b_box_lines);
   if (params.a_edge_lines != 0) bind_input(launch, params.a_edge, gemm, places, Side::a, params.a_edge_lines);
   if (params.b_edge_lines != 0) bind_input(launch, params.b_edge, gemm, places, Side::b, params.b_edge_lines);
-  if (gemm.kernel.epilogue.d_aligned) {
-    const TileShape piece = piece_shape(gemm.kernel);
-    TensorMapSpec spec = map_spec(gemm.d.matrix, piece, piece.lines);
+  if (const StoreConfig store = hopper_config(gemm.kernel).store; store.uses_tma()) {
+    TensorMapSpec spec = map_spec(gemm.d.matrix, store.subtile(), store.subtile().lines);
     spec.ragged = gemm.kernel.dynamic_n();
     launch.bind(params.d, places[Buffer::d], spec);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/gemm/launch.hpp"
+#include "kernels/gemm_sm90/config.cuh"
 #include "kernels/moe_gate/host.hpp"
 
 namespace raddle::detail {

@@ -1,6 +1,5 @@
 // Which configs of the Hopper GEMM can be built.
 #include "kernels/gemm_sm90/host.hpp"
-#include "kernels/lib/geometry.cuh"
 
 namespace raddle::detail {
 namespace {
@@ -15,18 +14,19 @@ const char* broken_tma_rule(const KernelConfig& config, Side side) {
 }
 
 const char* broken_grouped_rule(const KernelConfig& config) {
-  const int members = config.cluster_m * config.cluster_n;
+  const int cluster_ctas = config.cluster_size();
   if (size_of(config.input) != 2 && !is_fp8(config.input)) return "grouped WGMMA kernels take f16, bf16 and fp8";
   if (config.pads_groups() && config.tile_k != kScaleBlock) return "a padded group is a whole number of steps of 128";
-  if (config.dynamic_n() != (config.grouped == Grouped::rows))
+  if (config.dynamic_n() != (config.grouped == Grouped::m_grouped))
     return "a grouped tile has a dynamic N if groups divide rows";
-  if (config.grouped == Grouped::list) {
+  if (config.grouped == Grouped::pointer_array) {
     const bool copyable = kWarpgroupSize % (operand_shape(config, Side::a).length / 8) == 0 &&
                           kWarpgroupSize % (operand_shape(config, Side::b).length / 8) == 0;
-    const bool fits = config.family == Family::cooperative && config.warps_m == 8 && members == 1 && config.stages > 2;
+    const bool fits =
+        config.family == Family::cooperative && config.warps_m == 8 && cluster_ctas == 1 && config.stages > 2;
     return fits && copyable ? nullptr : "a list takes two cooperative consumers, 3 stages, and lines of 2^n elements";
   }
-  if (members > 2 || config.stages + 4 > kQueueSlots) return "the queue of jobs serves 2 blocks and 12 stages";
+  if (cluster_ctas > 2 || config.stages + 4 > kQueueSlots) return "the queue of jobs serves 2 blocks and 12 stages";
   if (config.dynamic_n() && (config.cluster_n > 1 || config.tile_n % token_box_lines(config) != 0)) {
     return "a cluster shares its tokens, which come in boxes of 32";
   }
@@ -37,13 +37,13 @@ const char* broken_grouped_rule(const KernelConfig& config) {
 
 const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
   if (gpu.arch != 90) return "TMA and WGMMA need sm_90";
-  if (config.input == DType::f32 && !config.tf32) return "WGMMA has no exact f32: allow tf32, or use multistage";
+  if (config.is_exact_f32()) return "WGMMA has no exact f32: allow tf32, or use multistage";
   if (config.widens()) return "only the multistage kernel keeps int8 sums over a K of 131072 or more from wrapping";
   const int most_warps = config.family == Family::pingpong ? 4 : 12;
   if (config.warps_n != 1 || config.warps_m % 4 != 0 || config.warps_m > most_warps) {
     return "a tile has one warpgroup under ping-pong, and otherwise up to three, along M";
   }
-  if (config.fp8.promotes && config.tile_k % kScaleBlock != 0) return "sums are promoted after each 128 of K";
+  if (config.promotes && config.tile_k % kScaleBlock != 0) return "sums are promoted after each 128 of K";
   if (config.tile_m % (16 * config.warps_m) != 0) return "each warpgroup takes a multiple of 64 rows";
   if (config.tile_n > 256 || config.tile_n % (config.input == DType::i8 && config.tile_n > 32 ? 16 : 8) != 0) {
     return "WGMMA's width is a multiple of 8 up to 256 (of 16, for int8 past 32)";
@@ -58,34 +58,35 @@ const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
       return "a dynamic-N tile's widths are multiples of 8 (of 16 for int8, or if they span 64 or more)";
     }
   }
-  const int members = config.cluster_m * config.cluster_n;
-  if (members > kMaxClusterSize || gpu.clusters.at(static_cast<std::size_t>(members)) == 0) {
+  const int cluster_ctas = config.cluster_size();
+  if (cluster_ctas > kMaxClusterSize || gpu.clusters.at(static_cast<std::size_t>(cluster_ctas)) == 0) {
     return "the cluster does not fit the GPU";
   }
   for (const Side side : {Side::a, Side::b}) {
     if (const char* rule = broken_tma_rule(config, side)) return rule;
   }
-  const HopperGeometry geometry = hopper_geometry(config);
+  const HopperConfig parts = hopper_config(config);
+  const StoreConfig& store = parts.store;
   // ptxas also wants room for a WGMMA's operands in the registers that a block is launched with.
-  const bool launchable = geometry.consumers < 3 || config.tile_n <= 200;
-  if (geometry.sums + working_registers(config) > geometry.consumer_registers || !launchable) {
+  const bool launchable = config.consumers() < 3 || config.tile_n <= 200;
+  if (config.accumulators() > parts.mainloop.registers || !launchable) {
     return "the sums do not fit the registers";
   }
-  if (config.fp8.promotes && geometry.chunk_n < std::min(config.tile_n, 64)) {
+  if (config.promotes && parts.mainloop.promoted_chunk(config.tile_n) < std::min(config.tile_n, 64)) {
     return "the sums leave no registers for the ones that are to be promoted";
   }
-  if (config.fp8.promotes && config.dynamic_n() && config.tile_n > (geometry.consumers == 3 ? 128 : 192)) {
+  if (config.promotes && config.dynamic_n() && config.tile_n > (config.consumers() == 3 ? 128 : 192)) {
     return "under promotion, a dynamic-N tile is at most 192 wide, or 128 for three consumers: ptxas spills wider sums";
   }
-  if (geometry.piece.line_bytes() < 16) return "D is stored in lines of at least 16 bytes";
-  if (config.gated() &&
-      (geometry.row_blocks != 2 || geometry.pieces_per_round < 2 || geometry.piece_columns % 32 != 0)) {
+  if (store.subtile().line_bytes() < 16) return "D is stored in lines of at least 16 bytes";
+  if (config.epilogue.gated() &&
+      (config.row_blocks() != 2 || store.subtiles_per_stage < 2 || store.subtile_columns() % 32 != 0)) {
     return "under a gate, each consumer has 128 rows, and stages both halves of 32 columns or more at once";
   }
-  if (config.gathers && (members > 1 || config.tile_k * size_of(config.input) != 128 || config.stages < 3)) {
+  if (config.gathers && (cluster_ctas > 1 || config.tile_k * size_of(config.input) != 128 || config.stages < 3)) {
     return "gathered tokens are not multicast, and come in 3 stages or more of 128 bytes";
   }
-  if (geometry.pieces_per_round == 0) return "the stages leave no shared memory for the output";
+  if (store.subtiles_per_stage == 0) return "the stages leave no shared memory for the output";
   return nullptr;
 }
 

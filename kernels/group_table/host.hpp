@@ -7,7 +7,7 @@ namespace raddle::detail {
 
 /// How groups divide an axis. Of a list, each is a GEMM of its own.
 struct Grouping {
-  Grouped form = Grouped::rows;
+  Grouped form = Grouped::m_grouped;
   Counting counting = Counting::sizes;
   int count = 0;
   Matrix numbers{};  // a column; of a list, its shapes
@@ -21,7 +21,7 @@ struct Grouping {
 
   /// Whether there may be rows before and after the groups, which must be written too.
   [[nodiscard]] bool covers_rest() const {
-    return form == Grouped::rows && counting != Counting::masked && !skips_rest;
+    return form == Grouped::m_grouped && counting != Counting::masked && !skips_rest;
   }
 
   friend bool operator==(const Grouping&, const Grouping&) = default;
@@ -57,10 +57,15 @@ struct GroupPlaces {
 
 const Kernel& table_kernel(const Gpu& gpu);
 
-/// Makes the table at `place`.
-void add_table(PlanBuilder& plan, const TileTable& table, Place place, const GroupPlaces& from, std::string purpose);
+struct PlacedTable {
+  TileTable table;
+  Place place;
+};
+
+/// Makes the table in scratch. `items` is what it numbers, in words.
+PlacedTable add_table(PlanBuilder& plan, const TileTable& table, const GroupPlaces& from, const char* items);
 
 /// For a kernel that reads it.
-void bind_table(Bindings& launch, GroupTable& field, const TileTable& table, Place place);
+void bind_table(Bindings& launch, GroupTable& field, const PlacedTable& placed);
 
 }  // namespace raddle::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/lib/params.cuh"
+#include "kernels/lib/schedule/group_table.cuh"
 
 namespace raddle::detail {
 
@@ -19,8 +19,8 @@ struct TableParams {
   int* report = nullptr;
   ScalarParam beta;
   int groups = 0;
-  u32 patch_m = 0;
-  u32 patch_n = 0;
+  u32 cluster_tile_m = 0;
+  u32 cluster_tile_n = 0;
   int input_bytes = 0;
   int output_bytes = 0;
   Grouped grouped = Grouped::none;

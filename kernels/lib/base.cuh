@@ -48,13 +48,19 @@ struct alignas(64) TensorMap {
 inline constexpr int kRaggedLines = 1 << 30;
 
 template <bool Condition, class IfTrue, class IfFalse>
-struct Conditional {
+struct Select {
   using Type = IfTrue;
 };
 template <class IfTrue, class IfFalse>
-struct Conditional<false, IfTrue, IfFalse> {
+struct Select<false, IfTrue, IfFalse> {
   using Type = IfFalse;
 };
+template <bool Condition, class IfTrue, class IfFalse>
+using Conditional = typename Select<Condition, IfTrue, IfFalse>::Type;
+
+/// The base of a config, for a template that takes only that.
+template <class Part, const auto& Whole>
+inline constexpr Part kPart = Whole;
 
 /// Stands for a value of any enumeration, in the configs that the host writes into a kernel's source.
 struct Enumerator {
@@ -87,14 +93,13 @@ RADDLE_DEVICE void unrolled(Constants<Values...> /*values*/, [[maybe_unused]] co
   (body(Constant<Values>{}), ...);
 }
 
-/// Sums are int32 for int8 operands and f32 for all others.
-template <DType Input>
-using Sum = typename Conditional<Input == DType::i8, int, float>::Type;
+/// The accumulator for values of this type.
+template <DType Type>
+using AccType = Conditional<Type == DType::i64, i64, Conditional<Type == DType::i8 || Type == DType::i32, int, float>>;
 
 /// The unsigned integer that carries an element's bits.
 template <int Bytes>
-using Bits = typename Conditional<Bytes <= 2, typename Conditional<Bytes == 1, u8, u16>::Type,
-                                  typename Conditional<Bytes == 4, u32, u64>::Type>::Type;
+using Bits = Conditional<Bytes <= 2, Conditional<Bytes == 1, u8, u16>, Conditional<Bytes == 4, u32, u64>>;
 
 constexpr bool is_fp8(DType type) { return type == DType::e4m3 || type == DType::e5m2; }
 /// Of an fp8 type.
@@ -115,12 +120,12 @@ constexpr T round_up(T value, T multiple) {
 }
 
 template <class T>
-constexpr T smaller(T a, T b) {
+constexpr T min(T a, T b) {
   return b < a ? b : a;
 }
 
 template <class T>
-constexpr T larger(T a, T b) {
+constexpr T max(T a, T b) {
   return a < b ? b : a;
 }
 

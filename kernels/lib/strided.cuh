@@ -31,4 +31,18 @@ struct Reals {
   DType type = DType::f32;
 };
 
+/// The first element of a tile of D. Unsigned, since a tile past the edge of the largest matrix lies beyond 2^31.
+struct TileOrigin {
+  u32 row = 0;
+  u32 column = 0;
+  int batch = 0;
+  u32 column_end = 0;  // where D ends or, if N is dynamic, the next one begins
+
+  [[nodiscard]] constexpr TileOrigin moved(int rows, int columns) const {
+    return {row + static_cast<u32>(rows), column + static_cast<u32>(columns), batch, column_end};
+  }
+  /// Of a dynamic-N tile: those from here on.
+  [[nodiscard]] constexpr int columns() const { return static_cast<int>(column_end - column); }
+};
+
 }  // namespace raddle::detail

@@ -85,7 +85,7 @@ const Kernel& gate_kernel(const GateConfig& config, DType type, const Gpu& gpu) 
                     .arch = gpu.arch,
                     .resources = {.threads = kLayerThreads, .blocks_per_sm = kLayerBlocksPerSm},
                     .header = "kernels/moe_gate/kernel.cuh",
-                    .type = fmt::format("GatePass<kConfig, DType::{}>", name_of(type)),
+                    .body = fmt::format("gate_pass<kConfig, DType::{}>(params)", name_of(type)),
                     .params = "GateParams",
                     .config = fmt::format("GateConfig{}", initialiser(role, kind, interleaved))});
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/lib/params.cuh"
+#include "kernels/lib/epilogue/params.cuh"
 #include "src/core/plan_builder.hpp"
 
 namespace raddle::detail {

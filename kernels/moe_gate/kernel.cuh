@@ -1,4 +1,4 @@
-// An expert's activation, or its derivative, as a pass of its own: for the types, widths and GPUs whose products cannot
+// An expert's activation, or its derivative, as a pass of its own: for the types, widths and GPUs whose GEMMs cannot
 // do it in their epilogues.
 //
 // Contract: any strides are safe. Only the rows that have an expert are touched.
@@ -10,30 +10,22 @@
 namespace raddle::detail {
 
 template <const GateConfig& Config, DType Type>
-class GatePass {
- public:
-  RADDLE_DEVICE explicit GatePass(const GateParams& params) : params_(params) {}
-
-  RADDLE_DEVICE void run() const {
-    arch::release_next_grid();
-    arch::wait_for_prior_grid();
-    const auto rows = static_cast<u32>(arch::load_global(params_.end));
-    for (auto row = static_cast<u32>(arch::block_index()); row < rows; row += static_cast<u32>(arch::block_count())) {
-      RADDLE_NO_UNROLL
-      for (u32 first = 0; first < params_.width; first += kCombineColumns) {
-        const Gating<Type, Config.kind, Config.interleaved, false> eight(
-            params_, row, first + static_cast<u32>(arch::thread_index() * kOctet), true);
-        if constexpr (Config.role == GateConfig::Role::forward) {
-          eight.forward(eight.load_pairs(params_.input));
-        } else {
-          eight.backward(eight.load_pairs(params_.kept), eight.load_input());
-        }
+RADDLE_DEVICE void gate_pass(const GateParams& params) {
+  arch::release_next_grid();
+  arch::wait_for_prior_grid();
+  const auto rows = static_cast<u32>(arch::load_global(params.end));
+  for (auto row = static_cast<u32>(arch::block_index()); row < rows; row += static_cast<u32>(arch::block_count())) {
+    RADDLE_NO_UNROLL
+    for (u32 first = 0; first < params.width; first += kCombineColumns) {
+      const Gating<Type, Config.kind, Config.interleaved, false> eight(
+          params, row, first + static_cast<u32>(arch::thread_index() * kVectorWidth), true);
+      if constexpr (Config.role == GateConfig::Role::forward) {
+        eight.forward(eight.load_pairs(params.input));
+      } else {
+        eight.backward(eight.load_pairs(params.kept), eight.load_input());
       }
     }
   }
-
- private:
-  const GateParams& params_;
-};
+}
 
 }  // namespace raddle::detail

@@ -35,7 +35,7 @@ const Kernel& routing_kernel(DType type, const Gpu& gpu) {
                     .arch = gpu.arch,
                     .resources = {.threads = kLayerThreads, .blocks_per_sm = kLayerBlocksPerSm},
                     .header = "kernels/moe_routing/kernel.cuh",
-                    .type = fmt::format("RoutingGradient<DType::{}>", name_of(type)),
+                    .body = fmt::format("routing_gradient<DType::{}>(params)", name_of(type)),
                     .params = "RoutingParams"});
 }
 

@@ -27,7 +27,7 @@ void combine_on_cpu(const CombineParams& params, DType type) {
   }
 }
 
-void spread_on_cpu(const CombineParams& params, DType type) {
+void scatter_on_cpu(const CombineParams& params, DType type) {
   for (i64 index = 0; index < i64{params.rows} * params.count; ++index) {
     if (params.indices[index] < 0) continue;
     for (i64 column = 0; column < params.columns; ++column) {
@@ -48,32 +48,32 @@ void bind_rows(LaunchBuilder<CombineParams>& launch, const PlacedMatrix& source,
   params.columns = static_cast<u32>(target.matrix.columns);
 }
 
-const Kernel& row_kernel(const char* name, const char* header, const char* type, DType input, const Gpu& gpu) {
+const Kernel& row_kernel(const char* name, const char* header, DType input, const Gpu& gpu) {
   return kernel_of({.name = fmt::format("sm{}_{}_{}", gpu.arch, name, name_of(input)),
                     .arch = gpu.arch,
                     .resources = {.threads = kLayerThreads, .blocks_per_sm = kLayerBlocksPerSm},
                     .header = header,
-                    .type = fmt::format("{}<DType::{}>", type, name_of(input)),
+                    .body = fmt::format("{}<DType::{}>(params)", name, name_of(input)),
                     .params = "CombineParams"});
 }
 
 }  // namespace
 
-const Kernel& spread_kernel(DType type, const Gpu& gpu) {
-  return row_kernel("spread", "kernels/moe_rows/spread.cuh", "Spread", type, gpu);
+const Kernel& scatter_kernel(DType type, const Gpu& gpu) {
+  return row_kernel("scatter", "kernels/moe_rows/scatter.cuh", type, gpu);
 }
 
 const Kernel& combine_kernel(DType type, const Gpu& gpu) {
-  return row_kernel("combine", "kernels/moe_rows/combine.cuh", "Combine", type, gpu);
+  return row_kernel("combine", "kernels/moe_rows/combine.cuh", type, gpu);
 }
 
-void add_spread(PlanBuilder& plan, const PlacedMatrix& tokens, const PlacedMatrix& rows, const Sorting& sorting) {
+void add_scatter(PlanBuilder& plan, const PlacedMatrix& tokens, const PlacedMatrix& rows, const Sorting& sorting) {
   const DType type = tokens.matrix.dtype;
   LaunchBuilder<CombineParams> launch;
   bind_rows(launch, tokens, rows, tokens.matrix.rows, sorting);
   if (plan.on_cpu())
-    return plan.add_loops(launch, [type](const CombineParams& params) { spread_on_cpu(params, type); });
-  plan.add(launch, spread_kernel(type, plan.gpu()), tokens.matrix.rows, "copies each token to its experts' rows");
+    return plan.add_loops(launch, [type](const CombineParams& params) { scatter_on_cpu(params, type); });
+  plan.add(launch, scatter_kernel(type, plan.gpu()), tokens.matrix.rows, "copies each token to its experts' rows");
 }
 
 void add_combine(PlanBuilder& plan, const PlacedMatrix& rows, const PlacedMatrix& tokens, const Sorting& sorting,

@@ -5,11 +5,11 @@
 
 namespace raddle::detail {
 
-const Kernel& spread_kernel(DType type, const Gpu& gpu);
+const Kernel& scatter_kernel(DType type, const Gpu& gpu);
 const Kernel& combine_kernel(DType type, const Gpu& gpu);
 
 /// Copies each token to the rows of its choices.
-void add_spread(PlanBuilder& plan, const PlacedMatrix& tokens, const PlacedMatrix& rows, const Sorting& sorting);
+void add_scatter(PlanBuilder& plan, const PlacedMatrix& tokens, const PlacedMatrix& rows, const Sorting& sorting);
 
 /// Adds up each token's rows. It also zeroes the rows of `kept` that have no expert.
 void add_combine(PlanBuilder& plan, const PlacedMatrix& rows, const PlacedMatrix& tokens, const Sorting& sorting,

@@ -1,18 +1,19 @@
 // The loop of the kernels that move whole rows: a block takes a row, and a thread eight elements of it.
 #pragma once
 
-#include "kernels/lib/tile/octet.cuh"
+#include "kernels/lib/tile/vector8.cuh"
 #include "kernels/moe_rows/params.cuh"
 
 namespace raddle::detail {
 
-/// Calls `visit` with the place of each of this thread's octets, and the count of elements from there on.
+/// Calls `visit` with the place of each of this thread's vectors, and the count of elements from there on.
 template <class Visit>
-RADDLE_DEVICE void visit_octets(u32 first_row, u32 rows, u32 columns, Visit visit) {
+RADDLE_DEVICE void visit_vectors(u32 first_row, u32 rows, u32 columns, Visit visit) {
   for (u32 row = first_row + static_cast<u32>(arch::block_index()); row < rows;
        row += static_cast<u32>(arch::block_count())) {
     RADDLE_NO_UNROLL
-    for (auto column = static_cast<u32>(arch::thread_index() * kOctet); column < columns; column += kCombineColumns) {
+    for (auto column = static_cast<u32>(arch::thread_index() * kVectorWidth); column < columns;
+         column += kCombineColumns) {
       visit(TileOrigin{row, column}, count_from(column, columns));
     }
   }
@@ -20,10 +21,10 @@ RADDLE_DEVICE void visit_octets(u32 first_row, u32 rows, u32 columns, Visit visi
 
 /// A kernel's first such loop, which waits for the kernel before.
 template <class Visit>
-RADDLE_DEVICE void for_each_octet(u32 rows, u32 columns, Visit visit) {
+RADDLE_DEVICE void for_each_vector(u32 rows, u32 columns, Visit visit) {
   arch::release_next_grid();
   arch::wait_for_prior_grid();
-  visit_octets(0, rows, columns, visit);
+  visit_vectors(0, rows, columns, visit);
 }
 
 }  // namespace raddle::detail

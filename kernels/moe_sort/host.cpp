@@ -53,7 +53,7 @@ const Kernel& sort_kernel(const Gpu& gpu) {
                     .arch = gpu.arch,
                     .resources = {.threads = kSortThreads, .shared_bytes = kSortSharedBytes},
                     .header = "kernels/moe_sort/kernel.cuh",
-                    .type = "Sort",
+                    .body = "Sort(params).run()",
                     .params = "SortParams"});
 }
 

@@ -37,7 +37,7 @@ class Sort {
     const u32 length = round_up<u32>(ceil_div<u32>(pairs, kWarps), kWarpSize * kInFlight);
     const u32 begin = static_cast<u32>(arch::thread_index() / kWarpSize) * length;
     RADDLE_NO_UNROLL
-    for (u32 first = begin; first < smaller(begin + length, pairs); first += kWarpSize * kInFlight) {
+    for (u32 first = begin; first < min(begin + length, pairs); first += kWarpSize * kInFlight) {
       const auto pair = [&](int i) {
         return first + static_cast<u32>(i * kWarpSize + arch::thread_index() % kWarpSize);
       };
@@ -45,13 +45,13 @@ class Sort {
       Id ids[kInFlight];
       RADDLE_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        const TileOrigin place = place_of_pair(sorted_, static_cast<int>(smaller(pair(i), pairs - 1)));
+        const TileOrigin place = place_of_pair(sorted_, static_cast<int>(min(pair(i), pairs - 1)));
         ids[i] = arch::load_global(element_at<const Id>(params_.ids.matrix, place));
       }
       RADDLE_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
         // Unsigned, so that negative ids are large too.
-        const auto expert = static_cast<int>(smaller(ids[i], static_cast<Id>(sorted_.experts)));
+        const auto expert = static_cast<int>(min(ids[i], static_cast<Id>(sorted_.experts)));
         visit(static_cast<int>(pair(i)), pair(i) < pairs ? expert : -1);
       }
     }

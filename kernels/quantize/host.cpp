@@ -49,18 +49,18 @@ QuantizeConfig config_of(const Quantization& call) {
 }
 
 /// The maxima that an output's blocks take a pass of their own to find.
-std::int64_t peak_count(const QuantizedOutput& output, const QuantizeConfig& config) {
+std::int64_t amax_count(const QuantizedOutput& output, const QuantizeConfig& config) {
   const Matrix& scales = output.scales.matrix;
   return config_of(output).spans_tiles() && config.pass != Pass::rows ? scales.rows * scales.columns * scales.batch : 0;
 }
 
-void bind_output(Bindings& launch, QuantizedParams& field, const QuantizedOutput& output, Place peaks,
+void bind_output(Bindings& launch, QuantizedParams& field, const QuantizedOutput& output, Place amaxes,
                  std::int64_t count) {
   launch.bind(field.data, output.data);
   launch.bind(field.scales, output.scales);
-  launch.bind(field.peaks, {peaks, packed_row(DType::i32, count)});
-  field.peak_count = count;
-  if (count > 0) field.peaks_per_matrix = static_cast<int>(count / output.scales.matrix.batch);
+  launch.bind(field.amaxes, {amaxes, packed_row(DType::i32, count)});
+  field.amax_count = count;
+  if (count > 0) field.amaxes_per_matrix = static_cast<int>(count / output.scales.matrix.batch);
 }
 
 }  // namespace
@@ -77,7 +77,7 @@ const Kernel& quantize_kernel(const QuantizeConfig& config, const Gpu& gpu) {
        .resources = by_rows ? Resources{kQuantizeRowThreads, 16, 6}
                             : Resources{kQuantizeThreads, kQuantizeSharedBytes, size_of(input) == 4 ? 2 : 3},
        .header = by_rows ? "kernels/quantize/rows_kernel.cuh" : "kernels/quantize/kernel.cuh",
-       .type = by_rows ? "QuantizeRows<kConfig>" : "Quantize<kConfig>",
+       .body = by_rows ? "QuantizeRows<kConfig>(params).run()" : "Quantize<kConfig>(params).run()",
        .params = "QuantizeParams",
        .config = fmt::format("QuantizeConfig{}",
                              initialiser(input, grouped, pass, initialiser_of(first), initialiser_of(second)))});
@@ -99,13 +99,13 @@ void add_quantize(PlanBuilder& plan, Quantization call) {
   const std::int64_t tiles = std::min(across * down, kMaxExtent + 1) * source.batch;
   if (tiles > kMaxExtent) refuse("x takes {} tiles or more, but the limit is {}", tiles, kMaxExtent);
 
-  const std::optional<TileTable> table =
-      call.groups ? std::optional(block_table(*call.groups, source.rows)) : std::nullopt;
-  const std::int64_t table_bytes = table ? table->bytes() : 0;
-  const std::int64_t first_peaks = peak_count(call.first, config);
-  const std::int64_t peaks = first_peaks + (call.second ? peak_count(*call.second, config) : 0);
+  const std::int64_t first_amaxes = amax_count(call.first, config);
+  const std::int64_t amaxes = first_amaxes + (call.second ? amax_count(*call.second, config) : 0);
   const PlanBuilder::Scope scope(plan);
-  const Place scratch = plan.scratch(table_bytes + 4 * peaks);
+  std::optional<PlacedTable> table;
+  if (call.groups)
+    table = add_table(plan, block_table(*call.groups, source.rows), {call.numbers, call.report}, "blocks");
+  const Place scratch = plan.scratch(4 * amaxes);
 
   const auto add_pass = [&](Pass pass, const char* purpose) {
     LaunchBuilder<QuantizeParams> launch;
@@ -116,25 +116,21 @@ void add_quantize(PlanBuilder& plan, Quantization call) {
     params.tiles = static_cast<int>(tiles);
     params.tiles_across = Divisor(static_cast<int>(std::max<std::int64_t>(across, 1)));
     params.tiles_down = Divisor(static_cast<int>(std::max<std::int64_t>(down, 1)));
-    bind_output(launch, params.first, call.first, scratch + table_bytes, first_peaks);
+    bind_output(launch, params.first, call.first, scratch, first_amaxes);
     if (call.second) {
-      bind_output(launch, params.second, *call.second, scratch + (table_bytes + 4 * first_peaks), peaks - first_peaks);
+      bind_output(launch, params.second, *call.second, scratch + 4 * first_amaxes, amaxes - first_amaxes);
     }
-    if (table) bind_table(launch, params.blocks, *table, scratch);
+    if (table) bind_table(launch, params.blocks, *table);
     QuantizeConfig built = config;
     built.pass = pass;
     plan.add(launch, quantize_kernel(built, gpu), tiles, purpose);
   };
-  if (table) {
-    add_table(plan, *table, scratch, {call.numbers, call.report},
-              "reads and clamps the groups, and numbers their blocks");
-  }
-  if (peaks > 0) {
-    add_clear(plan, scratch + table_bytes, peaks, "zeroes the amax of each block");
+  if (amaxes > 0) {
+    add_clear(plan, scratch, amaxes, "zeroes the amax of each block");
     add_pass(Pass::measure, "finds the amax of each block that spans tiles");
   }
   // Without groups there are no tiles, but there are rows to zero.
-  if (!source.empty() || tiles > 0 || peaks > 0) add_pass(config.pass, "scales each block and rounds it to fp8");
+  if (!source.empty() || tiles > 0 || amaxes > 0) add_pass(config.pass, "scales each block and rounds it to fp8");
 }
 
 }  // namespace raddle::detail

@@ -54,7 +54,7 @@ class Quantize {
   }
 
  private:
-  using Source = Octet<Config.input>;
+  using Source = Vector8<Config.input>;
   using Tile = SourceTile;
   using First = TileScales<Config, 0>;
   using Second = TileScales<Config, 1>;
@@ -83,12 +83,12 @@ class Quantize {
     Square<Config.input> square;
     if (Source::are_words(first, source.column_stride, source.row_stride, count)) {
       RADDLE_UNROLL
-      for (int i = 0; i < kOctet; ++i) {
+      for (int i = 0; i < kVectorWidth; ++i) {
         if (i < rows) square.rows[i].load_words(first + i * source.row_stride);
       }
     } else {
       RADDLE_UNROLL
-      for (int i = 0; i < kOctet; ++i) {
+      for (int i = 0; i < kVectorWidth; ++i) {
         square.rows[i].gather(first + i * source.row_stride, source.column_stride, i < rows ? count : 0);
       }
     }
@@ -107,11 +107,11 @@ class Quantize {
       RADDLE_UNROLL
       for (Source& row : square.rows) {
         RADDLE_UNROLL
-        for (int i = 0; i < kOctet; i += Source::kPerPart) row.part(i) = arch::opaque(row.part(i));
+        for (int i = 0; i < kVectorWidth; i += Source::kPerPart) row.part(i) = arch::opaque(row.part(i));
       }
       const Scales scales;
       const auto line = [&](int index) {
-        return round_octet<kOutput.type>([&](int along) {
+        return round_vector<kOutput.type>([&](int along) {
           const int row = kOutput.transposed ? along : index;
           const int column = kOutput.transposed ? index : along;
           return scales.at(row, column).apply(square.rows[row][column]);
@@ -120,8 +120,9 @@ class Quantize {
       if constexpr (kOutput.transposed) {
         store_columns(data, tile, line);
       } else {
-        store_lines<kOctet>(element_at<u8>(data, tile.origin.moved(square_row(), square_column())), data.row_stride,
-                            data.column_stride, tile.rows - square_row(), tile.columns - square_column(), line);
+        store_lines<kVectorWidth>(element_at<u8>(data, tile.origin.moved(square_row(), square_column())),
+                                  data.row_stride, data.column_stride, tile.rows - square_row(),
+                                  tile.columns - square_column(), line);
       }
     }
   }
@@ -132,7 +133,7 @@ class Quantize {
     constexpr int kWordsPerLine = kScaleBlock / 16;
     constexpr int kApart = kQuantizeThreads / kWordsPerLine;
     RADDLE_UNROLL
-    for (int i = 0; i < kOctet; ++i) {
+    for (int i = 0; i < kVectorWidth; ++i) {
       arch::store_shared(TransposedTile::address(square_row(), square_column() + i), column_of_square(i));
     }
     arch::sync_block();
@@ -140,25 +141,25 @@ class Quantize {
     const int column = arch::thread_index() / kWordsPerLine;
     store_lines<kScaleBlock / kApart>(
         element_at<u8>(data, tile.origin.moved(row, column)), kApart * data.column_stride, data.row_stride,
-        (smaller(tile.columns, kScaleBlock) - column + kApart - 1) / kApart, tile.rows - row,
+        (min(tile.columns, kScaleBlock) - column + kApart - 1) / kApart, tile.rows - row,
         [&](int i) { return arch::load_shared<Vector<u32, 4>>(TransposedTile::address(row, column + i * kApart)); });
   }
 
-  /// Up to `Most` lines, `pitch` apart, whose bytes `line` gives. `lines` and `length` may be more than there are.
+  /// Up to `Most` lines, `ld` apart, whose bytes `line` gives. `lines` and `length` may be more than there are.
   template <int Most, class Line>
-  static RADDLE_DEVICE void store_lines(u8* first, i64 pitch, i64 step, int lines, int length, Line line) {
+  static RADDLE_DEVICE void store_lines(u8* first, i64 ld, i64 step, int lines, int length, Line line) {
     using Words = decltype(line(0));
     Words words[Most];
     RADDLE_UNROLL
     for (int i = 0; i < Most; ++i) words[i] = line(i);
     const bool whole = step == 1 && lines >= Most && length >= static_cast<int>(sizeof(Words)) &&
-                       (reinterpret_cast<u64>(first) | static_cast<u64>(pitch)) % sizeof(Words) == 0;
+                       (reinterpret_cast<u64>(first) | static_cast<u64>(ld)) % sizeof(Words) == 0;
     if (whole) {
       RADDLE_UNROLL
-      for (int i = 0; i < Most; ++i) arch::store_global(reinterpret_cast<Words*>(first + i * pitch), words[i]);
+      for (int i = 0; i < Most; ++i) arch::store_global(reinterpret_cast<Words*>(first + i * ld), words[i]);
     } else {
       RADDLE_UNROLL
-      for (int i = 0; i < Most; ++i) store_bytes(first + i * pitch, step, i < lines ? length : 0, words[i]);
+      for (int i = 0; i < Most; ++i) store_bytes(first + i * ld, step, i < lines ? length : 0, words[i]);
     }
   }
 
@@ -169,7 +170,7 @@ class Quantize {
       constexpr int kRowsAtOnce = kQuantizeThreads / kSquaresAcross;
       const GroupTable& table = params_.blocks;
       const u32 head = arch::load_global(&table.entries->begin);
-      const u32 tail = arch::load_global(&table.entries[larger(table.entry_count - 2, 0)].end);
+      const u32 tail = arch::load_global(&table.entries[max(table.entry_count - 2, 0)].end);
       RADDLE_NO_UNROLL
       for (i64 index = i64{arch::block_index()} * kRowsAtOnce + arch::thread_index() / kSquaresAcross;
            index < params_.rows - (tail - head); index += i64{arch::block_count()} * kRowsAtOnce) {
@@ -177,7 +178,7 @@ class Quantize {
         RADDLE_NO_UNROLL
         for (auto column = static_cast<u32>(square_column()); column < params_.columns; column += kScaleBlock) {
           store_bytes(element_at<u8>(output.data, {row, column}), output.data.column_stride,
-                      count_from(column, params_.columns), OctetBytes{});
+                      count_from(column, params_.columns), VectorBytes{});
           if (!Output.spans_tiles() && square_column() == 0) {
             arch::store_global(element_at<float>(output.scales, {row, column / kScaleBlock}), kLeastScale);
           }
@@ -190,13 +191,13 @@ class Quantize {
   template <const QuantizedConfig& Output>
   RADDLE_DEVICE void publish(const QuantizedParams& output) const {
     if constexpr (!kMeasures && Output.spans_tiles()) {
-      for (i64 index = i64{arch::block_index()} * kQuantizeThreads + arch::thread_index(); index < output.peak_count;
+      for (i64 index = i64{arch::block_index()} * kQuantizeThreads + arch::thread_index(); index < output.amax_count;
            index += i64{arch::block_count()} * kQuantizeThreads) {
-        const auto along = static_cast<u32>(index % output.peaks_per_matrix);
+        const auto along = static_cast<u32>(index % output.amaxes_per_matrix);
         const TileOrigin place{Output.rows == Span::one ? along : 0, Output.columns == Span::one ? along : 0,
-                               static_cast<int>(index / output.peaks_per_matrix)};
+                               static_cast<int>(index / output.amaxes_per_matrix)};
         arch::store_global(element_at<float>(output.scales, place),
-                           BlockScale<Output.type>(arch::load_global(output.peaks + index)).value());
+                           BlockScale<Output.type>(arch::load_global(output.amaxes + index)).value());
       }
     }
   }

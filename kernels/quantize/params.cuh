@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/lib/params.cuh"
+#include "kernels/lib/schedule/group_table.cuh"
 
 namespace raddle::detail {
 
@@ -36,18 +36,18 @@ struct QuantizeConfig {
   friend constexpr bool operator==(const QuantizeConfig&, const QuantizeConfig&) = default;
 };
 
-inline constexpr int kQuantizeThreads = 256;              // for a tile of kScaleBlock x kScaleBlock
-inline constexpr int kPeaksPitch = kScaleBlock * 4 + 16;  // padded, so that neighbouring squares' peaks miss each other
-inline constexpr int kTileScalesBytes = kScaleBlock * 8 + kScaleBlock / 8 * kPeaksPitch;
+inline constexpr int kQuantizeThreads = 256;          // for a tile of kScaleBlock x kScaleBlock
+inline constexpr int kAmaxLd = kScaleBlock * 4 + 16;  // padded, so that neighbouring squares' amaxes miss each other
+inline constexpr int kTileScalesBytes = kScaleBlock * 8 + kScaleBlock / 8 * kAmaxLd;
 inline constexpr int kQuantizeSharedBytes = kScaleBlock * kScaleBlock + 2 * kTileScalesBytes;
 inline constexpr int kQuantizeRowThreads = 128;
 
 struct QuantizedParams {
   Strided<void> data;
   Strided<void> scales;
-  u32* peaks = nullptr;  // if blocks span tiles: their largest magnitudes, matrix after matrix
-  int peaks_per_matrix = 0;
-  i64 peak_count = 0;
+  u32* amaxes = nullptr;  // if blocks span tiles: their largest magnitudes, matrix after matrix
+  int amaxes_per_matrix = 0;
+  i64 amax_count = 0;
 };
 
 struct QuantizeParams {

@@ -24,21 +24,21 @@ class QuantizeRows {
   }
 
  private:
-  using Source = Octet<Config.input>;
+  using Source = Vector8<Config.input>;
   static constexpr DType kType = Config.first.type;
   static constexpr int kHeld = 4;
-  static constexpr u32 kStride = kQuantizeRowThreads * kOctet;
+  static constexpr u32 kStride = kQuantizeRowThreads * kVectorWidth;
 
-  /// A thread's octets, kStride apart.
+  /// A thread's vectors, kStride apart.
   struct Part {
-    Source octets[kHeld];
+    Source vecs[kHeld];
   };
 
   [[nodiscard]] RADDLE_DEVICE Part load(TileOrigin place) const {
     Part part;
     RADDLE_UNROLL
-    for (Source& octet : part.octets) {
-      octet = Source::load(params_.source, place, count_from(place.column, params_.columns));
+    for (Source& vec : part.vecs) {
+      vec = Source::load(params_.source, place, count_from(place.column, params_.columns));
       place.column += kStride;
     }
     return part;
@@ -47,43 +47,43 @@ class QuantizeRows {
   RADDLE_DEVICE void store(const Part& part, TileOrigin place, BlockScale<kType> scale) const {
     const Strided<void>& data = params_.first.data;
     RADDLE_UNROLL
-    for (const Source& octet : part.octets) {
+    for (const Source& vec : part.vecs) {
       store_bytes(element_at<u8>(data, place), data.column_stride, count_from(place.column, params_.columns),
-                  round_octet<kType>([&](int i) { return scale.apply(octet[i]); }));
+                  round_vector<kType>([&](int i) { return scale.apply(vec[i]); }));
       place.column += kStride;
     }
   }
 
   /// It takes a word of shared memory for each warp.
-  static RADDLE_DEVICE u32 largest_in_block(u32 peak) {
+  static RADDLE_DEVICE u32 largest_in_block(u32 amax) {
     const auto address = [](int warp) { return arch::shared_base() + static_cast<u32>(warp) * 4; };
-    peak = largest_among_lanes(peak);
-    if (arch::thread_index() % kWarpSize == 0) arch::store_shared(address(arch::thread_index() / kWarpSize), peak);
+    amax = largest_among_lanes(amax);
+    if (arch::thread_index() % kWarpSize == 0) arch::store_shared(address(arch::thread_index() / kWarpSize), amax);
     arch::sync_block();
     RADDLE_UNROLL
     for (int warp = 0; warp < kQuantizeRowThreads / kWarpSize; ++warp) {
-      peak = larger(peak, arch::load_shared<u32>(address(warp)));
+      amax = max(amax, arch::load_shared<u32>(address(warp)));
     }
     arch::sync_block();
-    return peak;
+    return amax;
   }
 
   RADDLE_DEVICE void quantize(TileOrigin row) const {
-    const TileOrigin first = row.moved(0, arch::thread_index() * kOctet);
+    const TileOrigin first = row.moved(0, arch::thread_index() * kVectorWidth);
     const auto for_the_rest = [&](auto use) {
       RADDLE_NO_UNROLL
       for (TileOrigin place = first; (place.column += kHeld * kStride) < params_.columns;) use(load(place), place);
     };
-    WordPeaks<Config.input> peaks;
+    WordAmaxes<Config.input> amaxes;
     const auto measure = [&](const Part& part, TileOrigin /*place*/) {
       RADDLE_UNROLL
-      for (const Source& octet : part.octets) peaks.raise(octet);
+      for (const Source& vec : part.vecs) amaxes.raise(vec);
     };
     const Part held = load(first);
     for_the_rest(measure);
     measure(held, first);
 
-    const BlockScale<kType> scale(largest_in_block(peaks.overall()));
+    const BlockScale<kType> scale(largest_in_block(amaxes.overall()));
     if (arch::thread_index() == 0) arch::store_global(element_at<float>(params_.first.scales, row), scale.value());
     store(held, first, scale);
     for_the_rest([&](const Part& part, TileOrigin place) { store(part, place, scale); });

@@ -1,23 +1,23 @@
 // How the quantisers find a block's scale, and turn its elements into fp8.
 #pragma once
 
-#include "kernels/lib/tile/octet.cuh"
+#include "kernels/lib/tile/vector8.cuh"
 #include "kernels/quantize/params.cuh"
 
 namespace raddle::detail {
 
-using OctetBytes = Vector<u32, 2>;
+using VectorBytes = Vector<u32, 2>;
 
 inline constexpr float kLeastScale = 0x1p-126F;
 
-/// The scale of a block whose largest finite magnitude is `peak`. It is a normal number, and so is its reciprocal.
+/// The scale of a block whose largest finite magnitude is `amax`. It is a normal number, and so is its reciprocal.
 template <DType Type>
 class alignas(8) BlockScale {
  public:
   BlockScale() = default;
 
-  RADDLE_DEVICE explicit BlockScale(u32 peak)
-      : value_(larger(arch::divide(__builtin_bit_cast(float, peak), largest_finite(Type)), kLeastScale)),
+  RADDLE_DEVICE explicit BlockScale(u32 amax)
+      : value_(max(arch::divide(__builtin_bit_cast(float, amax), largest_finite(Type)), kLeastScale)),
         reciprocal_(arch::divide(1, value_)) {}
 
   [[nodiscard]] RADDLE_DEVICE float value() const { return value_; }
@@ -35,7 +35,7 @@ class alignas(8) BlockScale {
 
 /// `value` gives each of the eight, scaled.
 template <DType Type, class Value>
-RADDLE_DEVICE OctetBytes round_octet(Value value) {
+RADDLE_DEVICE VectorBytes round_vector(Value value) {
   const auto pair = [&](int i) { return arch::pack_pair<Type>(value(i), value(i + 1)); };
   return {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
 }
@@ -51,7 +51,7 @@ RADDLE_DEVICE void store_bytes(u8* target, i64 step, int count, Words words) {
   for (int word = 0; word < kBytes / 4; ++word) {
     u32 bits = words[word];
     RADDLE_NO_UNROLL
-    for (int i = 4 * word; i < smaller(count, 4 * word + 4); ++i, bits >>= 8) {
+    for (int i = 4 * word; i < min(count, 4 * word + 4); ++i, bits >>= 8) {
       arch::store_global(target + i * step, static_cast<u8>(bits));
     }
   }
@@ -59,21 +59,21 @@ RADDLE_DEVICE void store_bytes(u8* target, i64 step, int count, Words words) {
 
 /// The largest finite magnitudes among some words, for each place in a word. They come as the bits of an f32.
 template <DType Type>
-class WordPeaks {
+class WordAmaxes {
  public:
-  RADDLE_DEVICE void raise(u32 word) { bits_ = arch::raise_peaks<Type>(bits_, word); }
-  RADDLE_DEVICE void raise(const Octet<Type>& octet) {
+  RADDLE_DEVICE void raise(u32 word) { bits_ = arch::raise_amaxes<Type>(bits_, word); }
+  RADDLE_DEVICE void raise(const Vector8<Type>& vec) {
     RADDLE_UNROLL
-    for (int i = 0; i < kOctet; i += kPlaces) raise(octet.part(i));
+    for (int i = 0; i < kVectorWidth; i += kPlaces) raise(vec.part(i));
   }
 
   [[nodiscard]] RADDLE_DEVICE u32 at(int place) const {
     return __builtin_bit_cast(u32, widen<Type>(static_cast<Bits<size_of(Type)>>(bits_ >> 16 * place))) & 0x7fffffff;
   }
-  [[nodiscard]] RADDLE_DEVICE u32 overall() const { return larger(at(0), at(kPlaces - 1)); }
+  [[nodiscard]] RADDLE_DEVICE u32 overall() const { return max(at(0), at(kPlaces - 1)); }
 
  private:
-  static constexpr int kPlaces = Octet<Type>::kPerPart;
+  static constexpr int kPlaces = Vector8<Type>::kPerPart;
 
   u32 bits_ = 0;
 };

@@ -6,15 +6,15 @@
 
 namespace raddle::detail {
 
-inline constexpr int kSquaresAcross = kScaleBlock / kOctet;
+inline constexpr int kSquaresAcross = kScaleBlock / kVectorWidth;
 
 /// Of this thread's square, in the tile.
-RADDLE_DEVICE int square_row() { return arch::thread_index() / kSquaresAcross * kOctet; }
-RADDLE_DEVICE int square_column() { return arch::thread_index() % kSquaresAcross * kOctet; }
+RADDLE_DEVICE int square_row() { return arch::thread_index() / kSquaresAcross * kVectorWidth; }
+RADDLE_DEVICE int square_column() { return arch::thread_index() % kSquaresAcross * kVectorWidth; }
 
 template <DType Type>
 struct Square {
-  Octet<Type> rows[kOctet];
+  Vector8<Type> rows[kVectorWidth];
 };
 
 struct SourceTile {
@@ -25,7 +25,7 @@ struct SourceTile {
   int matrix;  // or group, which past the last is negative
 };
 
-/// A line is a row or a column of the tile, whichever the blocks tell apart. All threads offer their squares' peaks.
+/// A line is a row or a column of the tile, whichever the blocks tell apart. All threads offer their squares' amaxes.
 /// After a barrier, half of them settle a line each. After another, all can read the scales.
 template <const QuantizeConfig& Config, int Index>
 class TileScales {
@@ -35,16 +35,16 @@ class TileScales {
 
   static RADDLE_DEVICE void offer(const Square<Config.input>& square) {
     if constexpr (kMeasured && (kByRows || kByColumns)) {
-      const Vector<u32, kOctet> peaks = line_peaks(square);
-      const SharedAddress first = peak_address((kByRows ? square_column() : square_row()) / kOctet, first_line());
-      arch::store_shared(first, Vector<u32, 4>{peaks[0], peaks[1], peaks[2], peaks[3]});
-      arch::store_shared(first + 16, Vector<u32, 4>{peaks[4], peaks[5], peaks[6], peaks[7]});
+      const Vector<u32, kVectorWidth> amaxes = line_amaxes(square);
+      const SharedAddress first = amax_address((kByRows ? square_column() : square_row()) / kVectorWidth, first_line());
+      arch::store_shared(first, Vector<u32, 4>{amaxes[0], amaxes[1], amaxes[2], amaxes[3]});
+      arch::store_shared(first + 16, Vector<u32, 4>{amaxes[4], amaxes[5], amaxes[6], amaxes[7]});
     } else if constexpr (kMeasured) {
-      WordPeaks<Config.input> peaks;
+      WordAmaxes<Config.input> amaxes;
       RADDLE_UNROLL
-      for (const auto& row : square.rows) peaks.raise(row);
-      const u32 peak = largest_among_lanes<1, kSquaresAcross>(peaks.overall());
-      if (square_column() == 0) arch::store_shared(peak_address(square_row() / kOctet, 0), peak);
+      for (const auto& row : square.rows) amaxes.raise(row);
+      const u32 amax = largest_among_lanes<1, kSquaresAcross>(amaxes.overall());
+      if (square_column() == 0) arch::store_shared(amax_address(square_row() / kVectorWidth, 0), amax);
     }
   }
 
@@ -58,21 +58,21 @@ class TileScales {
       const bool leads = exists && line == arch::thread_index() % kScaleBlock;
       const u32 along = kByRows ? element.row : kByColumns ? element.column : 0;
       u32* const spanning =
-          output.peaks + (i64{kByRows ? element.batch : tile.matrix} * output.peaks_per_matrix + along);
+          output.amaxes + (i64{kByRows ? element.batch : tile.matrix} * output.amaxes_per_matrix + along);
 
-      u32 peak = 0;
+      u32 amax = 0;
       if constexpr (kMeasured) {
         RADDLE_UNROLL
         for (int part = 0; part < kSquaresAcross; ++part) {
-          peak = larger(peak, arch::load_shared<u32>(peak_address(part, line)));
+          amax = max(amax, arch::load_shared<u32>(amax_address(part, line)));
         }
       } else if (exists) {
-        peak = arch::load_global(spanning);
+        amax = arch::load_global(spanning);
       }
       if constexpr (kOnlyMeasures) {
-        if (leads) arch::atomic_max(spanning, peak);
+        if (leads) arch::atomic_max(spanning, amax);
       } else {
-        const Scale scale(peak);
+        const Scale scale(amax);
         arch::store_shared(scale_address(arch::thread_index() % kScaleBlock), scale);
         const TileOrigin place{kByRows ? element.row : tile.down,
                                kByColumns ? element.column : tile.origin.column / kScaleBlock, element.batch};
@@ -84,7 +84,7 @@ class TileScales {
   /// Those of this thread's square.
   RADDLE_DEVICE TileScales() {
     RADDLE_UNROLL
-    for (int i = 0; i < kOctet; i += 2) {
+    for (int i = 0; i < kVectorWidth; i += 2) {
       pairs_[i / 2] = arch::load_shared<Pair>(scale_address(kByRows || kByColumns ? first_line() + i : 0));
     }
   }
@@ -100,7 +100,7 @@ class TileScales {
   static constexpr bool kByRows = kOutput.rows == Span::one;
   static constexpr bool kByColumns = kOutput.columns == Span::one;
   static constexpr bool kOnlyMeasures = Config.pass == QuantizeConfig::Pass::measure;
-  /// Whether this pass finds the peaks.
+  /// Whether this pass finds the amaxes.
   static constexpr bool kMeasured = is_fp8(kOutput.type) && kOnlyMeasures == kOutput.spans_tiles();
 
   static RADDLE_DEVICE int first_line() { return kByRows ? square_row() : square_column(); }
@@ -108,28 +108,28 @@ class TileScales {
   static RADDLE_DEVICE SharedAddress scale_address(int line) {
     return arch::shared_base() + static_cast<u32>(kScaleBlock * kScaleBlock + Index * kTileScalesBytes + line * 8);
   }
-  static RADDLE_DEVICE SharedAddress peak_address(int part, int line) {
-    return scale_address(kScaleBlock) + static_cast<u32>(part * kPeaksPitch + line * 4);
+  static RADDLE_DEVICE SharedAddress amax_address(int part, int line) {
+    return scale_address(kScaleBlock) + static_cast<u32>(part * kAmaxLd + line * 4);
   }
 
-  static RADDLE_DEVICE Vector<u32, kOctet> line_peaks(const Square<Config.input>& square) {
-    constexpr int kPerPart = Octet<Config.input>::kPerPart;
-    Vector<u32, kOctet> result;
+  static RADDLE_DEVICE Vector<u32, kVectorWidth> line_amaxes(const Square<Config.input>& square) {
+    constexpr int kPerPart = Vector8<Config.input>::kPerPart;
+    Vector<u32, kVectorWidth> result;
     RADDLE_UNROLL
-    for (int i = 0; i < kOctet; ++i) {
-      WordPeaks<Config.input> peaks;
+    for (int i = 0; i < kVectorWidth; ++i) {
+      WordAmaxes<Config.input> amaxes;
       if constexpr (kByRows) {
-        peaks.raise(square.rows[i]);
+        amaxes.raise(square.rows[i]);
       } else {
         RADDLE_UNROLL
-        for (const auto& row : square.rows) peaks.raise(row.part(i));
+        for (const auto& row : square.rows) amaxes.raise(row.part(i));
       }
-      result[i] = kByRows ? peaks.overall() : peaks.at(i % kPerPart);
+      result[i] = kByRows ? amaxes.overall() : amaxes.at(i % kPerPart);
     }
     return result;
   }
 
-  Pair pairs_[kOctet / 2];
+  Pair pairs_[kVectorWidth / 2];
 };
 
 }  // namespace raddle::detail

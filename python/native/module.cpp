@@ -5,10 +5,9 @@
 
 #include <atomic>
 
+#include "python/native/fields.hpp"
 #include "raddle/error.hpp"
-#include "src/backend/cuda/compiler.hpp"
-#include "src/backend/cuda/nvrtc.hpp"
-#include "src/core/names.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::python {
 namespace {
@@ -43,12 +42,12 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 
 Device host_device() { return simulates ? Device::sim() : Device::cpu(); }
 
-Options options_from(const nb::tuple& fields) {
+Options options_from(nb::handle fields) {
   Options options;
-  options.batch_invariant = nb::cast<bool>(fields[0]);
-  options.sm_limit = nb::cast<int>(fields[1]);
-  options.kernel = nb::cast<std::string>(fields[2]);
-  options.allow_tf32 = nb::cast<bool>(fields[3]);
+  options.batch_invariant = field<"batch_invariant", bool>(fields);
+  options.sm_limit = field<"sm_limit", int>(fields);
+  options.kernel = field<"kernel", std::string>(fields);
+  options.allow_tf32 = field<"allow_tf32", bool>(fields);
   return options;
 }
 
@@ -69,10 +68,9 @@ NB_MODULE(_native, module) {
   module.def("nvrtc_path", [] { return cuda::nvrtc().path; });
   module.def("simulate", [](bool wanted) { python::simulates = wanted; });
   python::bind_torch_tensors(module);
-  python::bind_torch_matmul(module);
-  python::bind_torch_expression(module);
-  python::bind_torch_grouped(module);
-  python::bind_torch_fp8(module);
+  python::bind_torch_shortcuts(module);
+  python::bind_torch_gemm(module);
+  python::bind_torch_moves(module);
   python::bind_torch_moe(module);
 #ifdef RADDLE_WITH_XLA
   python::bind_xla(module);

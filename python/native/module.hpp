@@ -18,16 +18,15 @@ namespace nb = nanobind;
 Device host_device();
 
 /// From a raddle._options.Options.
-Options options_from(const nb::tuple& fields);
+Options options_from(nb::handle fields);
 
 /// From None or a name; nothing for any other value.
 std::optional<Activation> activation_from(nb::handle name);
 
 void bind_torch_tensors(nb::module_& module);
-void bind_torch_matmul(nb::module_& module);
-void bind_torch_expression(nb::module_& module);
-void bind_torch_grouped(nb::module_& module);
-void bind_torch_fp8(nb::module_& module);
+void bind_torch_shortcuts(nb::module_& module);
+void bind_torch_gemm(nb::module_& module);
+void bind_torch_moves(nb::module_& module);
 void bind_torch_moe(nb::module_& module);
 void bind_xla(nb::module_& module);
 void bind_xla_plan(nb::module_& module);

@@ -1,66 +1,65 @@
 // The experts layer on PyTorch's tensors. Python has put the weights in logical order and made the results.
-#include <nanobind/stl/string.h>
-
 #include "python/native/torch_tensors.hpp"
-#include "raddle/moe.hpp"
-#include "src/core/names.hpp"
 
 namespace raddle::detail::python {
+
 namespace {
 
-// In the order of the operators' schema. Those before the ids have gradients.
-enum : std::uint8_t { kX, kWeights, kGateUp, kDown, kGateUpBias, kDownBias, kIds, kGateUpScale, kDownScale };
-enum : std::uint8_t { kGate = kDownScale + 1, kInterleaved, kAlpha, kLimit, kInFp8, kOptions };
+constexpr Alias kAliases[]{{"ids", "expert_ids"},
+                           {"routing weights", "routing_weights"},
+                           {"gate_up_scales", "gate_up_scale"},
+                           {"down_scales", "down_scale"}};
 
-/// Gives `call` the layer's x, routing, experts and options, unless `views` has declined a tensor.
-template <class Call>
-bool run_layer(Views& views, const nb::tuple& arguments, const Call& call) {
-  const auto at = [&](int index) -> nb::object { return arguments[index]; };
-  const std::optional<Gate> gate = parse_name<Gate>(nb::cast<std::string>(at(kGate)));
-  if (!gate) return false;
-  const nb::object like = at(kX);
-  const View x = views.read(like);
-  const Routing routing{.ids = views.read(at(kIds)), .weights = views.read(at(kWeights))};
-  const Experts experts{.gate_up = views.read(at(kGateUp)),
-                        .down = views.read(at(kDown)),
-                        .gate_up_bias = views.read_optional(at(kGateUpBias)),
-                        .down_bias = views.read_optional(at(kDownBias)),
-                        .gate = *gate,
-                        .interleaved = nb::cast<bool>(at(kInterleaved)),
-                        .alpha = static_cast<float>(nb::cast<double>(at(kAlpha))),
-                        .limit = static_cast<float>(nb::cast<double>(at(kLimit))),
-                        .recipe = nb::cast<bool>(at(kInFp8)) ? std::optional(Recipe::block) : std::nullopt,
-                        .gate_up_scales = views.read_optional(at(kGateUpScale)),
-                        .down_scales = views.read_optional(at(kDownScale))};
-  if (views.declined()) return false;
-
-  TorchOptions options(options_at(arguments, kOptions), like, x.device);
-  const nb::gil_scoped_release released;
-  call(x, routing, experts, options.get());
-  return true;
+template <FieldName kName>
+std::optional<View> view_in(nb::handle structure) {
+  return view_if_given(field<kName>(structure), kName.text);
 }
 
-bool forward(nb::handle out_tensor, nb::handle kept_tensor, const nb::tuple& arguments) {
-  Views views;
-  const View out = views.read(out_tensor);
-  const std::optional<View> kept = views.read_optional(kept_tensor);
-  return run_layer(views, arguments, [&](const View& x, const Routing& routing, const Experts& experts, auto& options) {
+/// `layer` is a raddle.torch._calls.Layer. `pass` is given its x, routing, experts and options.
+template <class Pass>
+void run_layer(nb::handle layer, nb::handle option_fields, const Pass& pass) {
+  const nb::object like = field<"x">(layer);
+  const View x = view_of(like, "x");
+  const Routing routing{.ids = view_in<"expert_ids">(layer).value(),
+                        .weights = view_in<"routing_weights">(layer).value()};
+  const Experts experts{.gate_up = view_in<"gate_up">(layer).value(),
+                        .down = view_in<"down">(layer).value(),
+                        .gate_up_bias = view_in<"gate_up_bias">(layer),
+                        .down_bias = view_in<"down_bias">(layer),
+                        .gate = named<Gate>(field<"activation", std::string>(layer)),
+                        .interleaved = field<"interleaved", bool>(layer),
+                        .alpha = static_cast<float>(field<"alpha", double>(layer)),
+                        .limit = static_cast<float>(field<"limit", double>(layer)),
+                        .recipe = field<"in_fp8", bool>(layer) ? std::optional(Recipe::block) : std::nullopt,
+                        .gate_up_scales = view_in<"gate_up_scale">(layer),
+                        .down_scales = view_in<"down_scale">(layer)};
+  TorchOptions options(option_fields, like, x.device);
+  const nb::gil_scoped_release released;
+  pass(x, routing, experts, options.get());
+}
+
+void forward(nb::handle layer, nb::handle option_fields, nb::handle out_tensor, nb::handle kept_tensor) {
+  const CallName name("moe_experts", kAliases);
+  const View out = view_of(out_tensor, "out");
+  const std::optional<View> kept = view_if_given(kept_tensor, "kept");
+  run_layer(layer, option_fields, [&](const View& x, const Routing& routing, const Experts& experts, auto& options) {
     moe_experts(x, routing, experts, out, kept, options);
   });
 }
 
-bool backward(const nb::list& results, nb::handle kept_tensor, nb::handle grad_tensor, const nb::tuple& arguments) {
-  Views views;
-  const auto result = [&](int index) { return views.read_optional(nb::object(results[index])); };
-  const ExpertGradients gradients{.x = result(kX),
-                                  .routing_weights = result(kWeights),
-                                  .gate_up = result(kGateUp),
-                                  .down = result(kDown),
-                                  .gate_up_bias = result(kGateUpBias),
-                                  .down_bias = result(kDownBias)};
-  const View kept = views.read(kept_tensor);
-  const View grad = views.read(grad_tensor);
-  return run_layer(views, arguments, [&](const View& x, const Routing& routing, const Experts& experts, auto& options) {
+/// `results` is a raddle.torch._calls.LayerGradients.
+void backward(nb::handle layer, nb::handle option_fields, nb::handle kept_tensor, nb::handle grad_tensor,
+              nb::handle results) {
+  const CallName name("moe_experts", kAliases);
+  const ExpertGradients gradients{.x = view_in<"x">(results),
+                                  .routing_weights = view_in<"routing_weights">(results),
+                                  .gate_up = view_in<"gate_up">(results),
+                                  .down = view_in<"down">(results),
+                                  .gate_up_bias = view_in<"gate_up_bias">(results),
+                                  .down_bias = view_in<"down_bias">(results)};
+  const View kept = view_of(kept_tensor, "kept");
+  const View grad = view_of(grad_tensor, "the result's gradient");
+  run_layer(layer, option_fields, [&](const View& x, const Routing& routing, const Experts& experts, auto& options) {
     moe_experts_backward(x, routing, experts, kept, grad, gradients, options);
   });
 }
@@ -68,7 +67,7 @@ bool backward(const nb::list& results, nb::handle kept_tensor, nb::handle grad_t
 }  // namespace
 
 void bind_torch_moe(nb::module_& module) {
-  module.def("torch_moe", forward, nb::arg(), nb::arg().none(), nb::arg());
+  module.def("torch_moe", forward, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("torch_moe_backward", backward);
 }
 

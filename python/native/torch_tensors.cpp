@@ -97,25 +97,6 @@ bool lacks_memory(nb::handle tensor, const void* data, DType type) {
   return address == 0 || address == nb::cast<std::uintptr_t>(tensor.attr("storage_offset")()) * element_bytes;
 }
 
-std::optional<View> borrow(nb::handle tensor) {
-  nb::dlpack::dltensor lent;
-  if (torch.table->borrow(tensor.ptr(), &lent) != 0) {
-    PyErr_Clear();  // it is sparse, or on the meta device, or wraps another tensor
-    return std::nullopt;
-  }
-  const std::optional<DType> type = type_of(lent.dtype);
-  const bool on_gpu = lent.device.device_type == nb::device::cuda::value;
-  if (!type || lent.ndim > kMaxRank || (!on_gpu && lent.device.device_type != nb::device::cpu::value)) {
-    return std::nullopt;
-  }
-  const std::span shape(lent.shape, static_cast<std::size_t>(lent.ndim));
-  const bool empty = std::find(shape.begin(), shape.end(), 0) != shape.end();
-  std::byte* const data = static_cast<std::byte*>(lent.data) + lent.byte_offset;
-  if (!empty && lacks_memory(tensor, data, *type)) return std::nullopt;
-  return View(data, *type, shape, {lent.strides, shape.size()},
-              on_gpu ? Device::cuda(lent.device.device_id) : host_device());
-}
-
 bool is_true(const nb::object& flag) { return flag.ptr() == Py_True; }
 
 nb::object tuple_of(std::span<const std::int64_t> numbers) {
@@ -134,19 +115,61 @@ nb::handle quick_empty(Device device) {
 
 }  // namespace
 
-TensorReader::TensorReader(bool from_dispatcher) : from_dispatcher_(from_dispatcher) {
+std::optional<View> borrow(nb::handle tensor) {
   if (torch.table == nullptr) throw Error(Error::Kind::failed, "raddle.torch has not been imported");
+  nb::dlpack::dltensor lent;
+  if (torch.table->borrow(tensor.ptr(), &lent) != 0) {
+    PyErr_Clear();  // it is sparse, or on the meta device, or wraps another tensor
+    return std::nullopt;
+  }
+  const std::optional<DType> type = type_of(lent.dtype);
+  const bool on_gpu = lent.device.device_type == nb::device::cuda::value;
+  if (!type || lent.ndim > kMaxRank || (!on_gpu && lent.device.device_type != nb::device::cpu::value)) {
+    return std::nullopt;
+  }
+  const std::span shape(lent.shape, static_cast<std::size_t>(lent.ndim));
+  const bool empty = std::find(shape.begin(), shape.end(), 0) != shape.end();
+  std::byte* const data = static_cast<std::byte*>(lent.data) + lent.byte_offset;
+  if (!empty && lacks_memory(tensor, data, *type)) return std::nullopt;
+  return View(data, *type, shape, {lent.strides, shape.size()},
+              on_gpu ? Device::cuda(lent.device.device_id) : host_device());
 }
 
-std::optional<View> TensorReader::read(nb::handle tensor) {
+View view_of(nb::handle tensor, Name name) {
+  if (!nb::isinstance(tensor, torch.tensor)) refuse<Error::Kind::unsupported_type>("{} must be a tensor", name);
+  if (const std::optional<View> view = borrow(tensor)) return *view;
+  if (nb::cast<std::size_t>(tensor.attr("untyped_storage")().attr("nbytes")()) == 0) {
+    refuse("{}'s storage has been freed, but it must hold the tensor's elements", name);
+  }
+  refuse("{} has a type or a layout that raddle's operators do not take; call the function of raddle.torch instead",
+         name);
+}
+
+std::optional<View> PlainTensors::read(nb::handle tensor) {
   const nb::handle type = tensor.type();
-  if (from_dispatcher_) return nb::isinstance(tensor, torch.tensor) ? borrow(tensor) : std::nullopt;
   if (!type.is(torch.tensor) && !type.is(torch.parameter)) return std::nullopt;
   requires_grad_ = requires_grad_ || is_true(nb::getattr(tensor, torch.requires_grad_name));
   return is_true(torch.is_neg(tensor)) ? std::nullopt : borrow(tensor);
 }
 
-bool TensorReader::needs_autograd() const { return requires_grad_ && is_true(torch.is_grad_enabled()); }
+bool PlainTensors::needs_autograd() const { return requires_grad_ && is_true(torch.is_grad_enabled()); }
+
+View result_of(const View& a, const View& b, const std::optional<Groups>& groups, DType type) {
+  const auto from_end = [](const View& view, int axis) {
+    return axis > view.rank ? 1 : view.shape[static_cast<std::size_t>(view.rank - axis)];
+  };
+  const std::int64_t count = groups ? groups->numbers.shape[0] : from_end(from_end(a, 3) == 1 ? b : a, 3);
+  const bool is_batch = groups ? a.rank == b.rank : a.rank > 2 || b.rank > 2;
+  return is_batch ? View(nullptr, type, {count, from_end(a, 2), from_end(b, 1)}, {0, 0, 0}, a.device)
+                  : row_major<void>(nullptr, type, from_end(a, 2), from_end(b, 1), a.device);
+}
+
+nb::object new_result(nb::handle like, const View& result, bool is_masked) {
+  nb::object tensor =
+      new_tensor(like, result.device, std::span(result.shape).first(std::size_t(result.rank)), result.dtype);
+  if (is_masked) tensor.attr("zero_")();
+  return tensor;
+}
 
 std::optional<DType> dtype_from(nb::handle type) {
   for (std::size_t index = 0; index < torch.dtypes.size(); ++index) {
@@ -170,7 +193,7 @@ nb::object new_tensor(nb::handle like, Device device, std::span<const std::int64
   return empty(tuple_of(shape), tuple_of({strides.data(), shape.size()}), dtype);
 }
 
-TorchOptions::TorchOptions(const nb::tuple& fields, nb::handle like, Device device)
+TorchOptions::TorchOptions(nb::handle fields, nb::handle like, Device device)
     : options_(options_from(fields)), like_(like), device_(device) {
   if (device.kind != Device::Kind::cuda) return;
   if (torch.table->current_stream(nb::device::cuda::value, device.index, &options_.stream) != 0) {

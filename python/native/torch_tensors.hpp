@@ -5,70 +5,43 @@
 #include <optional>
 #include <span>
 
-#include "python/native/module.hpp"
-#include "raddle/grouped.hpp"
-#include "raddle/view.hpp"
+#include "python/native/calls.hpp"
+#include "python/native/fields.hpp"
 
 namespace raddle::detail::python {
 
-/// Reads the tensors of one call.
-class TensorReader {
+/// Reads the tensors of a call that has bypassed the dispatcher, and so autograd, subclasses and lazy negation.
+class PlainTensors {
  public:
-  /// A call that comes `from_dispatcher` has been through autograd, subclasses and lazy negation. Any other has not, so
-  /// it takes only ordinary tensors, and must ask needs_autograd().
-  explicit TensorReader(bool from_dispatcher);
-
-  /// Nothing if the object is no such tensor, or if no view can describe it.
+  /// Nothing unless the object is an ordinary tensor that a view can describe.
   [[nodiscard]] std::optional<View> read(nb::handle tensor);
 
   /// Whether autograd must record a call on the tensors read so far.
   [[nodiscard]] bool needs_autograd() const;
 
  private:
-  bool from_dispatcher_;
   bool requires_grad_ = false;
 };
 
-inline bool is_matrices(const std::optional<View>& view) { return view && (view->rank == 2 || view->rank == 3); }
+/// Nothing if no view can describe the tensor.
+std::optional<View> borrow(nb::handle tensor);
+
+/// Of an operator's argument. Throws if there is none.
+View view_of(nb::handle tensor, Name name);
+
+inline std::optional<View> view_if_given(nb::handle tensor, Name name) {
+  return tensor.is_none() ? std::nullopt : std::optional(view_of(tensor, name));
+}
 
 inline Groups groups_of(const View& numbers, bool are_ends) {
   return {.numbers = numbers, .kind = are_ends ? Groups::Kind::ends : Groups::Kind::sizes};
 }
 
-/// The fields of the options, which start at `first` among an operator's arguments.
-inline nb::tuple options_at(const nb::tuple& arguments, int first) {
-  return nb::make_tuple(arguments[first], arguments[first + 1], arguments[first + 2], arguments[first + 3]);
-}
+/// The result's type and shape, without memory.
+View result_of(const View& a, const View& b, const std::optional<Groups>& groups, DType type);
 
-/// Reads a call's tensors, and remembers whether it had to decline one.
-class Views {
- public:
-  View read(nb::handle tensor) {
-    const std::optional<View> view = reader_.read(tensor);
-    declined_ = declined_ || !view;
-    return view.value_or(View());
-  }
-
-  std::optional<View> read_optional(nb::handle tensor) {
-    return tensor.is_none() ? std::nullopt : std::optional(read(tensor));
-  }
-
-  std::optional<Groups> groups(nb::handle numbers, bool are_ends) {
-    return numbers.is_none() ? std::nullopt : std::optional(groups_of(read(numbers), are_ends));
-  }
-
-  float* scalar(nb::handle tensor, Device device) {
-    const View view = read(tensor);
-    declined_ = declined_ || view.rank != 0 || view.dtype != DType::f32 || view.device != device;
-    return static_cast<float*>(view.data);
-  }
-
-  [[nodiscard]] bool declined() const { return declined_; }
-
- private:
-  TensorReader reader_{true};
-  bool declined_ = false;
-};
+/// A tensor of that shape. The rows that a mask would leave untouched are zero.
+nb::object new_result(nb::handle like, const View& result, bool is_masked);
 
 /// From a torch.dtype; nothing for any other value, or for a type that raddle lacks.
 std::optional<DType> dtype_from(nb::handle type);
@@ -82,11 +55,11 @@ nb::object new_tensor(nb::handle like, Device device, std::span<const std::int64
 /// to later work on the same stream.
 class TorchOptions {
  public:
-  TorchOptions(const nb::tuple& fields, nb::handle like, Device device);
+  TorchOptions(nb::handle fields, nb::handle like, Device device);
   TorchOptions(const TorchOptions&) = delete;
   TorchOptions& operator=(const TorchOptions&) = delete;
 
-  [[nodiscard]] const Options& get() const { return options_; }
+  [[nodiscard]] Options& get() { return options_; }
 
  private:
   void* allocate(std::size_t bytes);

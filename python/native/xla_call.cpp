@@ -1,21 +1,10 @@
 #include "python/native/xla_call.hpp"
 
-#include "python/native/fp8.hpp"
-#include "src/backend/cuda/compiler.hpp"
-#include "src/backend/sim/host_compiler.hpp"
-#include "src/core/names.hpp"
-#include "src/ops/gemm/lower.hpp"
-#include "src/ops/gemm/validate_groups.hpp"
-#include "src/ops/quantize/lower.hpp"
+#include "python/native/calls.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::python {
 namespace {
-
-template <class Enum>
-Enum named(const std::string& name) {
-  if (const std::optional<Enum> value = parse_name<Enum>(name)) return *value;
-  throw Error(Error::Kind::invalid_argument, "raddle does not know the name '" + name + "'");
-}
 
 View required_input(const XlaCall& call, const std::string& name) {
   if (const std::optional<View> view = call.input(name)) return *view;
@@ -95,10 +84,13 @@ XlaGemm::XlaGemm(const XlaCall& call)
   if (call.flag("return_amax")) epilogue.amax = static_cast<float*>(call.result_at(1).data);
 }
 
-void XlaGemm::run(const Options& options) const { gemm_any(a, b, d, groups, epilogue, options); }
+void XlaGemm::run(const Options& options) const {
+  const GemmName name(a.rank, b.rank, groups, epilogue.scales.has_value(), false);
+  gemm_any(a, b, d, groups, epilogue, options);
+}
 
 std::size_t XlaGemm::plan(const Options& options, bool compiles) const {
-  const CallName name(groups ? "grouped_gemm" : "gemm");
+  const GemmName name(a.rank, b.rank, groups, epilogue.scales.has_value(), false);
   const std::shared_ptr<const Plan> planned = plan_of(
       groups ? validate_groups(a, b, d, *groups, epilogue, options) : validate(a, b, d, epilogue, options), options);
   for (const Launch& launch : planned->launches) {
@@ -116,9 +108,9 @@ std::size_t XlaGemm::plan(const Options& options, bool compiles) const {
 XlaQuantize::XlaQuantize(const XlaCall& call) : x(required_input(call, "x")), groups(groups_of(call)) {
   const std::vector<std::int32_t> forms = call.integers("forms");
   for (std::size_t index = 0; index < forms.size() / 3; ++index) {
-    const std::span<const std::int32_t, 3> form(&forms[3 * index], 3);
+    const Form form{forms[3 * index], forms[3 * index + 1], forms[3 * index + 2] != 0};
     const View scales = call.result_at(2 * index + 1);
-    outputs.push_back(quantized(call.result_at(2 * index), form[0] == 1 ? scales.transposed() : scales, form));
+    outputs.push_back(quantized(call.result_at(2 * index), form.rows == 1 ? scales.transposed() : scales, form));
   }
 }
 

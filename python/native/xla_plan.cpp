@@ -8,7 +8,7 @@
 
 #include "python/native/module.hpp"
 #include "python/native/xla_call.hpp"
-#include "src/core/names.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::python {
 namespace {

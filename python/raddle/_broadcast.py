@@ -139,12 +139,12 @@ def flattened(x: T, batch: Shape, broadcast_to: BroadcastTo[T]) -> T:
 
 def _batch_of_product(a: Shape, b: Shape) -> Shape:
     def refuse(rule: str) -> ValueError:
-        return ValueError(f"matmul: A is {text(a)} and B is {text(b)}, but {rule}")
+        return ValueError(f"matmul: a is {text(a)} and b is {text(b)}, but {rule}")
 
     if not a or not b:
         raise refuse("each needs at least one axis")
     if a[-1] != b[-2:][0]:
-        raise refuse(f"A's columns ({a[-1]}) must equal B's rows ({b[-2:][0]})")
+        raise refuse(f"a's columns ({a[-1]}) must equal b's rows ({b[-2:][0]})")
     rank = max(len(a), len(b))
     a_batch, b_batch = _padded(a, rank)[:-2], _padded(b, rank)[:-2]
     batch = tuple([y if x == 1 else x for x, y in zip(a_batch, b_batch, strict=True)])

@@ -4,6 +4,7 @@ from types import ModuleType
 import torch
 
 from ._options import Options
+from .torch._calls import Gemm, Layer, LayerGradients, QuantizedResult
 
 version: str
 
@@ -25,7 +26,7 @@ def attach_torch(
 ) -> None:
     """Without the last three, tensors are allocated by `new_empty`."""
 
-def torch_matmul(
+def matmul_shortcut(
     a: torch.Tensor,
     b: torch.Tensor,
     c: torch.Tensor | None,
@@ -35,8 +36,7 @@ def torch_matmul(
     activation: str | None,
     out: torch.Tensor | None,
     out_dtype: torch.dtype | None,
-    options: tuple[bool, int, str, bool],
-    from_dispatcher: bool,
+    options: Options,
     /,
 ) -> torch.Tensor | tuple[torch.Tensor] | None:
     """Returns None, having written nothing, unless the arguments map straight onto the library's `gemm`.
@@ -44,59 +44,35 @@ def torch_matmul(
     If autograd must still record the call, the result comes in a tuple.
     """
 
-def torch_overlaps(one: torch.Tensor, other: torch.Tensor | None, /) -> bool:
-    """Whether the two may share memory, or without `other`, two elements of `one`."""
-
-def torch_expression(out: torch.Tensor, arguments: tuple[object, ...], /) -> bool:
-    """`gemm` or `grouped_gemm`, on the expression operators' arguments. False if no view describes a tensor."""
-
-def torch_grouped(
+def grouped_shortcut(
     a: torch.Tensor,
     b: torch.Tensor,
     numbers: torch.Tensor,
     bias: torch.Tensor | None,
     are_ends: bool,
     out_dtype: torch.dtype,
-    options: tuple[bool, int, str, bool],
-    out: torch.Tensor | None,
-    accumulate: bool,
-    from_dispatcher: bool,
+    options: Options,
     /,
 ) -> torch.Tensor | tuple[torch.Tensor] | None:
-    """The library's `grouped_gemm`. Returns None or a tuple as `torch_matmul` does."""
+    """Likewise for `grouped_gemm`."""
+
+def torch_gemm(call: Gemm, /) -> torch.Tensor: ...
+def torch_overlaps(one: torch.Tensor, other: torch.Tensor | None, /) -> bool:
+    """Whether the two may share memory, or without `other`, two elements of `one`."""
 
 def torch_check_groups(
     numbers: torch.Tensor, are_ends: bool, rows: int, masked: bool, options: Options, /
-) -> torch.Tensor | None:
-    """What `grouped_gemm` reports of these numbers, or None if no view describes them."""
-
-def torch_scaled(
-    out: torch.Tensor, amax: torch.Tensor | None, accumulate: bool, arguments: tuple[object, ...], /
-) -> bool:
-    """`gemm` or `grouped_gemm`, on the scaled operators' arguments. False if no view describes a tensor."""
+) -> torch.Tensor:
+    """What `grouped_gemm` reports of these numbers."""
 
 def torch_quantize(
-    results: list[torch.Tensor],
-    x: torch.Tensor,
-    numbers: torch.Tensor | None,
-    are_ends: bool,
-    forms: list[int],
-    options: tuple[bool, int, str, bool],
-    /,
-) -> bool:
-    """Fills the data and the scales of one form or two, each given as three numbers. Returns as `torch_scaled`."""
-
-def torch_copy(source: torch.Tensor, target: torch.Tensor, options: tuple[bool, int, str, bool], /) -> bool:
-    """The library's `copy`. Returns as `torch_scaled`."""
-
-def torch_moe(out: torch.Tensor, kept: torch.Tensor | None, arguments: tuple[object, ...], /) -> bool:
-    """`moe_experts`, on the layer's operators' arguments. Returns as `torch_scaled`."""
-
+    results: list[QuantizedResult], x: torch.Tensor, numbers: torch.Tensor | None, are_ends: bool, options: Options, /
+) -> None: ...
+def torch_copy(source: torch.Tensor, target: torch.Tensor, options: Options, /) -> None: ...
+def torch_moe(layer: Layer, options: Options, out: torch.Tensor, kept: torch.Tensor | None, /) -> None: ...
 def torch_moe_backward(
-    gradients: list[torch.Tensor | None], kept: torch.Tensor, grad: torch.Tensor, arguments: tuple[object, ...], /
-) -> bool:
-    """Fills the gradients of the first six arguments, except those that are None. Returns as `torch_scaled`."""
-
+    layer: Layer, options: Options, kept: torch.Tensor, grad: torch.Tensor, results: LayerGradients, /
+) -> None: ...
 def xla_handlers() -> list[tuple[str, str, object]]:
     """The target's name, the platform and the capsule of each. A build without jaxlib lacks this function."""
 

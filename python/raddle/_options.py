@@ -6,7 +6,7 @@ _LARGEST_SM_LIMIT = 2**31 - 1
 
 
 class Options(NamedTuple):
-    """The native module and the PyTorch operators read the fields in this order."""
+    """The PyTorch operators' last arguments, in order."""
 
     batch_invariant: bool = False
     sm_limit: int = 0

@@ -13,11 +13,11 @@ std::string strides_of(const ConstView& view) {
   return fmt::format("({})", joined(std::span(view.strides).first(static_cast<std::size_t>(view.rank)), ", "));
 }
 
-void check_not_negative(std::string_view name, int value) {
+void check_not_negative(Name name, int value) {
   if (value < 0) refuse("{} is {}, but it must be positive, or 0 to leave it open", name, value);
 }
 
-void check_device(std::string_view name, Device device) {
+void check_device(Name name, Device device) {
   if (device.kind > Device::Kind::sim) {
     refuse("{}'s device kind is {}, but it must be cpu, cuda or sim", name, static_cast<int>(device.kind));
   }
@@ -48,7 +48,7 @@ void check_options(const Options& options) {
   }
 }
 
-void check_view(std::string_view name, const ConstView& view, Device device, std::string_view other) {
+void check_view(Name name, const ConstView& view, Device device, Name other) {
   if (view.rank < 0 || view.rank > kMaxRank) {
     refuse("{} has rank {}, but a view has 0 to {} axes", name, view.rank, kMaxRank);
   }
@@ -73,8 +73,7 @@ void check_view(std::string_view name, const ConstView& view, Device device, std
   }
 }
 
-Matrix checked_matrix(std::string_view name, const ConstView& view, Device device, int least_rank,
-                      std::string_view other) {
+Matrix checked_matrix(Name name, const ConstView& view, Device device, int least_rank, Name other) {
   if (view.rank < least_rank || view.rank > 3) {
     refuse("{} has rank {}, but it must have rank {}{}2 or 3", name, view.rank, least_rank == 0 ? "0, " : "",
            least_rank <= 1 ? "1, " : "");

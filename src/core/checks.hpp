@@ -18,7 +18,7 @@ constexpr bool is_float(DType type) { return type == DType::f16 || type == DType
 std::string shape_of(const ConstView& view);
 
 template <class Enum>
-void check_enum(std::string_view name, Enum value) {
+void check_enum(Name name, Enum value) {
   if (static_cast<std::size_t>(value) >= names<Enum>().size()) {
     refuse("{} is {}, but it must be one of its enumeration's {} values", name, static_cast<int>(value),
            names<Enum>().size());
@@ -28,13 +28,12 @@ void check_enum(std::string_view name, Enum value) {
 void check_options(const Options& options);
 
 /// What concerns one view alone, of any rank. `device` is that of the operand named `other`.
-void check_view(std::string_view name, const ConstView& view, Device device, std::string_view other);
+void check_view(Name name, const ConstView& view, Device device, Name other);
 
 /// Of a valid view with at most three axes, which are read from the last: columns, rows, batch.
 Matrix matrix_of(const ConstView& view);
 
 /// check_view() for a matrix or a batch.
-Matrix checked_matrix(std::string_view name, const ConstView& view, Device device, int least_rank = 2,
-                      std::string_view other = "D");
+Matrix checked_matrix(Name name, const ConstView& view, Device device, int least_rank = 2, Name other = "D");
 
 }  // namespace raddle::detail

@@ -17,10 +17,10 @@ std::string text_of(const KernelDescription& kernel) {
   return fmt::format(
       "{}\n#include \"{}\"\n{}"
       "namespace raddle::detail {{\n{}"
-      "RADDLE_KERNEL({}, {}, {}, {}) {{ {}(params).run(); }}\n"
+      "RADDLE_KERNEL({}, {}, {}, {}) {{ {}; }}\n"
       "}}\n",
       kernel.macros, kernel.header, kernel.definitions, config, kernel.name, kernel.params, kernel.resources.threads,
-      kernel.resources.blocks_per_sm, kernel.type);
+      kernel.resources.blocks_per_sm, kernel.body);
 }
 
 }  // namespace

@@ -37,15 +37,14 @@ struct Kernel {
   Resources resources;
 };
 
-/// The kernel runs `type(params).run()`.
 struct KernelDescription {
   std::string name{};  // a C identifier, which differs wherever the source does
   int arch = 90;
   Resources resources;
   std::string_view header;
-  std::string type;
+  std::string body;         // a statement, such as "clear(params)"
   std::string_view params;  // the type of its one argument
-  std::string config{};     // if `type` names kConfig: that constant's type and initialiser
+  std::string config{};     // if the body names kConfig: that constant's type and initialiser
   /// Before the header. By default it lists the narrowest WGMMA alone, since each width adds to the compile time.
   std::string macros = "#define RADDLE_EACH_WIDTH(X) X(8, 4, 5, 6, 7, 8)";
   std::string definitions{};  // after the header

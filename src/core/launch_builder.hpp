@@ -83,7 +83,7 @@ class Bindings {
   }
 
  protected:
-  Bindings(const void* params, std::size_t bytes) : params_(static_cast<const std::byte*>(params)), bytes_(bytes) {}
+  Bindings(void* params, std::size_t bytes) : params_(static_cast<const std::byte*>(params)), bytes_(bytes) {}
   ~Bindings() = default;
 
  private:
@@ -98,16 +98,12 @@ class Bindings {
   std::size_t bytes_;
 };
 
-/// A base, so that the parameters exist before their bindings do.
 template <class Params>
-struct WithParams {
+struct LaunchBuilder : Bindings {
   static_assert(std::is_trivially_copyable_v<Params> && sizeof(Params) <= BoundParams::kMostBytes);
-  Params params{};
-};
+  LaunchBuilder() : Bindings(&params, sizeof(Params)) {}
 
-template <class Params>
-struct LaunchBuilder : WithParams<Params>, Bindings {
-  LaunchBuilder() : Bindings(&this->params, sizeof(Params)) {}
+  Params params{};
 };
 
 }  // namespace raddle::detail

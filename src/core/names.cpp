@@ -3,47 +3,9 @@
 #include <fmt/format.h>
 
 #include <array>
+#include "src/core/refuse.hpp"
 
 namespace raddle::detail {
-
-using namespace std::string_view_literals;
-
-template <>
-std::span<const std::string_view> names<DType>() {
-  static constexpr std::array kNames{"f16"sv, "bf16"sv, "f32"sv, "i8"sv, "i32"sv, "i64"sv, "e4m3"sv, "e5m2"sv};
-  return kNames;
-}
-
-template <>
-std::span<const std::string_view> names<Activation>() {
-  static constexpr std::array kNames{"none"sv, "relu"sv, "gelu"sv, "silu"sv};
-  return kNames;
-}
-
-template <>
-std::span<const std::string_view> names<Split>() {
-  static constexpr std::array kNames{"automatic"sv, "none"sv,     "serial"sv, "parallel"sv,
-                                     "cluster"sv,   "stream_k"sv, "hybrid"sv};
-  return kNames;
-}
-
-template <>
-std::span<const std::string_view> names<Raster>() {
-  static constexpr std::array kNames{"automatic"sv, "along_m"sv, "along_n"sv};
-  return kNames;
-}
-
-template <>
-std::span<const std::string_view> names<Recipe>() {
-  static constexpr std::array kNames{"tensor"sv, "row"sv, "block"sv, "block_1d"sv};
-  return kNames;
-}
-
-template <>
-std::span<const std::string_view> names<Gate>() {
-  static constexpr std::array kNames{"swiglu"sv, "geglu"sv, "geglu_tanh"sv, "clamped_swiglu"sv, "limited_swiglu"sv};
-  return kNames;
-}
 
 std::string device_name(Device device) {
   if (device.kind == Device::Kind::cuda) return fmt::format("cuda:{}", device.index);
@@ -59,6 +21,23 @@ bool matches(std::string_view pattern, std::string_view name) {
     name.remove_prefix(found + piece.size());
     pattern.remove_prefix(piece.size() + 1);
   }
+}
+
+std::string_view CallName::of(std::string_view argument) {
+  for (const auto& [ours, theirs] : outermost_ != nullptr ? outermost_->aliases_ : std::span<const Alias>()) {
+    if (argument == ours) return theirs;
+  }
+  return argument;
+}
+
+void throw_refusal(Error::Kind kind, fmt::string_view message, fmt::format_args values) {
+  std::string text = fmt::format("{}: ", CallName::get());
+  for (std::string_view rest(message.data(), message.size()); !rest.empty();) {
+    const std::string_view part = rest.substr(0, rest.find('`'));
+    text += CallName::of(part);
+    rest.remove_prefix(std::min(part.size() + 1, rest.size()));
+  }
+  throw Error(kind, fmt::vformat(text, values));
 }
 
 }  // namespace raddle::detail

@@ -10,9 +10,30 @@
 
 namespace raddle::detail {
 
-/// The names of an enumeration's values, in order. names.cpp defines it for the public ones.
+/// The names of an enumeration's values, in order.
 template <class Enum>
-std::span<const std::string_view> names();
+inline constexpr std::nullptr_t kNames{};
+template <>
+inline constexpr std::string_view kNames<DType>[] { "f16", "bf16", "f32", "i8", "i32", "i64", "e4m3", "e5m2" };
+template <>
+inline constexpr std::string_view kNames<Activation>[] { "none", "relu", "gelu", "silu" };
+template <>
+inline constexpr std::string_view kNames<Split>[] {
+  "automatic", "none", "serial", "parallel", "cluster", "stream_k", "hybrid"
+};
+template <>
+inline constexpr std::string_view kNames<Raster>[] { "automatic", "along_m", "along_n" };
+template <>
+inline constexpr std::string_view kNames<Recipe>[] { "tensor", "row", "block", "block_1d" };
+template <>
+inline constexpr std::string_view kNames<Gate>[] {
+  "swiglu", "geglu", "geglu_tanh", "clamped_swiglu", "limited_swiglu"
+};
+
+template <class Enum>
+constexpr std::span<const std::string_view> names() {
+  return kNames<Enum>;
+}
 
 /// "unknown" for a value outside the enumeration.
 template <class Enum>

@@ -25,23 +25,23 @@ bool ranges_meet(const void* address, Reach reach, const void* other_address, Re
   return distance >= 0 ? distance - other.below < reach.above : distance + reach.below > -other.above;
 }
 
-void check_apart(std::string_view written_name, const Footprint& written, const Operand& other, const void* address,
+void check_apart(Name written_name, const Footprint& written, const Operand& other, const void* address,
                  bool may_be_it = false) {
   const Overlap found = overlap(written, Footprint(address, other.axes));
   if (found == Overlap::no) return;
   refuse("{0} (at {1:#x}) {2} {3} (at {4:#x}), but {0} is written and must share no byte with it{5}", written_name,
-         written.address, verb(found), other.name, number_of(address),
-         may_be_it ? fmt::format(", unless {} is exactly {}", other.name, written_name) : "");
+         written.address, verb(found), Name(other.name.c_str()), number_of(address),
+         may_be_it ? fmt::format(", unless {} is exactly {}", Name(other.name.c_str()), written_name) : "");
 }
 
 void check_pointer(const Operand& operand, const void* pointer, Purpose purpose) {
   if (pointer == nullptr && purpose == Purpose::run && operand.role != Operand::Role::scalar) {
-    refuse("{}'s pointer is null, but only an empty or unread operand's may be", operand.name);
+    refuse("{}'s pointer is null, but only an empty or unread operand's may be", Name(operand.name.c_str()));
   }
   const int bytes = size_of(operand.axes.dtype);
   if ((number_of(pointer) & static_cast<std::uintptr_t>(bytes - 1)) != 0) {
-    refuse("{}'s pointer is {}, but it must be aligned to its {} elements' {} bytes", operand.name, pointer,
-           name_of(operand.axes.dtype), bytes);
+    refuse("{}'s pointer is {}, but it must be aligned to its {} elements' {} bytes", Name(operand.name.c_str()),
+           pointer, name_of(operand.axes.dtype), bytes);
   }
 }
 
@@ -59,7 +59,7 @@ void check_addresses(std::span<const Operand> operands, const Arguments& argumen
       if (has_own_turn || address == nullptr || !ranges_meet(written, output.reach, address, other.reach)) continue;
       const bool may_be_it = output.updates == other.slot;
       if (may_be_it && address == written && other.axes == output.axes) continue;
-      check_apart(output.name, Footprint(written, output.axes), other, address, may_be_it);
+      check_apart(output.name.c_str(), Footprint(written, output.axes), other, address, may_be_it);
     }
   }
 }
@@ -87,8 +87,8 @@ void check_distinct(const Operand& output) {
     extents.push_back(extent);
     strides.push_back(stride);
   }
-  refuse("{} is {} with strides ({}) and {} itself, but each of its elements needs an address of its own", output.name,
-         joined(std::span(extents), "x"), joined(std::span(strides), ", "), verb(found));
+  refuse("{} is {} with strides ({}) and {} itself, but each of its elements needs an address of its own",
+         Name(output.name.c_str()), joined(std::span(extents), "x"), joined(std::span(strides), ", "), verb(found));
 }
 
 }  // namespace raddle::detail

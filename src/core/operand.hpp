@@ -61,6 +61,13 @@ class Arguments {
     return base == nullptr ? nullptr : static_cast<const std::byte*>(base) + place.offset;
   }
 
+  [[nodiscard]] std::byte* target_of(Slot slot) const { return const_cast<std::byte*>(address_of({slot})); }
+  /// Of a scalar: what lies at its address, if it has one that the host can read, and otherwise its number.
+  [[nodiscard]] float value_of(Slot slot) const {
+    const auto& [address, number] = (*this)[slot];
+    return address != nullptr ? *static_cast<const float*>(address) : number;
+  }
+
  private:
   std::array<Argument, Slot::kCount> list_{};
 };

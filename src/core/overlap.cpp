@@ -101,7 +101,7 @@ class Equation {
 
     const Term& term = terms_[count - 1];
     for (Wide x = std::min(term.last, high / term.step); x >= 0 && x * term.step + spans_[count - 1] >= low; --x) {
-      if (--steps_left_ < 0) return Overlap::undecided;
+      if (--k_blocks_left_ < 0) return Overlap::undecided;
       const Overlap found = search(count - 1, low - x * term.step, high - x * term.step);
       if (found != Overlap::no) return found;
     }
@@ -114,7 +114,7 @@ class Equation {
   std::size_t count_ = 0;
   std::array<Wide, kMaxTerms + 1> spans_{};     // at [n], of the first n terms together
   std::array<Wide, kMaxTerms + 1> divisors_{};  // likewise, of their steps
-  int steps_left_ = kSearchSteps;
+  int k_blocks_left_ = kSearchSteps;
 };
 
 Wide begin_of(const Footprint& footprint) { return Wide{footprint.address} - footprint.reach.below; }

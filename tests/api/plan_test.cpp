@@ -7,7 +7,7 @@
 
 #include "src/core/plan_cache.hpp"
 #include "src/ops/gemm/lower.hpp"
-#include "src/ops/gemm/validate.hpp"
+#include "src/ops/gemm/problem/validate.hpp"
 #include "tests/support/trial.hpp"
 
 namespace {

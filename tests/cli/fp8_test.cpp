@@ -3,8 +3,8 @@
 
 #include "cli/input/data.hpp"
 #include "cli/input/flags.hpp"
-#include "cli/input/text.hpp"
 #include "cli/measure/operands.hpp"
+#include "cli/text/text.hpp"
 #include "src/ops/gemm/lower.hpp"
 #include "tests/cli/scratch.hpp"
 

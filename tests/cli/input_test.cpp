@@ -9,7 +9,7 @@
 #include "cli/input/data.hpp"
 #include "cli/input/suite.hpp"
 #include "cli/input/sweep.hpp"
-#include "cli/input/text.hpp"
+#include "cli/text/text.hpp"
 
 namespace raddle::detail::cli {
 namespace {

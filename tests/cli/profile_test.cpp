@@ -7,9 +7,9 @@
 
 #include "cli/commands/junit.hpp"
 #include "cli/commands/target.hpp"
-#include "cli/input/text.hpp"
+#include "cli/text/text.hpp"
 #include "src/core/small_file.hpp"
-#include "src/ops/gemm/kernels.hpp"
+#include "src/ops/gemm/planner/catalogue.hpp"
 #include "tests/cli/scratch.hpp"
 
 namespace raddle::test {

@@ -1,4 +1,4 @@
-#include "src/ops/gemm/tuning.hpp"
+#include "src/ops/gemm/planner/tuning.hpp"
 
 #include <gmock/gmock.h>
 #include <sys/stat.h>
@@ -9,7 +9,7 @@
 #include "kernels/gemm/names.hpp"
 #include "raddle/error.hpp"
 #include "src/core/small_file.hpp"
-#include "src/ops/gemm/planner.hpp"
+#include "src/ops/gemm/planner/planner.hpp"
 #include "tests/cli/scratch.hpp"
 
 namespace raddle::detail {
@@ -46,7 +46,7 @@ class TuningFile : public testing::Test {
     return {path_, [this](const std::string& message) { warnings_.push_back(message); }};
   }
   Schedule schedule_for(const Tuning& tuning, std::int64_t m, const Preferences& preferences = {}) const {
-    return tuning.steps(problem_of(m), gpu_, preferences).choice.value().schedule;
+    return tuning.assembly_for(problem_of(m), gpu_, preferences).choice.value().schedule;
   }
   [[nodiscard]] Schedule planners(std::int64_t m, const Preferences& preferences = {}) const {
     return assemble(problem_of(m), gpu_, preferences).choice.value().schedule;
@@ -62,7 +62,7 @@ class TuningFile : public testing::Test {
 };
 
 TEST_F(TuningFile, Version1Applies) {
-  const Assembly steps = open().steps(problem_of(512), gpu_, {});
+  const Assembly steps = open().assembly_for(problem_of(512), gpu_, {});
   EXPECT_EQ(kernel_name(steps.choice.value().kernel), kKernel);
   EXPECT_EQ(steps.choice.value().schedule, kOddSchedule);
   EXPECT_NE(planners(512), kOddSchedule);

@@ -297,10 +297,10 @@ TEST(VerifyAllSets, FindsOneWrongElementInAnyOfThem) {
   const Operands operands(machine, workload_of("f32", 64, 64, 64), 0);
   const SetRange sets = operands.all_sets();
   ASSERT_GT(sets.count, 3);
-  const Contender contender = record_calls(operands, operands.gemm({}), sets, sets.count);
-  EXPECT_EQ(operands.verify(contender.replay, sets), std::nullopt);
+  const Recording recording = record_calls(operands, operands.gemm({}), sets, sets.count);
+  EXPECT_EQ(operands.verify(recording.replay, sets), std::nullopt);
   const auto spoiled = [&] {
-    contender.replay();
+    recording.replay();
     static_cast<float*>(operands.views(2).d.data)[3 * 64 + 5] += 0.01F;
   };
   EXPECT_THAT(operands.verify(spoiled, sets),
@@ -368,7 +368,7 @@ TEST(Timing, RotatesPastTheCache) {
 TEST(Timing, TakesTurnsSoThatDriftCancels) {
   ThreadedMachine machine;
   std::string order;
-  const std::vector<Contender> sides{{.replay = [&] { order += 'A'; }, .sets = {}},
+  const std::vector<Recording> sides{{.replay = [&] { order += 'A'; }, .sets = {}},
                                      {.replay = [&] { order += 'b'; }, .sets = {}, .calls = 5, .replays = 2}};
   EXPECT_THAT(interleave(machine, sides, 4, 0), testing::ElementsAre(testing::DoubleEq(4.5), testing::DoubleEq(0.45)));
   EXPECT_EQ(order, "AbbbbAAbbbbA");
@@ -377,20 +377,20 @@ TEST(Timing, TakesTurnsSoThatDriftCancels) {
 TEST(Timing, CountsItsCallsAndTheirSpread) {
   ThreadedMachine machine;
   int replays = 0;
-  const Contender contender{.replay = [&] { ++replays; }, .sets = {}, .calls = 2};
-  const Timing timing = time_calls(machine, contender, {.warmup = 4, .iterations = 5});
+  const Recording recording{.replay = [&] { ++replays; }, .sets = {}, .calls = 2};
+  const Timing timing = time_calls(machine, recording, {.warmup = 4, .iterations = 5});
   EXPECT_EQ(replays, 2 + 3);
   EXPECT_EQ(timing.calls, 6);
   EXPECT_DOUBLE_EQ(timing.microseconds, 1);
   EXPECT_THAT(timing.deviation, Optional(testing::DoubleEq(0.5)));
-  EXPECT_EQ(time_calls(machine, contender, {.iterations = 1}).deviation, std::nullopt);
-  EXPECT_EQ(time_calls(machine, contender, {.microseconds = 23, .least_iterations = 10}).calls, 46);
-  EXPECT_EQ(time_calls(machine, contender, {.microseconds = 2, .least_iterations = 10}).calls, 10);
+  EXPECT_EQ(time_calls(machine, recording, {.iterations = 1}).deviation, std::nullopt);
+  EXPECT_EQ(time_calls(machine, recording, {.microseconds = 23, .least_iterations = 10}).calls, 46);
+  EXPECT_EQ(time_calls(machine, recording, {.microseconds = 2, .least_iterations = 10}).calls, 10);
 }
 
 TEST(Timing, GivesAGpuALeadInAndFiveWindows) {
   ThreadedMachine machine(Device::cuda());
-  const Contender graph{.replay = [] {}, .sets = {}, .calls = 100, .rough_microseconds = 2};
+  const Recording graph{.replay = [] {}, .sets = {}, .calls = 100, .rough_microseconds = 2};
   const Timing timing = time_calls(machine, graph, {.iterations = 100});
   EXPECT_EQ(timing.calls, 500);
   EXPECT_DOUBLE_EQ(timing.microseconds, (2 + 3 + 4 + 5 + 6) / 500.0);

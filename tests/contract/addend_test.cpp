@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "src/ops/gemm/assembly.hpp"
+#include "src/ops/gemm/planner/planner.hpp"
 #include "tests/contract/target.hpp"
 #include "tests/support/grouped_trial.hpp"
 #include "tests/support/reference.hpp"
@@ -25,7 +25,7 @@ class StagedC : public OnTarget {
   }
 
   static bool is_staged(const Case& spec) {
-    return detail::staged_addend(trial(spec).assembly().choice.value().kernel) == detail::kAddendC;
+    return detail::staged_residual(trial(spec).assembly().choice.value().kernel) == detail::kResidualC;
   }
 };
 RADDLE_ON(Sim, StagedC, unforced(Device::sim()));

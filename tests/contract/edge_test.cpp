@@ -1,7 +1,7 @@
 // Where a stray access is likeliest. Cuda/Edge.* is the short run for compute-sanitizer.
 #include <cmath>
 
-#include "src/ops/gemm/assembly.hpp"
+#include "src/ops/gemm/planner/planner.hpp"
 #include "tests/contract/target.hpp"
 
 namespace raddle::test {

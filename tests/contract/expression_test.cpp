@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "src/backend/cuda/compiler.hpp"
-#include "src/ops/gemm/kernels.hpp"
 #include "src/ops/gemm/lower.hpp"
-#include "src/ops/gemm/planner.hpp"
-#include "src/ops/gemm/validate.hpp"
+#include "src/ops/gemm/planner/catalogue.hpp"
+#include "src/ops/gemm/planner/planner.hpp"
+#include "src/ops/gemm/problem/validate.hpp"
 #include "tests/contract/target.hpp"
 #include "tests/support/grouped_trial.hpp"
 #include "tests/support/reference.hpp"
@@ -122,7 +122,7 @@ TEST(ExpressionSource, TheWidestPingPongTileOfGroupsTakesAResidualWithoutSpills)
   problem.groups = detail::Grouping{.count = 1};
   const detail::KernelConfig kernel =
       detail::candidates(problem, detail::reference_gpu(90), {.kernel = "pingpong_128x16to192x"}).front().kernel;
-  ASSERT_EQ(detail::staged_addend(kernel), 0);
+  ASSERT_EQ(detail::staged_residual(kernel), 0);
   EXPECT_EQ(detail::cuda::diagnose(detail::cuda::compile(detail::kernel_of(kernel).source)).faults,
             std::vector<std::string>{});
 }

@@ -1,6 +1,6 @@
 // What only a real GPU is fast enough for.
 #include "kernels/gemm/names.hpp"
-#include "src/ops/gemm/planner.hpp"
+#include "src/ops/gemm/planner/planner.hpp"
 #include "tests/contract/target.hpp"
 
 namespace raddle::test {

@@ -2,7 +2,7 @@
 #include <random>
 
 #include "kernels/gemm/names.hpp"
-#include "src/ops/gemm/planner.hpp"
+#include "src/ops/gemm/planner/planner.hpp"
 #include "tests/contract/target.hpp"
 
 namespace raddle::test {

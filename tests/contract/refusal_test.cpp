@@ -1,7 +1,8 @@
 // Bad input is refused before any launch, with the argument, its value and the rule.
 #include <climits>
 
-#include "src/ops/gemm/assembly.hpp"
+#include "src/ops/gemm/lower.hpp"
+#include "src/ops/gemm/planner/planner.hpp"
 #include "tests/contract/target.hpp"
 
 namespace raddle::test {
@@ -211,7 +212,7 @@ RADDLE_ON_EVERY_FAMILY(Workspace);
 
 TEST_P(Workspace, TheCallersOrTheLibrarysOwnServesAgainAndAgain) {
   const Case spec{.m = 20, .n = 24, .k = 200, .a = {.offset = 1}, .options = {.schedule = {Split::serial, 3}}};
-  const std::size_t bytes = trial(spec).assembly().workspace_bytes;
+  const std::size_t bytes = plan_of(trial(spec).assembly()).workspace_bytes;
   Memory scratch(device(), bytes);
   scratch.fill(0);
   for (const bool given : {true, true, false, false}) {

@@ -1,10 +1,10 @@
 // Splits, rasters, SM limits, and the promises about bits. Graphs, streams and threads are in tests/cuda.
 #include <cstring>
 
-#include "kernels/lib/reduction/counter.cuh"
+#include "kernels/gemm/reduction/counter.cuh"
 #include "src/backend/sim/backend.hpp"
-#include "src/ops/gemm/assembly.hpp"
 #include "src/ops/gemm/lower.hpp"
+#include "src/ops/gemm/planner/planner.hpp"
 #include "tests/contract/target.hpp"
 
 namespace raddle::test {
@@ -51,7 +51,7 @@ TEST_P(Scheduling, AWorkspaceFullOfCountersInUseIsLikeAnyOther) {
     Case in_place = six_tiles({Split::serial, 3});
     in_place.c_is_d = true;
     Trial call = trial(with_addends(in_place));
-    const std::size_t bytes = call.assembly().workspace_bytes;
+    const std::size_t bytes = plan_of(call.assembly()).workspace_bytes;
     Tensor workspace(device(), {DType::i64}, {0, 1, static_cast<std::int64_t>(bytes / sizeof word)});
     workspace.for_each([&](Index at) { std::memcpy(workspace.element(at), &word, sizeof word); });
     workspace.upload();

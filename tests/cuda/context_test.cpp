@@ -4,7 +4,7 @@
 #include "src/backend/cuda/backend.hpp"
 #include "src/jit/shared_library.hpp"
 #include "src/ops/gemm/lower.hpp"
-#include "src/ops/gemm/validate.hpp"
+#include "src/ops/gemm/problem/validate.hpp"
 #include "tests/cuda/product.hpp"
 
 // The driver's functions that only these tests use.

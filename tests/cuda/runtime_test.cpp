@@ -11,7 +11,6 @@
 
 #include "raddle/error.hpp"
 #include "src/backend/cuda/backend.hpp"
-#include "src/backend/cuda/tensor_map.hpp"
 #include "src/backend/cuda/workspace.hpp"
 #include "tests/cuda/product.hpp"
 

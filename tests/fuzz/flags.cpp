@@ -5,7 +5,7 @@
 #include "cli/input/named_flags.hpp"
 #include "cli/input/sweep.hpp"
 #include "cli/input/tags.hpp"
-#include "cli/input/text.hpp"
+#include "cli/text/text.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 using namespace raddle::detail::cli;

@@ -1,7 +1,7 @@
 #include "cli/input/suite.hpp"
 
-#include "cli/input/text.hpp"
 #include "cli/output/markup.hpp"
+#include "cli/text/text.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 using namespace raddle::detail::cli;

@@ -1,4 +1,4 @@
-#include "src/ops/gemm/tuning.hpp"
+#include "src/ops/gemm/planner/tuning.hpp"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -19,6 +19,6 @@ void fuzz(std::string_view input) {
                         .d = {DType::bf16, 512, 256, 1, 256, 1}};
   int warnings = 0;
   const Tuning tuning("/proc/self/fd/" + std::to_string(file), [&warnings](const std::string&) { ++warnings; });
-  if (warnings == 0) require(tuning.steps(problem, gpu, {}).choice.has_value(), "any file leaves a plan");
+  if (warnings == 0) require(tuning.assembly_for(problem, gpu, {}).choice.has_value(), "any file leaves a plan");
   require(warnings <= 1, "a file gives at most one warning");
 }

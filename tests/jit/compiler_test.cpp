@@ -10,10 +10,9 @@
 #include "examples/accumulator_fence/variants.hpp"
 #include "raddle/error.hpp"
 #include "raddle/view.hpp"
-#include "src/backend/cuda/check.hpp"
+#include "src/backend/cuda/backend.hpp"
 #include "src/backend/cuda/driver.hpp"
 #include "src/backend/cuda/nvrtc.hpp"
-#include "src/backend/cuda/probe.hpp"
 #include "src/jit/shared_library.hpp"
 #include "tests/support/paths.hpp"
 
@@ -79,10 +78,8 @@ TEST(CompileCheck, FailsAKernelWhoseRegisterTransferIsIgnored) {
 
 TEST(CompileCheck, ReportsEachKernelInOrderAndGoesOnPastABrokenOne) {
   const std::vector<KernelSource> sources{cluster_probe(80), {"broken", "int x = undeclared;"}, cluster_probe(90)};
-  std::vector<std::size_t> reported;
-  const auto diagnoses =
-      check_sources(sources, [&](std::size_t index, const Diagnosis&) { reported.push_back(index); });
-  EXPECT_THAT(reported, testing::UnorderedElementsAre(0, 1, 2));
+  const auto diagnoses = check_sources(sources);
+  ASSERT_EQ(diagnoses.size(), 3);
   EXPECT_THAT(diagnoses.at(0).faults, IsEmpty());
   EXPECT_THAT(diagnoses.at(1).faults, Contains(HasSubstr("\"undeclared\" is undefined")));
   EXPECT_THAT(diagnoses.at(2).faults, IsEmpty());

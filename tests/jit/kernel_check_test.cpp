@@ -15,11 +15,11 @@
 #include "kernels/moe_sort/host.hpp"
 #include "kernels/quantize/host.hpp"
 #include "raddle/error.hpp"
-#include "src/backend/cuda/check.hpp"
+#include "src/backend/cuda/compiler.hpp"
 #include "src/backend/cuda/nvrtc.hpp"
-#include "src/ops/gemm/kernels.hpp"
 #include "src/ops/gemm/lower.hpp"
-#include "src/ops/gemm/planner.hpp"
+#include "src/ops/gemm/planner/catalogue.hpp"
+#include "src/ops/gemm/planner/planner.hpp"
 
 namespace raddle::detail {
 namespace {
@@ -88,13 +88,13 @@ std::vector<Assembly> sample_gemms() {
       {.m = 8, .bias = Bias::per_column, .schedule = {.split = Split::cluster, .slices = 2}},
       {.m = 128, .activation = Activation::relu, .schedule = {.split = Split::parallel, .slices = 4}},
       {.kernel = "cooperative_128x200to256x", .bias = Bias::per_column},
-      {.kernel = "cooperative_128x16to256x", .bias = Bias::per_column, .grouped = Grouped::rows},
-      {.kernel = "pingpong", .output = DType::f32, .orders = "crr", .c = true, .grouped = Grouped::depth},
-      {.kernel = "cooperative", .grouped = Grouped::list},
+      {.kernel = "cooperative_128x16to256x", .bias = Bias::per_column, .grouped = Grouped::m_grouped},
+      {.kernel = "pingpong", .output = DType::f32, .orders = "crr", .c = true, .grouped = Grouped::k_grouped},
+      {.kernel = "cooperative", .grouped = Grouped::pointer_array},
       {.kernel = "cooperative_128x256x", .input = DType::e4m3, .fp8 = {Scaling::block, {{}, 1}, {{}, 128}, true}},
       {.kernel = "cooperative_128x16to192x",
        .input = DType::e4m3,
-       .grouped = Grouped::rows,
+       .grouped = Grouped::m_grouped,
        .fp8 = {Scaling::block, {{}, 1}, {{}, 128}, true}},
       {.kernel = "pingpong_128x128x",
        .input = DType::e5m2,
@@ -102,10 +102,10 @@ std::vector<Assembly> sample_gemms() {
        .fp8 = {.scaling = Scaling::row, .amax = true}},
       {.kernel = "cooperative_256x16to128x",
        .bias = Bias::per_column,
-       .grouped = Grouped::rows,
+       .grouped = Grouped::m_grouped,
        .gate = {GateConfig::Role::forward}},
       {.kernel = "pingpong_128x16to192x",
-       .grouped = Grouped::rows,
+       .grouped = Grouped::m_grouped,
        .gate = {GateConfig::Role::gradient, Gate::geglu, true}},
       // These have the fewest registers to spare.
       {.kernel = "pingpong_128x136to192x", .c = true, .bias = Bias::per_column, .activation = Activation::gelu},
@@ -115,8 +115,8 @@ std::vector<Assembly> sample_gemms() {
        .input = DType::e4m3,
        .fp8 = {.scaling = Scaling::tensor, .promotes = true}},
       {.kernel = "cooperative_128x208to256x", .input = DType::i8, .output = DType::i32},
-      {.kernel = "pingpong_128x16to192x", .bias = Bias::per_column, .grouped = Grouped::rows},
-      {.kernel = "pingpong_128x128x", .orders = "crr", .c = true, .grouped = Grouped::depth},
+      {.kernel = "pingpong_128x16to192x", .bias = Bias::per_column, .grouped = Grouped::m_grouped},
+      {.kernel = "pingpong_128x128x", .orders = "crr", .c = true, .grouped = Grouped::k_grouped},
       {.kernel = "cooperative_128x256x", .input = DType::e4m3, .fp8 = {Scaling::block, {{}, 1}, {{}, 1}, true}},
       {.kernel = "multistage", .input = DType::f16, .output = DType::f16, .orders = "crr"},
       {.kernel = "multistage", .input = DType::f32, .output = DType::f32, .orders = "rrr", .c = true},
@@ -147,7 +147,7 @@ std::set<const Kernel*> sample_kernels() {
   std::set<const Kernel*> kernels{
       &clear_kernel(gpu),
       &sort_kernel(gpu),
-      &spread_kernel(DType::bf16, gpu),
+      &scatter_kernel(DType::bf16, gpu),
       &combine_kernel(DType::bf16, gpu),
       &routing_kernel(DType::bf16, gpu),
       &gate_kernel({GateConfig::Role::gradient}, DType::bf16, gpu),
@@ -179,7 +179,7 @@ TEST(KernelCheck, TheSetCoversEveryFeature) {
     return values.size();
   };
 #define VARIETY(field) variety([](const KernelConfig& kernel) { return static_cast<int>(kernel.field); })
-  EXPECT_EQ(VARIETY(family), names<Family>().size() - 1) << "all but reduce, which multiplies nothing";
+  EXPECT_EQ(VARIETY(family), names<Family>().size());
   EXPECT_EQ(VARIETY(arch), 4);
   EXPECT_EQ(VARIETY(grouped), names<Grouped>().size());
   EXPECT_EQ(VARIETY(dynamic_n()), 2);

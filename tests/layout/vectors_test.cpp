@@ -4,7 +4,7 @@
 #include <fstream>
 #include <string>
 
-#include "src/layout/expression.hpp"
+#include "cli/layout/expression.hpp"
 
 namespace raddle::detail::layout {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "src/ops/gemm/lower.hpp"
-#include "src/ops/gemm/planner.hpp"
+#include "src/ops/gemm/planner/planner.hpp"
 #include "tests/plan/problems.hpp"
 
 namespace raddle::detail {

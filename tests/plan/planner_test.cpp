@@ -1,4 +1,4 @@
-#include "src/ops/gemm/planner.hpp"
+#include "src/ops/gemm/planner/planner.hpp"
 
 #include <gtest/gtest.h>
 
@@ -64,12 +64,12 @@ TEST(Planner, AlignedProblemsNeedWorkspaceOnlyToSplitAndAtMost32Megabytes) {
                                        8 * log_uniform(random, 1, 30000), orders.at(random() % 4),
                                        trial % 3 == 0 ? DType::f32 : DType::f16);
     const Assembly list = assemble(problem, reference_gpu(std::array{90, 90, 80, 86, 89}.at(random() % 5)), {});
-    EXPECT_LE(list.workspace_bytes, 32'000'000U);
-    EXPECT_TRUE(list.repacks.empty());
+    EXPECT_LE(plan_of(list).workspace_bytes, 32'000'000U);
+    EXPECT_TRUE(list.gemm.value().repacks.empty());
     if (list.gemm.value().schedule.shares == 0) {
-      EXPECT_EQ(list.workspace_bytes, 0U);
+      EXPECT_EQ(plan_of(list).workspace_bytes, 0U);
     }
-    splits += list.workspace_bytes > 0 ? 1 : 0;
+    splits += plan_of(list).workspace_bytes > 0 ? 1 : 0;
   }
   EXPECT_GT(splits, 20);
 }
@@ -77,8 +77,8 @@ TEST(Planner, AlignedProblemsNeedWorkspaceOnlyToSplitAndAtMost32Megabytes) {
 TEST(Planner, RepacksOnlyWhatTheKernelsCannotRead) {
   const auto repacked = [](const Problem& problem) {
     std::string names;
-    for (const RepackStep& step : assemble(problem, h100(), {}).repacks)
-      names += step.source.buffer == Buffer::a ? 'A' : 'B';
+    const Assembly assembly = assemble(problem, h100(), {});
+    for (const Repack& step : assembly.gemm.value().repacks) names += step.source.place.slot == Buffer::a ? 'A' : 'B';
     std::sort(names.begin(), names.end());
     return names;
   };
@@ -147,7 +147,7 @@ TEST(Planner, NarrowsDynamicNTilesUntilTheyFillTheLastWave) {
   const GemmLaunch step = assemble(problem_of(8192, 6144, 4096), h100(),
                                    {.kernel = "cooperative_128x200to256x64_2x1", .schedule = {Split::none}})
                               .gemm.value();
-  EXPECT_EQ(step.schedule.whole_patches, 12 * 66);
+  EXPECT_EQ(step.schedule.whole_tiles, 12 * 66);
   EXPECT_EQ(step.schedule.columns.width, 248U);
   EXPECT_EQ(step.schedule.columns.wide, 1U);
 }

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "src/ops/gemm/planner.hpp"
+#include "src/ops/gemm/planner/planner.hpp"
 
 namespace raddle::detail {
 

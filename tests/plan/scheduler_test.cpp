@@ -8,8 +8,8 @@
 #include <set>
 #include <tuple>
 
-#include "kernels/lib/reduction/counter.cuh"
-#include "src/ops/gemm/deal.hpp"
+#include "kernels/gemm/reduction/counter.cuh"
+#include "src/ops/gemm/planner/tile_schedule.hpp"
 #include "tests/plan/problems.hpp"
 
 namespace raddle::detail {
@@ -38,8 +38,8 @@ TEST(Raster, VisitsEveryPatchOnce) {
     const int batch = draw(random, 1, 3);
     const RasterOrder order(rows, columns, draw(random, 1, 24), trial % 2 == 0);
     std::set<std::tuple<int, int, int>> seen;
-    for (int patch = 0; patch < rows * columns * batch; ++patch) {
-      const auto [m, n, matrix] = order.place(patch);
+    for (int cluster_tile = 0; cluster_tile < rows * columns * batch; ++cluster_tile) {
+      const auto [m, n, matrix] = order.place(cluster_tile);
       ASSERT_TRUE(m >= 0 && m < rows && n >= 0 && n < columns && matrix >= 0 && matrix < batch);
       ASSERT_TRUE(seen.emplace(m, n, matrix).second);
     }
@@ -49,33 +49,33 @@ TEST(Raster, VisitsEveryPatchOnce) {
 TEST(Raster, SweepsBandsBackAndForth) {
   const std::vector<std::pair<int, int>> expected{{0, 0}, {1, 0}, {0, 1}, {1, 1}, {0, 2},
                                                   {1, 2}, {2, 2}, {2, 1}, {2, 0}};
-  for (int patch = 0; patch < 9; ++patch) {
-    const PatchPlace along_n = RasterOrder(3, 3, 2, false).place(patch);
-    const PatchPlace along_m = RasterOrder(3, 3, 2, true).place(patch);
-    EXPECT_EQ(std::pair(along_n.m, along_n.n), expected[static_cast<std::size_t>(patch)]);
-    EXPECT_EQ(std::pair(along_m.n, along_m.m), expected[static_cast<std::size_t>(patch)]);
+  for (int cluster_tile = 0; cluster_tile < 9; ++cluster_tile) {
+    const TilePlace along_n = RasterOrder(3, 3, 2, false).place(cluster_tile);
+    const TilePlace along_m = RasterOrder(3, 3, 2, true).place(cluster_tile);
+    EXPECT_EQ(std::pair(along_n.m, along_n.n), expected[static_cast<std::size_t>(cluster_tile)]);
+    EXPECT_EQ(std::pair(along_m.n, along_m.m), expected[static_cast<std::size_t>(cluster_tile)]);
   }
 }
 
-/// Each patch's pieces, by where they begin.
+/// Each cluster tile's pieces, by where they begin.
 std::vector<std::map<int, Work>> pieces_of(const TileSchedule& tiles) {
-  std::vector<std::map<int, Work>> pieces(static_cast<std::size_t>(tiles.whole_patches + tiles.shared_patches));
-  for (int worker = 0; worker < tiles.workers; ++worker) {
-    Scheduler scheduler(tiles, worker);
+  std::vector<std::map<int, Work>> pieces(static_cast<std::size_t>(tiles.whole_tiles + tiles.shared_tiles));
+  for (int cluster = 0; cluster < tiles.clusters; ++cluster) {
+    Scheduler scheduler(tiles, cluster);
     int previous = -1;
     int count = 0;
     for (Work work; scheduler.next(work); ++count) {
-      const bool streams = tiles.shares > 0 && tiles.shares % tiles.shared_patches != 0;
-      if (work.patch >= tiles.whole_patches) {
-        EXPECT_TRUE(previous < 0 || (streams ? work.patch < previous : work.patch >= previous))
+      const bool streams = tiles.shares > 0 && tiles.shares % tiles.shared_tiles != 0;
+      if (work.cluster_tile >= tiles.whole_tiles) {
+        EXPECT_TRUE(previous < 0 || (streams ? work.cluster_tile < previous : work.cluster_tile >= previous))
             << "all workers meet the shared patches in one order";
-        previous = work.patch;
+        previous = work.cluster_tile;
       }
-      std::set<int> steps;
-      for (int index = 0; index < work.steps(); ++index) steps.insert(work.step(index));
-      EXPECT_TRUE(steps.empty() || (std::ssize(steps) == work.steps() && *steps.begin() == work.begin &&
-                                    *steps.rbegin() == work.end - 1));
-      EXPECT_TRUE(pieces.at(static_cast<std::size_t>(work.patch)).emplace(work.begin, work).second);
+      std::set<int> k_blocks;
+      for (int index = 0; index < work.k_blocks(); ++index) k_blocks.insert(work.k_block(index));
+      EXPECT_TRUE(k_blocks.empty() || (std::ssize(k_blocks) == work.k_blocks() && *k_blocks.begin() == work.begin &&
+                                       *k_blocks.rbegin() == work.end - 1));
+      EXPECT_TRUE(pieces.at(static_cast<std::size_t>(work.cluster_tile)).emplace(work.begin, work).second);
     }
     EXPECT_TRUE(tiles.reduction != Reduction::cluster || count == 1);
   }
@@ -83,24 +83,25 @@ std::vector<std::map<int, Work>> pieces_of(const TileSchedule& tiles) {
 }
 
 /// The pieces tile K, and the reduction finds each one where its sharer leaves it, in a slot of its own.
-void check_patch(const TileSchedule& tiles, int patch, const std::map<int, Work>& pieces, std::set<int>& slots) {
+void check_cluster_tile(const TileSchedule& tiles, int cluster_tile, const std::map<int, Work>& pieces,
+                        std::set<int>& slots) {
   ASSERT_FALSE(pieces.empty());
   int covered = 0;
   for (const auto& [begin, work] : pieces) {
     ASSERT_EQ(begin, covered);
-    ASSERT_TRUE(work.steps() > 0 || tiles.steps == 0);
+    ASSERT_TRUE(work.k_blocks() > 0 || tiles.k_blocks == 0);
     covered = work.end;
   }
-  ASSERT_EQ(covered, tiles.steps);
+  ASSERT_EQ(covered, tiles.k_blocks);
   if (pieces.size() == 1) return;
 
-  const int shared_patch = patch - tiles.whole_patches;
-  const Sharers who = tiles.sharers(shared_patch);
+  const int shared_tile = cluster_tile - tiles.whole_tiles;
+  const Sharers who = tiles.sharers(shared_tile);
   ASSERT_EQ(static_cast<std::size_t>(who.count), pieces.size());
   int index = 0;
   for (const auto& [begin, work] : pieces) {
     ASSERT_EQ(work.share, who.first + index);
-    const int slot = tiles.slot(shared_patch, who, index);
+    const int slot = tiles.slot(shared_tile, who, index);
     const bool second_of_two = tiles.reduction == Reduction::serial && who.count == 2 && index == 1;
     ASSERT_EQ(slots.insert(slot).second, !second_of_two);
     ASSERT_TRUE(slot < tiles.slot_count() || tiles.reduction == Reduction::cluster);
@@ -111,23 +112,24 @@ void check_patch(const TileSchedule& tiles, int patch, const std::map<int, Work>
 
 TEST(Scheduler, DoesEveryStepOfEveryPatchOnceForAnySmCount) {
   std::mt19937 random(3);
-  const KernelConfig kernel{.tile_m = 64, .tile_n = 8, .tile_k = 64, .stages = 4, .warps_m = 4, .warps_n = 1};
+  const KernelConfig kernel{{{.tile_m = 64, .tile_n = 8, .tile_k = 64, .warps_m = 4, .warps_n = 1}, {.stages = 4}}};
   std::map<Split, int> shared;
   for (int trial = 0; trial < 6000; ++trial) {
     Grid grid{draw(random, 1, 24), draw(random, 1, 24), 0, draw(random, 0, 40), 1, trial % 150 + 1};
-    grid.patches = grid.patches_m * grid.patches_n * draw(random, 1, 2);
+    grid.cluster_tiles = grid.tiles_m * grid.tiles_n * draw(random, 1, 2);
     const auto split = static_cast<Split>(draw(random, 1, 6));
     const int slices = split == Split::none || split == Split::stream_k ? 1 : draw(random, 1, 9);
-    const Deal dealt = deal(grid, kernel, {split, slices, Raster::along_n, 4}, h100());
-    if (dealt.refusal != nullptr) continue;
-    const TileSchedule& tiles = dealt.tiles;
+    const LaunchSchedule scheduled = schedule_tiles(grid, kernel, {split, slices, Raster::along_n, 4}, h100());
+    if (scheduled.refusal != nullptr) continue;
+    const TileSchedule& tiles = scheduled.tiles;
     SCOPED_TRACE(trial);
-    ASSERT_EQ(tiles.whole_patches + tiles.shared_patches, grid.patches);
-    ASSERT_TRUE(tiles.workers <= grid.max_workers || tiles.reduction == Reduction::cluster);
+    ASSERT_EQ(tiles.whole_tiles + tiles.shared_tiles, grid.cluster_tiles);
+    ASSERT_TRUE(tiles.clusters <= grid.max_clusters || tiles.reduction == Reduction::cluster);
     shared[split] += tiles.shares > 0 ? 1 : 0;
     std::set<int> slots;
-    int patch = 0;
-    for (const auto& pieces : pieces_of(tiles)) ASSERT_NO_FATAL_FAILURE(check_patch(tiles, patch++, pieces, slots));
+    int cluster_tile = 0;
+    for (const auto& pieces : pieces_of(tiles))
+      ASSERT_NO_FATAL_FAILURE(check_cluster_tile(tiles, cluster_tile++, pieces, slots));
   }
   for (const Split split : {Split::serial, Split::parallel, Split::cluster, Split::stream_k, Split::hybrid}) {
     EXPECT_GT(shared[split], 500);
@@ -135,30 +137,31 @@ TEST(Scheduler, DoesEveryStepOfEveryPatchOnceForAnySmCount) {
 }
 
 TEST(Scheduler, StreamKGivesEveryWorkerTheSameStepsToWithinOne) {
-  const KernelConfig kernel{.tile_m = 128, .tile_n = 128, .tile_k = 64, .stages = 4, .warps_m = 8, .warps_n = 1};
+  const KernelConfig kernel{{{.tile_m = 128, .tile_n = 128, .tile_k = 64, .warps_m = 8, .warps_n = 1}, {.stages = 4}}};
   for (const Split split : {Split::stream_k, Split::hybrid}) {
-    const TileSchedule tiles = deal({20, 15, 300, 50, 1, 132}, kernel, {split, 1, Raster::along_n, 8}, h100()).tiles;
-    ASSERT_EQ(tiles.workers, 132);
-    for (int worker = 0; worker < tiles.workers; ++worker) {
-      int steps = 0;
-      Scheduler scheduler(tiles, worker);
-      for (Work work; scheduler.next(work);) steps += work.steps();
-      EXPECT_NEAR(steps, 300 * 50 / 132.0, 1);
+    const TileSchedule tiles =
+        schedule_tiles({20, 15, 300, 50, 1, 132}, kernel, {split, 1, Raster::along_n, 8}, h100()).tiles;
+    ASSERT_EQ(tiles.clusters, 132);
+    for (int cluster = 0; cluster < tiles.clusters; ++cluster) {
+      int k_blocks = 0;
+      Scheduler scheduler(tiles, cluster);
+      for (Work work; scheduler.next(work);) k_blocks += work.k_blocks();
+      EXPECT_NEAR(k_blocks, 300 * 50 / 132.0, 1);
     }
   }
 }
 
 TEST(Scheduler, StreamKKeepsAllWorkersInTwoPhasesOfK) {
-  const KernelConfig kernel{.tile_m = 128, .tile_n = 128, .tile_k = 64, .stages = 4, .warps_m = 8, .warps_n = 1};
-  // Each worker has 80 steps: 1.6 patches.
+  const KernelConfig kernel{{{.tile_m = 128, .tile_n = 128, .tile_k = 64, .warps_m = 8, .warps_n = 1}, {.stages = 4}}};
+  // Each cluster has 80 k-blocks: 1.6 cluster tiles.
   const TileSchedule tiles =
-      deal({8, 20, 160, 50, 1, 100}, kernel, {Split::stream_k, 1, Raster::along_n, 8}, h100()).tiles;
+      schedule_tiles({8, 20, 160, 50, 1, 100}, kernel, {Split::stream_k, 1, Raster::along_n, 8}, h100()).tiles;
   std::set<int> phases;
-  for (int worker = 0; worker < tiles.workers; ++worker) {
+  for (int cluster = 0; cluster < tiles.clusters; ++cluster) {
     int time = 0;
-    Scheduler scheduler(tiles, worker);
+    Scheduler scheduler(tiles, cluster);
     for (Work work; scheduler.next(work);) {
-      for (int index = 0; index < work.steps(); ++index) phases.insert((100 + work.step(index) - time++) % 50);
+      for (int index = 0; index < work.k_blocks(); ++index) phases.insert((100 + work.k_block(index) - time++) % 50);
     }
   }
   EXPECT_EQ(phases, (std::set{0, 20}));

@@ -1,5 +1,5 @@
 // The verifier, on plans that are right and then made wrong.
-#include "src/ops/gemm/verify.hpp"
+#include "src/ops/gemm/planner/planner.hpp"
 
 #include <gtest/gtest.h>
 
@@ -43,8 +43,8 @@ TEST(Verify, RefusesOperandsThatTheKernelWouldMisread) {
   refused([](GemmLaunch& step) { step.kernel.epilogue.activation = Activation::relu; }, "activation");
   refused([](GemmLaunch& step) { step.launch.shared_bytes -= 8; }, "shared memory");
   refused([](GemmLaunch& step) { step.launch.cluster = 1000; }, "a cluster holds the blocks");
-  refused([](GemmLaunch& step) { ++step.schedule.whole_patches; }, "patches cover D");
-  refused([](GemmLaunch& step) { --step.schedule.steps; }, "steps cover K");
+  refused([](GemmLaunch& step) { ++step.schedule.whole_tiles; }, "patches cover D");
+  refused([](GemmLaunch& step) { --step.schedule.k_blocks; }, "steps cover K");
 }
 
 TEST(Verify, RefusesATmaStoreOfRowsThatEndInsideAWord) {
@@ -57,18 +57,16 @@ TEST(Verify, RefusesATmaStoreOfRowsThatEndInsideAWord) {
 
 TEST(Verify, RefusesRepacksThatDoNotMatchTheirReader) {
   const Assembly list = assemble(problem_of(300, 200, 99, "crr", DType::i8), h100(), {});
-  ASSERT_EQ(list.repacks.size(), 2U);
+  ASSERT_EQ(list.gemm.value().repacks.size(), 2U);
   expect_refused(
-      list, [](Assembly& wrong) { wrong.repacks.erase(wrong.repacks.begin()); }, "as an earlier step wrote it");
+      list, [](Assembly& wrong) { wrong.gemm.value().repacks.erase(wrong.gemm.value().repacks.begin()); },
+      "in the order in which they are stored");
   expect_refused(
-      list, [](Assembly& wrong) { wrong.repacks[0].target.matrix.row_stride -= 16; }, "aligned to 16 bytes");
+      list, [](Assembly& wrong) { wrong.gemm.value().repacks[0].target.row_stride += 16; }, "read as it was written");
   expect_refused(
-      list, [](Assembly& wrong) { wrong.repacks[0].config.transposes = false; }, "source's shape");
+      list, [](Assembly& wrong) { wrong.gemm.value().repacks[0].config.transposes = false; }, "source's shape");
   expect_refused(
-      list, [](Assembly& wrong) { wrong.repacks[1].target.offset = wrong.repacks[0].target.offset = 0; },
-      "scratch is its own");
-  expect_refused(
-      list, [](Assembly& wrong) { wrong.workspace_bytes = 1024; }, "inside the workspace");
+      list, [](Assembly& wrong) { wrong.gemm.value().repacks[0].target.row_stride -= 16; }, "aligned to 16 bytes");
 }
 
 Problem block_scaled_square(const char* orders) {
@@ -81,13 +79,13 @@ Problem block_scaled_square(const char* orders) {
 // All extents are equal, so no shape gives these away.
 TEST(Verify, RefusesAnFp8OperandThatIsReadInTheWrongOrder) {
   const Assembly list = assemble(block_scaled_square("ccr"), h100(), {.kernel = "_ab_"});
-  ASSERT_EQ(list.repacks.size(), 1U);
+  ASSERT_EQ(list.gemm.value().repacks.size(), 1U);
   const char* const kOrder = "in the order in which they are stored";
   expect_refused(
-      list, [](Assembly& wrong) { wrong.repacks[0].config.transposes = false; }, kOrder);
+      list, [](Assembly& wrong) { wrong.gemm.value().repacks[0].config.transposes = false; }, kOrder);
   const auto skip_transpose = [](Assembly& wrong) {
-    wrong.gemm.value().a = wrong.repacks[0].source;  // its lines, relabelled as rows
-    wrong.repacks.erase(wrong.repacks.begin());
+    wrong.gemm.value().a = wrong.gemm.value().repacks[0].source;  // its lines, relabelled as rows
+    wrong.gemm.value().repacks.erase(wrong.gemm.value().repacks.begin());
   };
   expect_refused(list, skip_transpose, kOrder);
   expect_refused(
@@ -97,16 +95,24 @@ TEST(Verify, RefusesAnFp8OperandThatIsReadInTheWrongOrder) {
 TEST(Verify, RefusesScalesThatAreNotTheCallers) {
   const Assembly list = assemble(block_scaled_square("rcr"), h100(), {.kernel = "_ab_"});
   const auto transpose_scales = [](Assembly& wrong) {
-    Matrix& scales = wrong.gemm.value().b_scales.value().matrix;
+    Matrix& scales = wrong.gemm.value().b_scales.matrix;
     scales = scales.transposed();
   };
   expect_refused(list, transpose_scales, "its own scales");
   expect_refused(
-      list, [](Assembly& wrong) { wrong.gemm.value().kernel.fp8.a_block = 128; }, "its own scales");
+      list, [](Assembly& wrong) { wrong.gemm.value().kernel.a_block = 128; }, "its own scales");
   expect_refused(
-      list, [](Assembly& wrong) { wrong.gemm.value().a_scales.reset(); }, "the scales that the call has");
+      list, [](Assembly& wrong) { wrong.gemm.value().kernel.epilogue.scaling = Scaling::row; },
+      "the scales that the call has");
   expect_refused(
-      list, [](Assembly& wrong) { wrong.gemm.value().kernel.fp8.b_type = DType::e5m2; }, "the kernel's type");
+      list,
+      [](Assembly& wrong) {
+        std::swap(wrong.gemm.value().a_scales, wrong.gemm.value().b_scales);
+        std::swap(wrong.gemm.value().kernel.a_block, wrong.gemm.value().kernel.b_block);
+      },
+      "in the operands' order");
+  expect_refused(
+      list, [](Assembly& wrong) { wrong.gemm.value().kernel.b_input = DType::e5m2; }, "the kernel's type");
   expect_refused(
       list, [](Assembly& wrong) { wrong.problem.fp8.promotes = false; }, "accumulates as it was asked");
 }
@@ -115,9 +121,9 @@ TEST(Verify, RefusesSplitsWithoutTheirScratchOrReduction) {
   const Problem problem = problem_of(128, 128, 4096);
   const Assembly serial = assemble(problem, h100(), {.schedule = {Split::serial, 4}});
   expect_refused(
-      serial, [](Assembly& wrong) { wrong.gemm.value().partials.bytes /= 2; }, "room for its counters");
+      serial, [](Assembly& wrong) { wrong.gemm.value().partial_bytes /= 2; }, "room for its counters");
   expect_refused(
-      serial, [](Assembly& wrong) { wrong.gemm.value().partials.offset = 0; }, "scratch is its own");
+      serial, [](Assembly& wrong) { wrong.gemm.value().counter_bytes = 0; }, "room for its counters");
   expect_refused(
       serial, [](Assembly& wrong) { wrong.preferences.batch_invariant = true; }, "is not split");
   const Plan parallel = plan_of(assemble(problem, h100(), {.schedule = {Split::parallel, 4}}));

@@ -197,16 +197,16 @@ SQUARE = np.ones((4, 4), np.float32)
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"b": SQUARE[:3]}, ValueError, r"A's columns \(4\) must equal B's rows \(3\)"),
+        ({"b": SQUARE[:3]}, ValueError, r"a's columns \(4\) must equal b's rows \(3\)"),
         ({"a": [[1.0]]}, TypeError, "a is a list"),
         ({"a": SQUARE.astype(np.int16)}, TypeError, "a is int16"),
-        ({"a": SQUARE.astype(np.float16)}, TypeError, "A is f16 and B is f32"),
+        ({"a": SQUARE.astype(np.float16)}, TypeError, "a is f16 and b is f32"),
         ({"a": SQUARE.astype(np.int8), "b": SQUARE.astype(np.int8), "activation": "gelu"}, TypeError, "gelu"),
-        ({"beta": 1}, ValueError, "without C"),
+        ({"beta": 1}, ValueError, "without c"),
         ({"beta": jnp.float32}, TypeError, "beta is"),
         ({"alpha": SQUARE}, ValueError, "alpha is 4x4"),
         ({"activation": "tanh"}, ValueError, "activation is 'tanh'"),
-        ({"out_dtype": jnp.int32}, TypeError, "D is i32"),
+        ({"out_dtype": jnp.int32}, TypeError, "the result is i32"),
     ],
 )
 def test_refusals_come_while_tracing(changes, error, message):

@@ -71,7 +71,7 @@ def test_sharded_rows_groups_and_sums(simulator, kind):
 
 def test_types_are_checked_while_tracing():
     a = jnp.ones((4, 4))
-    with pytest.raises(TypeError, match="A is f16 and B is f32"):
+    with pytest.raises(TypeError, match="a is f16 and b is f32"):
         jax.eval_shape(lambda: matmul(a.astype(jnp.float16), a, expression="acc"))
     with pytest.raises(ValueError, match="unused"):
         jax.eval_shape(lambda: matmul(a, a, expression="acc", extras={"unused": 1.0}))

@@ -102,7 +102,7 @@ def test_an_exported_gradient_with_every_extent_symbolic():
 
 def test_types_are_checked_beside_symbolic_extents():
     a = jax.ShapeDtypeStruct(jax.export.symbolic_shape("m, 4"), jnp.float16)
-    with pytest.raises(TypeError, match="A is f16 and B is f32"):
+    with pytest.raises(TypeError, match="a is f16 and b is f32"):
         jax.eval_shape(matmul, a, array(4, 4))
 
 

@@ -20,19 +20,42 @@ def part_of(path):
     return "/".join(folders[: 3 if folders[1:2] in (("ops",), ("backend",)) else 2])
 
 
-@pytest.fixture(scope="module")
-def includes():
-    graph = defaultdict(set)
-    for top in ("include", "kernels", "src", "cli", "python/native"):
+def quoted_includes(*tops):
+    for top in tops:
         for file in (ROOT / top).rglob("*"):
-            if file.suffix in (".cpp", ".hpp", ".cuh"):
-                part = part_of(file.relative_to(ROOT))
-                headers = re.findall(r'^#include "(.*/.*)"', file.read_text(), re.MULTILINE)
-                graph[part] |= {part_of(header) for header in headers} - {part}
+            if file.suffix in (".cpp", ".hpp", ".cuh", ".cu"):
+                for header in re.findall(r'^#include "(.*/.*)"', file.read_text(), re.MULTILINE):
+                    yield file.relative_to(ROOT), header
+
+
+def folder_of(path):
+    return str(Path(path).parent).removeprefix("include/")
+
+
+def graph_of(unit):
+    graph = defaultdict(set)
+    for file, header in quoted_includes("include", "kernels", "src", "cli", "python/native"):
+        graph[unit(file)] |= {unit(header)} - {unit(file)}
     return graph
 
 
-def test_no_folders_include_each_other(includes):
+@pytest.fixture(scope="module")
+def includes():
+    return graph_of(part_of)
+
+
+def test_no_folders_include_each_other():
+    order = list(graphlib.TopologicalSorter(graph_of(folder_of)).static_order())
+    assert order.index("kernels/gemm_sm90/mainloop") < order.index("kernels/gemm_sm90")
+
+
+@pytest.mark.parametrize("client", ["cli", "python/native"])
+def test_clients_include_only_the_public_api_and_the_internal_interface(client):
+    foreign = {header for _, header in quoted_includes(client) if not header.startswith((client, "raddle/"))}
+    assert {folder_of(header) for header in foreign} == {"src/internal"}
+
+
+def test_no_parts_include_each_other(includes):
     order = list(graphlib.TopologicalSorter(includes).static_order())
     assert order.index("src/core") < order.index("kernels/gemm_sm90") < order.index("src/ops/gemm") < order.index("cli")
 

@@ -316,19 +316,19 @@ def ones(*shape, **keywords):
 
 SQUARE, STACK = ones(4, 4), ones(2, 2, 4, 4)
 REFUSALS = [
-    ({"b": ones(5, 4)}, ValueError, r"A is 4x4 and B is 5x4, but A's columns \(4\) must equal B's rows \(5\)"),
-    ({"b": ones(5)}, ValueError, r"A's columns \(4\) must equal B's rows \(5\)"),
-    ({"a": ones()}, ValueError, "A is a scalar"),
+    ({"b": ones(5, 4)}, ValueError, r"a is 4x4 and b is 5x4, but a's columns \(4\) must equal b's rows \(5\)"),
+    ({"b": ones(5)}, ValueError, r"a's columns \(4\) must equal b's rows \(5\)"),
+    ({"a": ones()}, ValueError, "a is a scalar"),
     ({"a": ones(2, 4, 4), "b": ones(3, 4, 4)}, ValueError, "batch"),
     ({"a": ones(2, 1, 4, 4), "b": ones(3, 1, 4, 4)}, ValueError, "batch"),
     ({"a": [[1.0]]}, TypeError, "a is a list"),
     ({"b": None}, TypeError, "b is a NoneType"),
     ({"a": SQUARE.double()}, TypeError, "a is torch.float64"),
-    ({"a": SQUARE.half()}, TypeError, "A is f16 and B is f32"),
+    ({"a": SQUARE.half()}, TypeError, "a is f16 and b is f32"),
     ({"b": SQUARE.to_sparse()}, TypeError, "b is sparse"),
     ({"b": SQUARE.to("meta")}, ValueError, "b is on meta and a is on cpu"),
     ({"c": ones(2, 4, 4), "beta": 1}, ValueError, "c is 2x4x4, but it must broadcast to 4x4"),
-    ({"beta": 1}, ValueError, "without C"),
+    ({"beta": 1}, ValueError, "without c"),
     ({"bias": ones(5)}, ValueError, "bias is 5"),
     ({"bias": SQUARE}, ValueError, "one value a column or one a row"),
     ({"bias": ones(4, dtype=torch.int32)}, TypeError, "bias is i32"),
@@ -337,10 +337,10 @@ REFUSALS = [
     ({"activation": "tanh"}, ValueError, "activation is 'tanh'"),
     ({"out_dtype": torch.float64}, TypeError, "out_dtype is torch.float64"),
     ({"out_dtype": "float16"}, TypeError, "out_dtype is 'float16', but it must be a torch.dtype"),
-    ({"out_dtype": torch.int32}, TypeError, "D is i32"),
+    ({"out_dtype": torch.int32}, TypeError, "the result is i32"),
     ({"out": ones(4, 5)}, ValueError, "out is 4x5"),
     ({"out": ones(1, 4, 4)}, ValueError, "out is 1x4x4"),
-    ({"out": SQUARE}, ValueError, "overlaps A"),
+    ({"out": SQUARE}, ValueError, "overlaps a"),
     ({"out": ones(4).expand(4, 4)}, ValueError, "overlaps itself"),
     ({"a": ones(2, 2, 4, 4), "out": ones(4, 4).expand(2, 2, 4, 4)}, ValueError, "overlaps itself"),
     ({"a": ones(2, 2, 4, 4), "out": ones(48).as_strided((2, 2, 4, 4), (16, 16, 4, 1))}, ValueError, "overlaps itself"),
@@ -375,7 +375,7 @@ def test_a_tensor_whose_storage_was_freed_is_refused(device, name, offset):
 @pytest.mark.gpu
 def test_mixed_devices_are_refused():
     a, b = pair("cuda")
-    with pytest.raises(ValueError, match="B is on cpu"):
+    with pytest.raises(ValueError, match="b is on cpu"):
         matmul(a, b.cpu())
     with pytest.raises(ValueError, match="alpha is on cpu"):
         matmul(a, b, alpha=torch.tensor(2.0))

@@ -49,7 +49,7 @@ def test_fake_and_meta_tensors():
         result = matmul(torch.empty(5, 2, 3, 4, dtype=torch.int8), torch.empty(4, 6, dtype=torch.int8))
     assert (result.shape, result.dtype) == ((5, 2, 3, 6), torch.int32)
     assert Linear(4, 6, device="meta")(torch.empty(3, 4, device="meta")).shape == (3, 6)
-    with pytest.raises(ValueError, match="A's columns"):
+    with pytest.raises(ValueError, match="a's columns"):
         matmul(torch.empty(3, 4, device="meta"), torch.empty(5, 6, device="meta"))
 
 
@@ -59,15 +59,15 @@ F32, F16, I8, I32 = (torch.ones(4, 4, dtype=t) for t in (torch.float32, torch.fl
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"a": F32, "b": F16}, TypeError, "A is f32 and B is f16"),
-        ({"a": I32, "b": I32}, TypeError, "A and B are i32"),
-        ({"a": F32, "b": F32, "out_dtype": torch.int32}, TypeError, "D is i32"),
-        ({"a": F32, "b": F32, "out": I8}, TypeError, "D is i8"),
+        ({"a": F32, "b": F16}, TypeError, "a is f32 and b is f16"),
+        ({"a": I32, "b": I32}, TypeError, "a and b are i32"),
+        ({"a": F32, "b": F32, "out_dtype": torch.int32}, TypeError, "the result is i32"),
+        ({"a": F32, "b": F32, "out": I8}, TypeError, "out is i8"),
         ({"a": F32, "b": F32, "bias": I32[0]}, TypeError, "bias is i32"),
-        ({"a": I8, "b": I8, "c": F32, "beta": 1}, TypeError, "C is f32"),
+        ({"a": I8, "b": I8, "c": F32, "beta": 1}, TypeError, "c is f32"),
         ({"a": I8, "b": I8, "activation": "gelu"}, TypeError, "takes only relu"),
-        ({"a": F32, "b": F32, "beta": F32[0, 0]}, ValueError, "without C"),
-        ({"a": F32, "b": F16, "expression": "acc"}, TypeError, "A is f32 and B is f16"),
+        ({"a": F32, "b": F32, "beta": F32[0, 0]}, ValueError, "without c"),
+        ({"a": F32, "b": F16, "expression": "acc"}, TypeError, "a is f32 and b is f16"),
         ({"a": I8, "b": I8, "expression": "acc"}, TypeError, "expression"),
         ({"a": I8, "b": I8, "expression": "acc", "out": I32}, TypeError, "expression"),
     ],
@@ -87,7 +87,7 @@ def test_meta_tensors_train_and_compile():
 
 
 def test_a_compiled_call_raises_the_librarys_own_error():
-    with pytest.raises(TypeError, match="A is f32 and B is f16"):
+    with pytest.raises(TypeError, match="a is f32 and b is f16"):
         compiled(matmul)(F32, F16)
 
 

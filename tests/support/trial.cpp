@@ -6,7 +6,7 @@
 
 #include "kernels/gemm/names.hpp"
 #include "src/ops/gemm/lower.hpp"
-#include "src/ops/gemm/validate.hpp"
+#include "src/ops/gemm/problem/validate.hpp"
 #include "tests/support/reference.hpp"
 
 namespace raddle::test {

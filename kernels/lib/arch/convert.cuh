@@ -56,18 +56,20 @@ RADDLE_DEVICE float positive_part(float x) {
 /// For each of the elements in a word: the larger magnitude of the two, if `x`'s is finite. Signs come out as garbage.
 /// It needs sm_86.
 template <DType Type>
-RADDLE_DEVICE u32 raise_peaks(u32 peaks, u32 x) {
+RADDLE_DEVICE u32 raise_amaxes(u32 amaxes, u32 x) {
   // x * 0 + x turns infinity into NaN, which a maximum passes over.
   if constexpr (Type == DType::f16) {
-    asm("{ .reg .b32 t; fma.rn.f16x2 t, %1, %2, %1; max.xorsign.abs.f16x2 %0, %0, t; }" : "+r"(peaks) : "r"(x), "r"(0));
+    asm("{ .reg .b32 t; fma.rn.f16x2 t, %1, %2, %1; max.xorsign.abs.f16x2 %0, %0, t; }"
+        : "+r"(amaxes)
+        : "r"(x), "r"(0));
   } else if constexpr (Type == DType::bf16) {
     asm("{ .reg .b32 t; fma.rn.bf16x2 t, %1, %2, %1; max.xorsign.abs.bf16x2 %0, %0, t; }"
-        : "+r"(peaks)
+        : "+r"(amaxes)
         : "r"(x), "r"(0));
   } else {
-    asm("{ .reg .b32 t; fma.rn.f32 t, %1, %2, %1; max.xorsign.abs.f32 %0, %0, t; }" : "+r"(peaks) : "r"(x), "r"(0));
+    asm("{ .reg .b32 t; fma.rn.f32 t, %1, %2, %1; max.xorsign.abs.f32 %0, %0, t; }" : "+r"(amaxes) : "r"(x), "r"(0));
   }
-  return peaks;
+  return amaxes;
 }
 
 /// Within 2 units in the last place; results under 2^-126 are flushed to zero.

@@ -20,12 +20,12 @@ RADDLE_DEVICE void store_global(T* address, T value) {
 
 /// 16 bytes straight from L2, for data that another block of this grid wrote: L1 is not coherent.
 RADDLE_DEVICE Vector<float, 4> load_global_coherent(const Vector<float, 4>* address) {
-  const float4 quad = __ldcg(reinterpret_cast<const float4*>(address));
-  return {quad.x, quad.y, quad.z, quad.w};
+  const float4 frag = __ldcg(reinterpret_cast<const float4*>(address));
+  return {frag.x, frag.y, frag.z, frag.w};
 }
 RADDLE_DEVICE Vector<int, 4> load_global_coherent(const Vector<int, 4>* address) {
-  const int4 quad = __ldcg(reinterpret_cast<const int4*>(address));
-  return {quad.x, quad.y, quad.z, quad.w};
+  const int4 frag = __ldcg(reinterpret_cast<const int4*>(address));
+  return {frag.x, frag.y, frag.z, frag.w};
 }
 
 template <class T>
@@ -139,42 +139,37 @@ RADDLE_DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
+template <bool Transpose>
+struct MatrixOrder {
+  static constexpr char kText[] = ".trans.shared.b16";
+};
+template <>
+struct MatrixOrder<false> {
+  static constexpr char kText[] = ".shared.b16";
+};
+
 /// ldmatrix: the warp loads four 8x8 matrices of 16-bit elements. Lane 8 i + r gives the address of row r of matrix i,
 /// and lane l receives in word i the elements 2 (l % 4) and the next of row l / 4 (of column l / 4, with Transpose).
 template <bool Transpose>
 RADDLE_DEVICE Vector<u32, 4> load_matrices(SharedAddress row) {
   Vector<u32, 4> words;
-  if constexpr (Transpose) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "r"(row)
-                 : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "r"(row)
-                 : "memory");
-  }
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4%5 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(row), "C"(MatrixOrder<Transpose>::kText)
+               : "memory");
   return words;
 }
 
 /// stmatrix: the inverse of load_matrices(), for 2 or 4 matrices. With 2, only the addresses of lanes 0 to 15 count.
 template <bool Transpose, int Count>
 RADDLE_DEVICE void store_matrices(SharedAddress row, Vector<u32, Count> words) {
-  if constexpr (Count == 4 && Transpose) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(words[0]),
-                 "r"(words[1]), "r"(words[2]), "r"(words[3])
-                 : "memory");
-  } else if constexpr (Count == 4) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(words[0]),
-                 "r"(words[1]), "r"(words[2]), "r"(words[3])
-                 : "memory");
-  } else if constexpr (Transpose) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};" ::"r"(row), "r"(words[0]),
-                 "r"(words[1])
+  if constexpr (Count == 4) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4%5 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(words[0]), "r"(words[1]),
+                 "r"(words[2]), "r"(words[3]), "C"(MatrixOrder<Transpose>::kText)
                  : "memory");
   } else {
-    asm volatile("stmatrix.sync.aligned.m8n8.x2.shared.b16 [%0], {%1, %2};" ::"r"(row), "r"(words[0]), "r"(words[1])
+    asm volatile("stmatrix.sync.aligned.m8n8.x2%3 [%0], {%1, %2};" ::"r"(row), "r"(words[0]), "r"(words[1]),
+                 "C"(MatrixOrder<Transpose>::kText)
                  : "memory");
   }
 }

@@ -5,12 +5,12 @@
 
 namespace raddle::detail::arch {
 
-/// Adds to the four `sums` of this lane. An Input of f32 means tf32, and the low 13 bits of each operand are ignored.
+/// Adds to the four `acc` of this lane. An Input of f32 means tf32, and the low 13 bits of each operand are ignored.
 template <DType Input>
-RADDLE_DEVICE void mma_sync(Sum<Input>* sums, Vector<u32, 4> a, u32 b0, u32 b1) {
-#define RADDLE_MMA(instruction, constraint)                                                         \
-  asm volatile(instruction " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"       \
-               : constraint(sums[0]), constraint(sums[1]), constraint(sums[2]), constraint(sums[3]) \
+RADDLE_DEVICE void mma_sync(AccType<Input>* acc, Vector<u32, 4> a, u32 b0, u32 b1) {
+#define RADDLE_MMA(instruction, constraint)                                                     \
+  asm volatile(instruction " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"   \
+               : constraint(acc[0]), constraint(acc[1]), constraint(acc[2]), constraint(acc[3]) \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (Input == DType::f16) {
     RADDLE_MMA("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", "+f");

@@ -66,8 +66,7 @@ struct RaggedLine {
   int end;
 
   RADDLE_DEVICE RaggedLine(int y, int limit) {
-    const int inside =
-        smaller(static_cast<int>(static_cast<u32>(limit) - static_cast<u32>(y)), 256);  // no box is longer
+    const int inside = min(static_cast<int>(static_cast<u32>(limit) - static_cast<u32>(y)), 256);  // no box is longer
     line = kRaggedLines - inside;
     end = static_cast<int>(static_cast<u32>(y) + static_cast<u32>(inside));
   }

@@ -1,5 +1,5 @@
 // WGMMA: a warpgroup multiplies 64 rows of A by N columns of B over 32 bytes of K, in the background.
-// Kernels use these through Accumulator (kernels/lib/mainloop/accumulator.cuh), which keeps them in order.
+// Kernels use these through Accumulator (kernels/gemm_sm90/mainloop/accumulator.cuh), which keeps them in order.
 #pragma once
 
 #include "kernels/lib/arch/wgmma_operands.cuh"
@@ -10,10 +10,10 @@ namespace raddle::detail::arch {
 /// Orders the warpgroup's earlier register accesses before the WGMMAs that follow.
 RADDLE_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-/// Closes a batch.
+/// Closes a commit group.
 RADDLE_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-/// Waits until at most `Pending` of the newest batches are in flight.
+/// Waits until at most `Pending` of the newest commit groups are in flight.
 template <int Pending>
 RADDLE_DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
@@ -27,10 +27,10 @@ RADDLE_DEVICE void pin_register(float& value) { asm volatile("" : "+f"(value)::"
 constexpr bool is_listed(int width) { return RADDLE_EACH_WIDTH(RADDLE_IS_WIDTH) false; }
 #undef RADDLE_IS_WIDTH
 
-/// Like pin_register(), for the sums of a WGMMA of width N. One statement for all of them compiles much faster than one
-/// for each.
+/// Like pin_register(), for the accumulators of a WGMMA of width N. One statement for all of them compiles much faster
+/// than one for each.
 template <int N, class T>
-RADDLE_DEVICE void pin_registers(T* sums) {
+RADDLE_DEVICE void pin_registers(T* acc) {
   static_assert(is_listed(N));
 #define RADDLE_PIN(n, ...)                              \
   if constexpr (N == (n) && static_cast<T>(0.5) == 0) { \
@@ -72,11 +72,11 @@ requires(is_fp8(Input)) struct WgmmaText<Input, InputB, false, false> {
   static constexpr char kFlags[] = ",1,1";
 };
 
-/// sums = A B, plus sums if `accumulate`. Each thread holds N / 2 of them; `a` and `b` are matrix descriptors.
-/// An Input of f32 means tf32, and the low 13 bits of each operand are ignored. Only 16-bit operands may be MN-major.
-/// Only fp8 operands may differ in type, and their sums keep about 14 bits.
+/// acc = A B, plus acc if `accumulate`. Each thread holds N / 2 of them; `a` and `b` are matrix
+/// descriptors. An Input of f32 means tf32, and the low 13 bits of each operand are ignored. Only 16-bit operands may
+/// be MN-major. Only fp8 operands may differ in type, and their accumulators keep about 14 bits.
 template <DType Input, int N, bool TransposeA, bool TransposeB, DType InputB = Input>
-RADDLE_DEVICE void wgmma(Sum<Input>* sums, u64 a, u64 b, bool accumulate) {
+RADDLE_DEVICE void wgmma(AccType<Input>* acc, u64 a, u64 b, bool accumulate) {
   static_assert(is_listed(N));
   static_assert(size_of(Input) == 2 || !(TransposeA || TransposeB));
   using Text = WgmmaText<Input, InputB, TransposeA, TransposeB>;

@@ -2,7 +2,7 @@
 #pragma once
 
 // clang-format off
-#define RADDLE_FOUR(c, i) c(sums[i]), c(sums[(i) + 1]), c(sums[(i) + 2]), c(sums[(i) + 3])
+#define RADDLE_FOUR(c, i) c(acc[i]), c(acc[(i) + 1]), c(acc[(i) + 2]), c(acc[(i) + 3])
 
 #define RADDLE_LIST_8 "%0, %1, %2, %3"
 #define RADDLE_LIST_16 RADDLE_LIST_8 ", %4, %5, %6, %7"
@@ -70,7 +70,7 @@
 #define RADDLE_SUMS_248(c) RADDLE_SUMS_240(c), RADDLE_FOUR(c, 120)
 #define RADDLE_SUMS_256(c) RADDLE_SUMS_248(c), RADDLE_FOUR(c, 124)
 
-// Each width, with the numbers of the five operands that follow its sums. Parsing them all is slow, so a kernel's
+// Each width, with the numbers of the five operands that follow its accumulators. Parsing them all is slow, so a kernel's
 // source names the ones that it may use.
 #ifndef RADDLE_EACH_WIDTH
 #define RADDLE_EACH_WIDTH(X) \

@@ -3,7 +3,8 @@
 #pragma once
 
 #include "kernels/lib/epilogue/activation.cuh"
-#include "kernels/lib/tile/octet.cuh"
+#include "kernels/lib/epilogue/params.cuh"
+#include "kernels/lib/tile/vector8.cuh"
 
 namespace raddle::detail {
 
@@ -22,8 +23,8 @@ RADDLE_DEVICE Gated gated(float g, float u, const GateParams& params) {
   if constexpr (Kind == Gate::clamped_swiglu || Kind == Gate::limited_swiglu) {
     gate_moves = g <= params.limit;
     up_moves = u <= params.limit && u >= -params.limit;
-    g = smaller(g, params.limit);
-    u = smaller(larger(u, -params.limit), params.limit);
+    g = min(g, params.limit);
+    u = min(max(u, -params.limit), params.limit);
   }
   if constexpr (Kind == Gate::clamped_swiglu) u += 1;
   float share = 0;
@@ -48,7 +49,7 @@ RADDLE_DEVICE Gated gated(float g, float u, const GateParams& params) {
 template <DType Type, Gate Kind, bool Interleaved, bool Whole>
 class Gating {
  public:
-  using Values = Octet<Type>;
+  using Values = Vector8<Type>;
 
   /// The gates and up projections of eight features, as they lie in memory.
   struct Pairs {
@@ -56,8 +57,8 @@ class Gating {
     Values second;
 
     [[nodiscard]] RADDLE_DEVICE float at(int feature, int up) const {
-      const int index = Interleaved ? 2 * feature + up : up * kOctet + feature;
-      return index < kOctet ? first[index] : second[index - kOctet];
+      const int index = Interleaved ? 2 * feature + up : up * kVectorWidth + feature;
+      return index < kVectorWidth ? first[index] : second[index - kVectorWidth];
     }
   };
 
@@ -65,7 +66,7 @@ class Gating {
   RADDLE_DEVICE Gating(const GateParams& params, u32 row, u32 feature, bool exists)
       : params_(params),
         place_{row, feature},
-        count_(exists ? smaller(count_from(feature, params.width), kOctet) : 0) {}
+        count_(exists ? min(count_from(feature, params.width), kVectorWidth) : 0) {}
 
   template <class Void>
   [[nodiscard]] RADDLE_DEVICE Pairs load_pairs(const Strided<Void>& matrix) const {
@@ -89,24 +90,25 @@ class Gating {
   /// lanes have one block of features.
   RADDLE_DEVICE void backward(const Pairs& pairs, const Values& unweighted) const {
     const float weight = count_ > 0 ? arch::load_global(params_.weights + place_.row) : 0;
-    Gated results[kOctet];
+    Gated results[kVectorWidth];
     float dot = 0;
     RADDLE_UNROLL
-    for (int i = 0; i < kOctet; ++i) {
+    for (int i = 0; i < kVectorWidth; ++i) {
       results[i] = at(pairs, i);
       if (i < count_) dot = arch::multiply_add(unweighted[i], results[i].value, dot);
     }
     const auto slope = [&](int index) {
-      const int feature = Interleaved ? index / 2 : index % kOctet;
-      const bool up = Interleaved ? index % 2 != 0 : index >= kOctet;
+      const int feature = Interleaved ? index / 2 : index % kVectorWidth;
+      const bool up = Interleaved ? index % 2 != 0 : index >= kVectorWidth;
       return weight * unweighted[feature] * (up ? results[feature].by_up : results[feature].by_gate);
     };
-    store_pairs(params_.gradient, {Values::rounded(slope), Values::rounded([&](int i) { return slope(kOctet + i); })});
+    store_pairs(params_.gradient,
+                {Values::rounded(slope), Values::rounded([&](int i) { return slope(kVectorWidth + i); })});
     Values::rounded([&](int i) {
       return weight * results[i].value;
     }).template store<Whole>(params_.hidden, place_, count_);
 
-    dot = sum_of_lanes<kFeatureBlock / kOctet>(dot);
+    dot = sum_of_lanes<kFeatureBlock / kVectorWidth>(dot);
     if (count_ > 0 && place_.column % kFeatureBlock == 0) {
       const i64 blocks = ceil_div<u32>(params_.width, kFeatureBlock);
       arch::store_global(params_.dots + (place_.row * blocks + place_.column / kFeatureBlock), dot);
@@ -118,9 +120,11 @@ class Gating {
     return gated<Kind>(pairs.at(i, 0), pairs.at(i, 1), params_);
   }
   [[nodiscard]] RADDLE_DEVICE TileOrigin place_of(u32 half) const {
-    return {place_.row, Interleaved ? 2 * place_.column + half * kOctet : place_.column + half * params_.width};
+    return {place_.row, Interleaved ? 2 * place_.column + half * kVectorWidth : place_.column + half * params_.width};
   }
-  [[nodiscard]] RADDLE_DEVICE int count_of(int half) const { return Interleaved ? 2 * count_ - half * kOctet : count_; }
+  [[nodiscard]] RADDLE_DEVICE int count_of(int half) const {
+    return Interleaved ? 2 * count_ - half * kVectorWidth : count_;
+  }
 
   const GateParams& params_;
   TileOrigin place_;

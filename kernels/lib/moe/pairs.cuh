@@ -1,7 +1,7 @@
 // What the small kernels of an experts layer share.
 #pragma once
 
-#include "kernels/lib/schedule/divisor.cuh"
+#include "kernels/lib/divisor.cuh"
 
 namespace raddle::detail {
 

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "kernels/lib/arch/arch.cuh"
-#include "kernels/lib/geometry.cuh"
+#include "kernels/lib/pipeline/config.cuh"
+#include "kernels/lib/tile/config.cuh"
 
 namespace raddle::detail {
 
@@ -19,8 +20,8 @@ struct PipelineState {
     }
   }
 
-  RADDLE_DEVICE void skip(int steps) {
-    stage += steps;
+  RADDLE_DEVICE void skip(int k_blocks) {
+    stage += k_blocks;
     parity ^= static_cast<u32>(stage / Stages) & 1;
     stage %= Stages;
   }
@@ -28,22 +29,22 @@ struct PipelineState {
 
 /// Each stage has two barriers. `full` waits for this block's producers and for all the stage's bytes, whoever sends
 /// them. `empty` waits for one arrival from each consumer warp of every block that this block's producer writes to: the
-/// blocks in its row and its column of the patch.
-template <const KernelConfig& Config>
+/// blocks in its row and its column of the cluster tile.
+template <PipelineConfig Config>
 class Pipeline {
  public:
   using State = PipelineState<Config.stages>;
 
-  static constexpr int kMembers = Config.cluster_m * Config.cluster_n;
+  static constexpr int kClusterCtas = Config.cluster_m * Config.cluster_n;
 
-  RADDLE_DEVICE Pipeline() : base_(arch::shared_base()), rank_(kMembers > 1 ? arch::cluster_rank() : 0) {}
+  RADDLE_DEVICE Pipeline() : base_(arch::shared_base()), rank_(kClusterCtas > 1 ? arch::cluster_rank() : 0) {}
 
   /// One thread calls this, and then everyone calls publish().
   RADDLE_DEVICE void init() const {
     RADDLE_UNROLL
     for (int stage = 0; stage < Config.stages; ++stage) {
-      arch::mbarrier_init(full(stage), kProducers);
-      arch::mbarrier_init(empty(stage), kNeighbours * Config.warps_m);
+      arch::mbarrier_init(full(stage), Config.producer_threads);
+      arch::mbarrier_init(empty(stage), kNeighbours * Config.consumer_warps);
     }
     arch::mbarrier_init(turn(0), 4);
     arch::mbarrier_init(turn(1), 4);
@@ -53,17 +54,17 @@ class Pipeline {
   /// Nobody may signal a barrier, here or in a neighbour, before it is initialised.
   RADDLE_DEVICE void publish() const {
     arch::sync_block();
-    if constexpr (kMembers > 1) {
+    if constexpr (kClusterCtas > 1) {
       arch::cluster_arrive_relaxed();
       arch::cluster_wait();
     }
   }
 
   [[nodiscard]] RADDLE_DEVICE SharedAddress data(int stage) const {
-    return base_ + static_cast<u32>(stage * kStageBytes);
+    return base_ + static_cast<u32>(stage * Config.stage_bytes);
   }
   [[nodiscard]] RADDLE_DEVICE SharedAddress scales(int stage) const {
-    return base_ + static_cast<u32>(kScaleOffset + stage * kScaleBytes);
+    return base_ + static_cast<u32>(Config.scale_offset + stage * Config.scale_bytes);
   }
   [[nodiscard]] RADDLE_DEVICE SharedAddress full(int stage) const { return barrier(stage); }
 
@@ -75,7 +76,7 @@ class Pipeline {
 
   /// Producer: keeps the block alive until its neighbours' last arrivals have landed on its barriers.
   RADDLE_DEVICE void outlive_neighbours(State state) const {
-    if constexpr (kMembers > 1) {
+    if constexpr (kClusterCtas > 1) {
       RADDLE_NO_UNROLL
       for (int i = 0; i < Config.stages; ++i, state.advance()) await_free(state);
     }
@@ -91,7 +92,7 @@ class Pipeline {
 
   /// Consumer warp: its WGMMAs on the stage have finished. One lane tells each neighbour.
   RADDLE_DEVICE void release(int stage, int lane) const {
-    if constexpr (kMembers == 1) {
+    if constexpr (kClusterCtas == 1) {
       if (lane == 0) arch::mbarrier_arrive(empty(stage));
     } else {
       if (lane < kNeighbours) arch::mbarrier_arrive_at(empty(stage), neighbour(lane));
@@ -107,42 +108,36 @@ class Pipeline {
     if (lane == 0) arch::mbarrier_arrive(turn(consumer ^ 1));
   }
 
-  /// Cooperative consumers that do not promote end a tile one after the other: each holds back its last steps until the
-  /// one before it has issued all of its own. One then multiplies while the other stores. A tile that is ordered so
+  /// Cooperative consumers that do not promote end a tile one after the other: each holds back its last k-blocks until
+  /// the one before it has issued all of its own. One then multiplies while the other stores. A tile that is ordered so
   /// must be longer than the pipeline, or the first consumer could get two tiles ahead, where a parity would be
   /// mistaken.
   RADDLE_DEVICE void let_pass(int consumer, int tiles_ordered) const {
     if (consumer > 0) arch::mbarrier_wait(turn(consumer - 1), static_cast<u32>(tiles_ordered) & 1);
   }
   RADDLE_DEVICE void has_passed(int consumer, int lane) const {
-    if (lane == 0 && consumer + 1 < Config.warps_m / 4) arch::mbarrier_arrive(turn(consumer));
+    if (lane == 0 && consumer + 1 < Config.consumer_warps / 4) arch::mbarrier_arrive(turn(consumer));
   }
 
   /// This block's place among those that share its tile of an operand, and their ranks as a mask.
   template <Side Which>
   [[nodiscard]] RADDLE_DEVICE int multicast_index() const {
-    return Which == Side::a ? rank_ % kMembers / Config.cluster_m : rank_ % Config.cluster_m;
+    return Which == Side::a ? rank_ % kClusterCtas / Config.cluster_m : rank_ % Config.cluster_m;
   }
   template <Side Which>
   [[nodiscard]] RADDLE_DEVICE u16 multicast_ranks() const {
     constexpr int kStride = Which == Side::a ? Config.cluster_m : 1;
     int mask = 0;
     RADDLE_UNROLL
-    for (int i = 0; i < multicast_count(Config, Which); ++i) mask |= 1 << (i * kStride);
+    for (int i = 0; i < (Which == Side::a ? Config.cluster_n : Config.cluster_m); ++i) mask |= 1 << (i * kStride);
     return static_cast<u16>(mask << (rank_ - multicast_index<Which>() * kStride));
   }
 
  private:
-  static constexpr int kStageBytes = stage_bytes(Config);
-  static constexpr int kScaleBytes = scale_stage_bytes(Config);
-  static constexpr int kScaleOffset = hopper_geometry(Config).scale_offset;
-  static constexpr int kProducers =
-      Config.grouped == Grouped::list ? kWarpgroupSize : 1 + copying_warps(Config) * kWarpSize;
-  static constexpr int kBarrierOffset = hopper_geometry(Config).barrier_offset;
   static constexpr int kNeighbours = Config.cluster_m + Config.cluster_n - 1;  // this block among them
 
   [[nodiscard]] RADDLE_DEVICE SharedAddress barrier(int index) const {
-    return base_ + static_cast<u32>(kBarrierOffset + 8 * index);
+    return base_ + static_cast<u32>(Config.barrier_offset + 8 * index);
   }
   [[nodiscard]] RADDLE_DEVICE SharedAddress empty(int stage) const { return barrier(Config.stages + stage); }
   [[nodiscard]] RADDLE_DEVICE SharedAddress turn(int consumer) const { return barrier(2 * Config.stages + consumer); }

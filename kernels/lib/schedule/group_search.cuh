@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/lib/arch/arch.cuh"
-#include "kernels/lib/params.cuh"
+#include "kernels/lib/schedule/group_table.cuh"
 
 namespace raddle::detail {
 
@@ -17,10 +17,10 @@ RADDLE_DEVICE GroupEntry find_entry(const GroupTable& table, u32 ticket) {
     int passed = 0;
     RADDLE_UNROLL
     for (int i = 1; i < 8; ++i) {
-      const int probe = smaller(low + i * stride, table.entry_count - 1);
+      const int probe = min(low + i * stride, table.entry_count - 1);
       passed += arch::load_global(&table.entries[probe].first_ticket) <= ticket ? 1 : 0;
     }
-    low = smaller(low + passed * stride, table.entry_count - 1);
+    low = min(low + passed * stride, table.entry_count - 1);
   }
   return arch::load_global(table.entries + low);
 }

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "kernels/lib/arch/arch.cuh"
-#include "kernels/lib/params.cuh"
-#include "kernels/lib/schedule/scheduler.cuh"
+#include "kernels/lib/strided.cuh"
 
 namespace raddle::detail {
 
@@ -51,7 +50,7 @@ RADDLE_DEVICE T across_lanes(T value, Join join) {
 /// The bits of magnitudes are in the order of their values, with NaN on top.
 template <int Low = 1, int High = kWarpSize>
 RADDLE_DEVICE u32 largest_among_lanes(u32 value) {
-  return across_lanes<Low, High>(value, [](u32 a, u32 b) { return larger(a, b); });
+  return across_lanes<Low, High>(value, [](u32 a, u32 b) { return max(a, b); });
 }
 
 template <int Lanes = kWarpSize, class T>
@@ -63,6 +62,12 @@ RADDLE_DEVICE i64 read_integer(const Integers& array, int row, int column) {
   const i64 offset = row * array.matrix.row_stride + column * array.matrix.column_stride;
   return array.wide ? arch::load_global(static_cast<const i64*>(array.matrix.data) + offset)
                     : arch::load_global(static_cast<const int*>(array.matrix.data) + offset);
+}
+
+/// Shows the compiler that the whole warp has one value, and makes it work that value out here.
+template <class T>
+RADDLE_DEVICE T uniform(T value) {
+  return static_cast<T>(arch::shuffle(static_cast<int>(value), 0));
 }
 
 }  // namespace raddle::detail

@@ -19,7 +19,8 @@ constexpr layout::SwizzledLayout shared_layout(TileShape shape) {
   return composition(layout::Swizzle(bits, 4, 3), shape.rows_are_lines ? concat(line, element) : concat(element, line));
 }
 
-template <const KernelConfig& Config, Side Which>
+/// `Config` is a MainloopConfig, or derives from one.
+template <const auto& Config, Side Which>
 struct OperandTile {
   static constexpr TileShape kShape = operand_shape(Config, Which);
   static constexpr layout::SwizzledLayout kLayout = shared_layout(kShape);  // (m or n, k)
@@ -27,7 +28,7 @@ struct OperandTile {
   static constexpr int kOffset = offset_in_stage(Config, Which);
 };
 
-/// A fragment is 16 x 8 sums, four to a lane. mma.sync and WGMMA lay it out alike.
+/// A fragment is 16 x 8 accumulators, four to a lane. mma.sync and WGMMA lay it out alike.
 struct Fragment {
   static constexpr int kRows = 16;
   static constexpr int kColumns = 8;

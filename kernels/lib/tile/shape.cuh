@@ -1,7 +1,7 @@
 // The shape of a tile in shared memory, which TMA, the tensor cores and the host must agree on.
 #pragma once
 
-#include "kernels/lib/config.cuh"
+#include "kernels/lib/tile/config.cuh"
 
 namespace raddle::detail {
 
@@ -30,70 +30,54 @@ constexpr TileShape tile_shape(int rows, int columns, bool row_major, DType type
   return row_major ? TileShape{columns, rows, size_of(type), true} : TileShape{rows, columns, size_of(type), false};
 }
 
-enum class Side : u8 { a, b };
-
 /// A stage's tile of A as (m, k), or of B as (n, k).
-constexpr TileShape operand_shape(const KernelConfig& config, Side side) {
+constexpr TileShape operand_shape(const MainloopConfig& config, Side side) {
   return side == Side::a ? tile_shape(config.tile_m, config.tile_k, config.a_major == Major::k, config.input)
                          : tile_shape(config.tile_n, config.tile_k, config.b_major == Major::k, config.input);
 }
 
 /// A stage holds A's tile, then B's.
-constexpr int offset_in_stage(const KernelConfig& config, Side side) {
+constexpr int offset_in_stage(const MainloopConfig& config, Side side) {
   return side == Side::a ? 0 : operand_shape(config, Side::a).bytes();
 }
-constexpr int stage_bytes(const KernelConfig& config) {
+constexpr int stage_bytes(const MainloopConfig& config) {
   return operand_shape(config, Side::a).bytes() + operand_shape(config, Side::b).bytes();
 }
 
 /// How many blocks need the same tile of an operand. Each loads its part of the lines for all of them.
-constexpr int multicast_count(const KernelConfig& config, Side side) {
+constexpr int multicast_count(const MainloopConfig& config, Side side) {
   return side == Side::a ? config.cluster_n : config.cluster_m;
 }
 
-/// Whether loads stop at the edges of M and N. The TMA units would fill the rest with zeros, but all of them
-/// together do that to only some 12 lines a nanosecond, which is half as fast as DRAM.
-constexpr bool trims_boxes(const KernelConfig& config) { return config.grouped == Grouped::none; }
-
-/// Where row `row` of the tiles lies among the `rows` of A, D and the bias: see GateConfig::pairs_halves().
-constexpr u32 source_row(const KernelConfig& config, u32 row, u32 rows) {
-  return config.gate.pairs_halves() ? row / 64 % 2 * (rows / 2) + row / 128 * 64 + row % 64 : row;
-}
-
 /// How many rows of a tile of A, or columns of B, share a block scale wherever the tile starts.
-constexpr int scale_strip(const KernelConfig& config, Side side) {
-  int strip = side == Side::a ? config.fp8.a_block : config.fp8.b_block;
+constexpr int scale_strip(const MainloopConfig& config, Side side) {
+  int strip = side == Side::a ? config.a_block : config.b_block;
   const int grain = side == Side::a ? 64 : config.dynamic_n() ? config.width_step() : config.tile_n;
   while (grain % strip != 0) strip /= 2;
   return strip;
 }
-constexpr int scale_count(const KernelConfig& config, Side side) {
+constexpr int scale_count(const MainloopConfig& config, Side side) {
   const int count = (side == Side::a ? config.tile_m : config.tile_n) / scale_strip(config, side);
-  return side == Side::b && config.fp8.b_block == 1 ? round_up(count, 16) : count;
+  return side == Side::b && config.b_block == 1 ? round_up(count, 16) : count;
 }
 
 /// Where an operand's scale `index` lies among a stage's. Those of single columns are dealt out so that one load
 /// brings a lane its pairs for two fragments.
-constexpr u32 scale_slot(const KernelConfig& config, Side side, u32 index) {
-  if (side == Side::a || config.fp8.b_block != 1) return index;
+constexpr u32 scale_slot(const MainloopConfig& config, Side side, u32 index) {
+  if (side == Side::a || config.b_block != 1) return index;
   return (index & ~14U) | (index & 6) << 1 | (index & 8) >> 2;
 }
 
 /// Beside each stage, each block of its K has B's scales, then A's.
-constexpr int scale_offset(const KernelConfig& config, Side side) {
+constexpr int scale_offset(const MainloopConfig& config, Side side) {
   return side == Side::b ? 0 : round_up(scale_count(config, Side::b) * 4, 16);
 }
-constexpr int scale_block_bytes(const KernelConfig& config) {
+constexpr int scale_block_bytes(const MainloopConfig& config) {
   if (!config.has_block_scales()) return 0;
   return scale_offset(config, Side::a) + round_up(scale_count(config, Side::a) * 4, 16);
 }
-constexpr int scale_stage_bytes(const KernelConfig& config) {
+constexpr int scale_stage_bytes(const MainloopConfig& config) {
   return scale_block_bytes(config) * config.tile_k / kScaleBlock;
-}
-
-/// A tile of f32 or int32 sums.
-constexpr int partial_bytes(const KernelConfig& config) {
-  return config.tile_m * config.tile_n * (config.widens() ? 8 : 4);
 }
 
 }  // namespace raddle::detail

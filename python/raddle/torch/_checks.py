@@ -89,7 +89,7 @@ def check_out(operation: str, out: Tensor, shape: Shape, inputs: tuple[object, .
             f"{operation}: {name} is an inference tensor, but those can be written only inside torch.inference_mode()"
         )
     if not torch.compiler.is_compiling() and (out.is_neg() or out.is_conj()):
-        raise ValueError(f"{operation}: {name} is a lazily negated view, but it must be plain memory")
+        raise ValueError(f"{operation}: {name} is a lazily negated or conjugated view, but it must be plain memory")
     if not torch.compiler.is_compiling() and (has_func_transform() or has_forward_mode()):
         raise ValueError(
             f"{operation}: {name} is given, but torch.func and forward-mode differentiation cannot follow it"

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from .._copies import check_copyable, inverse, permuted_axes, transposed_axes
 from .._native import torch_copy
-from ._checks import check_dense, check_out
-from ._context import has_func_transform
-from ._library import OPTIONS, Run, declined, define, differentiate
+from ._checks import check_dense, check_out, wants_gradient
+from ._context import has_func_transform, may_bypass
+from ._library import OPTIONS, Run, define, differentiate, options_in
 from ._options import current
 
 # The library's types, by size: a copy keeps every bit, so they stand for any other.
@@ -39,7 +39,8 @@ def copy(source: Tensor, target: Tensor) -> Tensor:
     if source.dtype != target.dtype:
         raise TypeError(f"copy: source is {source.dtype} and target is {target.dtype}, but they must have one type")
     check_out("copy", target, tuple(source.shape), (source,), "target")
-    _copy_into(target, source, *current.options)
+    run: Any = _kernel_into if _may_bypass(target, source) else _copy_into
+    run(target, source, *current.options)
     return target
 
 
@@ -48,15 +49,21 @@ def _check(operation: str, name: str, x: Tensor, first: Tensor, first_name: str)
     check_copyable(operation, name, x, 0 if x.is_quantized else 8 * x.element_size())
 
 
+def _may_bypass(*tensors: Tensor) -> bool:
+    """The dispatcher resolves lazy conjugates."""
+    return may_bypass(*tensors) and not (tensors[0].is_conj() or tensors[-1].is_conj())
+
+
 def _permuted(*arguments: Any) -> Tensor:
+    if _may_bypass(arguments[0]) and not wants_gradient(arguments[0]):
+        return _kernel(*arguments)
     run: Run = _apply_transformed if not torch.compiler.is_compiling() and has_func_transform() else _permute
     return run(*arguments)
 
 
 def _run(target: Tensor, source: Tensor, options: tuple[Any, ...]) -> Tensor:
     bits = _STAND_INS[source.element_size()]
-    if not torch_copy(source.view(bits), target.view(bits), options):
-        raise declined("copy", source=source, target=target)
+    torch_copy(source.view(bits), target.view(bits), options_in(options))
     return target
 
 

@@ -9,22 +9,23 @@ from torch import Tensor
 from .._broadcast import Operands, normalise_extra
 from .._expression import check_grouped_extra, label, named_extras, no_derivative
 from .._groups import check_float
-from .._native import torch_expression
+from .._native import torch_gemm
 from .._options import Options
 from . import _operators
+from ._calls import Expression, Gemm
 from ._checks import check_dense, wants_gradient
 from ._context import has_forward_mode, may_bypass
 from ._grouped_operators import Groups
-from ._library import OPTIONS, declined, define, forbid_derivatives
+from ._library import OPTIONS, define, forbid_derivatives, options_in
 from ._tools import describe_gemm
 
-# The native module reads these in this order. The names are those of the tensors, and then those of the values.
+# The names are those of the tensors, and then those of the values.
 _SCHEMA = (
     "Tensor a, Tensor b, Tensor? c, Tensor? bias, Tensor? alpha_tensor, Tensor? beta_tensor, float alpha, float beta, "
     "str? activation, Tensor? numbers, bool are_ends, str text, str[] names, Tensor[] tensors, float[] values, "
     f"{OPTIONS}"
 )
-_NUMBERS, _NAMES, _TENSORS = 9, 12, 13  # their places there
+_NUMBERS, _TENSORS = 9, 13  # their places there
 _REMEDY = "torch.no_grad()"
 
 
@@ -113,36 +114,37 @@ def _operation(arguments: tuple[Any, ...]) -> str:
     return "matmul" if arguments[_NUMBERS] is None else "grouped_matmul"
 
 
-def _run(out: Tensor, arguments: tuple[Any, ...]) -> Tensor:
-    if not torch_expression(out, arguments):
-        inputs = dict(zip(("a", "b", "c", "bias", "alpha", "beta"), arguments, strict=False))
-        extras = dict(zip(map(label, arguments[_NAMES]), arguments[_TENSORS], strict=False))
-        raise declined(_operation(arguments), out=out, sizes=arguments[_NUMBERS], **inputs, **extras)
-    return out
-
-
-def _allocate(dtype: torch.dtype, a: Tensor, b: Tensor, *others: Any) -> Tensor:
-    is_dense = others[_NUMBERS - 2] is None
-    return a.new_empty(_operators.result_shape(a, b) if is_dense else (a.shape[0], b.shape[2]), dtype=dtype)
+def _run(out: Tensor | None, dtype: torch.dtype, arguments: tuple[Any, ...]) -> Tensor:
+    a, b, c, bias, alpha_tensor, beta_tensor, alpha, beta, activation, *rest = arguments
+    numbers, are_ends, text, names, tensors, values, *_ = rest
+    alpha, beta = alpha if alpha_tensor is None else alpha_tensor, beta if beta_tensor is None else beta_tensor
+    expression = Expression(text, dict(zip(names, [*tensors, *values], strict=True)))
+    options = options_in(arguments)
+    return torch_gemm(
+        Gemm(a, b, out, dtype, options, c, bias, alpha, beta, activation, numbers, are_ends, None, expression)
+    )
 
 
 def _kernel(dtype: torch.dtype, *arguments: Any) -> Tensor:
-    return _run(_allocate(dtype, *arguments), arguments)
+    return _run(None, dtype, arguments)
 
 
 def _kernel_into(out: Tensor, *arguments: Any) -> None:
-    torch.autograd.graph.increment_version(_run(out, arguments))
+    _run(out, out.dtype, arguments)
+    torch.autograd.graph.increment_version(out)
 
 
 def _check_meta(dtype: torch.dtype, arguments: tuple[Any, ...]) -> None:
     if arguments[0].is_meta and arguments[_NUMBERS] is None:  # a grouped call's types are checked already
-        _operators.check_meta(*arguments[:_NUMBERS], dtype)
+        _operators.check_meta(None, *arguments[:_NUMBERS], dtype)
         check_float("matmul", "the type of an expression's result", dtype)
 
 
 def _fake(dtype: torch.dtype, *arguments: Any) -> Tensor:
     _check_meta(dtype, arguments)
-    return _allocate(dtype, *arguments)
+    a: Tensor = arguments[0]
+    b, is_dense = arguments[1], arguments[_NUMBERS] is None
+    return a.new_empty(_operators.result_shape(a, b) if is_dense else (a.shape[0], b.shape[2]), dtype=dtype)
 
 
 def _fake_into(out: Tensor, *arguments: Any) -> None:

@@ -15,12 +15,13 @@ import torch
 from torch import Tensor
 
 from .._broadcast import Operands
-from .._native import torch_check_groups, torch_grouped
+from .._native import grouped_shortcut, torch_check_groups, torch_gemm
 from .._options import Options
 from .._scaled import result_shape
 from . import _operators
-from ._context import has_func_transform, is_unobserved
-from ._library import OPTIONS, Form, Run, declined, define, differentiate, form, in_one_type, recorder
+from ._calls import Gemm
+from ._context import has_func_transform, is_unobserved, may_bypass
+from ._library import OPTIONS, Form, Run, define, differentiate, form, in_one_type, options_in, recorder
 from ._tools import describe_gemm
 
 _SCHEMA = f"Tensor a, Tensor b, Tensor numbers, Tensor? bias, bool are_ends, ScalarType out_dtype, {OPTIONS}"
@@ -37,7 +38,7 @@ def product(
     """Takes the shortest way that nothing can tell from the operator."""
     arguments = (a, b, groups.numbers, bias, groups.are_ends, out_dtype)
     if is_unobserved():
-        result = torch_grouped(*arguments, options, None, False, False)
+        result = grouped_shortcut(*arguments, options)
         if isinstance(result, tuple):
             return _record(a, b, groups.numbers, bias, (result[0], groups.are_ends, options))
         if result is not None:
@@ -49,7 +50,8 @@ def product(
 def product_into(
     out: Tensor, accumulate: bool, a: Tensor, b: Tensor, groups: Groups, bias: Tensor | None, options: Options
 ) -> None:
-    _grouped_into(out, accumulate, a, b, groups.numbers, bias, groups.are_ends, out.dtype, *options)
+    run: Any = _kernel_into if may_bypass(out, a, b, groups.numbers, bias) else _grouped_into
+    run(out, accumulate, a, b, groups.numbers, bias, groups.are_ends, out.dtype, *options)
 
 
 def report(groups: Groups, rows: int, masked: bool) -> Tensor:
@@ -59,10 +61,8 @@ def report(groups: Groups, rows: int, masked: bool) -> Tensor:
 
 def _run(out: Tensor | None, accumulate: bool, arguments: tuple[Any, ...]) -> Tensor:
     a, b, numbers, bias, are_ends, out_dtype = arguments[:6]
-    result = torch_grouped(a, b, numbers, bias, are_ends, out_dtype, arguments[6:], out, accumulate, True)
-    if not isinstance(result, Tensor):
-        raise declined("grouped_matmul", x=a, w=b, sizes=numbers, bias=bias, out=out)
-    return result
+    c, beta = (out, 1.0) if accumulate else (None, 0.0)
+    return torch_gemm(Gemm(a, b, out, out_dtype, options_in(arguments), c, bias, 1.0, beta, None, numbers, are_ends))
 
 
 def _kernel(*arguments: Any) -> Tensor:
@@ -74,10 +74,7 @@ def _kernel_into(out: Tensor, accumulate: bool, *arguments: Any) -> None:
 
 
 def _report_kernel(numbers: Tensor, are_ends: bool, rows: int, masked: bool) -> Tensor:
-    result = torch_check_groups(numbers, are_ends, rows, masked, Options())
-    if result is None:
-        raise declined("check_groups", sizes=numbers)
-    return result
+    return torch_check_groups(numbers, are_ends, rows, masked, Options())
 
 
 def _fake(a: Tensor, b: Tensor, numbers: Tensor, bias: object, are_ends: bool, dtype: torch.dtype, *_: Any) -> Tensor:
@@ -91,7 +88,7 @@ def _fake_report(numbers: Tensor, *_: Any) -> Tensor:
 def _product_of(*arguments: Any) -> Tensor:
     """`product`, given the operator's arguments."""
     a, b, numbers, bias, are_ends, out_dtype = arguments[:6]
-    return product(a, b, Groups(numbers, are_ends), bias, out_dtype, Options(*arguments[6:]))
+    return product(a, b, Groups(numbers, are_ends), bias, out_dtype, options_in(arguments))
 
 
 def _keep(ctx: Any, a: Tensor, b: Tensor, numbers: Tensor, bias: Any, done: tuple[Tensor, bool, Options]) -> Tensor:
@@ -107,7 +104,7 @@ def _keep(ctx: Any, a: Tensor, b: Tensor, numbers: Tensor, bias: Any, done: tupl
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     a, b, numbers, bias, are_ends = inputs[:5]
-    _keep(ctx, a, b, numbers, bias, (output, are_ends, Options(*inputs[6:])))
+    _keep(ctx, a, b, numbers, bias, (output, are_ends, options_in(inputs)))
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -134,12 +134,9 @@ def _function(name: str, **methods: Callable[..., Any]) -> Any:
     return type(name, (torch.autograd.Function,), {key: staticmethod(method) for key, method in methods.items()})
 
 
-def declined(operation: str, **arguments: object) -> ValueError:
-    """Why the native module did not take an operator's arguments."""
-    for name, x in arguments.items():
-        if isinstance(x, Tensor) and x.numel() > 0 and x.untyped_storage().nbytes() == 0:
-            return ValueError(f"{operation}: {name}'s storage has been freed, but it must hold the tensor's elements")
-    return ValueError(f"raddle's operators take only what raddle.torch.{operation} gives them; call that instead")
+def options_in(arguments: tuple[Any, ...]) -> Options:
+    """Of an operator's arguments."""
+    return Options._make(arguments[-4:])
 
 
 def in_one_type(grad: Tensor, a: Any, b: Any, factor_type: torch.dtype, options: Options) -> tuple[Any, ...]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._arguments import Activation, check_activation, unknown_type
 from .._broadcast import Operands, check_shapes, normalise
-from .._native import torch_matmul
+from .._native import matmul_shortcut
 from . import _expression, _operators
 from ._autocast import autocast
 from ._checks import TYPES, check_dense, check_out, is_read_only, result_type, scalar
@@ -57,7 +57,7 @@ def matmul(
             a, b = autocast(a), autocast(b)
         if out is None or (type(out) in PLAIN and not is_read_only(out)):
             options = current.options
-            result: Any = torch_matmul(a, b, c, bias, alpha, beta, activation, out, out_dtype, options, False)
+            result: Any = matmul_shortcut(a, b, c, bias, alpha, beta, activation, out, out_dtype, options)
             if type(result) is tuple:  # quicker than isinstance
                 return _operators.record(a, b, c, bias, alpha, beta, (result[0], activation, options))
             if result is not None:

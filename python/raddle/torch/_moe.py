@@ -11,8 +11,9 @@ from .._broadcast import text
 from .._groups import check_axes, check_float, check_integer
 from .._scaled import blocks_in, is_scale_type
 from ._autocast import autocast
+from ._calls import Layer
 from ._checks import INDEX_TYPES, check_all_dense, wants_gradient
-from ._moe_operators import Layer, run
+from ._moe_operators import run
 from ._options import current
 
 Gate = Literal["swiglu", "geglu", "geglu_tanh", "clamped_swiglu", "limited_swiglu"]

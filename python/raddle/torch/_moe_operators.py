@@ -1,6 +1,6 @@
 """The operators of the experts layer, and its derivative."""
 
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -8,9 +8,10 @@ from torch import Tensor
 from .._native import torch_moe, torch_moe_backward
 from .._options import Options
 from . import _moe_unfused
+from ._calls import Layer, LayerGradients
 from ._checks import wants_gradient
 from ._context import has_func_transform, may_bypass
-from ._library import OPTIONS, declined, define, differentiate
+from ._library import OPTIONS, define, differentiate, options_in
 from ._tools import count_flops, describe_gemm
 
 _SCHEMA = (
@@ -21,39 +22,21 @@ _SCHEMA = (
 _DIFFERENTIABLE, _TENSORS = 6, 9  # how many of the first arguments are
 
 
-class Layer(NamedTuple):
-    """The operators' arguments before the options, with the weights and their scales in logical order."""
-
-    x: Tensor
-    routing_weights: Tensor
-    gate_up: Tensor
-    down: Tensor
-    gate_up_bias: Tensor | None
-    down_bias: Tensor | None
-    expert_ids: Tensor
-    gate_up_scale: Tensor | None
-    down_scale: Tensor | None
-    activation: str
-    interleaved: bool
-    alpha: float
-    limit: float
-    in_fp8: bool
-
-
 def run(layer: Layer, options: Options) -> Tensor:
     if not torch.compiler.is_compiling() and has_func_transform():
         _refuse_transform()
-    keeps = wants_gradient(*layer)
-    result: Tensor = (_moe if keeps else _shortest)(keeps, *layer, *options)[0]
+    tensors: tuple[Any, ...] = layer[:_TENSORS]
+    keeps = wants_gradient(*tensors)
+    if not keeps and may_bypass(*tensors):
+        out = layer.x.new_empty(layer.x.shape)
+        torch_moe(layer, options, out, None)
+        return out
+    result: Tensor = _moe(keeps, *layer, *options)[0]
     return result
 
 
 def _shortest(keeps: bool, *arguments: Any) -> Any:
     return (_kernel if may_bypass(*arguments[:_TENSORS]) else _moe)(keeps, *arguments)
-
-
-def _declined(arguments: tuple[Any, ...]) -> ValueError:
-    return declined("moe_experts", **dict(zip(Layer._fields, arguments, strict=False)))
 
 
 def _allocate(keeps: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
@@ -64,8 +47,7 @@ def _allocate(keeps: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
 
 def _kernel(keeps: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
     result, kept = _allocate(keeps, *arguments)
-    if not torch_moe(result, kept if keeps else None, arguments):
-        raise _declined(arguments)
+    torch_moe(Layer._make(arguments[:-4]), options_in(arguments), result, kept if keeps else None)
     return result, kept
 
 
@@ -81,8 +63,8 @@ def _in_places(gradients: list[Tensor], wanted: list[bool]) -> list[Tensor | Non
 
 def _backward_kernel(kept: Tensor, grad: Tensor, wanted: list[bool], *arguments: Any) -> list[Tensor]:
     gradients = _allocate_gradients(kept, grad, wanted, *arguments)
-    if not torch_moe_backward(_in_places(gradients, wanted), kept, grad, arguments):
-        raise _declined(arguments)
+    results = LayerGradients._make(_in_places(gradients, wanted))
+    torch_moe_backward(Layer._make(arguments[:-4]), options_in(arguments), kept, grad, results)
     return gradients
 
 

@@ -11,11 +11,12 @@ from torch import Tensor, distributed
 from torch._compile import _disable_dynamo
 
 from .._options import Options, updated
+from ._calls import Layer
 from ._checks import TYPES, wants_gradient
 from ._context import has_forward_mode, has_func_transform
 from ._library import Run
 from ._moe import Experts, checked
-from ._moe_operators import Layer, _in_places, _moe, _moe_backward
+from ._moe_operators import _in_places, _moe, _moe_backward
 from ._options import current
 from ._pairs import Pairs
 from ._ranks import Group, Ranks

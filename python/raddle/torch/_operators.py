@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from .._broadcast import Operands, Shape, map_over_new_axis
-from .._native import torch_matmul
+from .._native import matmul_shortcut, torch_gemm
 from .._options import Options
-from ._context import has_func_transform, is_unobserved
-from ._library import OPTIONS, Form, declined, define, differentiate, form, in_one_type, recorder
+from ._calls import Gemm
+from ._context import PLAIN, has_func_transform, is_unobserved
+from ._library import OPTIONS, Form, define, differentiate, form, in_one_type, options_in, recorder
 from ._tools import describe_gemm
 
 
@@ -72,7 +73,7 @@ def direct(
     options: Options,
 ) -> Tensor | None:
     """For a call that nothing observes. Returns None unless the arguments map straight onto the library's."""
-    result: Any = torch_matmul(a, b, c, bias, alpha, beta, activation, None, out_dtype, options, False)
+    result: Any = matmul_shortcut(a, b, c, bias, alpha, beta, activation, None, out_dtype, options)
     if type(result) is tuple:  # quicker than isinstance
         return record(a, b, c, bias, alpha, beta, (result[0], activation, options))
     return result  # type: ignore[no-any-return]
@@ -102,44 +103,41 @@ def _unpack(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     return a, b, c, bias, alpha, beta, activation, out_dtype
 
 
-def _run(out: Tensor | None, arguments: tuple[Any, ...]) -> Tensor:
+def _gemm_of(out: Tensor | None, arguments: tuple[Any, ...], options: Options) -> Gemm:
     a, b, c, bias, alpha, beta, activation, out_dtype = _unpack(arguments)
-    result = torch_matmul(a, b, c, bias, alpha, beta, activation, out, out_dtype, arguments[10:], True)
-    if not isinstance(result, Tensor):
-        raise declined("matmul", a=a, b=b, c=c, bias=bias, alpha=alpha, beta=beta, out=out)
-    return result
+    return Gemm(a, b, out, out_dtype, options, c, bias, alpha, beta, activation)
 
 
 def _kernel(*arguments: Any) -> Tensor:
-    return _run(None, arguments)
+    return torch_gemm(_gemm_of(None, arguments, options_in(arguments)))
 
 
 def _kernel_into(out: Tensor, *arguments: Any) -> None:
-    torch.autograd.graph.increment_version(_run(out, arguments))
+    torch.autograd.graph.increment_version(torch_gemm(_gemm_of(out, arguments, options_in(arguments))))
 
 
-def check_meta(*arguments: Any) -> None:
+def check_meta(out: Tensor | None, *arguments: Any) -> None:
     """Meta tensors never reach the library, so it is shown their types in a product of single elements on the CPU.
 
     Fake tensors are left alone: torch.compile would wrap the error in one of its own, and its graph raises it anyway.
     """
-    if arguments[0].is_meta:
-        *inputs, activation, out_dtype = [
-            torch.zeros([1] * x.dim(), dtype=x.dtype, device="cpu") if isinstance(x, Tensor) else x
-            for x in _unpack(arguments)
-        ]
-        run: Any = torch_matmul
-        run(*inputs, activation, None, out_dtype, Options(), False)
+    if arguments[0].is_meta and type(arguments[0]) in PLAIN:
+        small = [_one_element(x) if isinstance(x, Tensor) else x for x in arguments]
+        torch_gemm(_gemm_of(None if out is None else _one_element(out), tuple(small), Options()))
+
+
+def _one_element(like: Tensor) -> Tensor:
+    return torch.zeros([1] * like.dim(), dtype=like.dtype, device="cpu")
 
 
 def _fake(*arguments: Any) -> Tensor:
-    check_meta(*arguments)
+    check_meta(None, *arguments)
     a: Tensor = arguments[0]
     return a.new_empty(result_shape(a, arguments[1]), dtype=arguments[9])
 
 
 def _fake_into(out: Tensor, *arguments: Any) -> None:
-    check_meta(*arguments)
+    check_meta(out, *arguments)
 
 
 def _keep(ctx: Any, a: Tensor, b: Tensor, c: Any, bias: Any, alpha: Any, beta: Any, done: _Done) -> Tensor:
@@ -171,7 +169,7 @@ def _keep(ctx: Any, a: Tensor, b: Tensor, c: Any, bias: Any, alpha: Any, beta: A
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     a, b, c, bias, alpha, beta, activation, _ = _unpack(inputs)
-    _keep(ctx, a, b, c, bias, alpha, beta, (output, activation, Options(*inputs[10:])))
+    _keep(ctx, a, b, c, bias, alpha, beta, (output, activation, options_in(inputs)))
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -258,7 +256,7 @@ def _vmap(run: Callable[..., Tensor], info: Any, axes: tuple[int | None, ...], *
 def _product_of(*arguments: Any) -> Tensor:
     """`product`, given the operator's arguments."""
     a, b, c, bias, alpha, beta, activation, out_dtype = _unpack(arguments)
-    return product(Operands(a, b, c, bias), alpha, beta, activation, out_dtype, Options(*arguments[10:]))
+    return product(Operands(a, b, c, bias), alpha, beta, activation, out_dtype, options_in(arguments))
 
 
 _matmul = define("_matmul", f"({_SCHEMA}) -> Tensor", _kernel, _fake)

@@ -10,11 +10,12 @@ from .._broadcast import Shape
 from .._native import torch_quantize
 from .._options import Options
 from .._quantize import Block, Form, check_source, form_of, numbers_of
+from ._calls import QuantizedResult
 from ._checks import AutogradError, check_all_dense, wants_gradient
 from ._context import has_forward_mode, may_bypass
 from ._grouped_operators import Groups
 from ._host_numbers import checked_groups
-from ._library import OPTIONS, declined, defer_refusal, define
+from ._library import OPTIONS, defer_refusal, define, options_in
 from ._options import current
 
 Quantized = tuple[Tensor, Tensor]
@@ -82,9 +83,11 @@ def quantized(
     on the rows of x, a `roomy` transposed form includes its rows' padding, and a spare column of block scales.
     """
     numbers, are_ends = (None, False) if groups is None else groups
-    run: Any = _kernel if may_bypass(x, numbers) and not wants_gradient(x) else _quantize
-    fields = [int(field) for form in forms for field in form]
-    results = run(x, numbers, are_ends, fields, dtype, alignment, *options, roomy=roomy)
+    if may_bypass(x, numbers) and not wants_gradient(x):
+        results = _run(x, numbers, are_ends, forms, dtype, alignment, options, roomy)
+    else:
+        fields = [int(field) for form in forms for field in form]
+        results = _quantize(x, numbers, are_ends, fields, dtype, alignment, *options, roomy=roomy)
     return [(results[2 * index], results[2 * index + 1]) for index in range(len(forms))]
 
 
@@ -99,29 +102,48 @@ def _checked(operation: str, x: Tensor, dtype: torch.dtype, sizes: object, offse
     return None if numbers is None else checked_groups(operation, numbers, ("x", x, "TK"))
 
 
-def _kernel(
-    x: Tensor, numbers: Tensor | None, are_ends: bool, forms: list[int], *rest: Any, roomy: bool = False
-) -> Any:
-    results = views = _allocate(x, numbers, are_ends, forms, *rest, roomy=roomy)
+def _run(
+    x: Tensor,
+    numbers: Tensor | None,
+    are_ends: bool,
+    forms: list[Form],
+    dtype: torch.dtype,
+    alignment: int,
+    options: Options,
+    roomy: bool,
+) -> list[Tensor]:
+    results = views = _allocate(x, numbers, forms, dtype, alignment, roomy)
     if roomy:
         exact = _layouts(x, numbers, forms, 1, False)
         views = [y.as_strided(shape, y.stride()) for y, (shape, _) in zip(results, exact, strict=True)]
-    if not torch_quantize(views, x, numbers, are_ends, forms, rest[2:]):
-        raise declined("quantize", x=x, sizes=numbers)
+    outputs = [QuantizedResult(views[2 * index], views[2 * index + 1], form) for index, form in enumerate(forms)]
+    torch_quantize(outputs, x, numbers, are_ends, options)
     return results
 
 
-def _allocate(x: Tensor, numbers: Any, are_ends: bool, forms: list[int], *rest: Any, roomy: bool = False) -> Any:
-    dtype, alignment = rest[:2]
+def _forms(fields: list[int]) -> list[Form]:
+    return [Form(fields[first], fields[first + 1], bool(fields[first + 2])) for first in range(0, len(fields), 3)]
+
+
+def _kernel(x: Tensor, numbers: Any, are_ends: bool, fields: list[int], *rest: Any, roomy: bool = False) -> Any:
+    return _run(x, numbers, are_ends, _forms(fields), rest[0], rest[1], options_in(rest), roomy)
+
+
+def _fake(x: Tensor, numbers: Any, are_ends: bool, fields: list[int], *rest: Any, roomy: bool = False) -> Any:
+    return _allocate(x, numbers, _forms(fields), rest[0], rest[1], roomy)
+
+
+def _allocate(
+    x: Tensor, numbers: Any, forms: list[Form], dtype: torch.dtype, alignment: int, roomy: bool
+) -> list[Tensor]:
     layouts = enumerate(_layouts(x, numbers, forms, alignment, roomy))
     return [x.new_empty_strided(*layout, dtype=torch.float32 if index % 2 else dtype) for index, layout in layouts]
 
 
-def _layouts(x: Tensor, numbers: Any, forms: list[int], alignment: int, roomy: bool) -> list[tuple[Shape, Shape]]:
+def _layouts(x: Tensor, numbers: Any, forms: list[Form], alignment: int, roomy: bool) -> list[tuple[Shape, Shape]]:
     """The shape and strides of each form's data and scales."""
     layouts = []
-    for first in range(0, len(forms), 3):
-        form = Form(forms[first], forms[first + 1], bool(forms[first + 2]))
+    for form in forms:
         data, scales = form.shapes(x.shape, None if numbers is None else numbers.shape[0])
         pitch = (data[-1] + alignment - 1) // alignment * alignment
         if roomy and form.transposed:
@@ -137,7 +159,7 @@ _quantize = define(
     f"(Tensor x, Tensor? numbers, bool are_ends, int[] forms, ScalarType dtype, int alignment, {OPTIONS}, *, "
     "bool roomy=False) -> Tensor[]",
     _kernel,
-    _allocate,
+    _fake,
 )
 defer_refusal(
     _quantize,

@@ -6,20 +6,21 @@ import torch
 from torch import Tensor
 
 from .._groups import padded_extent
-from .._native import torch_scaled
+from .._native import torch_gemm
 from .._options import Options
-from .._scaled import Product, blocks_in, is_masked, result_shape
+from .._scaled import Product, blocks_in, result_shape
+from ._calls import Gemm, Scaling
 from ._checks import wants_gradient
 from ._context import may_bypass
-from ._library import OPTIONS, declined, defer_refusal, define
+from ._library import OPTIONS, defer_refusal, define, options_in
 from ._tools import describe_gemm, gemm_flops
 
-# The native module reads these in this order. Where the output's scale is a tensor, its number is not used.
+# Where the output's scale is a tensor, its number is not used.
 _SCHEMA = (
     "Tensor a, Tensor b, Tensor scale_a, Tensor scale_b, Tensor? numbers, Tensor? bias, Tensor? output_scale_tensor, "
     f"float output_scale, str recipe, bool fast_accum, bool are_ends, bool padded, {OPTIONS}"
 )
-_TENSORS = ("a", "b", "scale_a", "scale_b", "sizes", "bias", "output_scale")
+_TENSORS = 7  # how many of the first are
 _RECIPE = 8  # its place there
 
 
@@ -33,7 +34,7 @@ def product(
 ) -> list[Tensor]:
     """The result, and then amax if it is wanted. A weight gradient of roomy factors must be given its `tokens`."""
     arguments = _arguments(call, output_scale, options)
-    tensors = arguments[: len(_TENSORS)]
+    tensors = arguments[:_TENSORS]
     run: Any = _kernel if may_bypass(*tensors) and not wants_gradient(*tensors) else _scaled
     results: list[Tensor] = run(dtype, wants_amax, *arguments, tokens=tokens)
     return results
@@ -49,7 +50,7 @@ def product_into(
 ) -> list[Tensor]:
     amax = _new_amax(out) if wants_amax else None
     arguments = _arguments(call, output_scale, options)
-    run: Any = _kernel_into if may_bypass(out, *arguments[: len(_TENSORS)]) else _scaled_into
+    run: Any = _kernel_into if may_bypass(out, *arguments[:_TENSORS]) else _scaled_into
     run(out, amax, accumulate, *arguments)
     return [out] if amax is None else [out, amax]
 
@@ -64,9 +65,17 @@ def _new_amax(like: Tensor) -> Tensor:
     return like.new_empty((), dtype=torch.float32)
 
 
-def _run(out: Tensor, amax: Tensor | None, accumulate: bool, arguments: tuple[Any, ...]) -> None:
-    if not torch_scaled(out, amax, accumulate, arguments):
-        raise declined("scaled_matmul", out=out, **dict(zip(_TENSORS, arguments, strict=False)))
+def _run(
+    out: Tensor | None, dtype: torch.dtype, amax: Tensor | None, accumulate: bool, arguments: tuple[Any, ...]
+) -> Tensor:
+    a, b, scale_a, scale_b, numbers, bias, scale_tensor, scale, recipe, fast_accum, are_ends, padded = arguments[:-4]
+    scaling = Scaling(
+        scale_a, scale_b, recipe, fast_accum, padded, scale if scale_tensor is None else scale_tensor, amax
+    )
+    c, beta = (out, 1.0) if accumulate else (None, 0.0)
+    return torch_gemm(
+        Gemm(a, b, out, dtype, options_in(arguments), c, bias, 1.0, beta, None, numbers, are_ends, scaling)
+    )
 
 
 def _allocate(dtype: torch.dtype, wants_amax: bool, *arguments: Any, tokens: int | None = None) -> list[Tensor]:
@@ -78,11 +87,9 @@ def _allocate(dtype: torch.dtype, wants_amax: bool, *arguments: Any, tokens: int
 def _kernel(dtype: torch.dtype, wants_amax: bool, *arguments: Any, tokens: int | None = None) -> list[Tensor]:
     if tokens is not None:
         arguments = _without_room(tokens, *arguments)
-    results = _allocate(dtype, wants_amax, *arguments)
-    if is_masked(arguments[0], arguments[4]):  # the library leaves the rows past a count untouched
-        results[0].zero_()
-    _run(results[0], results[1] if wants_amax else None, False, arguments)
-    return results
+    amax = _new_amax(arguments[0]) if wants_amax else None
+    result = _run(None, dtype, amax, False, arguments)
+    return [result] if amax is None else [result, amax]
 
 
 def _without_room(tokens: int, *arguments: Any) -> tuple[Any, ...]:
@@ -101,7 +108,7 @@ def _flops(dtype: torch.dtype, wants_amax: bool, *arguments: Any, tokens: int | 
 
 
 def _kernel_into(out: Tensor, amax: Tensor | None, accumulate: bool, *arguments: Any) -> None:
-    _run(out, amax, accumulate, arguments)
+    _run(out, out.dtype, amax, accumulate, arguments)
     torch.autograd.graph.increment_version(out)
 
 

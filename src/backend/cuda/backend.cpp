@@ -7,8 +7,6 @@
 
 #include "src/backend/cuda/compiler.hpp"
 #include "src/backend/cuda/context.hpp"
-#include "src/backend/cuda/ownership.hpp"
-#include "src/backend/cuda/tensor_map.hpp"
 #include "src/core/refuse.hpp"
 #include "src/jit/parallel.hpp"
 

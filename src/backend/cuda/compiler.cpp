@@ -10,6 +10,7 @@
 #include "raddle/error.hpp"
 #include "src/backend/cuda/nvrtc.hpp"
 #include "src/jit/disk_cache.hpp"
+#include "src/jit/parallel.hpp"
 
 namespace raddle::detail::cuda {
 namespace {
@@ -134,6 +135,19 @@ Diagnosis diagnose(const CompiledKernel& kernel) {
     if (is_fault(line)) diagnosis.faults.emplace_back(without_prefix(line));
   }
   return diagnosis;
+}
+
+std::vector<Diagnosis> check_sources(std::span<const KernelSource> sources) {
+  std::vector<Diagnosis> diagnoses(sources.size());
+  run_in_parallel(sources.size(), [&](std::size_t index) {
+    try {
+      diagnoses[index] = diagnose(compile(sources[index]));
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::failed) throw;
+      diagnoses[index].faults = {error.what()};
+    }
+  });
+  return diagnoses;
 }
 
 }  // namespace raddle::detail::cuda

@@ -1,6 +1,7 @@
 // NVRTC, through the disk cache. None of this needs a GPU or a driver.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -29,5 +30,9 @@ struct Diagnosis {
 };
 
 Diagnosis diagnose(const CompiledKernel& kernel);
+
+/// Compiles on all cores, through the cache, and gives the diagnoses in order. A kernel that does not compile has the
+/// compiler's message as its fault. Throws Error (unavailable) without NVRTC.
+std::vector<Diagnosis> check_sources(std::span<const KernelSource> sources);
 
 }  // namespace raddle::detail::cuda

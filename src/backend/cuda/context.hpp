@@ -3,6 +3,7 @@
 
 #include "src/backend/cuda/resources.hpp"
 #include "src/backend/cuda/workspace.hpp"
+#include "src/core/refuse.hpp"
 #include "src/core/registry.hpp"
 
 namespace raddle::detail::cuda {
@@ -40,5 +41,9 @@ class Context {
 
 /// Asks the driver, and loads a kernel to do so.
 Gpu read_gpu(const Context& context);
+
+/// Refuses an address, by its argument's name, unless it is in this GPU's own memory, in managed memory or in pinned
+/// host memory. A kernel that touched any other would take the whole context down. The context must be current.
+void check_address(Name name, const void* address, const Context& context, CUstream stream);
 
 }  // namespace raddle::detail::cuda

@@ -7,7 +7,6 @@
 #include "raddle/error.hpp"
 #include "src/backend/cuda/backend.hpp"
 #include "src/backend/cuda/context.hpp"
-#include "src/backend/cuda/probe.hpp"
 
 namespace raddle::detail::cuda {
 namespace {

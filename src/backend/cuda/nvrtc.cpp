@@ -22,31 +22,16 @@ namespace fs = std::filesystem;
 constexpr int kOldestNvrtc = 12050;  // the first with the "C" constraint of asm, which kernels/lib/arch/wgmma.cuh uses
 constexpr int kNewestMajor = 13;
 
-class AddedFolders {
- public:
-  static AddedFolders& of_this_process() {
-    static auto* const folders = new AddedFolders;
-    return *folders;
-  }
-
-  void add(const std::string& folder) {
-    const std::lock_guard lock(mutex_);
-    folders_.emplace_back(folder);
-  }
-
-  std::vector<fs::path> list() {
-    const std::lock_guard lock(mutex_);
-    return folders_;
-  }
-
- private:
-  std::mutex mutex_;
-  std::vector<fs::path> folders_;
-};
+std::mutex adding;
+std::vector<fs::path>& added_folders() {
+  static auto& folders = *new std::vector<fs::path>;
+  return folders;
+}
 
 /// In order of preference. The empty path stands for the loader's own search.
 std::vector<fs::path> search_folders() {
-  std::vector<fs::path> folders = AddedFolders::of_this_process().list();
+  const std::lock_guard lock(adding);
+  std::vector<fs::path> folders = added_folders();
   const auto add_toolkit = [&](const fs::path& root) {
     if (!root.empty()) folders.insert(folders.end(), {root / "lib64", root / "lib"});
   };
@@ -138,7 +123,10 @@ Nvrtc find_nvrtc(int arch) {
 
 }  // namespace
 
-void add_nvrtc_folder(const std::string& folder) { AddedFolders::of_this_process().add(folder); }
+void add_nvrtc_folder(const std::string& folder) {
+  const std::lock_guard lock(adding);
+  added_folders().emplace_back(folder);
+}
 
 const Nvrtc& nvrtc(int arch) {
   static auto& found = *new Registry<int, Nvrtc>;

@@ -1,4 +1,4 @@
-#include "src/backend/cuda/ownership.hpp"
+#include "src/backend/cuda/context.hpp"
 
 #include <fmt/core.h>
 
@@ -25,7 +25,7 @@ bool current_context_reaches(const void* address) {
 
 }  // namespace
 
-void check_address(const char* name, const void* address, const Context& context, CUstream stream) {
+void check_address(Name name, const void* address, const Context& context, CUstream stream) {
   const int index = context.index();
   unsigned type = 0;     // stays 0 for memory that CUDA does not know
   unsigned managed = 0;  // the driver may write only its first byte

@@ -1,4 +1,4 @@
-#include "src/backend/cuda/tensor_map.hpp"
+#include "src/backend/cuda/backend.hpp"
 
 #include <fmt/core.h>
 
@@ -20,16 +20,8 @@ CUtensorMapDataType element_type(const TensorMapSpec& spec) {
 }
 
 CUtensorMapSwizzle swizzle_mode(int bytes) {
-  switch (bytes) {
-    case 32:
-      return CU_TENSOR_MAP_SWIZZLE_32B;
-    case 64:
-      return CU_TENSOR_MAP_SWIZZLE_64B;
-    case 128:
-      return CU_TENSOR_MAP_SWIZZLE_128B;
-    default:
-      return CU_TENSOR_MAP_SWIZZLE_NONE;
-  }
+  if (bytes == 0) return CU_TENSOR_MAP_SWIZZLE_NONE;
+  return bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B : bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B;
 }
 
 TensorMap encode_anew(const TensorMapSpec& spec) {

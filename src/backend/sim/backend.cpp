@@ -7,6 +7,7 @@
 #include "raddle/error.hpp"
 #include "src/backend/sim/kernel.hpp"
 #include "src/backend/sim/tensor_map.hpp"
+#include "src/core/registry.hpp"
 #include "src/jit/shared_library.hpp"
 
 namespace raddle::detail::sim {
@@ -59,12 +60,8 @@ std::vector<Allowance> allowances(const Plan& plan, const detail::Launch& launch
 }  // namespace
 
 const Gpu& gpu(int arch) {
-  static const std::array<Gpu, 4> kGpus{slice_of(reference_gpu(80)), slice_of(reference_gpu(86)),
-                                        slice_of(reference_gpu(89)), slice_of(reference_gpu(90))};
-  for (const Gpu& candidate : kGpus) {
-    if (candidate.arch == arch) return candidate;
-  }
-  throw Error(Error::Kind::invalid_argument, fmt::format("sim: arch is {}, but it must be 80, 86, 89 or 90", arch));
+  static auto& gpus = *new Registry<int, Gpu>;
+  return gpus.find_or_make(arch, [arch] { return slice_of(reference_gpu(arch)); });
 }
 
 void run(const Plan& plan, const Arguments& arguments) {

@@ -1,9 +1,8 @@
-#include "src/backend/sim/deadlock.hpp"
+// Who waits on what, when nothing can run.
+#include "src/backend/sim/instructions.hpp"
 
 #include <algorithm>
 #include <bit>
-
-#include "src/backend/sim/instructions.hpp"
 
 namespace raddle::detail::sim {
 namespace {

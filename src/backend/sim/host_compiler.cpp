@@ -9,13 +9,14 @@
 #include <filesystem>
 #include <fstream>
 #include <iterator>
-#include <map>
+
 #include <mutex>
 #include <optional>
 #include <system_error>
 
 #include "raddle/error.hpp"
 #include "src/backend/sim/instructions.hpp"
+#include "src/core/registry.hpp"
 #include "src/jit/disk_cache.hpp"
 #include "src/jit/shared_library.hpp"
 
@@ -86,36 +87,19 @@ bool run_compiler(std::vector<std::string> command, const Folder& folder) {
   return status == 0;
 }
 
-/// A value that is made once for each key, without holding up those who want another key.
-template <class Value>
-class Memo {
- public:
-  template <class Make>
-  const Value& get(const std::string& key, Make make) {
-    Slot& slot = find(key);
-    const std::lock_guard lock(slot.making);
-    if (!slot.value) slot.value = make();
-    return *slot.value;
-  }
-
- private:
-  struct Slot {
-    std::mutex making;
-    std::optional<Value> value;
-  };
-
-  Slot& find(const std::string& key) {
-    const std::lock_guard lock(finding_);
-    return slots_[key];
-  }
-
-  std::mutex finding_;
-  std::map<std::string, Slot> slots_;
-};
+/// A value that is made once for each key, without holding up those who want another key. It is never destroyed.
+template <class Value, class Make>
+const Value& made_once(const std::string& key, Make make) {
+  using Entry = std::pair<std::mutex, std::optional<Value>>;
+  static auto& entries = *new Registry<std::string, Entry*>;
+  auto& [making, value] = *entries.find_or_make(key, [] { return new Entry; });
+  const std::lock_guard lock(making);
+  if (!value) value = make();
+  return *value;
+}
 
 const std::string& version_of(const std::string& compiler) {
-  static auto& versions = *new Memo<std::string>;
-  return versions.get(compiler, [&] {
+  return made_once<std::string>(compiler, [&] {
     const Folder folder;
     if (!run_compiler({compiler, "-v"}, folder)) {  // unlike --version, this names the target too
       throw Error(Error::Kind::unavailable,
@@ -187,8 +171,7 @@ const KernelEntry* build_and_load(const KernelSource& source) {
 }  // namespace
 
 const KernelEntry& load_kernel(const KernelSource& source) {
-  static auto& kernels = *new Memo<const KernelEntry*>;  // never destroyed: other threads may outlive main()
-  return *kernels.get(source.name + "\n" + source.text, [&] { return build_and_load(source); });
+  return *made_once<const KernelEntry*>(source.name + "\n" + source.text, [&] { return build_and_load(source); });
 }
 
 }  // namespace raddle::detail::sim

@@ -26,4 +26,6 @@ void leave_barriers(Thread& thread);
 void check_tma_at_exit(const Thread& thread);
 void check_wgmma_at_exit(const Thread& thread);
 
+std::string describe_deadlock(const Grid& grid);
+
 }  // namespace raddle::detail::sim

@@ -58,7 +58,7 @@ struct Thread {
 
   bool wgmma_fenced = false;
   int wgmmas = 0;
-  int wgmma_batches = 0;
+  int wgmma_groups = 0;
 
   int cluster_arrivals = 0;
   int cluster_waits = 0;
@@ -92,8 +92,8 @@ struct Warp {
   std::array<u32, 4UL * kWarpSize> results{};
 };
 
-/// The sums of a warpgroup's WGMMAs in flight. The lanes' own copies hold poison meanwhile.
-struct LentSums {
+/// The accumulators of a warpgroup's WGMMAs in flight. The lanes' own copies hold poison meanwhile.
+struct LentAcc {
   int n = 0;
   int lenders = 0;
   Site site;
@@ -104,8 +104,8 @@ struct LentSums {
 
 struct WgmmaInFlight {
   Wgmma instruction;
-  LentSums* sums = nullptr;
-  int batch = 0;
+  LentAcc* acc = nullptr;
+  int commit_group = 0;
   int issuers = 0;
   int retired_warps = 0;
 };
@@ -113,7 +113,7 @@ struct WgmmaInFlight {
 struct Warpgroup {
   std::deque<WgmmaInFlight> in_flight;
   int first_in_flight = 0;  // its number
-  std::vector<std::unique_ptr<LentSums>> sums;
+  std::vector<std::unique_ptr<LentAcc>> acc;
   std::vector<Thread*> waiters;
 };
 

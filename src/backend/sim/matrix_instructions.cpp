@@ -76,7 +76,7 @@ void store_matrices(Site site, SharedAddress row, bool transpose, const u32* wor
 }
 
 /// A's four words are its matrices (top, bottom) x (first, second 16 bytes of K), and B's two follow K likewise.
-void mma_sync(Site site, DType input, void* sums, const u32* a, u64 b) {
+void mma_sync(Site site, DType input, void* acc, const u32* a, u64 b) {
   constexpr std::size_t kB = kDepthWords * 16UL;
   Thread& thread = enter("mma_sync", site);
   Warp& warp = *thread.warp;
@@ -94,9 +94,9 @@ void mma_sync(Site site, DType input, void* sums, const u32* a, u64 b) {
   for (std::size_t i = 0; i < 4; ++i) {
     const u32 dot = warp.results[(2 * word + i % 2) * 16 + row + i / 2 * 8];
     if (input == DType::i8) {
-      static_cast<u32*>(sums)[i] += dot;
+      static_cast<u32*>(acc)[i] += dot;
     } else {
-      static_cast<float*>(sums)[i] += std::bit_cast<float>(dot);
+      static_cast<float*>(acc)[i] += std::bit_cast<float>(dot);
     }
   }
 }

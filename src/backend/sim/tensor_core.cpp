@@ -65,13 +65,13 @@ struct alignas(64) Scratch {
 }
 
 /// 32 products of int8 sum to less than 2^24, so their dot product is exact in f32 too.
-[[gnu::always_inline]] inline void deliver(const Floats& dot, bool integer, bool accumulate, u32* sums) {
+[[gnu::always_inline]] inline void deliver(const Floats& dot, bool integer, bool accumulate, u32* acc) {
   if (integer) {
     const auto value = reinterpret_cast<Words>(__builtin_convertvector(dot, Ints));
-    Words& target = *reinterpret_cast<Words*>(sums);
+    Words& target = *reinterpret_cast<Words*>(acc);
     target = accumulate ? target + value : value;
   } else {
-    Floats& target = *reinterpret_cast<Floats*>(sums);
+    Floats& target = *reinterpret_cast<Floats*>(acc);
     target = accumulate ? target + dot : dot;
   }
 }
@@ -98,14 +98,14 @@ struct alignas(64) Scratch {
   sum = finite ? __builtin_convertvector(units, Floats) * unit : plain;
 }
 
-RADDLE_WIDE_CLONES void multiply(OperandWords a, OperandWords b, bool accumulate, u32* sums, Scratch& scratch) {
+RADDLE_WIDE_CLONES void multiply(OperandWords a, OperandWords b, bool accumulate, u32* acc, Scratch& scratch) {
   const DType input = a.type;
   widen(a, scratch.a.data());
   widen(b, scratch.b.data());
   if (is_fp8(input)) {
     for (long column = 0; column < b.rows; ++column) {
       for (long row = 0; row < a.rows; row += kLanes) {
-        Floats& sum = *reinterpret_cast<Floats*>(sums + column * a.rows + row);
+        Floats& sum = *reinterpret_cast<Floats*>(acc + column * a.rows + row);
         if (!accumulate) sum = Floats{};
         add_fp8(scratch.a.data() + row, a.rows, scratch.b.data() + column, b.rows, sum);
       }
@@ -128,7 +128,7 @@ RADDLE_WIDE_CLONES void multiply(OperandWords a, OperandWords b, bool accumulate
 #pragma GCC unroll 8
       for (long i = 0; i < 8; ++i) {
         deliver(dots[i / 2][i % 2], input == DType::i8, accumulate,
-                sums + (column + i / 2) * a.rows + row + i % 2 * kLanes);
+                acc + (column + i / 2) * a.rows + row + i % 2 * kLanes);
       }
     }
   }
@@ -136,9 +136,9 @@ RADDLE_WIDE_CLONES void multiply(OperandWords a, OperandWords b, bool accumulate
 
 }  // namespace
 
-void multiply_tiles(OperandWords a, OperandWords b, bool accumulate, u32* sums) {
+void multiply_tiles(OperandWords a, OperandWords b, bool accumulate, u32* acc) {
   thread_local const auto scratch = std::make_unique<Scratch>();
-  multiply(a, b, accumulate, sums, *scratch);
+  multiply(a, b, accumulate, acc, *scratch);
 }
 
 }  // namespace raddle::detail::sim

@@ -14,9 +14,9 @@ struct OperandWords {
   DType type;
 };
 
-/// Sets sums[column * a.rows + row], or adds to it. A has 16 or 64 rows, and B a multiple of 8 up to 256. The sums are
-/// the bits of Sum<type>. Each dot product is formed in f32, in the order of K, and then added. fp8 products and the
-/// sum are first cut to 14 bits of the largest among them.
-void multiply_tiles(OperandWords a, OperandWords b, bool accumulate, u32* sums);
+/// Sets acc[column * a.rows + row], or adds to it. A has 16 or 64 rows, and B a multiple of 8 up to 256. The
+/// accumulators are the bits of AccType<type>. Each dot product is formed in f32, in the order of K, and then added.
+/// fp8 products and the sum are first cut to 14 bits of the largest among them.
+void multiply_tiles(OperandWords a, OperandWords b, bool accumulate, u32* acc);
 
 }  // namespace raddle::detail::sim

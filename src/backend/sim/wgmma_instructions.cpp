@@ -1,5 +1,5 @@
 // kernels/lib/arch/wgmma.cuh. Issuing never suspends a thread. A WGMMA holds its shared memory from its first lane's
-// issue to its last warp's wait, and each lane lends it the sums from its own issue to its own warp's wait.
+// issue to its last warp's wait, and each lane lends it the accumulators from its own issue to its own warp's wait.
 #include <algorithm>
 
 #include "src/backend/sim/instructions.hpp"
@@ -87,10 +87,10 @@ Warpgroup& group_of(const Thread& thread) {
 
 /// Calls `visit` with each sum of the thread at `place` and the warpgroup's copy of it.
 template <class Visit>
-void for_each_sum(LentSums& sums, std::size_t place, Visit visit) {
-  auto* own = static_cast<u32*>(sums.lanes[place]);
-  u32* lent = &sums.values[place % 4 * 2 * kRows + place / kWarpSize * 16 + place % kWarpSize / 4];
-  for (int column = 0; column < sums.n; column += 8, own += 4, lent += 8L * kRows) {
+void for_each_sum(LentAcc& acc, std::size_t place, Visit visit) {
+  auto* own = static_cast<u32*>(acc.lanes[place]);
+  u32* lent = &acc.values[place % 4 * 2 * kRows + place / kWarpSize * 16 + place % kWarpSize / 4];
+  for (int column = 0; column < acc.n; column += 8, own += 4, lent += 8L * kRows) {
     visit(own[0], lent[0]);
     visit(own[1], lent[kRows]);
     visit(own[2], lent[8]);
@@ -98,39 +98,39 @@ void for_each_sum(LentSums& sums, std::size_t place, Visit visit) {
   }
 }
 
-void lend(Thread& thread, LentSums& sums, void* own) {
+void lend(Thread& thread, LentAcc& acc, void* own) {
   const std::size_t place = place_in_group(thread);
-  if (sums.lanes[place] != nullptr) fault("has other sums than the rest of its warpgroup");
+  if (acc.lanes[place] != nullptr) fault("has other sums than the rest of its warpgroup");
   if (!thread.wgmma_fenced) fault("has no wgmma_fence() between it and the thread's own use of its sums");
-  sums.lanes[place] = own;
-  ++sums.lenders;
-  for_each_sum(sums, place, [](u32& mine, u32& lent) { lent = std::exchange(mine, kPoison); });
+  acc.lanes[place] = own;
+  ++acc.lenders;
+  for_each_sum(acc, place, [](u32& mine, u32& lent) { lent = std::exchange(mine, kPoison); });
 }
 
-void give_back(Thread& thread, LentSums& sums, std::size_t place) {
+void give_back(Thread& thread, LentAcc& acc, std::size_t place) {
   u32 changes = 0;
-  for_each_sum(sums, place, [&](u32& mine, u32 lent) { changes |= std::exchange(mine, lent) ^ kPoison; });
+  for_each_sum(acc, place, [&](u32& mine, u32 lent) { changes |= std::exchange(mine, lent) ^ kPoison; });
   if (changes != 0) {
     fault("finds that lane {} changed an accumulator while the batch of the wgmma at {}:{} was in flight",
-          place % kWarpSize, sums.site.file, sums.site.line);
+          place % kWarpSize, acc.site.file, acc.site.line);
   }
-  sums.lanes[place] = nullptr;
-  --sums.lenders;
+  acc.lanes[place] = nullptr;
+  --acc.lenders;
   thread.warp->lanes[place % kWarpSize].wgmma_fenced = false;
 }
 
 /// Those that the thread has lent already, or else unused ones.
-LentSums& find_sums(Thread& thread, void* own, int n) {
+LentAcc& find_sums(Thread& thread, void* own, int n) {
   Warpgroup& group = group_of(thread);
-  LentSums* unused = nullptr;
-  for (const auto& sums : group.sums) {
-    if (sums->lanes[place_in_group(thread)] == own) {
-      if (sums->n != n) fault("has N = {}, but one with N = {} is in flight on the same sums", n, sums->n);
-      return *sums;
+  LentAcc* unused = nullptr;
+  for (const auto& acc : group.acc) {
+    if (acc->lanes[place_in_group(thread)] == own) {
+      if (acc->n != n) fault("has N = {}, but one with N = {} is in flight on the same sums", n, acc->n);
+      return *acc;
     }
-    if (sums->lenders == 0) unused = sums.get();
+    if (acc->lenders == 0) unused = acc.get();
   }
-  if (unused == nullptr) unused = group.sums.emplace_back(std::make_unique<LentSums>()).get();
+  if (unused == nullptr) unused = group.acc.emplace_back(std::make_unique<LentAcc>()).get();
   unused->n = n;
   unused->values.resize(static_cast<std::size_t>(n) * kRows);
   return *unused;
@@ -143,9 +143,9 @@ void start(Thread& thread, void* own, const Wgmma& instruction) {
   for (const Tile& tile : tiles_of(instruction)) {
     tile.for_each_chunk([&](SharedAddress address, u32, u32) { shared.begin_read(address, kChunkBytes, tag); });
   }
-  LentSums& sums = find_sums(thread, own, instruction.n);
-  sums.site = thread.actor.site;
-  group_of(thread).in_flight.push_back({instruction, &sums, thread.wgmma_batches, 0, 0});
+  LentAcc& acc = find_sums(thread, own, instruction.n);
+  acc.site = thread.actor.site;
+  group_of(thread).in_flight.push_back({instruction, &acc, thread.wgmma_groups, 0, 0});
 }
 
 void compute(SharedMemory& shared, const WgmmaInFlight& work) {
@@ -157,7 +157,7 @@ void compute(SharedMemory& shared, const WgmmaInFlight& work) {
   tiles[0].gather(shared, a);
   tiles[1].gather(shared, b);
   multiply_tiles({a, kRows, instruction.input}, {b, instruction.n, instruction.input_b}, instruction.accumulate,
-                 work.sums->values.data());
+                 work.acc->values.data());
 }
 
 void wgmma(Site site, void* own, const Wgmma& instruction) {
@@ -167,12 +167,12 @@ void wgmma(Site site, void* own, const Wgmma& instruction) {
   const auto index = static_cast<std::size_t>(number - group.first_in_flight);
   if (index == group.in_flight.size()) start(thread, own, instruction);
   WgmmaInFlight& work = group.in_flight[index];
-  if (work.instruction != instruction || work.batch != thread.wgmma_batches) {
+  if (work.instruction != instruction || work.commit_group != thread.wgmma_groups) {
     fault("differs, in its operands or its batch, from that of another thread of the warpgroup");
   }
   const std::size_t place = place_in_group(thread);
-  if (work.sums->lanes[place] != own) lend(thread, *work.sums, own);
-  work.sums->latest[place / kWarpSize] = number;
+  if (work.acc->lanes[place] != own) lend(thread, *work.acc, own);
+  work.acc->latest[place / kWarpSize] = number;
   if (++work.issuers < kWarpgroupSize) return;
   compute(thread.block->shared, work);
   wake_all(group.waiters);
@@ -183,8 +183,8 @@ void retire(Thread& leader, WgmmaInFlight& work) {
   Warpgroup& group = group_of(leader);
   while (work.issuers < kWarpgroupSize) wait_among(group.waiters, leader, {Wait::Kind::warpgroup, 0, 0});
   const std::size_t warp = place_in_group(leader) / kWarpSize;
-  if (work.sums->latest[warp] == leader.warp->wgmmas_retired++) {
-    for (std::size_t lane = 0; lane < kWarpSize; ++lane) give_back(leader, *work.sums, warp * kWarpSize + lane);
+  if (work.acc->latest[warp] == leader.warp->wgmmas_retired++) {
+    for (std::size_t lane = 0; lane < kWarpSize; ++lane) give_back(leader, *work.acc, warp * kWarpSize + lane);
   }
   if (++work.retired_warps < kWarpgroupSize / kWarpSize) return;
   SharedMemory& shared = leader.block->shared;
@@ -203,7 +203,7 @@ void wgmma_wait(Site site, int pending) {
   while (thread.warp->wgmmas_retired < thread.wgmmas) {
     WgmmaInFlight& work =
         group.in_flight[static_cast<std::size_t>(thread.warp->wgmmas_retired - group.first_in_flight)];
-    if (work.batch >= thread.wgmma_batches - pending) break;
+    if (work.commit_group >= thread.wgmma_groups - pending) break;
     retire(thread, work);
   }
   release_warp(thread);
@@ -217,7 +217,7 @@ void check_wgmma_at_exit(const Thread& thread) {
 
 void install_wgmma_instructions(Hardware& hardware) {
   hardware.wgmma_fence = [] { running_thread->wgmma_fenced = true; };
-  hardware.wgmma_commit = [] { ++running_thread->wgmma_batches; };
+  hardware.wgmma_commit = [] { ++running_thread->wgmma_groups; };
   hardware.wgmma_wait = wgmma_wait;
   hardware.wgmma = wgmma;
 }

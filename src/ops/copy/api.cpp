@@ -1,4 +1,4 @@
-#include "src/ops/copy/api.hpp"
+#include "src/ops/copy/lower.hpp"
 
 #include <algorithm>
 #include <array>

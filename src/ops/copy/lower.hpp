@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/copy/host.hpp"
-#include "src/core/plan_cache.hpp"
+#include "src/backend/run.hpp"
 
 namespace raddle::detail {
 
@@ -30,5 +30,8 @@ SimplifiedCopy simplified(const Copy& given);
 
 Hash hash_of(const Copy& copy);
 void lower(PlanBuilder& plan, const Copy& copy);
+
+/// `how` tells what was done to the source, as "transposed ".
+ValidCall<Copy> validate_copy(const ConstView& source, const char* how, const View& target, const Options& options);
 
 }  // namespace raddle::detail

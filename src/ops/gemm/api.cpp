@@ -1,7 +1,7 @@
 // The public GEMMs, dense and grouped.
 #include "raddle/grouped.hpp"
 #include "src/ops/gemm/lower.hpp"
-#include "src/ops/gemm/validate_groups.hpp"
+#include "src/ops/gemm/problem/validate.hpp"
 
 namespace raddle {
 

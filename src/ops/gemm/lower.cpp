@@ -6,10 +6,9 @@
 #include "kernels/gemm_reduce/host.hpp"
 #include "kernels/gemm_sm80/host.hpp"
 #include "src/core/refuse.hpp"
-#include "src/ops/gemm/cpu/groups.hpp"
 #include "src/ops/gemm/cpu/loops.hpp"
-#include "src/ops/gemm/explain.hpp"
-#include "src/ops/gemm/tuning.hpp"
+#include "src/ops/gemm/planner/planner.hpp"
+#include "src/ops/gemm/planner/tuning.hpp"
 
 namespace raddle::detail {
 namespace {
@@ -35,10 +34,10 @@ void check_cpu_can_run(const Problem& problem, const Preferences& preferences) {
 /// Lists the memory that the call touches, as the caller knows it.
 void list_operands(PlanBuilder& plan, const Problem& problem) {
   const std::optional<Grouping>& groups = problem.groups;
-  const bool is_list = problem.grouped() == Grouped::list;
+  const bool is_list = problem.grouped() == Grouped::pointer_array;
   const bool transposed = groups && groups->transposed;
   const auto list = [&](Slot slot, std::string name, Matrix matrix, Role role = Role::input, Slot updates = {}) {
-    const bool is_divided = problem.grouped() == Grouped::rows && groups->counting != Counting::masked;
+    const bool is_divided = problem.grouped() == Grouped::m_grouped && groups->counting != Counting::masked;
     if (matrix.batch > 1 && matrix.batch_stride == 0 && (role != Role::output || is_divided)) matrix.batch = 1;
     plan.list({slot, std::move(name), transposed ? matrix.transposed() : matrix, role, updates});
   };
@@ -58,7 +57,7 @@ void list_operands(PlanBuilder& plan, const Problem& problem) {
     list(Buffer::b_scales, transposed ? "scales.a" : "scales.b", problem.fp8.b.matrix);
     for (std::size_t index = 0; index < problem.extras.size(); ++index) {
       const std::optional<Matrix>& extra = problem.extras[index];
-      if (extra) list(extra_slot(index), expression_text(problem.expression).names.at(index), *extra);
+      if (extra) list(extra_slot(index), "the extra " + expression_text(problem.expression).names.at(index), *extra);
     }
     list(Buffer::d, "D", problem.d, Role::output, Buffer::c);
   }
@@ -73,26 +72,45 @@ void list_operands(PlanBuilder& plan, const Problem& problem) {
 
 std::vector<IndirectUse> matrices_of_list(const Problem& problem, const Arguments& arguments) {
   std::vector<IndirectUse> uses;
-  for (const auto& [listed, pointers] : cpu::parts_of(problem, cpu::pointers_of(arguments)).parts) {
-    uses.push_back({"an A of the list", pointers.a, listed.a});
-    uses.push_back({"a B of the list", pointers.b, listed.b});
-    uses.push_back({"a D of the list", pointers.d, listed.d, Access::read_write});
-    if (listed.c) uses.push_back({"a C of the list", pointers.c, *listed.c});
+  for (const auto& [listed, own] : cpu::parts_of(problem, arguments).parts) {
+    uses.push_back({"an A of the list", own[Buffer::a].address, listed.a});
+    uses.push_back({"a B of the list", own[Buffer::b].address, listed.b});
+    uses.push_back({"a D of the list", own[Buffer::d].address, listed.d, Access::read_write});
+    if (listed.c) uses.push_back({"a C of the list", own[Buffer::c].address, *listed.c});
   }
   return uses;
 }
 
-template <class Params>
-void add_gemm(PlanBuilder& plan, LaunchBuilder<Params>& launch, const Kernel& kernel, const Assembly& assembly,
-              const GemmPlaces& places) {
-  if (const std::optional<TableStep>& tiles = assembly.tiles) {
-    bind_table(launch, launch.params.groups, tiles->table, places[Buffer::workspace] + tiles->offset);
+/// Of a GEMM that multiplies nothing, only the report counts.
+TileTable tile_table(const Assembly& assembly) {
+  const Problem& problem = assembly.problem;
+  const TileConfig reader =
+      assembly.gemm ? TileConfig(assembly.gemm->kernel)
+                    : TileConfig{.swap_ab = problem.grouped() == Grouped::m_grouped, .tile_m = 64, .tile_n = 64};
+  return {.groups = problem.groups.value(),
+          .m = reader.swap_ab ? problem.n() : problem.m(),
+          .n = reader.swap_ab ? problem.m() : problem.n(),
+          .k = problem.k(),
+          .tile_m = reader.tile_m * reader.cluster_m,
+          .tile_n = reader.tile_n * reader.cluster_n,
+          .raster_group = assembly.choice ? assembly.choice->schedule.raster_group : 1,
+          .input_bytes = size_of(problem.a.dtype),
+          .output_bytes = size_of(problem.d.dtype),
+          .padded_extent = problem.pads_groups() ? problem.padded_k() : 0};
+}
+
+/// Each copy takes its operand's place.
+void add_repacks(PlanBuilder& plan, const Problem& problem, std::span<const Repack> repacks, GemmPlaces& places) {
+  std::optional<PlacedTable> blocks;
+  if (!repacks.empty() && repacks.front().config.pads_groups) {
+    blocks =
+        add_table(plan, block_table(problem.groups.value(), problem.k()), {places[Buffer::numbers]}, "padded blocks");
   }
-  if (assembly.problem.grouped() == Grouped::list) {
-    launch.allow_indirectly(
-        [problem = assembly.problem](const Arguments& arguments) { return matrices_of_list(problem, arguments); });
+  for (const Repack& repack : repacks) {
+    const Place copy = plan.scratch(repack.bytes());
+    add_repack(plan, repack.config, {places.of(repack.source), {copy, repack.target}, {}, blocks}, purpose_of(repack));
+    places[repack.source.place.slot] = copy;
   }
-  plan.add(launch, kernel, assembly.gemm.value().launch, purpose_of(assembly.gemm.value()));
 }
 
 void lower_listed(PlanBuilder& plan, const Assembly& assembly) {
@@ -102,7 +120,7 @@ void lower_listed(PlanBuilder& plan, const Assembly& assembly) {
   lower_gemm(plan, assembly, places);
 
   if (!assembly.choice) {
-    const bool multiplies = plan.on_cpu() && (!problem.d.empty() || problem.grouped() == Grouped::list);
+    const bool multiplies = plan.on_cpu() && (!problem.d.empty() || problem.grouped() == Grouped::pointer_array);
     return plan.describe(summary_of(problem), multiplies ? "cpu" : "");
   }
   plan.describe(summary_of(problem), kernel_name(assembly.choice->kernel),
@@ -135,42 +153,36 @@ void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, 
     defaults[Buffer::alpha].number = defaults[Buffer::output_scale].number = 1;
     return plan.add_loops(places.list, defaults,
                           [problem, threads = plan.preferences().sm_limit](const Arguments& arguments) {
-                            cpu::run(problem, cpu::pointers_of(arguments), threads);
+                            cpu::run(problem, arguments, threads);
                           });
   }
   const PlanBuilder::Scope scope(plan);
-  const Place scratch = places[Buffer::workspace] = plan.scratch(static_cast<std::int64_t>(assembly.workspace_bytes));
   if (problem.fp8.amax) add_clear(plan, places[Buffer::amax], 1, "zeroes amax");
-  const std::optional<TableStep>& blocks = assembly.blocks;
-  if (blocks) {
-    add_table(plan, blocks->table, scratch + blocks->offset, {places[Buffer::numbers]},
-              "reads and clamps the groups, and numbers their padded blocks");
-  }
-  for (const RepackStep& repack : assembly.repacks) {
-    add_repack(plan, repack.config,
-               {.source = places.of(repack.source),
-                .target = places.of(repack.target),
-                .blocks = blocks ? &blocks->table : nullptr,
-                .blocks_place = blocks ? scratch + blocks->offset : Place{}},
-               purpose_of(repack));
-  }
-  if (const std::optional<TableStep>& tiles = assembly.tiles) {
-    add_table(plan, tiles->table, scratch + tiles->offset,
-              {places[Buffer::numbers], places[Buffer::report], places[Buffer::addresses], places[Buffer::pitches],
-               places[Buffer::beta]},
-              "reads and clamps the groups, and numbers their tiles");
+  if (assembly.gemm) add_repacks(plan, problem, assembly.gemm->repacks, places);
+  std::optional<PlacedTable> tiles;
+  if (problem.groups && (assembly.gemm || problem.groups->reports)) {
+    using enum Buffer;
+    tiles = add_table(plan, tile_table(assembly),
+                      {places[numbers], places[report], places[addresses], places[pitches], places[beta]}, "tiles");
   }
   if (!assembly.gemm) return;
-
   const GemmLaunch& gemm = *assembly.gemm;
+  places[Buffer::workspace] = plan.scratch(gemm.counter_bytes + gemm.partial_bytes);
+  const auto add = [&](auto& launch) {
+    if (tiles) bind_table(launch, launch.params.gemm.groups, *tiles);
+    if (problem.grouped() == Grouped::pointer_array) {
+      launch.allow_indirectly([problem](const Arguments& arguments) { return matrices_of_list(problem, arguments); });
+    }
+    plan.add(launch, kernel_of(gemm.kernel), gemm.launch, purpose_of(gemm));
+  };
   if (gemm.kernel.uses_wgmma()) {
     LaunchBuilder<HopperParams> launch;
     bind_hopper(launch, gemm, places, fusion);
-    add_gemm(plan, launch, hopper_kernel(gemm.kernel), assembly, places);
+    add(launch);
   } else {
     LaunchBuilder<MultistageParams> launch;
     bind_multistage(launch, gemm, places);
-    add_gemm(plan, launch, multistage_kernel(gemm.kernel), assembly, places);
+    add(launch);
   }
   if (gemm.schedule.reduction == Reduction::parallel) add_reduce(plan, gemm, places);
 }

@@ -3,7 +3,7 @@
 
 #include "kernels/gemm_sm90/host.hpp"
 #include "src/backend/run.hpp"
-#include "src/ops/gemm/assembly.hpp"
+#include "src/ops/gemm/planner/planner.hpp"
 
 namespace raddle::detail {
 

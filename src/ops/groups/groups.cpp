@@ -7,7 +7,7 @@
 
 namespace raddle::detail {
 
-Matrix checked_integers(std::string_view name, const ConstView& view, Device device, int rank, std::string_view other) {
+Matrix checked_integers(Name name, const ConstView& view, Device device, int rank, Name other) {
   if (view.rank != rank) refuse("{} has rank {}, but it must have rank {}", name, view.rank, rank);
   const Matrix matrix = checked_matrix(name, view, device, 1, other);
   if (view.dtype != DType::i32 && view.dtype != DType::i64) {
@@ -23,7 +23,7 @@ int checked_count(std::int64_t groups) {
   return static_cast<int>(groups);
 }
 
-Grouping validate_numbers(const Groups& groups, Device device, std::string_view other) {
+Grouping validate_numbers(const Groups& groups, Device device, Name other) {
   if (groups.kind > Groups::Kind::borders) {
     refuse("groups.kind is {}, but it must be sizes, ends or borders", static_cast<int>(groups.kind));
   }

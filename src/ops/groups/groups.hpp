@@ -6,18 +6,19 @@
 
 #include "kernels/group_table/host.hpp"
 #include "raddle/grouped.hpp"
+#include "src/core/refuse.hpp"
 
 namespace raddle::detail {
 
 inline constexpr std::int64_t kMaxGroups = 65536;
 
 /// An array of i32 or i64, and a vector as a column. `device` is that of the operand named `other`.
-Matrix checked_integers(std::string_view name, const ConstView& view, Device device, int rank, std::string_view other);
+Matrix checked_integers(Name name, const ConstView& view, Device device, int rank, Name other);
 
 int checked_count(std::int64_t groups);
 
 /// What concerns the groups alone. They divide rows.
-Grouping validate_numbers(const Groups& groups, Device device, std::string_view other);
+Grouping validate_numbers(const Groups& groups, Device device, Name other);
 
 // The rest is for memory that the host can read.
 

@@ -1,6 +1,6 @@
 #include "raddle/moe.hpp"
 #include "src/core/refuse.hpp"
-#include "src/ops/moe/lower.hpp"
+#include "src/ops/moe/layer.hpp"
 
 namespace raddle {
 

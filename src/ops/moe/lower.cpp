@@ -1,4 +1,4 @@
-#include "src/ops/moe/lower.hpp"
+#include "src/ops/moe/layer.hpp"
 
 #include <fmt/format.h>
 
@@ -35,7 +35,7 @@ void forward(PlanBuilder& plan, const Layer& layer, LayerParts& parts) {
 void backward(PlanBuilder& plan, const Layer& layer, LayerParts& parts) {
   // In turn the output's gradient, x, and x's gradient.
   const PlacedMatrix rows = parts.take_rows(layer.columns());
-  add_spread(plan, layer[out], rows, parts.sorting());
+  add_scatter(plan, layer[out], rows, parts.sorting());
   if (const auto wanted = layer.find(down_bias_gradient)) parts.bias_gradient(rows, true, *wanted);
   const GateOperands derivative = parts.differentiate(rows);
   if (const auto wanted = layer.find(routing_gradient)) {
@@ -45,7 +45,7 @@ void backward(PlanBuilder& plan, const Layer& layer, LayerParts& parts) {
   if (const auto wanted = layer.find(down_gradient)) parts.weight_gradient(derivative.hidden, rows, *wanted);
   if (const auto wanted = layer.find(gate_up_bias_gradient)) parts.bias_gradient(derivative.gradient, false, *wanted);
   if (const auto wanted = layer.find(gate_up_gradient)) {
-    add_spread(plan, layer[x], rows, parts.sorting());
+    add_scatter(plan, layer[x], rows, parts.sorting());
     parts.weight_gradient(rows, derivative.gradient, *wanted);
   }
   if (const auto wanted = layer.find(x_gradient)) {

@@ -2,7 +2,7 @@
 
 #include "kernels/moe_rows/host.hpp"
 #include "src/core/refuse.hpp"
-#include "src/ops/gemm/normalise.hpp"
+#include "src/ops/gemm/planner/normalise.hpp"
 #include "src/ops/quantize/lower.hpp"
 
 namespace raddle::detail {
@@ -47,13 +47,13 @@ Grouping LayerParts::groups(Grouped form) const {
           .counting = Counting::ends,
           .count = static_cast<int>(layer_.count()),
           .numbers = sorting_.ends.matrix.transposed(),
-          .skips_rest = form == Grouped::rows};
+          .skips_rest = form == Grouped::m_grouped};
 }
 
-LayerParts::Gemm LayerParts::gemm(Grouped form, const PlacedMatrix& a, const PlacedMatrix& b, const PlacedMatrix& d,
-                                  const std::optional<PlacedMatrix>& bias) const {
+LayerParts::LayerGemm LayerParts::gemm(Grouped form, const PlacedMatrix& a, const PlacedMatrix& b,
+                                       const PlacedMatrix& d, const std::optional<PlacedMatrix>& bias) const {
   const std::int64_t count = layer_.count();
-  Gemm result{{in_batch(a.matrix, count), in_batch(b.matrix, count), in_batch(d.matrix, count)}, {}};
+  LayerGemm result{{in_batch(a.matrix, count), in_batch(b.matrix, count), in_batch(d.matrix, count)}, {}};
   result.problem.groups = groups(form);
   result.places[Buffer::a] = a.place;
   result.places[Buffer::b] = b.place;
@@ -66,7 +66,7 @@ LayerParts::Gemm LayerParts::gemm(Grouped form, const PlacedMatrix& a, const Pla
   return result;
 }
 
-void LayerParts::Gemm::set_scales(const PlacedMatrix& a, const PlacedMatrix& b, int b_block) {
+void LayerParts::LayerGemm::set_scales(const PlacedMatrix& a, const PlacedMatrix& b, int b_block) {
   problem.fp8.promotes = true;
   if (problem.k() == 0) return;
   problem.fp8.scaling = Scaling::block;
@@ -76,7 +76,7 @@ void LayerParts::Gemm::set_scales(const PlacedMatrix& a, const PlacedMatrix& b, 
   places[Buffer::b_scales] = b.place;
 }
 
-void LayerParts::add(Gemm gemm, const Fusion* fusion) {
+void LayerParts::add(LayerGemm gemm, const Fusion* fusion) {
   if (fusion != nullptr) {
     gemm.problem.gate = fusion->gate.config;
     gemm.problem.gathers = fusion->tokens.has_value();
@@ -104,13 +104,13 @@ LayerParts::Quantized LayerParts::quantized(const PlacedMatrix& x, int rows, boo
                                             ceil_div<std::int64_t>(source.rows, rows), source.batch);
   lower_quantize(plan_, {.source = x.transposed(),
                          .first = {Span::block, rows == 1 ? Span::one : Span::block, data.transposed(), scales},
-                         .groups = divided ? std::optional(groups(Grouped::depth)) : std::nullopt,
+                         .groups = divided ? std::optional(groups(Grouped::k_grouped)) : std::nullopt,
                          .numbers = sorting_.ends.place});
   return {data, scales.transposed()};
 }
 
 void LayerParts::multiply(const PlacedMatrix& rows, const Weights& weights, const PlacedMatrix& result) {
-  if (!layer_.in_fp8) return add(gemm(Grouped::rows, rows, weights.values, result, weights.bias));
+  if (!layer_.in_fp8) return add(gemm(Grouped::m_grouped, rows, weights.values, result, weights.bias));
   const PlanBuilder::Scope scope(plan_);
   const Quantized left = quantized(rows, 1, false);
   Weights right = weights;
@@ -118,17 +118,17 @@ void LayerParts::multiply(const PlacedMatrix& rows, const Weights& weights, cons
     const Quantized made = quantized(weights.values.transposed(), kScaleBlock, false);
     right = Weights{made.data, made.scales}.transposed();
   }
-  Gemm scaled = gemm(Grouped::rows, left.data, right.values, result, weights.bias);
+  LayerGemm scaled = gemm(Grouped::m_grouped, left.data, right.values, result, weights.bias);
   scaled.set_scales(left.scales, right.scales.value(), kScaleBlock);
   add(scaled);
 }
 
 void LayerParts::weight_gradient(const PlacedMatrix& left, const PlacedMatrix& right, const PlacedMatrix& result) {
-  if (!layer_.in_fp8) return add(gemm(Grouped::depth, left.transposed(), right, result));
+  if (!layer_.in_fp8) return add(gemm(Grouped::k_grouped, left.transposed(), right, result));
   const PlanBuilder::Scope scope(plan_);
   const Quantized a = quantized(left.transposed(), 1, true);
   const Quantized b = quantized(right.transposed(), 1, true);
-  Gemm scaled = gemm(Grouped::depth, a.data, b.data.transposed(), result);
+  LayerGemm scaled = gemm(Grouped::k_grouped, a.data, b.data.transposed(), result);
   scaled.problem.groups.value().padded = true;
   scaled.set_scales(a.scales, b.scales.transposed(), 1);
   add(scaled);
@@ -138,7 +138,7 @@ void LayerParts::bias_gradient(const PlacedMatrix& rows, bool weighted, const Pl
   const Matrix& both = sorting_.factors.matrix;
   const PlacedMatrix factors{sorting_.factors.place + (weighted ? 0 : size_of(both.dtype)),
                              Matrix{both.dtype, 1, both.rows, 1, 0, both.row_stride, 0, weighted}.canonical()};
-  add(gemm(Grouped::depth, factors, rows, as_batch_of_rows(result)));
+  add(gemm(Grouped::k_grouped, factors, rows, as_batch_of_rows(result)));
 }
 
 bool LayerParts::fuses() const {
@@ -171,12 +171,12 @@ void LayerParts::activate(const PlacedMatrix& hidden) {
     rows.matrix = rows.matrix.canonical();
   } else {
     rows = take_rows(layer_.columns());
-    add_spread(plan_, x, rows, sorting_);
+    add_scatter(plan_, x, rows, sorting_);
   }
   if (fuses()) {
-    // D gives the accumulators their shape. The epilogue stores the gate's results in its place.
+    // The gate takes the accumulators, so D has a shape and no memory.
     const Matrix d = Matrix{layer_.type(), layer_.pairs(), 2 * layer_.width(), 1, 2 * layer_.width(), 1}.canonical();
-    return add(gemm(Grouped::rows, rows, weights.values, {hidden.place, d}, weights.bias), &fusion);
+    return add(gemm(Grouped::m_grouped, rows, weights.values, {{}, d}, weights.bias), &fusion);
   }
   const std::optional<PlacedMatrix> kept = std::exchange(fusion.gate.kept, std::nullopt);
   const PlacedMatrix product = kept ? *kept : take_rows(2 * layer_.width());
@@ -193,7 +193,7 @@ GateOperands LayerParts::differentiate(const PlacedMatrix& rows) {
 
   const Weights down = Weights{layer_[LayerSlot::down], layer_.find(LayerSlot::down_scales)}.transposed();
   if (fuses()) {
-    add(gemm(Grouped::rows, rows, down.values, result.hidden), &fusion);
+    add(gemm(Grouped::m_grouped, rows, down.values, {{}, result.hidden.matrix}), &fusion);
   } else {
     const PlanBuilder::Scope scope(plan_);
     const PlacedMatrix product = take_rows(layer_.width());

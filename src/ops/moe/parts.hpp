@@ -4,7 +4,7 @@
 
 #include "kernels/moe_sort/host.hpp"
 #include "src/ops/gemm/lower.hpp"
-#include "src/ops/moe/validate.hpp"
+#include "src/ops/moe/layer.hpp"
 
 namespace raddle::detail {
 
@@ -49,7 +49,7 @@ class LayerParts {
   };
 
   /// A grouped GEMM, with a group for each expert.
-  struct Gemm {
+  struct LayerGemm {
     Problem problem;
     GemmPlaces places;
 
@@ -57,9 +57,9 @@ class LayerParts {
   };
 
   [[nodiscard]] Grouping groups(Grouped form) const;
-  [[nodiscard]] Gemm gemm(Grouped form, const PlacedMatrix& a, const PlacedMatrix& b, const PlacedMatrix& d,
-                          const std::optional<PlacedMatrix>& bias = {}) const;
-  void add(Gemm gemm, const Fusion* fusion = nullptr);
+  [[nodiscard]] LayerGemm gemm(Grouped form, const PlacedMatrix& a, const PlacedMatrix& b, const PlacedMatrix& d,
+                               const std::optional<PlacedMatrix>& bias = {}) const;
+  void add(LayerGemm gemm, const Fusion* fusion = nullptr);
 
   /// Whether a GEMM's epilogue can apply the gate.
   [[nodiscard]] bool fuses() const;

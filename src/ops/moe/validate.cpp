@@ -1,4 +1,4 @@
-#include "src/ops/moe/validate.hpp"
+#include "src/ops/moe/layer.hpp"
 
 #include <fmt/format.h>
 
@@ -16,7 +16,7 @@ using Types = std::initializer_list<DType>;
 
 constexpr Types kReals{DType::f16, DType::bf16, DType::f32};
 
-void check_rank(const char* name, const ConstView& view, int rank, const char* axes) {
+void check_rank(Name name, const ConstView& view, int rank, const char* axes) {
   if (view.rank != rank) refuse("{} has rank {}, but it must be {}", name, view.rank, axes);
 }
 
@@ -65,7 +65,7 @@ class Validator {
     add(LayerSlot::gate_up_bias, experts.gate_up_bias, {count, 2 * width}, kReals);
     add(LayerSlot::down_bias, experts.down_bias, {count, columns}, kReals);
     if (count < 1 || count > kMaxGroups) refuse("there are {} experts, but there must be 1 to {}", count, kMaxGroups);
-    if (pairs() > kMaxExtent) refuse("ids has {} elements, but the limit is {}", pairs(), kMaxExtent);
+    if (pairs() > kMaxExtent) refuse("`ids` has {} elements, but the limit is {}", pairs(), kMaxExtent);
     call.arguments[LayerSlot::alpha].number = experts.alpha;
     call.arguments[LayerSlot::limit].number = experts.limit;
   }
@@ -75,10 +75,10 @@ class Validator {
   void add(LayerSlot slot, const std::optional<ConstView>& given, Shape shape, Types types) {
     if (!given) return;
     const ConstView& view = *given;
-    const char* const name = name_of(slot, call.op.is_backward);
+    const Name name = name_of(slot, call.op.is_backward);
     check_view(name, view, x_.device, "x");
     if (!std::ranges::equal(std::span(view.shape).first(static_cast<std::size_t>(view.rank)), shape)) {
-      refuse("{} is {}, but with x of {}, ids of {} and down of {} it must be {}", name, shape_of(view), shape_of(x_),
+      refuse("{} is {}, but with x of {}, `ids` of {} and down of {} it must be {}", name, shape_of(view), shape_of(x_),
              shape_of(ids_), shape_of(down_), joined(shape, "x"));
     }
     if (std::ranges::find(types, view.dtype) == types.end()) {
@@ -98,7 +98,7 @@ class Validator {
                    const std::optional<ConstView>& scales, std::int64_t k, std::int64_t n) {
     if (!scales) return add(slot, weights, {count, k, n}, {x_.dtype});
     add(slot, weights, {count, k, n}, {DType::e4m3, DType::e5m2});
-    if (!call.op.in_fp8) refuse("{} is set, but scales take the recipe block", name_of(scales_slot, false));
+    if (!call.op.in_fp8) refuse("{} is set, but scales take the recipe block", Name(name_of(scales_slot, false)));
     const auto blocks = [](std::int64_t extent) { return ceil_div<std::int64_t>(extent, kScaleBlock); };
     add(scales_slot, scales, {count, blocks(k), blocks(n)}, {DType::f32});
   }

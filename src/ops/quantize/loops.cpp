@@ -1,4 +1,5 @@
-#include "src/ops/quantize/loops.hpp"
+// The quantisers on the cpu back end.
+#include "src/ops/quantize/lower.hpp"
 
 #include <cmath>
 #include <limits>
@@ -6,7 +7,7 @@
 #include "src/core/convert.hpp"
 #include "src/ops/groups/groups.hpp"
 
-namespace raddle::detail::cpu {
+namespace raddle::detail {
 namespace {
 
 struct Pointers {
@@ -60,10 +61,10 @@ void quantize_band(const Pointers& pointers, const Task& output, const Band& ban
         }
       }
     };
-    float peak = 0;
+    float amax = 0;
     for_each(
-        [&](std::int64_t, std::int64_t, float x) { peak = std::isfinite(x) ? std::max(peak, std::abs(x)) : peak; });
-    const float scale = std::max(peak / largest_finite(output.data.dtype), std::numeric_limits<float>::min());
+        [&](std::int64_t, std::int64_t, float x) { amax = std::isfinite(x) ? std::max(amax, std::abs(x)) : amax; });
+    const float scale = std::max(amax / largest_finite(output.data.dtype), std::numeric_limits<float>::min());
     for_each([&](std::int64_t row, std::int64_t column, float x) {
       write_as(pointers.data + output.data.byte_offset(band.matrix, band.target_row + row, column),
                float_to_fp8(output.data.dtype, std::isfinite(x) ? x / scale : NAN));
@@ -109,7 +110,7 @@ void run(const Pointers& pointers, const Task& task, const std::optional<Groupin
 
 }  // namespace
 
-void add_quantize(PlanBuilder& plan, const Quantization& call) {
+void add_quantize_loops(PlanBuilder& plan, const Quantization& call) {
   call.for_each_output([&](const QuantizedOutput& output) {
     LaunchBuilder<Pointers> launch;
     launch.bind(launch.params.source, call.source);
@@ -122,4 +123,4 @@ void add_quantize(PlanBuilder& plan, const Quantization& call) {
   });
 }
 
-}  // namespace raddle::detail::cpu
+}  // namespace raddle::detail

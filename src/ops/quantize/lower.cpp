@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "src/core/names.hpp"
-#include "src/ops/quantize/loops.hpp"
 
 namespace raddle::detail {
 
@@ -28,7 +27,7 @@ void lower(PlanBuilder& plan, const Quantization& call) {
 }
 
 void lower_quantize(PlanBuilder& plan, const Quantization& call) {
-  if (plan.on_cpu()) return cpu::add_quantize(plan, call);
+  if (plan.on_cpu()) return add_quantize_loops(plan, call);
   add_quantize(plan, call);
 }
 

@@ -19,4 +19,6 @@ void lower(PlanBuilder& plan, const Quantization& call);
 /// A part of a call, whose operands are listed already.
 void lower_quantize(PlanBuilder& plan, const Quantization& call);
 
+void add_quantize_loops(PlanBuilder& plan, const Quantization& call);
+
 }  // namespace raddle::detail

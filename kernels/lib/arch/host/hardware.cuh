@@ -34,7 +34,7 @@ struct BoxOrigin {
   int end = -1;  // of the lines, with a ragged tensor map
 };
 
-/// A WGMMA but for its sums.
+/// A WGMMA but for its accumulators.
 struct Wgmma {
   u64 a = 0;
   u64 b = 0;
@@ -80,7 +80,7 @@ struct Hardware {
 
   void (*load_matrices)(Site, SharedAddress row, bool transpose, u32* words);
   void (*store_matrices)(Site, SharedAddress row, bool transpose, const u32* words, int count);
-  void (*mma_sync)(Site, DType input, void* sums, const u32* a, u64 b);
+  void (*mma_sync)(Site, DType input, void* acc, const u32* a, u64 b);
 
   void (*tma_load)(Site, SharedAddress target, const TensorMap&, SharedAddress barrier, BoxOrigin, int ranks);
   void (*tma_prefetch)(Site, const TensorMap&, BoxOrigin);
@@ -93,7 +93,7 @@ struct Hardware {
   void (*wgmma_fence)();
   void (*wgmma_commit)();
   void (*wgmma_wait)(Site, int pending);
-  void (*wgmma)(Site, void* sums, const Wgmma&);
+  void (*wgmma)(Site, void* acc, const Wgmma&);
 
   u32 (*pack_pair)(DType, float low, float high);
   float (*widen_f16)(u16 bits);

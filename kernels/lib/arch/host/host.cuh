@@ -101,13 +101,13 @@ inline float divide(float a, float b) { return a / b; }
 inline float capped_magnitude(float x, float cap) { return __builtin_fabsf(x) < cap ? __builtin_fabsf(x) : cap; }
 inline float positive_part(float x) { return x <= 0 ? 0 : x; }
 template <DType Type>
-u32 raise_peaks(u32 peaks, u32 x) {
+u32 raise_amaxes(u32 amaxes, u32 x) {
   constexpr u32 kMagnitude = Type == DType::f32 ? 0x7fffffff : 0x7fff;
   constexpr u32 kInfinity = Type == DType::f32 ? 0x7f800000 : Type == DType::f16 ? 0x7c00 : 0x7f80;
-  u32 result = (peaks ^ x) & (Type == DType::f32 ? 0x80000000 : 0x80008000);
+  u32 result = (amaxes ^ x) & (Type == DType::f32 ? 0x80000000 : 0x80008000);
   for (int shift = 0; shift < 32; shift += 8 * size_of(Type)) {
     const u32 magnitude = x >> shift & kMagnitude;
-    result |= larger(peaks >> shift & kMagnitude, magnitude < kInfinity ? magnitude : 0) << shift;
+    result |= max(amaxes >> shift & kMagnitude, magnitude < kInfinity ? magnitude : 0) << shift;
   }
   return result;
 }
@@ -174,7 +174,7 @@ inline u64 atomic_compare_swap(u64* address, u64 expected, u64 desired, Site sit
 }
 inline void atomic_max(u32* address, u32 value, Site site = Site::here()) {
   hardware.write_global(site, address, 4);
-  *address = larger(*address, value);
+  *address = max(*address, value);
 }
 inline void atomic_add_release(u64* address, u64 value, Site site = Site::here()) {
   hardware.atomic_add(site, address, value);
@@ -222,8 +222,8 @@ void store_matrices(SharedAddress row, Vector<u32, Count> words, Site site = Sit
 // mma.cuh
 
 template <DType Input>
-void mma_sync(Sum<Input>* sums, Vector<u32, 4> a, u32 b0, u32 b1, Site site = Site::here()) {
-  hardware.mma_sync(site, Input, sums, a.values, u64{b1} << 32 | b0);
+void mma_sync(AccType<Input>* acc, Vector<u32, 4> a, u32 b0, u32 b1, Site site = Site::here()) {
+  hardware.mma_sync(site, Input, acc, a.values, u64{b1} << 32 | b0);
 }
 
 // tma.cuh
@@ -274,14 +274,14 @@ void wgmma_wait(Site site = Site::here()) {
 }
 inline void pin_register(float& /*value*/) {}
 template <int N, class T>
-void pin_registers(T* /*sums*/) {}
+void pin_registers(T* /*accumulators*/) {}
 
 template <DType Input, int N, bool TransposeA, bool TransposeB, DType InputB = Input>
-void wgmma(Sum<Input>* sums, u64 a, u64 b, bool accumulate, Site site = Site::here()) {
+void wgmma(AccType<Input>* acc, u64 a, u64 b, bool accumulate, Site site = Site::here()) {
   static_assert(N % 8 == 0 && N >= 8 && N <= 256);
   static_assert(Input != DType::i8 || N <= 24 || N % 16 == 0, "int8 has no WGMMA of this width");
   static_assert(size_of(Input) == 2 || !(TransposeA || TransposeB));
-  hardware.wgmma(site, sums, {a, b, N, Input, TransposeA, TransposeB, accumulate, InputB});
+  hardware.wgmma(site, acc, {a, b, N, Input, TransposeA, TransposeB, accumulate, InputB});
 }
 
 }  // namespace raddle::detail::arch

@@ -12,8 +12,6 @@ float signed_value(float sum) { return sum; }
 double signed_value(double sum) { return sum; }
 std::int32_t signed_value(std::uint32_t sum) { return static_cast<std::int32_t>(sum); }
 
-float value_of(const Scalar& scalar) { return scalar.address() != nullptr ? *scalar.address() : scalar.value(); }
-
 template <class Real>
 Real activate(Activation activation, Real x) {
   switch (activation) {
@@ -30,13 +28,13 @@ Real activate(Activation activation, Real x) {
   return x;
 }
 
-template <class Real, class Sum>
-void finish_in(const Problem& problem, const Pointers& pointers, const Tile& tile, Scratch<Sum>& scratch) {
+template <class Real, class Acc>
+void finish_in(const Problem& problem, const Arguments& arguments, const Tile& tile, Scratch<Acc>& scratch) {
   const Scaling scaling = problem.fp8.scaling;
-  Real alpha = value_of(pointers.alpha);
-  if (scaling == Scaling::tensor) alpha *= scale_at(problem, pointers, 0, 0, 0, 0);
-  const Real output_scale = value_of(pointers.output_scale);
-  const Real beta = value_of(pointers.beta);
+  Real alpha = arguments.value_of(Buffer::alpha);
+  if (scaling == Scaling::tensor) alpha *= scale_at(problem, arguments, 0, 0, 0, 0);
+  const Real output_scale = arguments.value_of(Buffer::output_scale);
+  const Real beta = arguments.value_of(Buffer::beta);
   const auto finish = [&](std::int64_t row, std::int64_t column) {
     const auto offset = [&](const Matrix& matrix) {
       return matrix.byte_offset(tile.batch, tile.row + row, tile.column + column);
@@ -44,17 +42,18 @@ void finish_in(const Problem& problem, const Pointers& pointers, const Tile& til
     const auto load = [&](const void* data, const Matrix& matrix) {
       return static_cast<Real>(load_element(matrix.dtype, static_cast<const std::byte*>(data) + offset(matrix)));
     };
-    const Sum sum = scratch.sums[static_cast<std::size_t>(row * scratch.pitch + column)];
+    const Acc sum = scratch.sums[static_cast<std::size_t>(row * scratch.ld + column)];
     Real value = alpha * static_cast<Real>(signed_value(sum));
     if (scaling == Scaling::row)
-      value *= scale_at(problem, pointers, tile.batch, tile.row + row, tile.column + column, 0);
-    if (beta != 0) value = std::fma(beta, load(pointers.c, *problem.c), value);
-    if (problem.bias) value += load(pointers.bias, *problem.bias);  // its stride of 0 spreads it over the other axis
+      value *= scale_at(problem, arguments, tile.batch, tile.row + row, tile.column + column, 0);
+    if (beta != 0) value = std::fma(beta, load(arguments[Buffer::c].address, *problem.c), value);
+    if (problem.bias)
+      value += load(arguments[Buffer::bias].address, *problem.bias);  // its stride of 0 spreads it over the other axis
     value = activate(problem.activation, value);
-    scratch.peak = std::max(scratch.peak, std::bit_cast<std::uint32_t>(static_cast<float>(value)) & 0x7fffffffU);
+    scratch.amax = std::max(scratch.amax, std::bit_cast<std::uint32_t>(static_cast<float>(value)) & 0x7fffffffU);
     // Rounding to fp8 saturates, which would hide an infinity.
     if (is_fp8(problem.d.dtype) && !(std::isfinite(value) && std::isfinite(output_scale))) value = NAN;
-    store_element(problem.d.dtype, static_cast<std::byte*>(pointers.d) + offset(problem.d), value * output_scale);
+    store_element(problem.d.dtype, arguments.target_of(Buffer::d) + offset(problem.d), value * output_scale);
   };
 
   const bool by_rows = std::abs(problem.d.column_stride) <= std::abs(problem.d.row_stride);
@@ -67,14 +66,14 @@ void finish_in(const Problem& problem, const Pointers& pointers, const Tile& til
 
 }  // namespace
 
-template <class Sum>
-void finish_tile(const Problem& problem, const Pointers& pointers, const Tile& tile, Scratch<Sum>& scratch) {
-  if (problem.d.dtype == DType::i32) return finish_in<double>(problem, pointers, tile, scratch);
-  finish_in<float>(problem, pointers, tile, scratch);
+template <class Acc>
+void finish_tile(const Problem& problem, const Arguments& arguments, const Tile& tile, Scratch<Acc>& scratch) {
+  if (problem.d.dtype == DType::i32) return finish_in<double>(problem, arguments, tile, scratch);
+  finish_in<float>(problem, arguments, tile, scratch);
 }
 
-template void finish_tile(const Problem&, const Pointers&, const Tile&, Scratch<float>&);
-template void finish_tile(const Problem&, const Pointers&, const Tile&, Scratch<double>&);
-template void finish_tile(const Problem&, const Pointers&, const Tile&, Scratch<std::uint32_t>&);
+template void finish_tile(const Problem&, const Arguments&, const Tile&, Scratch<float>&);
+template void finish_tile(const Problem&, const Arguments&, const Tile&, Scratch<double>&);
+template void finish_tile(const Problem&, const Arguments&, const Tile&, Scratch<std::uint32_t>&);
 
 }  // namespace raddle::detail::cpu

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <atomic>
-#include <system_error>
+
 #include <thread>
 
 #include "kernels/gemm/launch.hpp"
 #include "src/core/refuse.hpp"
-#include "src/ops/gemm/cpu/groups.hpp"
+#include "src/jit/parallel.hpp"
 #include "src/ops/gemm/cpu/tile.hpp"
 
 namespace raddle::detail::cpu {
@@ -20,8 +20,6 @@ constexpr std::int64_t kTileColumns = 16 * kMicroColumns;
 constexpr double kWorkPerThread = 1 << 21;
 // What the epilogue of one element, or the packing of one, costs in multiplications.
 constexpr double kElementCost = 32;
-
-std::int64_t pieces(std::int64_t extent, std::int64_t size) { return (extent + size - 1) / size; }
 
 std::int64_t threads_for(const Problem& problem, int limit) {
   static const int kCores = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
@@ -56,20 +54,20 @@ class Tiling {
             std::min(columns_, d_.columns - column)};
   }
 
-  template <class Sum>
-  [[nodiscard]] std::vector<Scratch<Sum>> scratch(std::int64_t threads, const Problem& problem) const {
+  template <class Acc>
+  [[nodiscard]] std::vector<Scratch<Acc>> scratch(std::int64_t threads, const Problem& problem) const {
     const auto rows = static_cast<std::size_t>(rows_);
     const auto columns = static_cast<std::size_t>(columns_);
     const auto depth = static_cast<std::size_t>(std::min(problem.k(), kDepth));
     const std::size_t scaled = problem.fp8.scaling == Scaling::block ? rows * columns : 0;
-    using Values = std::vector<Sum>;
+    using Values = std::vector<Acc>;
     try {
-      std::vector<Scratch<Sum>> all(static_cast<std::size_t>(threads));
+      std::vector<Scratch<Acc>> all(static_cast<std::size_t>(threads));
       for (auto& one : all)
         one = {Values(rows * depth), Values(columns * depth), Values(rows * columns), columns_, Values(scaled)};
       return all;
     } catch (const std::bad_alloc&) {
-      const std::size_t bytes = ((rows + columns) * depth + rows * columns + scaled) * sizeof(Sum);
+      const std::size_t bytes = ((rows + columns) * depth + rows * columns + scaled) * sizeof(Acc);
       refuse<Error::Kind::out_of_memory>("no memory for {} bytes a thread", bytes);
     }
   }
@@ -77,11 +75,11 @@ class Tiling {
  private:
   /// The size, in whole `micro`s, that cuts `extent` evenly into the fewest pieces of at most `most`.
   static std::int64_t fit(std::int64_t extent, std::int64_t most, std::int64_t micro) {
-    return pieces(pieces(extent, pieces(extent, most)), micro) * micro;
+    return ceil_div(ceil_div(extent, ceil_div(extent, most)), micro) * micro;
   }
 
-  [[nodiscard]] std::int64_t down() const { return pieces(d_.rows, rows_); }
-  [[nodiscard]] std::int64_t across() const { return pieces(d_.columns, columns_); }
+  [[nodiscard]] std::int64_t down() const { return ceil_div(d_.rows, rows_); }
+  [[nodiscard]] std::int64_t across() const { return ceil_div(d_.columns, columns_); }
 
   Matrix d_;
   std::int64_t rows_;
@@ -89,77 +87,40 @@ class Tiling {
 };
 
 /// Returns the bits of the largest magnitude in D.
-template <class Sum>
-std::uint32_t run_with(const Problem& problem, const Pointers& pointers, std::int64_t threads) {
+template <class Acc>
+std::uint32_t run_with(const Problem& problem, const Arguments& arguments, std::int64_t threads) {
   const Tiling tiling(problem.d, threads);
-  std::vector<Scratch<Sum>> scratch = tiling.scratch<Sum>(std::min(threads, tiling.count()), problem);
+  std::vector<Scratch<Acc>> scratch = tiling.scratch<Acc>(std::min(threads, tiling.count()), problem);
   std::atomic<std::int64_t> next = 0;
-  const auto work = [&](std::size_t thread) {
+  run_in_parallel(scratch.size(), [&](std::size_t thread) {
     for (std::int64_t index = next++; index < tiling.count(); index = next++) {
-      multiply_tile(problem, pointers, tiling[index], scratch[thread]);
-      finish_tile(problem, pointers, tiling[index], scratch[thread]);
+      multiply_tile(problem, arguments, tiling[index], scratch[thread]);
+      finish_tile(problem, arguments, tiling[index], scratch[thread]);
     }
-  };
-
-  std::vector<std::thread> helpers;
-  helpers.reserve(scratch.size() - 1);
-  for (std::size_t thread = 1; thread < scratch.size(); ++thread) {
-    try {
-      helpers.emplace_back(work, thread);
-    } catch (const std::system_error&) {
-      break;  // the threads that did start share out the rest
-    }
-  }
-  work(0);
-  for (std::thread& helper : helpers) helper.join();
-  return std::ranges::max_element(scratch, {}, &Scratch<Sum>::peak)->peak;
+  });
+  return std::ranges::max_element(scratch, {}, &Scratch<Acc>::amax)->amax;
 }
 
-std::uint32_t run_dense(const Problem& problem, const Pointers& pointers, int thread_limit) {
+std::uint32_t run_dense(const Problem& problem, const Arguments& arguments, int thread_limit) {
   if (problem.d.empty()) return 0;
   const std::int64_t threads = threads_for(problem, thread_limit);
-  if (problem.a.dtype != DType::i8) return run_with<float>(problem, pointers, threads);
-  return problem.k() > kLongestInt32Sum ? run_with<double>(problem, pointers, threads)
-                                        : run_with<std::uint32_t>(problem, pointers, threads);
+  if (problem.a.dtype != DType::i8) return run_with<float>(problem, arguments, threads);
+  return problem.k() > kLongestInt32Sum ? run_with<double>(problem, arguments, threads)
+                                        : run_with<std::uint32_t>(problem, arguments, threads);
 }
 
 }  // namespace
 
-Pointers pointers_of(const Arguments& arguments) {
-  const auto input = [&](Buffer buffer) { return arguments[buffer].address; };
-  const auto output = [&](Buffer buffer) { return const_cast<void*>(input(buffer)); };
-  const auto scalar = [&](Buffer buffer) {
-    const auto* const address = static_cast<const float*>(input(buffer));
-    return address == nullptr ? Scalar(arguments[buffer].number) : Scalar::on_device(address);
-  };
-  using enum Buffer;
-  return {input(a),
-          input(b),
-          input(c),
-          input(bias),
-          output(d),
-          input(a_scales),
-          input(b_scales),
-          scalar(alpha),
-          scalar(beta),
-          scalar(output_scale),
-          static_cast<float*>(output(amax)),
-          input(numbers),
-          input(addresses),
-          input(pitches),
-          static_cast<std::int32_t*>(output(report))};
-}
-
-void run(const Problem& problem, const Pointers& pointers, int thread_limit) {
-  std::uint32_t peak = 0;
+void run(const Problem& problem, const Arguments& arguments, int thread_limit) {
+  std::uint32_t amax = 0;
   if (problem.groups) {
-    const auto [parts, report] = parts_of(problem, pointers);
-    for (const Part& part : parts) peak = std::max(peak, run_dense(part.problem, part.pointers, thread_limit));
-    if (pointers.report != nullptr) *pointers.report = report;
+    const auto [parts, report] = parts_of(problem, arguments);
+    for (const Part& part : parts) amax = std::max(amax, run_dense(part.problem, part.arguments, thread_limit));
+    if (problem.groups->reports) write_as(arguments.target_of(Buffer::report), report);
   } else {
-    peak = run_dense(problem, pointers, thread_limit);
+    amax = run_dense(problem, arguments, thread_limit);
   }
-  if (pointers.amax != nullptr) write_as(pointers.amax, peak);
+  if (problem.fp8.amax) write_as(arguments.target_of(Buffer::amax), amax);
 }
 
 }  // namespace raddle::detail::cpu

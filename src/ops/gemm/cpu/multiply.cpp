@@ -27,21 +27,21 @@ Panel panel_of(const void* data, const Matrix& matrix, std::int64_t batch, std::
 }
 
 /// Widens the panel into strips of kWidth rows, each stored K by K. A short last strip is padded with zeros.
-template <std::int64_t kWidth, class Stored, class Sum, class Widen>
-void pack_as(const Panel& panel, Sum* out, Widen widen) {
+template <std::int64_t kWidth, class Stored, class Acc, class Widen>
+void pack_as(const Panel& panel, Acc* out, Widen widen) {
   for (std::int64_t top = 0; top < panel.rows; top += kWidth) {
     const std::int64_t rows = std::min(kWidth, panel.rows - top);
     for (std::int64_t k = 0; k < panel.depth; ++k, out += kWidth) {
       const Stored* in = static_cast<const Stored*>(panel.first) + top * panel.row_stride + k * panel.depth_stride;
       for (std::int64_t row = 0; row < rows; ++row) out[row] = widen(read_as<Stored>(in + row * panel.row_stride));
-      std::fill(out + rows, out + kWidth, Sum{0});
+      std::fill(out + rows, out + kWidth, Acc{0});
     }
   }
 }
 
-template <std::int64_t kWidth, class Sum>
-void pack(const Problem& /*problem*/, const Panel& panel, Sum* out) {
-  pack_as<kWidth, std::int8_t>(panel, out, [](std::int8_t value) { return static_cast<Sum>(value); });
+template <std::int64_t kWidth, class Acc>
+void pack(const Problem& /*problem*/, const Panel& panel, Acc* out) {
+  pack_as<kWidth, std::int8_t>(panel, out, [](std::int8_t value) { return static_cast<Acc>(value); });
 }
 
 template <std::int64_t kWidth>
@@ -60,17 +60,17 @@ void pack(const Problem& problem, const Panel& panel, float* out) {
 }
 
 /// Adds the product of two strips to a block of sums. Always inlined, so that it takes on its caller's instruction set.
-template <class Sum>
-[[gnu::always_inline]] inline void multiply_strips(const Sum* a, const Sum* b, std::int64_t depth, Sum* sums,
-                                                   std::int64_t pitch) {
+template <class Acc>
+[[gnu::always_inline]] inline void multiply_strips(const Acc* a, const Acc* b, std::int64_t depth, Acc* sums,
+                                                   std::int64_t ld) {
   constexpr std::int64_t kHalf = kMicroColumns / 2;
-  typedef Sum Vector __attribute__((vector_size(kHalf * sizeof(Sum)), aligned(sizeof(Sum))));
+  typedef Acc Vector __attribute__((vector_size(kHalf * sizeof(Acc)), aligned(sizeof(Acc))));
   Vector left[kMicroRows];
   Vector right[kMicroRows];
 #pragma GCC unroll 6
   for (std::int64_t row = 0; row < kMicroRows; ++row) {
-    left[row] = *reinterpret_cast<const Vector*>(sums + row * pitch);
-    right[row] = *reinterpret_cast<const Vector*>(sums + row * pitch + kHalf);
+    left[row] = *reinterpret_cast<const Vector*>(sums + row * ld);
+    right[row] = *reinterpret_cast<const Vector*>(sums + row * ld + kHalf);
   }
   for (std::int64_t k = 0; k < depth; ++k, a += kMicroRows, b += kMicroColumns) {
     const Vector b_left = *reinterpret_cast<const Vector*>(b);
@@ -83,31 +83,31 @@ template <class Sum>
   }
 #pragma GCC unroll 6
   for (std::int64_t row = 0; row < kMicroRows; ++row) {
-    *reinterpret_cast<Vector*>(sums + row * pitch) = left[row];
-    *reinterpret_cast<Vector*>(sums + row * pitch + kHalf) = right[row];
+    *reinterpret_cast<Vector*>(sums + row * ld) = left[row];
+    *reinterpret_cast<Vector*>(sums + row * ld + kHalf) = right[row];
   }
 }
 
-template <class Sum>
-[[gnu::always_inline]] inline void multiply_panels(const Tile& tile, std::int64_t depth, Scratch<Sum>& scratch) {
+template <class Acc>
+[[gnu::always_inline]] inline void multiply_panels(const Tile& tile, std::int64_t depth, Scratch<Acc>& scratch) {
   for (std::int64_t column = 0; column < tile.columns; column += kMicroColumns) {
     for (std::int64_t row = 0; row < tile.rows; row += kMicroRows) {
       multiply_strips(scratch.a.data() + row * depth, scratch.b.data() + column * depth, depth,
-                      scratch.sums.data() + row * scratch.pitch + column, scratch.pitch);
+                      scratch.sums.data() + row * scratch.ld + column, scratch.ld);
     }
   }
 }
 
 #ifdef __x86_64__
-template <class Sum>
+template <class Acc>
 [[gnu::target("avx2,fma")]] void multiply_panels_with_avx2(const Tile& tile, std::int64_t depth,
-                                                           Scratch<Sum>& scratch) {
+                                                           Scratch<Acc>& scratch) {
   multiply_panels(tile, depth, scratch);
 }
 #endif
 
-template <class Sum>
-void multiply_panels_on_this_cpu(const Tile& tile, std::int64_t depth, Scratch<Sum>& scratch) {
+template <class Acc>
+void multiply_panels_on_this_cpu(const Tile& tile, std::int64_t depth, Scratch<Acc>& scratch) {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     return multiply_panels_with_avx2(tile, depth, scratch);
@@ -117,12 +117,12 @@ void multiply_panels_on_this_cpu(const Tile& tile, std::int64_t depth, Scratch<S
 }
 
 /// Moves the sums of one block of K to the scaled ones.
-void promote(const Problem& problem, const Pointers& pointers, const Tile& tile, std::int64_t block,
+void promote(const Problem& problem, const Arguments& arguments, const Tile& tile, std::int64_t block,
              Scratch<float>& scratch) {
   for (std::int64_t row = 0; row < tile.rows; ++row) {
     for (std::int64_t column = 0; column < tile.columns; ++column) {
-      const auto index = static_cast<std::size_t>(row * scratch.pitch + column);
-      const float scale = scale_at(problem, pointers, tile.batch, tile.row + row, tile.column + column, block);
+      const auto index = static_cast<std::size_t>(row * scratch.ld + column);
+      const float scale = scale_at(problem, arguments, tile.batch, tile.row + row, tile.column + column, block);
       scratch.scaled[index] = std::fma(std::exchange(scratch.sums[index], 0.0F), scale, scratch.scaled[index]);
     }
   }
@@ -130,27 +130,28 @@ void promote(const Problem& problem, const Pointers& pointers, const Tile& tile,
 
 }  // namespace
 
-template <class Sum>
-void multiply_tile(const Problem& problem, const Pointers& pointers, const Tile& tile, Scratch<Sum>& scratch) {
-  std::fill(scratch.sums.begin(), scratch.sums.end(), Sum{0});
-  std::fill(scratch.scaled.begin(), scratch.scaled.end(), Sum{0});
+template <class Acc>
+void multiply_tile(const Problem& problem, const Arguments& arguments, const Tile& tile, Scratch<Acc>& scratch) {
+  std::fill(scratch.sums.begin(), scratch.sums.end(), Acc{0});
+  std::fill(scratch.scaled.begin(), scratch.scaled.end(), Acc{0});
   const bool blocks = problem.fp8.scaling == Scaling::block;
   const std::int64_t depth = blocks ? kScaleBlock : kDepth;
   for (std::int64_t k = 0; k < problem.k(); k += depth) {
-    const Panel a = panel_of(pointers.a, problem.a, tile.batch, tile.row, tile.rows, k, depth);
-    const Panel b = panel_of(pointers.b, problem.b.transposed(), tile.batch, tile.column, tile.columns, k, depth);
+    const Panel a = panel_of(arguments[Buffer::a].address, problem.a, tile.batch, tile.row, tile.rows, k, depth);
+    const Panel b =
+        panel_of(arguments[Buffer::b].address, problem.b.transposed(), tile.batch, tile.column, tile.columns, k, depth);
     pack<kMicroRows>(problem, a, scratch.a.data());
     pack<kMicroColumns>(problem, b, scratch.b.data());
     multiply_panels_on_this_cpu(tile, a.depth, scratch);
-    if constexpr (std::is_same_v<Sum, float>) {
-      if (blocks) promote(problem, pointers, tile, k / depth, scratch);
+    if constexpr (std::is_same_v<Acc, float>) {
+      if (blocks) promote(problem, arguments, tile, k / depth, scratch);
     }
   }
   if (blocks) std::swap(scratch.sums, scratch.scaled);
 }
 
-template void multiply_tile(const Problem&, const Pointers&, const Tile&, Scratch<float>&);
-template void multiply_tile(const Problem&, const Pointers&, const Tile&, Scratch<double>&);
-template void multiply_tile(const Problem&, const Pointers&, const Tile&, Scratch<std::uint32_t>&);
+template void multiply_tile(const Problem&, const Arguments&, const Tile&, Scratch<float>&);
+template void multiply_tile(const Problem&, const Arguments&, const Tile&, Scratch<double>&);
+template void multiply_tile(const Problem&, const Arguments&, const Tile&, Scratch<std::uint32_t>&);
 
 }  // namespace raddle::detail::cpu

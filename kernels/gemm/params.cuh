@@ -1,0 +1,39 @@
+#pragma once
+
+#include "kernels/gemm/config.cuh"
+#include "kernels/lib/epilogue/params.cuh"
+#include "kernels/lib/schedule/group_table.cuh"
+#include "kernels/lib/schedule/tile_schedule.cuh"
+
+namespace raddle::detail {
+
+/// What all the kernels of a GEMM share.
+struct GemmParams {
+  TileSchedule schedule;
+  EpilogueParams epilogue;
+  u64* counters = nullptr;  // of a serial reduction
+  void* partials = nullptr;
+  u64 counter_key = 0;  // see CounterCode
+  GroupTable groups;
+};
+
+struct OperandHints {
+  int prefetch_k_blocks = 0;  // asked of L2 while the launch before this one drains
+  bool read_once = false;
+};
+
+/// How a launch overlaps with its neighbours in the stream. None of this changes a result.
+struct Hints {
+  OperandHints a;
+  OperandHints b;
+  int release_k_blocks = 0x7fffffff;  // the next launch may start this many k-blocks before each block's last load
+};
+
+struct MultistageParams {
+  Strided<const void> a;  // (m, k)
+  Strided<const void> b;  // (n, k)
+  u32 k = 0;
+  GemmParams gemm;
+};
+
+}  // namespace raddle::detail

@@ -1,0 +1,27 @@
+// The mainloop's config and budget.
+#pragma once
+
+#include "kernels/lib/pipeline/config.cuh"
+#include "kernels/lib/tile/config.cuh"
+
+namespace raddle::detail {
+
+struct WgmmaConfig : MainloopConfig {
+  PipelineConfig pipeline;
+  int registers = 0;  // that a thread has for its accumulators, with those that wait to be promoted
+
+  /// Under promotion: `width` in the fewest even chunks whose short accumulators have room beside the long ones, or 0.
+  [[nodiscard]] constexpr int promoted_chunk(int width) const {
+    const int widest = 2 * (registers - row_blocks() * width / 2) / 8 * 8;
+    return widest <= 0 || !promotes ? 0 : round_up(ceil_div(width, ceil_div(width, widest)), 8);
+  }
+};
+
+/// The working registers of the mainloops that decide how many a consumer has, and 0 for the others.
+constexpr int promotion_registers(const MainloopConfig& config, bool has_c) {
+  if (config.a_block != 1 || config.b_block != 1) return config.promotes && config.warps_m == 12 ? 32 : 0;
+  if (config.grouped == Grouped::none) return has_c ? 64 : 48;
+  return config.row_blocks() > 1 ? 48 : 40;
+}
+
+}  // namespace raddle::detail

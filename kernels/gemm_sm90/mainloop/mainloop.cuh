@@ -1,0 +1,117 @@
+// The Hopper GEMM's mainloop: a consumer warpgroup takes stages from the pipeline and multiplies them by WGMMA.
+#pragma once
+
+#include "kernels/gemm_sm90/mainloop/accumulator.cuh"
+#include "kernels/gemm_sm90/mainloop/promoter.cuh"
+#include "kernels/lib/pipeline/pipeline.cuh"
+#include "kernels/lib/schedule/scheduler.cuh"
+#include "kernels/lib/tile/elements.cuh"
+
+namespace raddle::detail {
+
+/// A consumer's part of one tile.
+struct ConsumerTile {
+  int first_row;
+  int width;
+  int lane;
+  int turn;      // counts the block's tiles, of which a ping-pong consumer takes every other
+  bool is_last;  // of the block's
+};
+
+template <const WgmmaConfig& Config>
+class Mainloop {
+ public:
+  static constexpr bool kPingPong = Config.family == Family::pingpong;
+  /// Whether the consumers end a tile one after the other, so that one's epilogue overlaps another's last WGMMAs. A
+  /// lone consumer that promotes would leave the tensor cores idle half of the time.
+  static constexpr bool kInOrder = !kPingPong && Config.consumers() > 1 && !Config.promotes;
+
+  RADDLE_DEVICE Mainloop(const Pipeline<Config.pipeline>& pipeline, int consumer)
+      : pipeline_(pipeline), consumer_(consumer) {}
+
+  /// Passes over a tile of the other ping-pong consumer.
+  RADDLE_DEVICE void skip(const Work& work) { state_.skip(work.k_blocks()); }
+
+  /// Returns the accumulators. It calls `between` with each k-block that it has issued, and `issued` after the last.
+  template <class Between, class Issued>
+  RADDLE_DEVICE auto run(const Job& job, const ConsumerTile& tile, Between between, Issued issued) {
+    const int k_blocks = job.work.k_blocks();
+    const int lead = min(tile.is_last ? 3 : 2, Config.stages - 1);
+    const int held_back = kInOrder && k_blocks > Config.stages ? k_blocks - lead : -1;
+    // A group's K may end in the first half of its last k-block.
+    const int last_half = Config.grouped == Grouped::k_grouped
+                              ? uniform((static_cast<int>(job.k_end - job.k_begin) - 1) / (Config.tile_k / 2))
+                              : 0;
+    const auto await = [&](int k_block) {
+      if (kInOrder && k_block == held_back) pipeline_.let_pass(consumer_, ordered_++);
+      const int next = pipeline_.await(state_);
+      if constexpr (Config.gathers || Config.grouped == Grouped::pointer_array)
+        arch::fence_async_proxy();  // for cp.async
+      // A k-block early, so that the other consumer's first WGMMA is queued by the time that this one's last ends.
+      if (kPingPong && k_block == k_blocks - 1) pipeline_.pass_turn(consumer_, tile.lane);
+      return next;
+    };
+
+    int stage = 0;  // the one that the newest commit group reads
+    const auto acc = TileMma::run(tile.first_row, tile.width, [&](auto& mma) {
+      if constexpr (kPingPong) pipeline_.await_turn(consumer_, tile.turn / 2);
+      if constexpr (Config.promotes) {
+        promote_all(mma, k_blocks, tile, await, between);
+      } else {
+        stage = accumulate_all(mma, k_blocks, last_half, tile.lane, await, between);
+      }
+      if (held_back > 0) pipeline_.has_passed(consumer_, tile.lane);
+      issued();
+    });
+    if constexpr (!Config.promotes) pipeline_.release(stage, tile.lane);
+    return acc;
+  }
+
+ private:
+  using TileMma = Conditional<Config.promotes, Promoter<Config>, Accumulator<Config>>;
+
+  /// Returns the last stage, which the tensor cores are still reading.
+  template <class Await, class Between>
+  RADDLE_DEVICE int accumulate_all(TileMma& mma, int k_blocks, int last_half, int lane, Await await,
+                                   Between between) const {
+    int stage = 0;
+    // With a dynamic N, a k-block is too much code to have twice.
+    if constexpr (!Config.dynamic_n()) mma.start(pipeline_.data(stage = await(0)));
+    RADDLE_NO_UNROLL
+    for (int k_block = Config.dynamic_n() ? 0 : 1; k_block < k_blocks; ++k_block) {
+      const int next = await(k_block);
+      mma.add(pipeline_.data(next), Config.grouped != Grouped::k_grouped || 2 * k_block != last_half,
+              [&] { pipeline_.release(stage, k_block > 0 ? lane : kWarpSize); });
+      stage = next;
+      between(k_block);
+    }
+    return stage;
+  }
+
+  /// Tensor cores idle between commit groups, so the next stage is awaited while the current group runs.
+  template <class OneWidth, class Await, class Between>
+  RADDLE_DEVICE void promote_all(OneWidth& mma, int k_blocks, const ConsumerTile& tile, Await await,
+                                 Between between) const {
+    int stage = 0;
+    const auto take = [&](int k_block) {
+      stage = await(k_block);
+      return ScaledStage<Config>{{pipeline_.data(stage), tile.first_row}, pipeline_.scales(stage)};
+    };
+    ScaledStage<Config> next = take(0);
+    RADDLE_NO_UNROLL
+    for (int k_block = 0; k_block < k_blocks; ++k_block) {
+      const auto take_next = [&] {
+        if (k_block + 1 < k_blocks) next = take(k_block + 1);
+      };
+      mma.add(next, take_next, [&, current = stage] { pipeline_.release(current, tile.lane); });
+      between(k_block);
+    }
+  }
+
+  const Pipeline<Config.pipeline>& pipeline_;
+  int consumer_;
+  typename Pipeline<Config.pipeline>::State state_;
+  int ordered_ = 0;  // tiles that the consumers have ended in order
+};
+
+}  // namespace raddle::detail

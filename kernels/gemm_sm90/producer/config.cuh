@@ -1,0 +1,67 @@
+// The producer's config, arguments and budget.
+#pragma once
+
+#include "kernels/gemm/params.cuh"
+#include "kernels/lib/pipeline/config.cuh"
+
+namespace raddle::detail {
+
+inline constexpr int kQueueSlots = 16;
+
+/// A list has no tensor maps, so a warpgroup loads it by cp.async, and every thread looks its jobs up itself.
+constexpr bool has_job_queue(const MainloopConfig& config) {
+  return config.grouped == Grouped::m_grouped || config.grouped == Grouped::k_grouped;
+}
+constexpr int queue_bytes(const MainloopConfig& config) { return has_job_queue(config) ? kQueueSlots * 40 + 16 : 0; }
+
+/// The producer's first warp asks for tiles. The next is the queue's dispatcher, and the rest copy block scales
+/// or gathered tokens.
+constexpr int first_copying_warp(const MainloopConfig& config) { return has_job_queue(config) ? 2 : 1; }
+constexpr int copying_warps(const MainloopConfig& config) {
+  return config.gathers ? 2 : config.has_block_scales() ? 1 : 0;
+}
+
+/// A grouped tile's tokens come in boxes of this many, so that a narrow tile loads little.
+constexpr int token_box_lines(const MainloopConfig& config) { return config.tile_n <= 64 ? 16 : 32; }
+
+/// Whether loads stop at the edges of M and N. The TMA units would fill the rest with zeros, but all of them
+/// together do that to only some 12 lines a nanosecond, which is half as fast as DRAM.
+constexpr bool trims_boxes(const MainloopConfig& config) { return config.grouped == Grouped::none; }
+
+struct ProducerConfig : MainloopConfig {
+  GateConfig gate;  // which may pair the rows of A
+  PipelineConfig pipeline;
+  int queue_offset = 0;
+  int registers =
+      0;  // if set, the producer is a whole warpgroup, which hands the rest of its registers to the consumers
+};
+
+/// What a whole producer warpgroup keeps.
+constexpr int producer_registers(const TileConfig& config) {
+  return config.grouped == Grouped::pointer_array ? 88 : config.warps_m == 12 ? 32 : 40;
+}
+
+/// Matrix `batch` of the GEMM uses matrix `first + batch * stride` of an operand's tensor map.
+struct BatchIndex {
+  int first = 0;
+  int stride = 0;
+};
+
+struct ProducerParams {
+  TensorMap a;
+  TensorMap b;
+  TensorMap a_edge;  // for the box that crosses the operand's edge, with only the lines inside
+  TensorMap b_edge;
+  GemmParams gemm;
+  BatchIndex a_batch;
+  BatchIndex b_batch;
+  Hints hints;
+  u32 k = 0;
+  int b_box_lines = 0;   // of a dynamic-N kernel, which loads only what its widest tile needs
+  int a_edge_lines = 0;  // 0 without such a box
+  int b_edge_lines = 0;
+  Strided<const void> tokens;  // where the kernel gathers them
+  const int* token_of_row = nullptr;
+};
+
+}  // namespace raddle::detail

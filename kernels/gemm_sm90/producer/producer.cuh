@@ -1,0 +1,177 @@
+// The Hopper GEMM's producer, whose warps keep the pipeline's stages full.
+#pragma once
+
+#include "kernels/gemm/async_loader.cuh"
+#include "kernels/gemm_sm90/producer/gather_loader.cuh"
+#include "kernels/gemm_sm90/producer/job_queue.cuh"
+#include "kernels/gemm_sm90/producer/scale_loader.cuh"
+#include "kernels/gemm_sm90/producer/tma_loader.cuh"
+
+namespace raddle::detail {
+
+/// Both operands of a job, for one thread.
+template <const ProducerConfig& Config>
+class JobLoader {
+ public:
+  RADDLE_DEVICE JobLoader(const ProducerParams& params, const Pipeline<Config.pipeline>& pipeline, const Job& job)
+      : pipeline_(pipeline), work_(job.work), a_(params, pipeline, job), b_(params, pipeline, job) {}
+
+  RADDLE_DEVICE void prefetch() const {
+    a_.prefetch(work_);
+    b_.prefetch(work_);
+  }
+
+  /// Calls `after` with the index of each k-block that it has asked for.
+  template <class After>
+  RADDLE_DEVICE void load(typename Pipeline<Config.pipeline>::State& state, After after) const {
+    RADDLE_NO_UNROLL
+    for (int index = 0; index < work_.k_blocks(); ++index, state.advance()) {
+      pipeline_.await_free(state);
+      a_.leave_outside(state.stage);
+      b_.leave_outside(state.stage);
+      pipeline_.announce(state.stage, a_.bytes() + (Config.gathers ? 0 : b_.bytes()));
+      a_.load(work_.k_block(index), state.stage);
+      if constexpr (!Config.gathers) b_.load(work_.k_block(index), state.stage);
+      after(index);
+    }
+  }
+
+ private:
+  Pipeline<Config.pipeline> pipeline_;
+  Work work_;
+  TmaLoader<Config, Side::a> a_;
+  TmaLoader<Config, Side::b> b_;
+};
+
+/// `job` is the first, which `jobs` has already given.
+template <const ProducerConfig& Config>
+RADDLE_DEVICE void produce_dense(const ProducerParams& params, const Pipeline<Config.pipeline>& pipeline, auto jobs,
+                                 Job job) {
+  JobLoader<Config> loader(params, pipeline, job);
+  // While the kernel before this one drains, DRAM can already work. These are hints that return no data: should that
+  // kernel still write the operands, it does so in L2, where the loads below will look.
+  loader.prefetch();
+  arch::wait_for_prior_grid();
+
+  for (typename Pipeline<Config.pipeline>::State state;; loader = JobLoader<Config>(params, pipeline, job)) {
+    const int release = jobs.done() ? max(0, job.work.k_blocks() - 1 - params.hints.release_k_blocks) : -1;
+    loader.load(state, [&](int index) {
+      if (index == release) arch::release_next_grid();
+    });
+    if (!jobs.next(job)) return pipeline.outlive_neighbours(state);
+  }
+}
+
+template <const ProducerConfig& Config>
+RADDLE_DEVICE void produce_queued(const ProducerParams& params, const Pipeline<Config.pipeline>& pipeline,
+                                  JobQueue<Config> jobs) {
+  constexpr int kTicketLead = 6;
+  arch::wait_for_prior_grid();
+  arch::release_next_grid();
+  typename Pipeline<Config.pipeline>::State state;
+  for (Job job; jobs.next(job);) {
+    const int ask = max(0, job.work.k_blocks() - kTicketLead);
+    JobLoader<Config>(params, pipeline, job).load(state, [&](int index) {
+      if (index == ask) jobs.ask_for_next();
+    });
+  }
+  pipeline.outlive_neighbours(state);
+}
+
+/// Whole warps, by cp.async. `loader_for` gives a job's function of the k-block and the stage. They never wait for
+/// their copies, so the fence between these and the WGMMAs falls to the consumers.
+template <const ProducerConfig& Config, class Jobs, class LoaderFor>
+RADDLE_DEVICE void produce_by_copies(const Pipeline<Config.pipeline>& pipeline, Jobs& jobs, LoaderFor loader_for) {
+  typename Pipeline<Config.pipeline>::State state;
+  for (Job job; jobs.next(job);) {
+    const auto load = loader_for(job);
+    RADDLE_NO_UNROLL
+    for (int index = 0; index < job.work.k_blocks(); ++index, state.advance()) {
+      pipeline.await_free(state);
+      load(job.work.k_block(index), state.stage);
+      if constexpr (Config.grouped == Grouped::pointer_array) {
+        arch::arrive_after_copies_and_stores(pipeline.full(state.stage));  // unaligned lines pass through registers
+      } else {
+        arch::arrive_after_copies(pipeline.full(state.stage));
+      }
+    }
+  }
+  arch::commit_copies();
+  arch::wait_for_copies<0>();
+}
+
+template <const ProducerConfig& Config>
+RADDLE_DEVICE void produce_listed(const Pipeline<Config.pipeline>& pipeline, auto jobs) {
+  arch::wait_for_prior_grid();
+  arch::release_next_grid();
+  produce_by_copies<Config>(pipeline, jobs, [&](const Job& job) {
+    const AsyncLoader<kPart<MainloopConfig, Config>, Side::a, kWarpgroupSize> a(jobs.template listed<Side::a>(), job,
+                                                                                jobs.epilogue().m);
+    const AsyncLoader<kPart<MainloopConfig, Config>, Side::b, kWarpgroupSize> b(jobs.template listed<Side::b>(), job,
+                                                                                jobs.epilogue().m);
+    return [a, b, &pipeline](int k_block, int stage) {
+      a.load(k_block, pipeline.data(stage));
+      b.load(k_block, pipeline.data(stage));
+    };
+  });
+}
+
+template <const ProducerConfig& Config>
+RADDLE_DEVICE void produce_gathered(const ProducerParams& params, const Pipeline<Config.pipeline>& pipeline,
+                                    JobQueue<Config> jobs) {
+  arch::wait_for_prior_grid();
+  produce_by_copies<Config>(pipeline, jobs, [&](const Job& job) {
+    const GatherLoader<Config> tokens(params, job);
+    return [tokens, &pipeline](int k_block, int stage) { tokens.load(k_block, pipeline.data(stage)); };
+  });
+}
+
+template <const ProducerConfig& Config, class Jobs>
+RADDLE_DEVICE void produce_scales(const ProducerParams& params, const Pipeline<Config.pipeline>& pipeline, Jobs jobs) {
+  constexpr u32 kBlockBytes = scale_block_bytes(Config);
+  arch::wait_for_prior_grid();
+  produce_by_copies<Config>(pipeline, jobs, [&](const Job& job) {
+    const ScaleLoader<Config, Side::a> a(params.gemm.epilogue, job);
+    const ScaleLoader<Config, Side::b> b(params.gemm.epilogue, job);
+    const u32 k_end = Config.grouped == Grouped::none ? params.k : job.k_end;
+    return [a, b, k_begin = job.k_begin, k_end, &pipeline](int k_block, int stage) {
+      RADDLE_UNROLL
+      for (u32 block = 0; block < Config.tile_k / kScaleBlock; ++block) {
+        const u32 k = k_begin + static_cast<u32>(k_block) * Config.tile_k + block * kScaleBlock;
+        a.load(k / kScaleBlock, k < k_end, pipeline.scales(stage) + block * kBlockBytes);
+        b.load(k / kScaleBlock, k < k_end, pipeline.scales(stage) + block * kBlockBytes);
+      }
+    };
+  });
+}
+
+/// `warp` counts from the first of the producer.
+template <const ProducerConfig& Config>
+RADDLE_DEVICE void produce(const ProducerParams& params, const Pipeline<Config.pipeline>& pipeline, int cta_rank,
+                           int warp) {
+  constexpr int kFirstCopyingWarp = first_copying_warp(Config);
+  auto jobs = make_jobs<Config>(params, cta_rank);
+  Job first;
+  if constexpr (Config.grouped == Grouped::none) {
+    jobs.next(first);  // no cluster is without
+    first.origin = uniform_origin<Config>(first.origin);
+  }
+  pipeline.publish();
+  if constexpr (Config.registers != 0) arch::shrink_registers<Config.registers>();
+
+  if constexpr (Config.has_block_scales()) {
+    if (warp == kFirstCopyingWarp) return produce_scales<Config>(params, pipeline, make_jobs<Config>(params, cta_rank));
+  } else if constexpr (Config.gathers) {
+    if (warp >= kFirstCopyingWarp) return produce_gathered<Config>(params, pipeline, jobs);
+  }
+  if constexpr (Config.grouped == Grouped::none) {
+    if (warp == 0 && arch::elect_one()) produce_dense<Config>(params, pipeline, jobs, first);
+  } else if constexpr (Config.grouped == Grouped::pointer_array) {
+    produce_listed<Config>(pipeline, jobs);
+  } else {
+    if (warp == 0 && arch::elect_one()) produce_queued<Config>(params, pipeline, jobs);
+    if (warp == 1 && cta_rank == 0 && arch::elect_one()) JobQueue<Config>::dispatch(params.gemm.groups);
+  }
+}
+
+}  // namespace raddle::detail

@@ -1,0 +1,102 @@
+// What is fixed of an epilogue when it is compiled.
+#pragma once
+
+#include "kernels/lib/tile/config.cuh"
+
+namespace raddle::detail {
+
+enum class Bias : u8 { none, per_column, per_row };
+
+/// Of fp8 operands. The epilogue applies scales that are the same all along K, and the mainloop those of blocks.
+enum class Scaling : u8 { none, tensor, row, block };
+
+/// How a value that a user's expression names is read.
+struct ExtraConfig {
+  enum class Kind : u8 { none, number, scalar, per_row, per_column, matrix, aligned_matrix };
+
+  Kind kind = Kind::none;
+  DType type = DType::f32;
+
+  friend constexpr bool operator==(const ExtraConfig&, const ExtraConfig&) = default;
+};
+
+inline constexpr int kMostExtras = 6;
+
+/// The most products of int8 values whose sum always fits an int32.
+inline constexpr int kLongestInt32Sum = 0x7fffffff / (128 * 128);
+
+/// An expert's activation in place of a plain store of D.
+struct GateConfig {
+  enum class Role : u8 {
+    none,
+    forward,   // D is the gate and the up projection
+    gradient,  // D is the gradient of what they give
+  };
+
+  Role role = Role::none;
+  Gate kind = Gate::swiglu;
+  bool interleaved = false;
+
+  /// Whether a tile's rows come from both halves of D's in turn, 64 at a time, so that each gate meets its partner.
+  [[nodiscard]] constexpr bool pairs_halves() const { return role == Role::forward && !interleaved; }
+
+  friend constexpr bool operator==(const GateConfig&, const GateConfig&) = default;
+};
+
+/// Where row `row` of the tiles lies among the `rows` of A, D and the bias.
+constexpr u32 source_row(const GateConfig& gate, u32 row, u32 rows) {
+  return gate.pairs_halves() ? row / 64 % 2 * (rows / 2) + row / 128 * 64 + row % 64 : row;
+}
+
+struct EpilogueConfig {
+  DType d_type = DType::f32;
+  bool d_column_major = false;
+  bool d_aligned = false;  // unit stride; the base, the other strides and a line's length are multiples of 16 bytes
+  bool has_c = false;
+  DType c_type = DType::f32;
+  bool c_aligned = false;  // in D's order, with lines of even length that start on multiples of 16 bytes
+  Bias bias = Bias::none;
+  DType bias_type = DType::f32;
+  Activation activation = Activation::none;
+  Scaling scaling = Scaling::none;
+  bool amax = false;
+  u64 expression = 0;  // a user's, by its number among the known ones
+  ExtraConfig extras[kMostExtras]{};
+  GateConfig gate{};
+
+  [[nodiscard]] constexpr bool gated() const { return gate.role != GateConfig::Role::none; }
+  /// Whether an element may take many instructions.
+  [[nodiscard]] constexpr bool is_costly() const { return activation > Activation::relu || expression != 0; }
+
+  [[nodiscard]] constexpr int count_extras(ExtraConfig::Kind least) const {
+    int count = 0;
+    for (const ExtraConfig& extra : extras) count += extra.kind >= least ? 1 : 0;
+    return count;
+  }
+
+  /// The vectors that have an element for each row, and for each column.
+  [[nodiscard]] constexpr int row_vectors() const {
+    return (bias == Bias::per_row ? 1 : 0) + (scaling == Scaling::row ? 1 : 0) +
+           count_extras(ExtraConfig::Kind::per_row) - count_extras(ExtraConfig::Kind::per_column);
+  }
+  [[nodiscard]] constexpr int column_vectors() const {
+    return (bias == Bias::per_column ? 1 : 0) + (scaling == Scaling::row ? 1 : 0) +
+           count_extras(ExtraConfig::Kind::per_column) - count_extras(ExtraConfig::Kind::matrix);
+  }
+
+  friend constexpr bool operator==(const EpilogueConfig&, const EpilogueConfig&) = default;
+};
+
+/// Matrices that join the accumulators are numbered as the extras, and then these.
+inline constexpr int kResidualC = kMostExtras;
+inline constexpr int kNoResidual = kMostExtras + 1;
+
+/// An epilogue, and what it needs to know of the kernel that it ends.
+struct ElementwiseConfig : EpilogueConfig {
+  DType total_type = DType::f32;
+  Grouped grouped = Grouped::none;
+  bool ends_early = false;   // a tile's columns may end before both the tile and D do
+  int staged = kNoResidual;  // the matrix that the kernel has read already
+};
+
+}  // namespace raddle::detail

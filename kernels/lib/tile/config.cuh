@@ -1,0 +1,96 @@
+// What is fixed of a mainloop when it is compiled. M, N, A, B, rows and columns are the kernel's own.
+#pragma once
+
+#include "kernels/lib/base.cuh"
+
+namespace raddle::detail {
+
+enum class Family : u8 {
+  cooperative,  // TMA + WGMMA; all consumer warpgroups share each tile
+  pingpong,     // TMA + WGMMA; two consumer warpgroups take tiles in turn
+  multistage,   // cp.async + mma.sync
+};
+
+/// What groups divide. Masked groups divide rows too, each in a matrix of its own.
+enum class Grouped : u8 {
+  none,
+  m_grouped,      // of the caller's D, which are the kernel's columns
+  k_grouped,      // K
+  pointer_array,  // nothing: each is a GEMM of its own
+};
+
+inline constexpr int kNoGroup = -1;  // of rows that belong to none
+
+/// Which of an operand's extents is contiguous: K, or the one that it shares with D.
+enum class Major : u8 { k, mn };
+
+enum class Side : u8 { a, b };
+
+inline constexpr int kWgmmaRows = 64;
+
+/// How the result is divided among clusters, blocks and warps.
+struct TileConfig {
+  Family family = Family::cooperative;
+  int arch = 90;
+  bool swap_ab = false;  // the kernel computes the transpose of the caller's D
+  Grouped grouped = Grouped::none;
+  int tile_m = 0;
+  int tile_n = 0;
+  int tile_k = 0;
+  int cluster_m = 1;  // blocks that share a tile of B by multicast
+  int cluster_n = 1;  // blocks that share a tile of A
+  int warps_m = 0;    // the math warps that share one output tile
+  int warps_n = 0;
+  int least_n = 0;  // if set, each tile has a width of its own, from this to tile_n
+
+  [[nodiscard]] constexpr int cluster_size() const { return cluster_m * cluster_n; }
+  [[nodiscard]] constexpr bool dynamic_n() const { return least_n != 0; }
+  [[nodiscard]] constexpr bool uses_wgmma() const { return family != Family::multistage; }
+  /// Under WGMMA: the consumer warpgroups, and the blocks of 64 rows that each has of a tile.
+  [[nodiscard]] constexpr int consumers() const { return family == Family::pingpong ? 2 : warps_m / 4; }
+  [[nodiscard]] constexpr int row_blocks() const { return tile_m / (warps_m * 16); }
+  /// Of a math thread.
+  [[nodiscard]] constexpr int accumulators() const { return tile_m * tile_n / (warps_m * warps_n * kWarpSize); }
+
+  friend constexpr bool operator==(const TileConfig&, const TileConfig&) = default;
+};
+
+/// How A and B reach the tensor cores.
+struct OperandConfig {
+  DType input = DType::bf16;
+  DType b_input = input;
+  bool tf32 = false;  // f32 operands are rounded and go through the tensor cores
+  Major a_major = Major::k;
+  Major b_major = Major::k;
+  int stages = 0;
+  bool promotes = false;  // adds the tensor cores' short accumulators to wider ones
+  u8 a_block = 0;         // with block scales: the rows of A, and the columns of B, that share one
+  u8 b_block = 0;
+  bool gathers = false;  // each token of a grouped GEMM is looked up by an index
+
+  [[nodiscard]] constexpr bool has_block_scales() const { return a_block != 0; }
+  [[nodiscard]] constexpr bool is_exact_f32() const { return input == DType::f32 && !tf32; }
+  /// Whether the tensor cores' int32 accumulators are promoted to 64 bits, because they could wrap over all of K.
+  [[nodiscard]] constexpr bool widens() const { return input == DType::i8 && promotes; }
+  /// Of the accumulators that leave the mainloop.
+  [[nodiscard]] constexpr DType total_type() const {
+    return widens() ? DType::i64 : input == DType::i8 ? DType::i32 : DType::f32;
+  }
+
+  friend constexpr bool operator==(const OperandConfig&, const OperandConfig&) = default;
+};
+
+struct MainloopConfig : TileConfig, OperandConfig {
+  /// fp8 runs along K, where no box can start or end at will. So each group's part of K is padded to whole k-blocks.
+  [[nodiscard]] constexpr bool pads_groups() const { return grouped == Grouped::k_grouped && is_fp8(input); }
+  /// Between the widths that a dynamic-N kernel has WGMMAs for. Each one adds to the time that it takes to compile.
+  [[nodiscard]] constexpr int width_step() const { return tile_n - least_n < 64 && input != DType::i8 ? 8 : 16; }
+  /// The narrowest of them that covers `columns`.
+  [[nodiscard]] constexpr int width_for(int columns) const {
+    return dynamic_n() ? max(least_n, (columns + width_step() - 1) & -width_step()) : tile_n;
+  }
+
+  friend constexpr bool operator==(const MainloopConfig&, const MainloopConfig&) = default;
+};
+
+}  // namespace raddle::detail

@@ -1,0 +1,81 @@
+"""What the operators hand to the native module, which reads each field by its name."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._options import Options
+from .._quantize import Form
+
+
+class Scaling(NamedTuple):
+    """What only fp8 operands take."""
+
+    a: Tensor
+    b: Tensor
+    recipe: str
+    fast_accum: bool
+    padded: bool
+    output_scale: float | Tensor
+    amax: Tensor | None
+
+
+class Expression(NamedTuple):
+    text: str
+    extras: dict[str, float | Tensor]
+
+
+class Gemm(NamedTuple):
+    """Any GEMM. Without `out`, the result is a new tensor of `out_dtype`. With `numbers`, the GEMM is grouped."""
+
+    a: Tensor
+    b: Tensor
+    out: Tensor | None
+    out_dtype: torch.dtype
+    options: Options
+    c: Tensor | None = None
+    bias: Tensor | None = None
+    alpha: float | Tensor = 1.0
+    beta: float | Tensor = 0.0
+    activation: str | None = None
+    numbers: Tensor | None = None
+    are_ends: bool = False
+    scaling: Scaling | None = None
+    expression: Expression | None = None
+
+
+class QuantizedResult(NamedTuple):
+    data: Tensor
+    scales: Tensor
+    form: Form
+
+
+class Layer(NamedTuple):
+    """An experts layer, with the weights and their scales in logical order."""
+
+    x: Tensor
+    routing_weights: Tensor
+    gate_up: Tensor
+    down: Tensor
+    gate_up_bias: Tensor | None
+    down_bias: Tensor | None
+    expert_ids: Tensor
+    gate_up_scale: Tensor | None
+    down_scale: Tensor | None
+    activation: str
+    interleaved: bool
+    alpha: float
+    limit: float
+    in_fp8: bool
+
+
+class LayerGradients(NamedTuple):
+    """None for one that is not wanted."""
+
+    x: Tensor | None
+    routing_weights: Tensor | None
+    gate_up: Tensor | None
+    down: Tensor | None
+    gate_up_bias: Tensor | None
+    down_bias: Tensor | None

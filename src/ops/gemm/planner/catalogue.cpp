@@ -1,0 +1,365 @@
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <span>
+
+#include "kernels/gemm/names.hpp"
+#include "kernels/gemm_sm80/host.hpp"
+#include "kernels/gemm_sm90/host.hpp"
+#include "src/ops/gemm/planner/catalogue.hpp"
+
+namespace raddle::detail {
+namespace {
+
+/// A Hopper kernel, whatever its types. It gets as many stages as fit.
+struct HopperShape {
+  int tile_m = 0;
+  int tile_n = 0;
+  int cluster_m = 1;
+  int cluster_n = 1;
+  bool half_sm = false;  // leaves room for a block of the next launch
+  int k_bytes = 128;
+  Family family = Family::cooperative;
+  int least_n = 0;    // where the orders allow a dynamic-N tile
+  bool deep = false;  // gives up room for its output for one more stage
+};
+
+enum class Orientation { as_given, swapped, narrow };  // narrow puts the tile's N along M, unless N itself is small
+
+struct StandardShape {
+  HopperShape shape;
+  Orientation orientation;
+};
+
+constexpr HopperShape half_sm(int tile_m, int tile_n, int k_bytes = 128) {
+  return {tile_m, tile_n, 1, 1, true, k_bytes};
+}
+constexpr HopperShape pingpong(int tile_m, int tile_n, int cluster_m, int cluster_n) {
+  return {tile_m, tile_n, cluster_m, cluster_n, false, 128, Family::pingpong};
+}
+
+constexpr HopperShape with_dynamic_n(HopperShape shape, int least_n) {
+  shape.least_n = least_n;
+  return shape;
+}
+
+constexpr HopperShape deep(HopperShape shape) {
+  shape.deep = true;
+  return shape;
+}
+
+/// Any M on one weight needs at most this many kernels, reductions and repacks included.
+constexpr std::size_t kMostKernels = 24;
+
+/// For a row-major A, whose M follows the tokens. Between them their tiles fit most waves closely. The last make way
+/// for repacks.
+constexpr std::array<StandardShape, 22> kShapesForTokens{{
+    {{128, 256, 2, 1}, Orientation::as_given},
+    {with_dynamic_n({128, 256, 2, 1}, 200), Orientation::swapped},
+    {with_dynamic_n({192, 192, 1, 2}, 136), Orientation::swapped},
+    {with_dynamic_n({192, 128, 1, 1}, 72), Orientation::swapped},
+    {with_dynamic_n({128, 128, 1, 1}, 72), Orientation::swapped},
+    {deep(with_dynamic_n(pingpong(128, 192, 2, 1), 136)), Orientation::swapped},
+    {pingpong(128, 192, 2, 1), Orientation::as_given},
+    {pingpong(128, 144, 2, 1), Orientation::swapped},
+    {pingpong(128, 128, 2, 1), Orientation::as_given},
+    {{192, 96, 1, 2}, Orientation::swapped},
+    {{128, 160, 2, 1}, Orientation::as_given},
+    {{128, 128, 1, 2}, Orientation::swapped},
+    {{128, 96, 2, 1}, Orientation::as_given},
+    {{128, 96, 1, 2}, Orientation::swapped},
+    {{64, 128, 1, 2}, Orientation::as_given},
+    {{64, 128, 1, 2}, Orientation::swapped},
+    {{64, 64, 1, 2}, Orientation::swapped},
+    {half_sm(64, 64), Orientation::swapped},
+    {half_sm(64, 32), Orientation::narrow},
+    {half_sm(64, 16, 256), Orientation::narrow},
+    {{64, 96, 1, 1}, Orientation::as_given},
+    {{128, 160, 2, 1}, Orientation::swapped},
+}};
+
+/// For accurate fp8, whose consumers need registers for a second set of sums, and each other to keep the tensor cores
+/// busy.
+constexpr std::array<StandardShape, 20> kShapesForPromotion{{
+    {{128, 256, 2, 1}, Orientation::as_given},
+    {{192, 128, 1, 2}, Orientation::as_given},
+    {with_dynamic_n({192, 128, 1, 2}, 72), Orientation::swapped},
+    {with_dynamic_n({256, 128, 1, 2}, 72), Orientation::swapped},
+    {{128, 192, 2, 1}, Orientation::as_given},
+    {with_dynamic_n({128, 192, 2, 1}, 136), Orientation::swapped},
+    {with_dynamic_n({128, 128, 1, 1}, 72), Orientation::swapped},
+    {{192, 96, 1, 2}, Orientation::as_given},
+    {{192, 96, 1, 2}, Orientation::swapped},
+    {{128, 256, 1, 2}, Orientation::as_given},
+    {{128, 160, 1, 2}, Orientation::as_given},
+    {{128, 128, 2, 1}, Orientation::as_given},
+    {{128, 96, 2, 1}, Orientation::as_given},
+    {{128, 96, 1, 2}, Orientation::swapped},
+    {{128, 64, 1, 2}, Orientation::as_given},
+    {{128, 64, 1, 1}, Orientation::swapped},
+    {{64, 64, 1, 2}, Orientation::swapped},
+    {half_sm(64, 64), Orientation::swapped},
+    {half_sm(64, 32), Orientation::narrow},
+    {half_sm(64, 16, 256), Orientation::narrow},
+}};
+
+/// For a column-major A, as in a weight gradient. TMA reads such an operand well only in tiles of whole 128-byte lines.
+constexpr std::array<StandardShape, 20> kShapesForGradients{{
+    {{128, 256, 2, 1}, Orientation::as_given},
+    {{128, 256, 2, 1}, Orientation::swapped},
+    {{192, 192, 1, 2}, Orientation::as_given},
+    {{192, 192, 1, 2}, Orientation::swapped},
+    {{128, 192, 2, 1}, Orientation::as_given},
+    {{128, 192, 2, 1}, Orientation::swapped},
+    {{128, 128, 2, 1}, Orientation::as_given},
+    {{128, 128, 2, 1}, Orientation::swapped},
+    {{64, 256, 1, 2}, Orientation::swapped},
+    {{64, 192, 2, 1}, Orientation::swapped},
+    {{64, 128, 2, 1}, Orientation::as_given},
+    {{64, 128, 2, 1}, Orientation::swapped},
+    {{64, 64, 1, 2}, Orientation::as_given},
+    {{64, 64, 1, 2}, Orientation::swapped},
+    {pingpong(128, 192, 2, 1), Orientation::as_given},
+    {pingpong(128, 128, 2, 1), Orientation::as_given},
+    {{64, 128, 1, 1}, Orientation::as_given},
+    {half_sm(64, 64), Orientation::as_given},
+    {half_sm(64, 32), Orientation::narrow},
+    {half_sm(64, 16), Orientation::narrow},
+}};
+
+/// The standard shapes and their neighbours, each of which is best for some GEMM.
+std::vector<HopperShape> all_hopper_shapes() {
+  std::vector<HopperShape> shapes;
+  const auto clustered = [&](HopperShape shape) {
+    for (const auto& [m, n] : {std::pair{1, 1}, {2, 1}, {1, 2}}) {
+      shape.cluster_m = m;
+      shape.cluster_n = n;
+      shapes.push_back(shape);
+    }
+  };
+  const auto fixed_and_dynamic = [&](HopperShape shape, int least_n) {
+    clustered(shape);
+    clustered(with_dynamic_n(shape, least_n));
+  };
+  for (const int n : {64, 96, 144, 160, 224}) clustered({128, n});
+  for (const int n : {128, 192, 256}) fixed_and_dynamic({128, n}, n - 56);
+  clustered({192, 96});
+  for (const int n : {128, 192}) fixed_and_dynamic({192, n}, n - 56);
+  fixed_and_dynamic({256, 128}, 72);
+  fixed_and_dynamic({256, 144}, 88);
+  for (const int n : {128, 144}) clustered(pingpong(128, n, 1, 1));
+  clustered(with_dynamic_n(pingpong(128, 160, 1, 1), 104));
+  clustered(pingpong(128, 192, 1, 1));
+  clustered(deep(with_dynamic_n(pingpong(128, 192, 1, 1), 136)));
+  for (const int n : {64, 96, 128, 192, 256}) clustered({64, n});
+  for (const int n : {8, 16, 32, 64, 128}) shapes.push_back(half_sm(64, n));
+  for (const int n : {16, 32}) shapes.push_back(half_sm(64, n, 256));
+  shapes.push_back({.tile_m = 64, .tile_n = 32, .cluster_n = 2, .half_sm = true});
+  for (const int n : {16, 32, 64}) shapes.push_back(half_sm(128, n));
+  return shapes;
+}
+
+struct MultistageShape {
+  int tile_m;
+  int tile_n;
+  int warps_m;
+  int warps_n;
+};
+
+constexpr std::array<MultistageShape, 4> kTensorCoreShapes{
+    {{128, 256, 2, 4}, {128, 128, 2, 2}, {64, 64, 2, 2}, {16, 128, 1, 4}}};
+/// With half the accumulators a thread: for exact f32, and for int8 that is widened.
+constexpr std::array<MultistageShape, 4> kExactShapes{
+    {{128, 128, 2, 4}, {64, 128, 1, 4}, {64, 64, 2, 2}, {16, 128, 1, 4}}};
+
+KernelConfig config_for(Family family, const Gemm& gemm, const Gpu& gpu) {
+  KernelConfig config = gemm.kernel;
+  config.family = family;
+  config.arch = gpu.arch;
+  return config;
+}
+
+bool allows_dynamic_n(const KernelConfig& config) {
+  return (config.b_major == Major::k && config.epilogue.d_column_major) || config.grouped == Grouped::m_grouped;
+}
+
+/// Each consumer gets 16 KB for its output, unless that would leave fewer than four stages. If `deep`, one subtile.
+int hopper_stages(const KernelConfig& config, int budget, bool deep) {
+  const StoreConfig store{elementwise_config(config), config.row_blocks(), config.tile_n};
+  const int subtile = store.subtile().bytes();
+  const auto beside = [&](int staging) {
+    return (budget - 16 - kSinkBytes - queue_bytes(config) - config.consumers() * staging) /
+           (stage_bytes(config) + scale_stage_bytes(config) + 16);
+  };
+  const int roomy = beside(deep ? subtile : std::min(store.subtiles() * subtile, 16384));
+  return std::min(roomy >= 4 ? roomy : std::min(4, beside(subtile)), 12);
+}
+
+KernelConfig hopper_tile(const HopperShape& shape, const Gemm& gemm, const Gpu& gpu) {
+  KernelConfig config = config_for(shape.family, gemm, gpu);
+  config.tile_m = shape.tile_m;
+  config.tile_n = shape.tile_n;
+  config.tile_k = shape.k_bytes / size_of(config.input);
+  config.cluster_m = shape.cluster_m;
+  config.cluster_n = shape.cluster_n;
+  const bool one_warpgroup = shape.family == Family::pingpong || shape.tile_m == 64 || shape.half_sm;
+  config.warps_m = one_warpgroup ? 4 : shape.tile_m == 192 ? 12 : 8;
+  config.warps_n = 1;
+  if (shape.least_n != 0 && allows_dynamic_n(config)) {
+    config.least_n = round_up(shape.least_n, config.input == DType::i8 ? 16 : 8);
+  }
+  config.stages = hopper_stages(config, shape.half_sm ? kHopperSharedPerHalfSm : kHopperSharedPerBlock, shape.deep);
+  return config;
+}
+
+/// K-blocks of 128 bytes where three such stages fit each block of an SM, and otherwise of 64.
+KernelConfig multistage_tile(const MultistageShape& shape, const Gemm& gemm, const Gpu& gpu) {
+  KernelConfig config = config_for(Family::multistage, gemm, gpu);
+  config.tile_m = shape.tile_m;
+  config.tile_n = shape.tile_n;
+  config.warps_m = shape.warps_m;
+  config.warps_n = shape.warps_n;
+  const int budget = gpu.shared_bytes_per_sm / resources_of(config).blocks_per_sm - 1024;
+  const int k_bytes = !config.is_exact_f32() && 3 * 128 * (shape.tile_m + shape.tile_n) <= budget ? 128 : 64;
+  config.tile_k = k_bytes / size_of(config.input);
+  config.stages = std::min(budget / stage_bytes(config), 4);
+  return config;
+}
+
+void add_if_valid(std::vector<KernelConfig>& kernels, const KernelConfig& config, const Gpu& gpu) {
+  if (broken_rule(config, gpu) != nullptr) return;
+  if (std::find(kernels.begin(), kernels.end(), config) == kernels.end()) kernels.push_back(config);
+}
+
+bool needs_multistage(const Gemm& gemm) { return gemm.kernel.is_exact_f32() || gemm.kernel.widens(); }
+
+/// Only in the orientation in which D is row-major: they store from their registers, which hold pairs along a row.
+std::vector<KernelConfig> multistage_kernels(const Gemm& gemm, const Gpu& gpu) {
+  std::vector<KernelConfig> kernels;
+  if (gemm.kernel.epilogue.d_column_major) return kernels;
+  for (const MultistageShape& shape : needs_multistage(gemm) ? kExactShapes : kTensorCoreShapes) {
+    add_if_valid(kernels, multistage_tile(shape, gemm, gpu), gpu);
+  }
+  return kernels;
+}
+
+/// Takes `prefix` and then a number off the front of `text`.
+bool take(std::string_view& text, std::string_view prefix, int& number) {
+  if (!text.starts_with(prefix)) return false;
+  text.remove_prefix(prefix.size());
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  text.remove_prefix(static_cast<std::size_t>(end - text.data()));
+  return error == std::errc{};
+}
+
+}  // namespace
+
+std::vector<KernelConfig> standard_kernels(const Gemm& gemm, const Gpu& gpu) {
+  if (gpu.arch != 90 || needs_multistage(gemm)) return multistage_kernels(gemm, gpu);
+  const std::int64_t weight_columns = (gemm.kernel.swap_ab ? gemm.a : gemm.b).matrix.rows;
+  std::vector<KernelConfig> kernels;
+
+  std::span<const StandardShape> shapes = kShapesForGradients;
+  if ((gemm.kernel.swap_ab ? gemm.kernel.b_major : gemm.kernel.a_major) == Major::k) shapes = kShapesForTokens;
+  if (gemm.kernel.promotes) shapes = kShapesForPromotion;
+  const std::size_t helpers = !gemm.repacks.empty() || is_fp8(gemm.kernel.input) ? 4 : 2;
+  for (const auto& [shape, orientation] : shapes.first(std::min(shapes.size(), kMostKernels - helpers))) {
+    const bool swapped =
+        orientation == Orientation::narrow ? weight_columns > 2 * shape.tile_n : orientation == Orientation::swapped;
+    if (swapped == gemm.kernel.swap_ab) add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gpu);
+  }
+  return kernels;
+}
+
+std::vector<KernelConfig> all_kernels(const Gemm& gemm, const Gpu& gpu) {
+  std::vector<KernelConfig> kernels;
+  for (const HopperShape& shape : all_hopper_shapes()) add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gpu);
+  for (const KernelConfig& kernel : multistage_kernels(gemm, gpu)) kernels.push_back(kernel);
+  return kernels;
+}
+
+std::vector<KernelConfig> grouped_kernels(const Gemm& gemm, const Gpu& gpu) {
+  constexpr std::array kForRows{
+      with_dynamic_n({128, 256, 2, 1}, 16),          with_dynamic_n(pingpong(128, 192, 2, 1), 16),
+      with_dynamic_n({192, 192, 2, 1}, 16),          with_dynamic_n({128, 256, 1, 1}, 16),
+      with_dynamic_n({128, 128, 1, 1}, 16),          with_dynamic_n({128, 64, 1, 1}, 16),
+      with_dynamic_n({64, 32, 1, 1, false, 256}, 16)};
+  constexpr std::array<HopperShape, 5> kForDepth{
+      {{128, 256, 2, 1}, pingpong(128, 192, 2, 1), pingpong(128, 128, 2, 1), pingpong(128, 128, 1, 1), {64, 64}}};
+  constexpr std::array kForPromotedRows{with_dynamic_n({128, 192, 2, 1}, 16), with_dynamic_n({128, 128, 1, 1}, 16),
+                                        with_dynamic_n({128, 64, 1, 1}, 16),
+                                        with_dynamic_n({64, 32, 1, 1, false, 256}, 16)};
+  constexpr std::array<HopperShape, 4> kForPromotedDepth{{{128, 256, 2, 1}, {128, 192, 2, 1}, {128, 128}, {64, 64}}};
+  // A consumer needs two blocks of rows for a gate. Gathered tokens cannot be multicast.
+  constexpr std::array kForGates{with_dynamic_n(pingpong(128, 192, 2, 1), 16),
+                                 with_dynamic_n(pingpong(128, 64, 1, 1), 16),
+                                 with_dynamic_n(pingpong(128, 32, 1, 1), 16)};
+  constexpr std::array kForGathers{with_dynamic_n({256, 128, 1, 1}, 16), with_dynamic_n(pingpong(128, 64, 1, 1), 16),
+                                   with_dynamic_n(pingpong(128, 32, 1, 1), 16)};
+  constexpr std::array<HopperShape, 1> kForLists{{{128, 128}}};
+  std::span<const HopperShape> shapes = kForLists;
+  if (gemm.kernel.grouped == Grouped::m_grouped) shapes = kForRows;
+  if (gemm.kernel.grouped == Grouped::k_grouped) shapes = kForDepth;
+  if (gemm.kernel.grouped == Grouped::m_grouped && gemm.kernel.promotes) shapes = kForPromotedRows;
+  if (gemm.kernel.grouped == Grouped::k_grouped && gemm.kernel.promotes) shapes = kForPromotedDepth;
+  if (gemm.kernel.epilogue.gated()) shapes = kForGates;
+  if (gemm.kernel.gathers) shapes = kForGathers;
+
+  std::vector<KernelConfig> kernels;
+  for (const HopperShape& shape : shapes) add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gpu);
+  if (gemm.kernel.grouped == Grouped::k_grouped && gemm.kernel.epilogue.d_column_major) return kernels;
+  const bool exact = gemm.kernel.is_exact_f32();
+  for (const MultistageShape& shape : {MultistageShape{128, 128, 2, exact ? 4 : 2}, MultistageShape{64, 64, 2, 2}}) {
+    add_if_valid(kernels, multistage_tile(shape, gemm, gpu), gpu);
+  }
+  return kernels;
+}
+
+KernelConfig with_epilogue(KernelConfig kernel, const EpilogueConfig& epilogue) {
+  kernel.epilogue = epilogue;
+  if (!allows_dynamic_n(kernel)) kernel.least_n = 0;
+  return kernel;
+}
+
+std::optional<KernelConfig> spelled_kernel(std::string_view pattern, const Gemm& gemm, const Gpu& gpu) {
+  for (const Family family : {Family::cooperative, Family::pingpong, Family::multistage}) {
+    const std::size_t found = pattern.find(name_of(family));
+    if (found == std::string_view::npos) continue;
+    std::string_view text = pattern.substr(found + name_of(family).size());
+    KernelConfig config = config_for(family, gemm, gpu);
+    if (!take(text, "_", config.tile_m) || !take(text, "x", config.tile_n)) continue;
+    if (take(text, "to", config.least_n)) std::swap(config.least_n, config.tile_n);
+    if (take(text, "x", config.tile_k) && take(text, "_", config.cluster_m) && take(text, "x", config.cluster_n) &&
+        take(text, "_s", config.stages) && take(text, "_w", config.warps_m) && take(text, "x", config.warps_n)) {
+      return config;
+    }
+  }
+  return std::nullopt;
+}
+
+Resources resources_of(const KernelConfig& config) {
+  return config.uses_wgmma() ? hopper_resources(config) : multistage_resources(config);
+}
+
+const Kernel& kernel_of(const KernelConfig& config) {
+  return config.uses_wgmma() ? hopper_kernel(config) : multistage_kernel(config);
+}
+
+const char* broken_rule(const KernelConfig& config, const Gpu& gpu) {
+  const auto in_range = [](int value, int low, int high) { return value >= low && value <= high; };
+  if (!in_range(config.tile_m, 16, 512) || !in_range(config.tile_n, 8, 512) || !in_range(config.tile_k, 8, 256) ||
+      !in_range(config.cluster_m, 1, kMaxClusterSize) || !in_range(config.cluster_n, 1, kMaxClusterSize) ||
+      !in_range(config.warps_m, 1, 12) || !in_range(config.warps_n, 1, 8) || !in_range(config.stages, 2, 32)) {
+    return "its tile, cluster, warps or stages are out of range";
+  }
+  const int k_bytes = config.tile_k * size_of(config.input);
+  if (k_bytes != 64 && k_bytes != 128 && k_bytes != 256) return "a step covers 64, 128 or 256 bytes of K";
+  if (const char* rule = config.uses_wgmma() ? broken_hopper_rule(config, gpu) : broken_multistage_rule(config)) {
+    return rule;
+  }
+  if (resources_of(config).shared_bytes > gpu.shared_bytes_per_block) return "the stages do not fit shared memory";
+  return nullptr;
+}
+
+}  // namespace raddle::detail

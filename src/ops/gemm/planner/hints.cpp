@@ -1,0 +1,53 @@
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/gemm_sm90/config.cuh"
+#include "src/ops/gemm/planner/tile_schedule.hpp"
+
+namespace raddle::detail {
+namespace {
+
+/// Up to this many tokens, a GEMM is bound by reading its weights.
+constexpr std::int64_t kMostStreamingTokens = 128;
+/// Likewise in each group: its weight is then read once, and is not worth keeping in L2.
+constexpr std::int64_t kMostStreamingGroup = 32;
+/// From a launch's last load to the next one's first. A longer prefetch holds up the loads that are needed at once.
+constexpr double kIdleSeconds = 1.35e-6;
+/// From a release until the next launch is at its prefetch, less the time that the last loads take.
+constexpr double kStartSeconds = 0.9e-6;
+/// Operands this small cost nothing but their latency.
+constexpr double kSmallBytes = 1.5e6;
+constexpr int kSmallPrefetch = 4;
+
+}  // namespace
+
+/// When an operand streams through once, DRAM would idle between launches. So a launch lets the next one start shortly
+/// before its loads dry up, and that one prefetches while it waits. That takes room for both on an SM, and blocks that
+/// end together, which they do not in a long launch.
+Hints hints_for(const KernelConfig& kernel, const Grid& grid, const LaunchSchedule& scheduled, const Gpu& gpu) {
+  Hints hints;
+  hints.a.read_once = kernel.grouped == Grouped::m_grouped && grid.n <= kMostStreamingGroup;
+  if (!kernel.uses_wgmma() || kernel.grouped != Grouped::none) return hints;
+  const bool overlaps = hopper_config(kernel).blocks_per_sm == 2 && grid.cluster_tiles <= grid.max_clusters;
+  const double bytes = real(grid.m + grid.n) * real(grid.k * grid.batch) * size_of(kernel.input);
+  if (bytes <= kSmallBytes) {
+    hints.a.prefetch_k_blocks = hints.b.prefetch_k_blocks = overlaps ? kSmallPrefetch : 0;
+    return hints;
+  }
+
+  const Side side = grid.m > grid.n ? Side::a : Side::b;
+  const auto [tokens, features] = std::minmax({grid.m, grid.n});
+  OperandHints& streamed = side == Side::a ? hints.a : hints.b;
+  streamed.read_once =
+      tokens <= kMostStreamingTokens && features > 4 * tokens && (side == Side::a ? grid.tiles_n : grid.tiles_m) == 1;
+  if (!streamed.read_once || !overlaps || grid.cluster_ctas > 1 || bytes > 2 * real(gpu.l2_bytes)) return hints;
+
+  const double k_block_seconds =
+      real(scheduled.tiles.clusters) * operand_shape(kernel, side).bytes() / gpu.dram_bytes_per_second;
+  streamed.prefetch_k_blocks = std::min(kernel.stages, static_cast<int>(std::lround(kIdleSeconds / k_block_seconds)));
+  hints.release_k_blocks = static_cast<int>(std::lround(kStartSeconds / k_block_seconds));
+  return hints;
+}
+
+}  // namespace raddle::detail

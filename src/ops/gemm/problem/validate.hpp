@@ -1,0 +1,40 @@
+// From the caller's views to the normal form. Nothing is allocated or formatted unless a rule is broken.
+#pragma once
+
+#include "kernels/gemm/expressions.hpp"
+#include "kernels/gemm/launch.hpp"
+#include "src/backend/run.hpp"
+#include "src/core/checks.hpp"
+#include "src/ops/gemm/problem/problem.hpp"
+#include "src/ops/groups/groups.hpp"
+
+namespace raddle::detail {
+
+/// Its arguments are numbered by Buffer.
+using Call = ValidCall<Problem>;
+
+inline Arguments::Argument argument_of(const Scalar& scalar) { return {scalar.address(), scalar.value()}; }
+
+/// Throws Error with the argument, its value and the rule. With `groups`, a D of rank 2 counts as a batch with a
+/// matrix for each group, each of which is all of it.
+Call validate(const ConstView& a, const ConstView& b, const View& d, const Epilogue& epilogue, const Options& options,
+              const Grouping* groups = nullptr);
+
+/// Groups that divide D's columns come back as the transposed call, in which they divide its rows.
+Call validate_groups(const ConstView& a, const ConstView& b, const View& d, const Groups& groups,
+                     const Epilogue& epilogue, const Options& options);
+
+Call validate_list(const GemmList& list, const Options& options);
+
+/// Checks the arguments that only fp8 operands take, and adds them to a call whose operands are set. `groups` may be
+/// null.
+void add_fp8(Call& call, const Epilogue& epilogue, const Options& options, const Grouping* groups);
+
+/// Checks the expression, and adds it to a call whose operands are set.
+void add_expression(Call& call, const Expression& expression);
+
+/// Refuses what C++ would take to mean something else than it seems to, or be very slow to compile. What is plainly no
+/// expression is left to the compiler, which says where.
+void check_expression_text(const ExpressionText& expression);
+
+}  // namespace raddle::detail

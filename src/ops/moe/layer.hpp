@@ -1,0 +1,68 @@
+// A pass of an experts layer: its checks and its lowering.
+#pragma once
+
+#include "raddle/moe.hpp"
+#include "src/backend/run.hpp"
+
+namespace raddle::detail {
+
+enum class LayerSlot : unsigned char {
+  workspace,
+  x,
+  ids,
+  routing_weights,
+  gate_up,
+  down,
+  gate_up_scales,
+  down_scales,
+  gate_up_bias,
+  down_bias,
+  kept,
+  out,  // in the backward pass, its gradient
+  x_gradient,
+  routing_gradient,
+  gate_up_gradient,
+  down_gradient,
+  gate_up_bias_gradient,
+  down_bias_gradient,
+  alpha,  // this and the next are numbers
+  limit,
+};
+
+/// One pass of a valid layer.
+struct Layer {
+  bool is_backward = false;
+  Gate gate = Gate::swiglu;
+  bool interleaved = false;
+  bool in_fp8 = false;
+  std::array<std::optional<Matrix>, static_cast<std::size_t>(LayerSlot::alpha)> matrices{};  // by slot
+
+  [[nodiscard]] std::optional<PlacedMatrix> find(LayerSlot slot) const {
+    const std::optional<Matrix>& matrix = matrices.at(static_cast<std::size_t>(slot));
+    return matrix ? std::optional(PlacedMatrix{{slot}, *matrix}) : std::nullopt;
+  }
+  [[nodiscard]] PlacedMatrix operator[](LayerSlot slot) const { return find(slot).value(); }
+
+  [[nodiscard]] DType type() const { return (*this)[LayerSlot::x].matrix.dtype; }
+  [[nodiscard]] std::int64_t tokens() const { return (*this)[LayerSlot::x].matrix.rows; }
+  [[nodiscard]] std::int64_t columns() const { return (*this)[LayerSlot::x].matrix.columns; }
+  [[nodiscard]] std::int64_t pairs() const { return tokens() * (*this)[LayerSlot::ids].matrix.columns; }
+  [[nodiscard]] std::int64_t count() const { return (*this)[LayerSlot::down].matrix.batch; }
+  [[nodiscard]] std::int64_t width() const { return (*this)[LayerSlot::down].matrix.rows; }
+
+  friend bool operator==(const Layer&, const Layer&) = default;
+};
+
+/// As the caller knows it.
+const char* name_of(LayerSlot slot, bool is_backward);
+
+ValidCall<Layer> validate_forward(const ConstView& x, const Routing& routing, const Experts& experts, const View& out,
+                                  const std::optional<View>& kept, const Options& options);
+ValidCall<Layer> validate_backward(const ConstView& x, const Routing& routing, const Experts& experts,
+                                   const ConstView& kept, const ConstView& out_gradient,
+                                   const ExpertGradients& gradients, const Options& options);
+
+Hash hash_of(const Layer& layer);
+void lower(PlanBuilder& plan, const Layer& layer);
+
+}  // namespace raddle::detail

@@ -1,0 +1,1 @@
+target_link_libraries(layout_tests PRIVATE raddle_cli_parts)
