@@ -11,9 +11,8 @@ namespace raddle::detail::python {
 
 template <std::size_t Size>
 struct FieldName {
-  constexpr FieldName(const char (&name)[Size]) {
-    std::copy_n(name, Size, text);
-  }  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  constexpr FieldName(const char (&name)[Size]) { std::copy_n(name, Size, text); }
   char text[Size]{};
 };
 

@@ -159,7 +159,7 @@ def _scales(operation: str, a: Factor, b: Factor, recipe: str) -> tuple[Any, Any
 
 def _tensor_scale(operation: str, factor: Factor, batched: list[Shape]) -> Any:
     if all(extent == 1 for extent in factor.scale.shape):
-        return factor.scale if factor.scale.ndim == 2 else factor.scale.reshape((1, 1))
+        return factor.scale if factor.scale.ndim in (0, 2) else factor.scale.reshape((1, 1))
     _check_scale(operation, factor, "tensor", [(), *batched])
     return factor.scale.reshape((factor.scale.shape[0], 1, 1))
 

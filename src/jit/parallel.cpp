@@ -34,7 +34,7 @@ void run_in_parallel(std::size_t count, const std::function<void(std::size_t)>& 
     }
   };
   {
-    const std::size_t wanted = std::min(count, usable_cores());
+    const std::size_t wanted = count <= 1 ? count : std::min(count, usable_cores());  // asking takes a system call
     std::vector<std::jthread> threads;
     try {
       while (threads.size() + 1 < wanted) threads.emplace_back(work);

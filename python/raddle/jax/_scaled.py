@@ -151,5 +151,6 @@ def _multiply(operation: str, call: Product, output_scale: Any, return_amax: boo
         output_scale = jnp.float32(as_scalar(operation, "output_scale", output_scale))
     kind = None if call.numbers is None else "offsets" if call.are_ends else "sizes"
     scaled = Scaled(operation, call.recipe, call.fast_accum, kind, call.padded, dtype, return_amax, current_options())
+    call = call._replace(scale_a=jnp.atleast_2d(call.scale_a), scale_b=jnp.atleast_2d(call.scale_b))
     results = multiply(scaled, call, output_scale)
     return tuple(results) if return_amax else results[0]

@@ -84,13 +84,15 @@ def check_out(operation: str, out: Tensor, shape: Shape, inputs: tuple[object, .
         raise ValueError(
             f"{operation}: an argument requires a gradient, but none flows through {name}; use torch.no_grad()"
         )
-    if not torch.compiler.is_compiling() and is_read_only(out):
+    if torch.compiler.is_compiling():
+        return
+    if is_read_only(out):
         raise AutogradError(
             f"{operation}: {name} is an inference tensor, but those can be written only inside torch.inference_mode()"
         )
-    if not torch.compiler.is_compiling() and (out.is_neg() or out.is_conj()):
+    if out.is_neg() or out.is_conj():
         raise ValueError(f"{operation}: {name} is a lazily negated or conjugated view, but it must be plain memory")
-    if not torch.compiler.is_compiling() and (has_func_transform() or has_forward_mode()):
+    if has_func_transform() or has_forward_mode():
         raise ValueError(
             f"{operation}: {name} is given, but torch.func and forward-mode differentiation cannot follow it"
         )
