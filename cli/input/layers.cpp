@@ -7,11 +7,18 @@ namespace raddle::detail::cli {
 namespace {
 
 LayerShape parse_layer(const ProblemFlags& flags) {
-  const DType type = parse_tensor_or("--A", flags.a, {}).type;
+  const auto [type, order] = parse_tensor_or("--A", flags.a, {});
   const Tensor weights = parse_tensor_or("--B", flags.b, {type, Order::column});
   const std::string recipe = lower_case(trim(flags.recipe));
   if (!recipe.empty() && recipe != "none" && recipe != "block") {
     throw UsageError("--recipe is {}, but an experts layer takes none or block", quoted_text(flags.recipe));
+  }
+  if (order != Order::row || (type != DType::f16 && type != DType::bf16 && type != DType::f32) ||
+      lower_case(flags.a + flags.b).find("tf32") != std::string::npos) {
+    throw UsageError("an experts layer takes a row-major --A of f16, bf16 or f32, and no tf32");
+  }
+  if (is_fp8(weights.type) ? recipe == "none" : weights.type != type) {
+    throw UsageError("--B is {}, but it must have --A's type, or be fp8 under --recipe=block", quoted_text(flags.b));
   }
   const LayerShape layer{.tokens = parse_integer("--m", flags.m, 0, 0),
                          .hidden = parse_integer("--k", flags.k, 0, 0),

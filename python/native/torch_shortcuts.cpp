@@ -59,7 +59,7 @@ nb::object matmul(nb::handle a_tensor, nb::handle b_tensor, nb::handle c, nb::ha
   const std::optional<Activation> activation = activation_from(activation_name);
   const std::optional<DType> type =
       out_dtype.is_none() ? (a->dtype == DType::i8 ? DType::i32 : a->dtype) : dtype_from(out_dtype);
-  if (!is_matrices(b) || !activation || !type) return nb::none();
+  if (!is_matrices(b) || b->dtype != a->dtype || rows(*b) != columns(*a) || !activation || !type) return nb::none();
 
   const View wanted = result_of(*a, *b, std::nullopt, *type);
   Epilogue epilogue{.activation = *activation};

@@ -53,8 +53,8 @@ class Arguments {
     float number = 0;
   };
 
-  Argument& operator[](Slot slot) { return list_[static_cast<std::size_t>(slot.index)]; }
-  const Argument& operator[](Slot slot) const { return list_[static_cast<std::size_t>(slot.index)]; }
+  Argument& operator[](Slot slot) { return list_.at(static_cast<std::size_t>(slot.index)); }
+  const Argument& operator[](Slot slot) const { return list_.at(static_cast<std::size_t>(slot.index)); }
 
   [[nodiscard]] const std::byte* address_of(Place place) const {
     const void* const base = place.slot.index == Slot::kNone ? nullptr : (*this)[place.slot].address;

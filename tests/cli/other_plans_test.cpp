@@ -48,6 +48,10 @@ TEST(OtherPlans, BadUsageNamesItsCause) {
   scratch.expect_refusal("warm --operation=moe_experts --arch=sm_90 --n=8 --k=8", "needs --m (tokens)");
   scratch.expect_refusal(layer + " --beta=1", "--operation=moe_experts takes no such flag");
   scratch.expect_refusal(layer + " --recipe=row", "takes none or block");
+  scratch.expect_refusal(layer + " --A=tf32", "no tf32");
+  scratch.expect_refusal(layer + " --A=bf16:column", "a row-major --A");
+  scratch.expect_refusal(layer + " --A=f16 --B=bf16", "it must have --A's type");
+  scratch.expect_refusal(layer + " --B=e4m3 --recipe=none", "fp8 under --recipe=block");
   scratch.expect_refusal(layer + " --svg=plan.svg", "--svg is for --operation=gemm");
   scratch.expect_refusal("explain --arch=sm_90 --top_k=2", "--top_k is for --operation=moe_experts");
 }

@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 
-from raddle.torch import copy, grouped_matmul, grouped_wgrad, matmul, scaled_matmul
+from raddle.torch import Linear, copy, grouped_matmul, grouped_wgrad, matmul, scaled_matmul
 
 B, W, SIZES = torch.ones(4, 4), torch.ones(2, 4, 4), torch.tensor([2, 2], dtype=torch.int32)
 FP8, ONE = torch.ones(16, 16).to(torch.float8_e4m3fn), torch.ones(())
@@ -21,6 +21,8 @@ FP8, ONE = torch.ones(16, 16).to(torch.float8_e4m3fn), torch.ones(())
         (lambda: grouped_matmul(B, W, SIZES, out=W[0]), r"grouped_matmul: out \(.*\) overlaps w "),
         (lambda: grouped_wgrad(B, W[0], SIZES, out=W), r"grouped_wgrad: out \(.*\) overlaps dy "),
         (lambda: scaled_matmul(FP8, FP8, ONE, ONE, recipe="tensor", out=FP8), r"scaled_matmul: out \(.*\) overlaps a "),
+        (lambda: Linear(4, 6)(B.half()), "Linear: input is torch.float16 and weight is torch.float32"),
+        (lambda: Linear(8, 6)(B), "Linear: input is 4x4 and weight is 6x8"),
         (lambda: copy(B, B.T), r"copy: target \(.*\) overlaps source "),
     ],
 )

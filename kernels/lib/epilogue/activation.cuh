@@ -48,6 +48,7 @@ RADDLE_DEVICE T activate(T x) {
   } else if constexpr (Kind == Activation::silu) {
     return arch::multiply(x, sigmoid(x));
   } else {
+    static_assert(Kind == Activation::none);
     return x;
   }
 }

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from .._arguments import TrainingRecipe
+from .._broadcast import text
 from . import _operators, _training
-from ._autocast import autocast
+from ._autocast import autocast, autocast_type
 from ._checks import FLOAT_TYPES
 from ._context import PLAIN, has_autocast, has_func_transform, is_unobserved
 from ._kinds import as_node, is_foreign, is_proxy, is_sharded
@@ -77,12 +78,21 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, recipe: str | None) -
 
     # As one matrix, the tokens' axes meet none of broadcasting's questions, on which a compiled graph would guard.
     rows = x if x.dim() == 2 else x.unsqueeze(0) if x.dim() == 1 else x.flatten(0, -2)
-    y = (
-        matmul(rows, weight.t(), alpha=1.0, bias=bias)
-        if recipe is None
-        else _training.linear(rows, weight, bias, recipe)
-    )
+    if recipe is None:
+        _check_factors(x, weight)
+        y = matmul(rows, weight.t(), alpha=1.0, bias=bias)
+    else:
+        y = _training.linear(rows, weight, bias, recipe)
     return y if x.dim() == 2 else y.view(*x.shape[:-1], weight.shape[0])
+
+
+def _check_factors(x: Tensor, weight: Tensor) -> None:
+    if x.shape[-1] != weight.shape[1]:
+        raise ValueError(
+            f"Linear: input is {text(x.shape)} and weight is {text(weight.shape)}, but their last axes must be equal"
+        )
+    if x.dtype != weight.dtype and autocast_type(x) != autocast_type(weight):
+        raise TypeError(f"Linear: input is {x.dtype} and weight is {weight.dtype}, but they must have one type")
 
 
 def _traced_linear(x: Tensor, weight: Tensor, bias: Tensor | None, recipe: str | None) -> Tensor:

@@ -107,7 +107,7 @@ class Model {
     const double padding =
         padded(std::max<std::int64_t>(grid_.m, 1), kernel_.tile_m * kernel_.cluster_m) *
         (kernel_.dynamic_n() ? 1 : padded(std::max<std::int64_t>(grid_.n, 1), kernel_.tile_n * kernel_.cluster_n));
-    return rates_.drawn_dram * dram + work * (rates_.drawn_padding * (padding - 1) +
+    return rates_.drawn_dram * dram + work * (rates_.drawn_padding * std::min(padding - 1, rates_.most_padding) +
                                               (kernel_.family == Family::pingpong ? rates_.drawn_pingpong : 0));
   }
 

@@ -77,6 +77,7 @@ struct Rates {
   double last_tiles = 0.09;      // share of a wave's DRAM time that the last tiles, too few to keep it busy, add
   double drawn_dram = 0.07;      // share of DRAM's time that the tensor cores wait for
   double drawn_padding = 1.99;   // factor on the work of tiles' parts that lie past the edge of D
+  double most_padding = 0.15;    // that counts there: under a thin D every tile is mostly empty
   double drawn_pingpong = 0.11;  // share more for ping-pong consumers
 
   // Splits. The rates are one SM's.
