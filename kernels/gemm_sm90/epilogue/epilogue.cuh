@@ -58,8 +58,8 @@ class Epilogue {
     const auto finish = [&]<int Index>(Constant<Index>) { finished[Index].template finish<Index>(tile); };
     // Rounding them all first frees half of the accumulators' registers for a gate.
     if constexpr (Config.gated()) unrolled(Between<0, kSubtiles>{}, finish);
-    const auto take = [&]<int Index>(Constant<Index> index) {
-      if constexpr (!kStagesResidual && !Config.gated()) finish(index);
+    const auto take = [&]<int Index>(Constant<Index>) {
+      if constexpr (!kStagesResidual && !Config.gated()) finish(Constant<Index>{});
       return finished[Index];
     };
     unrolled(Between<0, kFirstDeferred>{},
