@@ -63,8 +63,9 @@ class Model {
 
     const double each = k_block_time(place.blocks_per_sm, dram_bytes / dram_rate() / k_blocks);
     const double skew = !streams() ? 0 : whole > 0 ? rates_.hybrid_skew : rates_.stream_k_skew;
-    const double work = (k_blocks + shares * share_k_blocks * skew) * each +
-                        (pieces - 1) * exposed_between_tiles(k_blocks / pieces * each);
+    const double work =
+        (k_blocks + shares * share_k_blocks * skew) * each +
+        (pieces - 1) * exposed_between_tiles(k_blocks / pieces * each, grouped() ? place.blocks_per_sm : 1);
     const double last_wave = std::min(1.0, place.clusters / real(grid_.cluster_tiles)) * output_bytes_;
     const double dram =
         (dram_bytes + output_bytes_ + rates_.partial_spill * real(scheduled_.partial_bytes)) / dram_rate();
@@ -256,9 +257,9 @@ class Model {
                             (epilogue.scaling == Scaling::row ? rates_.row_scaling : 0));
   }
 
-  /// What the tensor cores wait between one tile and the next.
-  [[nodiscard]] double exposed_between_tiles(double mainloop) const {
-    if (!kernel_.uses_wgmma()) return rates_.load_latency + tile_bytes_ / rates_.direct_store;
+  /// What the tensor cores wait between one tile and the next, while `sharers` blocks of an SM store.
+  [[nodiscard]] double exposed_between_tiles(double mainloop, double sharers) const {
+    if (!kernel_.uses_wgmma()) return rates_.load_latency + tile_bytes_ * sharers / rates_.direct_store;
     const double rate = kernel_.epilogue.d_aligned ? rates_.store : rates_.thread_store;
     const double finish = rates_.tile_overhead + finishing() + computing();
     if (kernel_.family == Family::pingpong) {
