@@ -18,6 +18,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+# Older releases also match every check against the system headers, which takes three times as long.
+PROGRAM = "clang-tidy-22"
 BATCH_SIZE = 24
 # A directive makes readability-duplicate-include forget the includes before it.
 BORDER = "#define RADDLE_NEXT_FILE\n#undef RADDLE_NEXT_FILE\n"
@@ -72,7 +74,7 @@ def batches_of(sources: list[Source]) -> list[list[Source]]:
 
 
 def findings_in(path: Path, options: list[str]) -> str:
-    command = ["clang-tidy", "--quiet", f"--config-file={ROOT}/.clang-tidy", str(path), "--", *options]
+    command = [PROGRAM, "--quiet", f"--config-file={ROOT}/.clang-tidy", str(path), "--", *options]
     finished = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
     return f"{finished.stdout}clang-tidy failed on {path}\n" if finished.returncode else ""
 

@@ -2,7 +2,7 @@
 include(GoogleTest)
 
 # Test bodies are large and run once: optimising them costs more than it saves.
-add_compile_options($<$<CONFIG:Release>:-O1>)
+add_compile_options($<$<CONFIG:Release>:-Og>)
 # The programs use test_support's precompiled header, so they and it must be compiled alike.
 set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
 

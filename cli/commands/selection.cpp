@@ -61,6 +61,7 @@ class FilterSet {
   [[nodiscard]] std::string why_none(const Choice& choice) const {
     if (seen_.empty()) return "--ignore-kernels leaves no kernel";
     std::vector<std::string> values;
+    values.reserve(seen_.size());
     for (const auto& [length, value] : seen_) values.push_back(value);
     const Filter& filter = filters_[furthest_];
     const std::string among =

@@ -139,6 +139,7 @@ Choice Sweep::choice(std::size_t index) const {
 
 std::vector<std::size_t> Sweep::firsts_of_types() const {
   std::vector<std::size_t> indices;
+  indices.reserve(types_.size());
   for (std::size_t number = 0; number < types_.size(); ++number) indices.push_back(number * stride(kTypes));
   return indices;
 }

@@ -71,7 +71,7 @@ void Precompiler::add(KernelSource source) {
 void Precompiler::add(const KernelConfig& kernel) { add(kernel_of(kernel).source); }
 
 void Precompiler::add(const Plan& plan) {
-  for (const Launch& launch : plan.launches) add(launch.kernel->source);
+  for (const auto& launch : plan.launches) add(launch.kernel->source);
 }
 
 std::vector<Precompiler::Built> Precompiler::build() {

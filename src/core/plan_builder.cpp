@@ -77,14 +77,14 @@ void PlanBuilder::add(Bindings& launch, const Kernel& kernel, std::int64_t items
 }
 
 void PlanBuilder::add_loops(std::span<const Place> places, const Arguments& defaults,
-                            std::function<void(const Arguments&)> loops) {
+                            const std::function<void(const Arguments&)>& loops) {
   LaunchBuilder<Arguments> launch;
   launch.params = defaults;
   for (std::size_t slot = 0; slot < places.size(); ++slot) {
     launch.point(launch.params[slot].address, places[slot]);
     launch.bind(launch.params[slot].number, places[slot]);
   }
-  add_loops(launch, std::move(loops));
+  add_loops(launch, loops);
 }
 
 void PlanBuilder::describe(std::string summary, std::string main_kernel, std::function<std::string()> reasons) {

@@ -52,14 +52,15 @@ class PlanBuilder {
 
   /// On the cpu: `loops` is called with the parameters.
   template <class Params, class Loops>
-  void add_loops(LaunchBuilder<Params>& launch, Loops loops) {
+  void add_loops(LaunchBuilder<Params>& launch, const Loops& loops) {
     plan_.launches.push_back(launch.take());
     plan_.launches.back().loops = [loops](const void* params) { loops(*static_cast<const Params*>(params)); };
   }
 
   /// On the cpu: `loops` is called with arguments of its own, of which slot i is what `places[i]` names. Where that is
   /// nothing, it is as in `defaults`.
-  void add_loops(std::span<const Place> places, const Arguments& defaults, std::function<void(const Arguments&)> loops);
+  void add_loops(std::span<const Place> places, const Arguments& defaults,
+                 const std::function<void(const Arguments&)>& loops);
 
   void describe(std::string summary, std::string main_kernel = {}, std::function<std::string()> reasons = {});
 

@@ -25,14 +25,14 @@ struct Closer {
 };
 using File = std::unique_ptr<std::FILE, Closer>;
 
-[[noreturn]] void refuse(std::string_view action, const std::string& path, std::string_view reason) {
+[[noreturn]] void refuse_file(std::string_view action, const std::string& path, std::string_view reason) {
   throw Error(Error::Kind::invalid_argument, fmt::format("cannot {} {}: {}", action, path, reason));
 }
 
 std::string last_error() { return std::generic_category().message(errno); }
 
 void check_length(std::string_view action, const std::string& path, const std::string& text) {
-  if (text.size() > kMaxFileBytes) refuse(action, path, fmt::format("the limit is {} MB", kMaxFileBytes >> 20));
+  if (text.size() > kMaxFileBytes) refuse_file(action, path, fmt::format("the limit is {} MB", kMaxFileBytes >> 20));
 }
 
 /// Where writing to `path` would put a file: at the end of its links, even if nothing is there yet.
@@ -51,13 +51,13 @@ void replace(const std::string& path, const std::string& text, const struct stat
   const std::string temporary = fmt::format("{}.{}.tmp", path, getpid());
   unlink(temporary.c_str());
   const File file(std::fopen(temporary.c_str(), "wxe"));
-  if (!file) refuse("write", path, last_error());
+  if (!file) refuse_file("write", path, last_error());
   if (old != nullptr) fchmod(fileno(file.get()), old->st_mode & ALLPERMS);
   if (std::fwrite(text.data(), 1, text.size(), file.get()) != text.size() || std::fflush(file.get()) != 0 ||
       fsync(fileno(file.get())) != 0 || std::rename(temporary.c_str(), path.c_str()) != 0) {
     const std::string reason = last_error();
     unlink(temporary.c_str());
-    refuse("write", path, reason);
+    refuse_file("write", path, reason);
   }
 }
 
@@ -65,14 +65,14 @@ void replace(const std::string& path, const std::string& text, const struct stat
 
 std::string read_small_file(const std::string& path) {
   const File file(std::fopen(path.c_str(), "re"));
-  if (!file) refuse("read", path, last_error());
+  if (!file) refuse_file("read", path, last_error());
   std::string text;
   std::array<char, 16384> block{};
   while (const std::size_t count = std::fread(block.data(), 1, block.size(), file.get())) {
     text.append(block.data(), count);
     check_length("read", path, text);
   }
-  if (std::ferror(file.get()) != 0) refuse("read", path, last_error());
+  if (std::ferror(file.get()) != 0) refuse_file("read", path, last_error());
   return text;
 }
 
@@ -85,9 +85,9 @@ void edit_small_file(const std::string& path, const std::function<std::string(co
 
   struct stat old {};
   const bool exists = stat(target.c_str(), &old) == 0;
-  if (!exists && errno != ENOENT) refuse("write", path, last_error());
-  if (exists && !S_ISREG(old.st_mode)) refuse("write", path, "it is not a regular file");
-  if (exists && access(target.c_str(), W_OK) != 0) refuse("write", path, last_error());
+  if (!exists && errno != ENOENT) refuse_file("write", path, last_error());
+  if (exists && !S_ISREG(old.st_mode)) refuse_file("write", path, "it is not a regular file");
+  if (exists && access(target.c_str(), W_OK) != 0) refuse_file("write", path, last_error());
   const std::string text = edit(exists ? read_small_file(target) : "");
   check_length("write", path, text);
   replace(target, text, exists ? &old : nullptr);

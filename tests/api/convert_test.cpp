@@ -63,7 +63,7 @@ TEST(Convert, Fp8HasTheOcpValuesAndRoundsToEven) {
   EXPECT_EQ(fp8_to_float(DType::e5m2, 0x7c), INFINITY);
   for (const auto& [type, largest] : {std::pair{DType::e4m3, 0x7e}, std::pair{DType::e5m2, 0x7b}}) {
     EXPECT_EQ(float_to_fp8(type, -INFINITY), 0x80 | largest);
-    for (std::uint8_t bits = 0; bits < largest; ++bits) {
+    for (std::uint8_t bits = 0; bits < static_cast<std::uint8_t>(largest); ++bits) {
       const float low = fp8_to_float(type, bits);
       const float middle = (low + fp8_to_float(type, bits + 1)) / 2;
       EXPECT_EQ(float_to_fp8(type, low), bits);

@@ -40,6 +40,7 @@ TEST(Flags, SweepsChangeMFastestAndHaveALimit) {
   flags.k = "3,4";
   std::vector<std::string> shapes;
   const Sweep sweep(flags);
+  shapes.reserve(sweep.size());
   for (std::size_t index = 0; index < sweep.size(); ++index) shapes.push_back(shape_text(sweep[index]));
   EXPECT_THAT(shapes, ElementsAre("1x1024x3", "2x1024x3", "1x1024x4", "2x1024x4"));
 

@@ -332,6 +332,7 @@ TEST(RandomData, FollowsDistAndSeed) {
     workload.data = parse_data(dist, seed);
     const Operands operands(*host, workload, 0, false);
     std::vector<double> values;
+    values.reserve(static_cast<std::size_t>(3 * m));
     for (i64 index = 0; index < 3 * m; ++index)
       values.push_back(load(operands.views(0).a.data, workload.a.type, index));
     return values;

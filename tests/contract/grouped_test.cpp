@@ -175,6 +175,7 @@ TEST_P(Routed, ARowsBitsDependOnNeitherItsPlaceNorOtherGroups) {
     call.launch({.sm_limit = sm_limit, .batch_invariant = true});
     call.d.download();
     std::vector<double> values;
+    values.reserve(static_cast<std::size_t>(call.spec.n));
     for (std::int64_t column = 0; column < call.spec.n; ++column) values.push_back(call.d.get({0, row, column}));
     return values;
   };

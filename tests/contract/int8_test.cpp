@@ -4,7 +4,7 @@
 namespace raddle::test {
 namespace {
 
-constexpr DType i32 = DType::i32;
+constexpr DType kInt32 = DType::i32;
 
 class LongInt8 : public OnTarget {
  protected:
@@ -36,7 +36,7 @@ TEST_P(LongInt8, GivesTheTrueSumInF32) {
 }
 
 TEST_P(LongInt8, AnInt32ResultSaturatesOnTheTrueTotalInEverySplit) {
-  Case spec{.m = 2, .n = 3, .k = 140000, .d = {i32}, .c = Storage{i32}, .bias = Storage{i32}, .beta = 2};
+  Case spec{.m = 2, .n = 3, .k = 140000, .d = {kInt32}, .c = Storage{kInt32}, .bias = Storage{kInt32}, .beta = 2};
   EXPECT_TRUE(passes_with_overflows(spec));
   spec.alpha = -0.5;
   spec.batch = 2;
@@ -55,7 +55,7 @@ TEST_P(LongInt8, AnInt32ResultSaturatesOnTheTrueTotalInEverySplit) {
 TEST(LongInt8Plan, OnlyAKThatCanOverflowTakesAnotherKernel) {
   const auto kernel = [](std::int64_t k, int arch) {
     const View a = row_major<void>(nullptr, DType::i8, 512, k, {});
-    return plan(a, a.transposed(), row_major<void>(nullptr, i32, 512, 512, {}), {}, {.arch = arch}).kernel();
+    return plan(a, a.transposed(), row_major<void>(nullptr, kInt32, 512, 512, {}), {}, {.arch = arch}).kernel();
   };
   for (const int arch : {80, 86, 89, 90}) {
     EXPECT_NE(kernel(131071, arch).find("_i8_"), std::string::npos);

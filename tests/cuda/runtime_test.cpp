@@ -62,6 +62,7 @@ TEST_F(FirstCall, ComesFromEightNewThreadsAtOnce) {
     std::latch gate(8);
     std::atomic<bool> context_left_behind = false;
     std::vector<std::jthread> threads;
+    threads.reserve(products.size());
     for (std::size_t i = 0; i < products.size(); ++i) {
       threads.emplace_back([&, i] {
         gate.arrive_and_wait();

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-pytestmark = pytest.mark.skipif(not shutil.which("clang-tidy"), reason="needs clang-tidy")
 tidy = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "scripts/tidy.py")))
+pytestmark = pytest.mark.skipif(not shutil.which(tidy.PROGRAM), reason=f"needs {tidy.PROGRAM}")
 
 
 def findings_in(folder, *texts):

@@ -25,7 +25,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-[[noreturn]] void refuse(const std::string& what, int error) {
+[[noreturn]] void refuse_errno(const std::string& what, int error) {
   throw Error(Error::Kind::unavailable, fmt::format("sim: {}: {}", what, std::generic_category().message(error)));
 }
 
@@ -35,7 +35,7 @@ class Folder {
   Folder() {
     const std::string parent = environment("TMPDIR");
     std::string name = (parent.empty() ? "/tmp" : parent) + "/raddle-XXXXXX";
-    if (mkdtemp(name.data()) == nullptr) refuse("cannot make " + name + " (TMPDIR chooses the place)", errno);
+    if (mkdtemp(name.data()) == nullptr) refuse_errno("cannot make " + name + " (TMPDIR chooses the place)", errno);
     path_ = name;
   }
   Folder(const Folder&) = delete;
@@ -51,7 +51,7 @@ class Folder {
     std::error_code ignored;  // the write then fails
     fs::create_directories((path_ / name).parent_path(), ignored);
     std::ofstream file(path(name), std::ios::binary);
-    if (!(file << bytes).flush()) refuse("cannot write " + path(name), errno);
+    if (!(file << bytes).flush()) refuse_errno("cannot write " + path(name), errno);
   }
 
   [[nodiscard]] std::string read(const std::string& name) const {
@@ -79,7 +79,7 @@ bool run_compiler(std::vector<std::string> command, const Folder& folder) {
   const int error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) {
-    refuse(fmt::format("cannot run the host compiler '{}' (RADDLE_HOST_CXX names another)", command[0]), error);
+    refuse_errno(fmt::format("cannot run the host compiler '{}' (RADDLE_HOST_CXX names another)", command[0]), error);
   }
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) {

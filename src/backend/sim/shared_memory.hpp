@@ -36,7 +36,7 @@ class SharedMemory {
   /// Ordinary accesses of up to 16 bytes.
   const std::byte* read(SharedAddress address, u32 bytes) {
     const Cell& cell = locate(address, bytes);
-    if ((~cell.written & mask(address, bytes)) != 0) report_unreadable(address, bytes);
+    if ((~u32{cell.written} & mask(address, bytes)) != 0) report_unreadable(address, bytes);
     return data(address);
   }
   std::byte* write(SharedAddress address, u32 bytes, Tag writer) {
@@ -63,7 +63,7 @@ class SharedMemory {
   /// between.
   const std::byte* begin_read(SharedAddress address, u32 bytes, Tag reader) {
     Cell& cell = locate(address, kChunkBytes);
-    if ((~cell.written & mask(address, bytes)) != 0) report_unreadable(address, bytes);
+    if ((~u32{cell.written} & mask(address, bytes)) != 0) report_unreadable(address, bytes);
     if (cell.stamp != kFenced) check_fence(address, reader);
     cell = {cell.written, static_cast<u16>(cell.readers + 1), reader, kFenced};
     return data(address);
