@@ -71,7 +71,7 @@ class SourceWord {
     for (u32 i = 0; i < kElements; ++i) {
       if (i < count_) elements.values[i] = arch::load_global(first_ + i * stride);
     }
-    return __builtin_bit_cast(Word, elements);
+    return bit_cast<Word>(elements);
   }
 
   const Element* first_ = nullptr;
@@ -169,7 +169,7 @@ class Repack {
     if (Config.whole_words || (step == 1 && reinterpret_cast<u64>(target) % 16 == 0 && element + kPerWord <= length)) {
       return arch::store_global(reinterpret_cast<Word*>(target), word);
     }
-    const auto elements = __builtin_bit_cast(Elements, word);
+    const auto elements = bit_cast<Elements>(word);
     RADDLE_UNROLL
     for (u32 i = 0; i < kPerWord; ++i) {
       if (element + i < length) arch::store_global(target + i * step, elements.values[i]);
@@ -211,7 +211,7 @@ class Repack {
       Elements elements;
       RADDLE_UNROLL
       for (u32 e = 0; e < kPerWord; ++e) elements.values[e] = arch::load_shared<Element>(address(first + e, line(i)));
-      store(tile, line(i), first, __builtin_bit_cast(Word, elements));
+      store(tile, line(i), first, bit_cast<Word>(elements));
     }
     arch::sync_block();  // before the next tile overwrites this one
   }

@@ -27,8 +27,9 @@ constexpr int staged_residual(const KernelConfig& config) {
 }
 
 constexpr ElementwiseConfig elementwise_config(const KernelConfig& config) {
-  return {config.epilogue, config.total_type(), config.grouped,
-          config.dynamic_n() || config.grouped == Grouped::m_grouped, staged_residual(config)};
+  return {config.epilogue,         config.total_type(),
+          config.grouped,          config.dynamic_n() || config.tokens_along_n(),
+          staged_residual(config), config.tokens_along_m()};
 }
 
 template <const KernelConfig& Config>

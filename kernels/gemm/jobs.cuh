@@ -39,13 +39,14 @@ struct GroupTile {
   int group = kEndOfTable;
   u32 k_begin = 0;
   u32 k_end = 0;
-  u32 unused[2] = {};
+  u32 row_end = 0;
+  u32 unused = 0;
 };
 
 template <const MainloopConfig& Config>
 RADDLE_DEVICE GroupTile find_tile(const GroupTable& table, u32 ticket) {
-  constexpr u32 kClusterTileM = Config.tile_m * Config.cluster_m;
-  constexpr u32 kClusterTileN = Config.tile_n * Config.cluster_n;
+  constexpr u32 kClusterTileM = table_tile(Config, Side::a);
+  constexpr u32 kClusterTileN = table_tile(Config, Side::b);
   const GroupEntry entry = find_entry(table, ticket);
   if (entry.group == kEndOfTable) return {};
   Vector<u32, 4> shape{table.m, table.n, table.k};
@@ -58,11 +59,13 @@ RADDLE_DEVICE GroupTile find_tile(const GroupTable& table, u32 ticket) {
                               .place(static_cast<int>(ticket - entry.first_ticket));
   const u32 row = static_cast<u32>(place.m) * kClusterTileM;
   const auto tile = static_cast<u32>(place.n);
-  if constexpr (Config.grouped == Grouped::m_grouped) {
+  const u32 k = entry.group == kNoGroup ? 0 : shape[2];
+  if constexpr (Config.tokens_along_m()) {
+    return {entry.begin + tile * kClusterTileN, row, shape[0], entry.group, 0, k, entry.end};
+  } else if constexpr (Config.tokens_along_n()) {
     // Even tiles: a narrow last one would load as much of the weights as a wide one, and multiply little.
     const ColumnCut cut(columns, across, Config.width_step());
-    return {row, entry.begin + cut.begin(tile),         entry.begin + cut.begin(tile + 1), entry.group,
-            0,   entry.group == kNoGroup ? 0 : shape[2]};
+    return {row, entry.begin + cut.begin(tile), entry.begin + cut.begin(tile + 1), entry.group, 0, k};
   } else if constexpr (Config.grouped == Grouped::k_grouped) {
     return {row, tile * kClusterTileN, columns, entry.group, entry.begin, entry.end};
   } else {
@@ -74,7 +77,8 @@ RADDLE_DEVICE GroupTile find_tile(const GroupTable& table, u32 ticket) {
 template <const MainloopConfig& Config>
 constexpr bool make_job(const GroupTile& cluster_tile, int cta_rank, Job& job) {
   const auto k_blocks = static_cast<int>(ceil_div<u32>(cluster_tile.k_end - cluster_tile.k_begin, Config.tile_k));
-  const TileOrigin first{cluster_tile.row, cluster_tile.column, cluster_tile.group, cluster_tile.column_end};
+  const TileOrigin first{cluster_tile.row, cluster_tile.column, cluster_tile.group, cluster_tile.column_end,
+                         cluster_tile.row_end};
   job = {{0, 0, max(k_blocks, Config.uses_wgmma() ? 1 : 0)},
          first.moved(cta_rank % Config.cluster_m * Config.tile_m, cta_rank / Config.cluster_m * Config.tile_n),
          cluster_tile.k_begin,

@@ -36,7 +36,7 @@ TensorMapSpec map_spec(const Matrix& oriented, const TileShape& shape, int lines
 int box_lines(const GemmLaunch& gemm, Side side) {
   const KernelConfig& kernel = gemm.kernel;
   const int sharers = multicast_count(kernel, side);
-  if (side == Side::b && kernel.grouped == Grouped::m_grouped) return token_box_lines(kernel);
+  if (side == Side::b && kernel.tokens_along_n()) return token_box_lines(kernel);
   if (side == Side::a && kernel.epilogue.gate.pairs_halves() && kernel.a_major == Major::k) return kWgmmaRows;
   if (side == Side::a || !kernel.dynamic_n()) return operand_shape(kernel, side).lines / sharers;
   return ceil_div(gemm.schedule.columns.widest(), 8 * sharers) * 8;
@@ -99,7 +99,7 @@ void bind_hopper(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, co
   if (params.b_edge_lines != 0) bind_input(launch, params.b_edge, gemm, places, Side::b, params.b_edge_lines);
   if (const StoreConfig store = hopper_config(gemm.kernel).store; store.uses_tma()) {
     TensorMapSpec spec = map_spec(gemm.d.matrix, store.subtile(), store.subtile().lines);
-    spec.ragged = gemm.kernel.dynamic_n();
+    spec.ragged = gemm.kernel.dynamic_n() || gemm.kernel.tokens_along_m();
     launch.bind(params.d, places[Buffer::d], spec);
   }
 

@@ -15,6 +15,9 @@ struct Fusion {
 
 Resources hopper_resources(const KernelConfig& config);
 
+/// Of a config whose groups divide the rows of its own D, whatever its tile.
+bool can_have_tokens_along_m(const KernelConfig& config);
+
 /// Null if the kernel can be built and runs on `gpu`; otherwise the rule that it breaks.
 const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu);
 

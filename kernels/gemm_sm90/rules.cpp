@@ -17,8 +17,10 @@ const char* broken_grouped_rule(const KernelConfig& config) {
   const int cluster_ctas = config.cluster_size();
   if (size_of(config.input) != 2 && !is_fp8(config.input)) return "grouped WGMMA kernels take f16, bf16 and fp8";
   if (config.pads_groups() && config.tile_k != kScaleBlock) return "a padded group is a whole number of steps of 128";
-  if (config.dynamic_n() != (config.grouped == Grouped::m_grouped))
-    return "a grouped tile has a dynamic N if groups divide rows";
+  if (config.dynamic_n() != config.tokens_along_n()) return "a grouped tile has a dynamic N if its tokens run along N";
+  if (config.tokens_along_m() && !can_have_tokens_along_m(config)) {
+    return "tokens run along M only for 1x128 by 128x128 scales, into an aligned row-major D with at most a bias";
+  }
   if (config.grouped == Grouped::pointer_array) {
     const bool copyable = kWarpgroupSize % (operand_shape(config, Side::a).length / 8) == 0 &&
                           kWarpgroupSize % (operand_shape(config, Side::b).length / 8) == 0;
@@ -34,6 +36,12 @@ const char* broken_grouped_rule(const KernelConfig& config) {
 }
 
 }  // namespace
+
+bool can_have_tokens_along_m(const KernelConfig& config) {
+  const EpilogueConfig& epilogue = config.epilogue;
+  return config.a_block == 1 && config.b_block == kScaleBlock && epilogue.d_aligned && !epilogue.d_column_major &&
+         !epilogue.has_c && !epilogue.amax && epilogue.expression == 0 && !epilogue.gated() && !config.gathers;
+}
 
 const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
   if (gpu.arch != 90) return "TMA and WGMMA need sm_90";

@@ -97,27 +97,36 @@ class Table {
     i64 all;
   };
 
-  static RADDLE_DEVICE SharedAddress total_address(int thread) {
-    return arch::shared_base() + static_cast<u32>(thread) * 8;
+  static RADDLE_DEVICE SharedAddress total_address(int warp) {
+    return arch::shared_base() + static_cast<u32>(warp) * 8;
   }
   static RADDLE_DEVICE SharedAddress length_address(int group) {
-    return total_address(kTableThreads) + static_cast<u32>(group) * 4;
+    return total_address(kTableWarps) + static_cast<u32>(group) * 4;
   }
 
   template <class Join>
   [[nodiscard]] RADDLE_DEVICE Totals scan(i64 value, i64 neutral, Join join) const {
+    const int lane = thread_ % kWarpSize;
     const auto earlier = [&](int distance) {
-      return thread_ < distance ? neutral : arch::load_shared<i64>(total_address(thread_ - distance));
+      const auto half = [&](int shift) {
+        return u64{static_cast<u32>(arch::shuffle(static_cast<int>(value >> shift), max(lane - distance, 0)))} << shift;
+      };
+      const u64 low = half(0);
+      const auto other = static_cast<i64>(low | half(32));
+      return lane < distance ? neutral : other;
     };
-    RADDLE_NO_UNROLL
-    for (int distance = 1;; distance *= 2) {
-      arch::sync_block();
-      arch::store_shared(total_address(thread_), value);
-      arch::sync_block();
-      if (distance >= kTableThreads) break;
-      value = join(earlier(distance), value);
+    RADDLE_UNROLL
+    for (int distance = 1; distance < kWarpSize; distance *= 2) value = join(earlier(distance), value);
+    Totals totals{earlier(1), neutral};
+    arch::sync_block();
+    if (lane == kWarpSize - 1) arch::store_shared(total_address(thread_ / kWarpSize), value);
+    arch::sync_block();
+    RADDLE_UNROLL
+    for (int warp = 0; warp < kTableWarps; ++warp) {
+      if (warp == thread_ / kWarpSize) totals.before = join(totals.all, totals.before);
+      totals.all = join(totals.all, arch::load_shared<i64>(total_address(warp)));
     }
-    return {earlier(1), arch::load_shared<i64>(total_address(kTableThreads - 1))};
+    return totals;
   }
 
   [[nodiscard]] RADDLE_DEVICE i64 clamped(i64 value, i64 least) const { return min(max(value, least), extent_); }

@@ -5,8 +5,9 @@
 namespace raddle::detail {
 
 inline constexpr int kTableThreads = 256;
+inline constexpr int kTableWarps = kTableThreads / kWarpSize;
 inline constexpr int kMostSortedGroups = 1024;
-inline constexpr int kTableSharedBytes = kTableThreads * 8 + kMostSortedGroups * 4;
+inline constexpr int kTableSharedBytes = kTableWarps * 8 + kMostSortedGroups * 4;
 
 /// How the numbers say where groups lie. The first three are Groups::Kind's.
 enum class Counting : u8 { sizes, ends, borders, masked };

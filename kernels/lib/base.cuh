@@ -72,6 +72,13 @@ struct Enumerator {
   }
 };
 
+/// For a `To` that is a class. NVRTC 12.5's builtin does not instantiate one, so the assertion does.
+template <class To, class From>
+RADDLE_DEVICE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  return __builtin_bit_cast(To, from);
+}
+
 template <int Value>
 struct Constant {};
 

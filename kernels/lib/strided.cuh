@@ -37,10 +37,13 @@ struct TileOrigin {
   u32 column = 0;
   int batch = 0;
   u32 column_end = 0;  // where D ends or, if N is dynamic, the next one begins
+  u32 row_end = 0;     // of the group, if its tokens run along M
 
   [[nodiscard]] constexpr TileOrigin moved(int rows, int columns) const {
-    return {row + static_cast<u32>(rows), column + static_cast<u32>(columns), batch, column_end};
+    return {row + static_cast<u32>(rows), column + static_cast<u32>(columns), batch, column_end, row_end};
   }
+  /// Of a tile whose tokens run along M: those from here on.
+  [[nodiscard]] constexpr int rows() const { return static_cast<int>(row_end - row); }
   /// Of a dynamic-N tile: those from here on.
   [[nodiscard]] constexpr int columns() const { return static_cast<int>(column_end - column); }
 };

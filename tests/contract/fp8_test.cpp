@@ -217,6 +217,28 @@ TEST_P(Fp8Groups, RowsNeedNoPaddingAndTheTailsScalesNeverLeak) {
           .passes());
 }
 
+TEST_P(Fp8Groups, TokensAlongMEndWithTheirGroupsAndGiveTheSameBits) {
+  if (on(Device::cpu())) GTEST_SKIP() << "the cpu has no tiles";
+  const auto along_m = [](const char* kernel, GroupedCase spec) {
+    spec.b.order = Order::column;
+    spec.n = 520;
+    spec.bias = true;
+    GroupedTrial along_n = grouped(Recipe::block, spec);
+    GroupedTrial rows = grouped(Recipe::block, spec);
+    rows.spec.options.kernel = kernel;
+    for (Tensor* scales : {&rows.scales.value().a, &along_n.scales.value().a}) {
+      scales->for_each([&](Index at) { scales->set(at, at.row < 411 ? scales->get(at) : NAN); });
+    }
+    EXPECT_TRUE(rows.passes()) << kernel;
+    EXPECT_TRUE(along_n.passes());
+    EXPECT_EQ(rows.d.image(), along_n.d.image()) << kernel;
+  };
+  for (const char* kernel : {"128x256x128_1x2*_ab_", "128x192x128_1x2*_ab_"}) {
+    along_m(kernel, {.numbers = {1, 127, 280, 0, 3}, .tokens = 430});
+    along_m(kernel, {.form = Form::masked, .numbers = {70, 0, 7}, .tokens = 70});
+  }
+}
+
 TEST_P(Fp8Groups, AWeightGradientPadsItsGroupsInEitherOrder) {
   for (const Order order : {Order::column, Order::row}) {
     EXPECT_TRUE(grouped(Recipe::block_1d, {.form = Form::depth,

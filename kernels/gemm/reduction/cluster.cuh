@@ -30,7 +30,7 @@ RADDLE_DEVICE void reduce_in_cluster(const TileAcc& acc, Lane lane, int warp, in
   RADDLE_UNROLL
   for (int fragment = 0; fragment < TileAcc::kFragments; ++fragment) {
     const int frag = first_frag(Config.tile_n, lane) + frag_offset<TileAcc>(Config.tile_n, fragment);
-    store_in_words(acc.frag(fragment),
+    store_in_words(acc.frag_to_store(fragment),
                    [&](int word, FragWord<T> bits) { arch::store_shared(address(frag, word), bits); });
   }
   arch::cluster_arrive();

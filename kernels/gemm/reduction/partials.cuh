@@ -16,7 +16,7 @@ RADDLE_DEVICE AccFragment<T> load_in_words(Load load) {
   if constexpr (sizeof(T) == 4) {
     return load(0);
   } else {
-    return __builtin_bit_cast(AccFragment<T>, Vector<AccFragment<int>, 2>{load(0), load(1)});
+    return bit_cast<AccFragment<T>>(Vector<AccFragment<int>, 2>{load(0), load(1)});
   }
 }
 
@@ -26,7 +26,7 @@ RADDLE_DEVICE void store_in_words(AccFragment<T> frag, Store store) {
   if constexpr (sizeof(T) == 4) {
     store(0, frag);
   } else {
-    const auto words = __builtin_bit_cast(Vector<AccFragment<int>, 2>, frag);
+    const auto words = bit_cast<Vector<AccFragment<int>, 2>>(frag);
     store(0, words[0]);
     store(1, words[1]);
   }
@@ -67,7 +67,8 @@ RADDLE_DEVICE void write_partial(const TileAcc& acc, Lane lane, const GemmParams
   RADDLE_UNROLL
   for (int fragment = 0; fragment < TileAcc::kFragments; ++fragment) {
     auto* const target = reinterpret_cast<FragWord<T>*>(first + frag_offset<TileAcc>(Config.tile_n, fragment));
-    store_in_words(acc.frag(fragment), [&](int word, FragWord<T> bits) { arch::store_global(target + word, bits); });
+    store_in_words(acc.frag_to_store(fragment),
+                   [&](int word, FragWord<T> bits) { arch::store_global(target + word, bits); });
   }
 }
 

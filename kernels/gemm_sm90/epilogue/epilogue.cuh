@@ -128,8 +128,9 @@ class Epilogue {
     return origin_.moved(column / Config.tile_n * kWgmmaRows, column % Config.tile_n);
   }
 
-  /// Only a group's tiles are often much narrower than the widest.
+  /// Only a group's tokens often fill much less than a tile.
   static RADDLE_DEVICE bool is_wanted(TileOrigin subtile) {
+    if constexpr (Config.rows_end_early) return subtile.rows() > 0;
     return Config.grouped != Grouped::m_grouped || subtile.columns() > 0;
   }
 

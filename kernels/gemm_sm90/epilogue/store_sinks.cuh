@@ -16,9 +16,9 @@ RADDLE_DEVICE void store_by_tma(const StoreParams& params, SharedAddress subtile
     const u32 y = Config.d_column_major ? origin.column : origin.row;
     if (static_cast<int>(x | y) < 0) continue;  // past the edge of the largest D, where TMA would see a negative index
     const SharedAddress source = subtile + static_cast<u32>(slab * kShape.slab_bytes());
-    if constexpr (Config.ends_early) {
+    if constexpr (Config.ends_early || Config.rows_end_early) {
       arch::tma_store_until(params.d, source, static_cast<int>(x), static_cast<int>(y), z,
-                            static_cast<int>(origin.column_end));
+                            static_cast<int>(Config.ends_early ? origin.column_end : origin.row_end));
     } else {
       arch::tma_store(params.d, source, static_cast<int>(x), static_cast<int>(y), z);
     }

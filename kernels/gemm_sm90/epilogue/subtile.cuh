@@ -50,7 +50,7 @@ struct Subtile {
     } else {
       RADDLE_UNROLL
       for (int i = 0; i < kFragments; ++i) {
-        const auto runs = __builtin_bit_cast(Runs, fragments[i]);
+        const auto runs = bit_cast<Runs>(fragments[i]);
         RADDLE_UNROLL
         for (int run = 0; run < kRuns; ++run) arch::store_shared(run_address(subtile, i, run), runs[run]);
       }

@@ -27,7 +27,7 @@ class Mainloop {
   static constexpr bool kInOrder = !kPingPong && Config.consumers() > 1 && !Config.promotes;
 
   RADDLE_DEVICE Mainloop(const Pipeline<Config.pipeline>& pipeline, int consumer)
-      : pipeline_(pipeline), consumer_(consumer) {}
+      : pipeline_(Config.promotes ? pipeline.pinned() : pipeline), consumer_(consumer) {}
 
   /// Passes over a tile of the other ping-pong consumer.
   RADDLE_DEVICE void skip(const Work& work) { state_.skip(work.k_blocks()); }
@@ -56,19 +56,23 @@ class Mainloop {
     const auto acc = TileMma::run(tile.first_row, tile.width, [&](auto& mma) {
       if constexpr (kPingPong) pipeline_.await_turn(consumer_, tile.turn / 2);
       if constexpr (Config.promotes) {
-        promote_all(mma, k_blocks, tile, await, between);
+        stage = promote_all(mma, k_blocks, tile, await, between);
       } else {
         stage = accumulate_all(mma, k_blocks, last_half, tile.lane, await, between);
       }
       if (held_back > 0) pipeline_.has_passed(consumer_, tile.lane);
       issued();
     });
-    if constexpr (!Config.promotes) pipeline_.release(stage, tile.lane);
+    if constexpr (!Config.promotes || kReleasesLate) release(stage, tile.lane);
     return acc;
   }
 
  private:
   using TileMma = Conditional<Config.promotes, Promoter<Config>, Accumulator<Config>>;
+  /// Whether a promoted stage is released during the next one's first commit group. That pays only where another group
+  /// hides the wait for the stage after.
+  static constexpr bool kReleasesLate = Config.promotes && !Config.dynamic_n() &&
+                                        Config.promoted_chunk(Config.tile_n) < Config.row_blocks() * Config.tile_n;
 
   /// Returns the last stage, which the tensor cores are still reading.
   template <class Await, class Between>
@@ -88,27 +92,40 @@ class Mainloop {
     return stage;
   }
 
-  /// Tensor cores idle between commit groups, so the next stage is awaited while the current group runs.
+  /// Likewise. Tensor cores idle between commit groups, so the next stage is awaited while a group runs.
   template <class OneWidth, class Await, class Between>
-  RADDLE_DEVICE void promote_all(OneWidth& mma, int k_blocks, const ConsumerTile& tile, Await await,
-                                 Between between) const {
+  RADDLE_DEVICE int promote_all(OneWidth& mma, int k_blocks, const ConsumerTile& tile, Await await,
+                                Between between) const {
     int stage = 0;
+    int spent = 0;
     const auto take = [&](int k_block) {
       stage = await(k_block);
-      return ScaledStage<Config>{{pipeline_.data(stage), tile.first_row}, pipeline_.scales(stage)};
+      return ScaledStage<Config>{{pipeline_.data(stage), tile.first_row}, {pipeline_.scales(stage), tile.first_row}};
     };
     ScaledStage<Config> next = take(0);
     RADDLE_NO_UNROLL
     for (int k_block = 0; k_block < k_blocks; ++k_block) {
+      const auto release_spent = [&] {
+        if (kReleasesLate && k_block > 0) release(spent, tile.lane);
+        spent = stage;
+      };
       const auto take_next = [&] {
         if (k_block + 1 < k_blocks) next = take(k_block + 1);
       };
-      mma.add(next, take_next, [&, current = stage] { pipeline_.release(current, tile.lane); });
+      mma.add(next, release_spent, take_next, [&] {
+        if constexpr (!kReleasesLate) release(spent, tile.lane);
+      });
       between(k_block);
     }
+    return stage;
   }
 
-  const Pipeline<Config.pipeline>& pipeline_;
+  RADDLE_DEVICE void release(int stage, int lane) const {
+    if constexpr (Config.has_block_scales()) arch::sync_warp();  // one lane speaks for all that read the scales
+    pipeline_.release(stage, lane);
+  }
+
+  Pipeline<Config.pipeline> pipeline_;
   int consumer_;
   typename Pipeline<Config.pipeline>::State state_;
   int ordered_ = 0;  // tiles that the consumers have ended in order

@@ -1,58 +1,72 @@
 // The accumulator for accurate fp8. The tensor cores keep only about 14 bits of an fp8 sum, so they start afresh on
 // each block of K, and what they give is promoted: scaled, and added to f32 accumulators. A warpgroup waits for each of
-// its commit groups, and promotes it while another warpgroup's runs.
+// its commit groups, and promotes it while another warpgroup's runs. That leaves it no cycle to spare between two
+// groups, so all its other work is done while it waits.
 #pragma once
 
-#include "kernels/gemm_sm90/mainloop/chunk_scales.cuh"
+#include "kernels/gemm_sm90/mainloop/stage_scales.cuh"
 #include "kernels/gemm_sm90/mainloop/wgmma_slices.cuh"
 
 namespace raddle::detail {
+
+struct NoScales {
+  RADDLE_DEVICE NoScales(SharedAddress /*scales*/, int /*first_row*/) {}
+};
 
 /// What a promoter reads of a stage.
 template <const WgmmaConfig& Config>
 struct ScaledStage {
   StageOperands<Config> operands;
-  SharedAddress scales;
+  Conditional<Config.has_block_scales(), StageScales<Config>, NoScales> scales;
+};
+
+/// A store of 16 bytes wants its registers in order, as WGMMA does. Each accumulator would then share a register bank
+/// with what is added to it, which slows every promotion. So a store gets a copy, by an addition that ptxas cannot
+/// drop.
+template <const WgmmaConfig& Config>
+struct PromotedAcc : WarpgroupAcc<Config> {
+  [[nodiscard]] RADDLE_DEVICE AccFragment<float> frag_to_store(int fragment) const {
+    const AccFragment<float> own = this->frag(fragment);
+    const auto& [a, b, c, d] = own.values;
+    return {arch::add(a, 0.0F), arch::add(b, 0.0F), arch::add(c, 0.0F), arch::add(d, 0.0F)};
+  }
 };
 
 /// One warpgroup's product of its rows of a tile with `Width` columns. No commit group outlasts a call.
 template <const WgmmaConfig& Config, int Width = Config.tile_n>
 class Promoter {
  public:
-  using Result = WarpgroupAcc<Config>;
+  using Result = PromotedAcc<Config>;
 
   /// As Accumulator::run(). Each width has a loop of its own, since the tensor cores would wait for a choice inside it.
   template <class Mainloop>
-  static RADDLE_DEVICE Result run(int first_row, int width, Mainloop mainloop) {
+  static RADDLE_DEVICE Result run(int /*first_row*/, int width, Mainloop mainloop) {
     Result result;
     with_width<Config.width_for(0), Config.tile_n, Config.width_step()>(width, [&]<int Chosen>(Constant<Chosen>) {
-      Promoter<Config, Chosen> promoter(first_row);
+      Promoter<Config, Chosen> promoter;
       mainloop(promoter);
       result = promoter.acc();
     });
     return result;
   }
 
-  RADDLE_DEVICE explicit Promoter(int first_row) : first_row_(first_row) {}
-
   [[nodiscard]] RADDLE_DEVICE const Result& acc() const { return acc_; }
 
-  /// Adds a stage. Calls `meanwhile` while its last commit group runs, and `done` as soon as it and its scales have
-  /// been read.
-  template <class Meanwhile, class Done>
-  RADDLE_DEVICE void add(ScaledStage<Config> stage, Meanwhile meanwhile, Done done) {
+  /// Adds a stage. Calls `early` while its first commit group runs, `late` while its last one does, and `done` as soon
+  /// as the stage has been read.
+  template <class Early, class Late, class Done>
+  RADDLE_DEVICE void add(ScaledStage<Config> stage, Early early, Late late, Done done) {
     constexpr int kGroups = kChunks * kRowBlocks * Config.tile_k / kScaleBlock;
     unrolled(Between<0, kGroups>{}, [&]<int Group>(Constant<Group>) {
       constexpr int kFirst = Group % kChunks * kChunk;
-      constexpr int kColumns = min(kChunk, Width - kFirst);
-      const int down = Group / kChunks % kRowBlocks;
-      const int block = Group / kChunks / kRowBlocks;
-      if constexpr (Group + 1 == kGroups) {
-        promote<kFirst, kColumns>(stage, block, down, meanwhile, done);
-      } else {
-        const auto nothing = [] {};
-        promote<kFirst, kColumns>(stage, block, down, nothing, nothing);
-      }
+      const auto meanwhile = [&] {
+        if constexpr (Group == 0) early();
+        if constexpr (Group + 1 == kGroups) late();
+      };
+      promote<kFirst, min(kChunk, Width - kFirst)>(stage, Group / kChunks / kRowBlocks, Group / kChunks % kRowBlocks,
+                                                   meanwhile, [&] {
+                                                     if constexpr (Group + 1 == kGroups) done();
+                                                   });
     });
   }
 
@@ -72,28 +86,23 @@ class Promoter {
       stage.operands.template multiply<Columns>(part, down * kWgmmaRows, First, block * kScaleBlock + k, k > 0);
     }
     arch::wgmma_commit();
-    meanwhile();
     const auto await = [&] {
+      meanwhile();
       arch::wgmma_wait<0>();
       arch::pin_registers<Columns>(part);
     };
 
     if constexpr (Config.has_block_scales()) {
-      using Scales = ChunkScales<Config, First, Columns>;
-      constexpr u32 kBlockBytes = scale_block_bytes(Config);
-      Scales factors(stage.scales + static_cast<u32>(block) * kBlockBytes, first_row_ + down * kWgmmaRows);
+      ChunkScales<Config, First, Columns> factors(stage.scales, block, down);
       await();
-      if constexpr (!Scales::kReadsLate) done();
+      if constexpr (!StageScales<Config>::kReadsLate) done();
       RADDLE_UNROLL
       for (int i = 0; i < Columns / 2; i += 4) {
         const AccFragment<float> frag = factors.of(i / 4);
         RADDLE_UNROLL
         for (int j = 0; j < 4; ++j) acc[i + j] = arch::multiply_add(part[i + j], frag[j], acc[i + j]);
       }
-      if constexpr (Scales::kReadsLate) {
-        arch::sync_warp();  // one lane speaks for all
-        done();
-      }
+      if constexpr (StageScales<Config>::kReadsLate) done();
     } else {
       await();
       done();
@@ -105,7 +114,6 @@ class Promoter {
   }
 
   Result acc_{};
-  int first_row_;
 };
 
 }  // namespace raddle::detail

@@ -30,7 +30,7 @@ class JobQueue {
     RADDLE_NO_UNROLL
     for (u32 count = 0;; ++count) {
       const GroupTile cluster_tile = find_tile<kPart<MainloopConfig, Config>>(table, ticket);
-      post(__builtin_bit_cast(Words, cluster_tile), static_cast<int>(count % kQueueSlots));
+      post(bit_cast<Words>(cluster_tile), static_cast<int>(count % kQueueSlots));
       if (cluster_tile.group == kEndOfTable) return;
       arch::mbarrier_wait(barrier(kQueueSlots), count & 1);
       ticket = clusters + static_cast<u32>(arch::atomic_add(table.tickets_taken, 1));
@@ -47,7 +47,7 @@ class JobQueue {
     const int slot = static_cast<int>(count_ % kQueueSlots);
     arch::mbarrier_wait(barrier(slot), count_++ / kQueueSlots & 1);
     const Words words{{arch::load_shared<Word>(address(slot)), arch::load_shared<Word>(address(slot) + 16)}};
-    return make_job<kPart<MainloopConfig, Config>>(__builtin_bit_cast(GroupTile, words), cta_rank_, job);
+    return make_job<kPart<MainloopConfig, Config>>(bit_cast<GroupTile>(words), cta_rank_, job);
   }
   [[nodiscard]] constexpr bool done() const { return false; }
   [[nodiscard]] constexpr const EpilogueParams& epilogue() const { return epilogue_; }
@@ -95,7 +95,8 @@ RADDLE_DEVICE auto make_jobs(const ProducerParams& params, int cta_rank) {
 template <const ProducerConfig& Config>
 RADDLE_DEVICE TileOrigin uniform_origin(TileOrigin origin) {
   return {uniform(origin.row), uniform(origin.column), uniform(origin.batch),
-          Config.grouped == Grouped::none ? origin.column_end : uniform(origin.column_end)};
+          Config.grouped == Grouped::none ? origin.column_end : uniform(origin.column_end),
+          Config.tokens_along_m() ? uniform(origin.row_end) : 0};
 }
 
 /// jobs.next(), for a whole warp.

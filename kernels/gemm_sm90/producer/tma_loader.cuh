@@ -81,7 +81,7 @@ class TmaLoader {
  private:
   using Tile = OperandTile<Config, Which>;
   static constexpr int kSharers = multicast_count(Config, Which);
-  static constexpr bool kTokens = Which == Side::b && Config.grouped == Grouped::m_grouped;
+  static constexpr bool kTokens = Which == Side::b && Config.tokens_along_n();
   static constexpr bool kHalves = Which == Side::a && Config.gate.pairs_halves();
   static constexpr bool kSeveralBoxes = kTokens || (kHalves && Tile::kKMajor);
 

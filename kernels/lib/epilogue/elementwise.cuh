@@ -92,7 +92,7 @@ class ElementwiseEpilogue {
 
   /// Straight from the registers, within D's edges.
   RADDLE_DEVICE void store_finished(Packed packed, TileOrigin fragment, int lane) const {
-    const auto pairs = __builtin_bit_cast(PairOfPairs, packed);
+    const auto pairs = bit_cast<PairOfPairs>(packed);
     RADDLE_UNROLL
     for (int half = 0; half < 2; ++half) {
       const TileOrigin left = frag_place(fragment, lane, 2 * half);

@@ -39,6 +39,14 @@ class Pipeline {
 
   RADDLE_DEVICE Pipeline() : base_(arch::shared_base()), rank_(kClusterCtas > 1 ? arch::cluster_rank() : 0) {}
 
+  /// A copy whose address stays in a register. ptxas otherwise reads it from a slow special register for each use. The
+  /// whole warp calls this.
+  [[nodiscard]] RADDLE_DEVICE Pipeline pinned() const {
+    Pipeline copy = *this;
+    copy.base_ = static_cast<SharedAddress>(arch::shuffle(static_cast<int>(base_), 0));
+    return copy;
+  }
+
   /// One thread calls this, and then everyone calls publish().
   RADDLE_DEVICE void init() const {
     RADDLE_UNROLL

@@ -25,13 +25,19 @@ struct alignas(16) ListEntry {
   Vector<i64, 2> pitches[2];
 };
 
+/// A cluster tile's extent along the table's M or N. Tokens count along the table's N, whichever way a kernel has them.
+constexpr int table_tile(const TileConfig& config, Side side) {
+  return (side == Side::a) != config.tokens_along_m() ? config.tile_m * config.cluster_m
+                                                      : config.tile_n * config.cluster_n;
+}
+
 /// What the table kernel leaves in the workspace, for the kernel that multiplies.
 struct GroupTable {
   u64* tickets_taken = nullptr;
   GroupEntry* entries = nullptr;  // in the order of their tickets; the last ends the table
   ListEntry* problems = nullptr;
   int entry_count = 0;
-  u32 m = 0;  // the kernel's extents, of which the groups divide one
+  u32 m = 0;  // the extents, of which the groups divide N or K
   u32 n = 0;
   u32 k = 0;
   int raster_group = 1;

@@ -43,6 +43,8 @@ struct Accumulators {
     const T* first = &values[fragment / Across][fragment % Across * 4];
     return {first[0], first[1], first[2], first[3]};
   }
+  /// For a store of all four at once.
+  [[nodiscard]] RADDLE_DEVICE AccFragment<T> frag_to_store(int fragment) const { return frag(fragment); }
 };
 
 }  // namespace raddle::detail

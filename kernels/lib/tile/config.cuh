@@ -14,7 +14,7 @@ enum class Family : u8 {
 /// What groups divide. Masked groups divide rows too, each in a matrix of its own.
 enum class Grouped : u8 {
   none,
-  m_grouped,      // of the caller's D, which are the kernel's columns
+  m_grouped,      // the rows of the caller's D, which are called tokens
   k_grouped,      // K
   pointer_array,  // nothing: each is a GEMM of its own
 };
@@ -45,6 +45,10 @@ struct TileConfig {
 
   [[nodiscard]] constexpr int cluster_size() const { return cluster_m * cluster_n; }
   [[nodiscard]] constexpr bool dynamic_n() const { return least_n != 0; }
+  /// Along N, a tile is only as wide as its tokens need. Along M, a thread has two tokens, whose scales fit its
+  /// registers.
+  [[nodiscard]] constexpr bool tokens_along_n() const { return grouped == Grouped::m_grouped && swap_ab; }
+  [[nodiscard]] constexpr bool tokens_along_m() const { return grouped == Grouped::m_grouped && !swap_ab; }
   [[nodiscard]] constexpr bool uses_wgmma() const { return family != Family::multistage; }
   /// Under WGMMA: the consumer warpgroups, and the blocks of 64 rows that each has of a tile.
   [[nodiscard]] constexpr int consumers() const { return family == Family::pingpong ? 2 : warps_m / 4; }

@@ -42,7 +42,7 @@ RADDLE_DEVICE T across_lanes(T value, Join join) {
   RADDLE_UNROLL
   for (int bit = Low; bit < High; bit *= 2) {
     const int other = arch::shuffle(__builtin_bit_cast(int, value), (arch::thread_index() % kWarpSize) ^ bit);
-    value = join(value, __builtin_bit_cast(T, other));
+    value = join(value, bit_cast<T>(other));
   }
   return value;
 }

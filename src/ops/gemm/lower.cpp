@@ -84,15 +84,14 @@ std::vector<IndirectUse> matrices_of_list(const Problem& problem, const Argument
 /// Of a GEMM that multiplies nothing, only the report counts.
 TileTable tile_table(const Assembly& assembly) {
   const Problem& problem = assembly.problem;
-  const TileConfig reader =
-      assembly.gemm ? TileConfig(assembly.gemm->kernel)
-                    : TileConfig{.swap_ab = problem.grouped() == Grouped::m_grouped, .tile_m = 64, .tile_n = 64};
+  const TileConfig reader = assembly.gemm ? TileConfig(assembly.gemm->kernel) : TileConfig{.tile_m = 64, .tile_n = 64};
+  const bool swapped = reader.swap_ab || problem.grouped() == Grouped::m_grouped;
   return {.groups = problem.groups.value(),
-          .m = reader.swap_ab ? problem.n() : problem.m(),
-          .n = reader.swap_ab ? problem.m() : problem.n(),
+          .m = swapped ? problem.n() : problem.m(),
+          .n = swapped ? problem.m() : problem.n(),
           .k = problem.k(),
-          .tile_m = reader.tile_m * reader.cluster_m,
-          .tile_n = reader.tile_n * reader.cluster_n,
+          .tile_m = table_tile(reader, Side::a),
+          .tile_n = table_tile(reader, Side::b),
           .raster_group = assembly.choice ? assembly.choice->schedule.raster_group : 1,
           .input_bytes = size_of(problem.a.dtype),
           .output_bytes = size_of(problem.d.dtype),

@@ -12,6 +12,13 @@
 namespace raddle::detail {
 namespace {
 
+/// The room for a consumer's output, which it takes from the stages.
+enum class Staging {
+  subtile,  // for one more stage
+  usual,    // 16 KB, unless that would leave fewer than four stages
+  tile,     // where K is short, so that a consumer never waits for a store
+};
+
 /// A Hopper kernel, whatever its types. It gets as many stages as fit.
 struct HopperShape {
   int tile_m = 0;
@@ -21,8 +28,8 @@ struct HopperShape {
   bool half_sm = false;  // leaves room for a block of the next launch
   int k_bytes = 128;
   Family family = Family::cooperative;
-  int least_n = 0;    // where the orders allow a dynamic-N tile
-  bool deep = false;  // gives up room for its output for one more stage
+  int least_n = 0;  // where the orders allow a dynamic-N tile
+  Staging staging = Staging::usual;
 };
 
 enum class Orientation { as_given, swapped, narrow };  // narrow puts the tile's N along M, unless N itself is small
@@ -45,9 +52,17 @@ constexpr HopperShape with_dynamic_n(HopperShape shape, int least_n) {
 }
 
 constexpr HopperShape deep(HopperShape shape) {
-  shape.deep = true;
+  shape.staging = Staging::subtile;
   return shape;
 }
+
+constexpr HopperShape shallow(HopperShape shape) {
+  shape.staging = Staging::tile;
+  return shape;
+}
+
+/// Past this, a fourth stage is worth more than room for the whole output.
+constexpr std::int64_t kLongestShortK = 1536;
 
 /// Any M on one weight needs at most this many kernels, reductions and repacks included.
 constexpr std::size_t kMostKernels = 24;
@@ -82,7 +97,7 @@ constexpr std::array<StandardShape, 22> kShapesForTokens{{
 /// For accurate fp8, whose consumers need registers for a second set of sums, and each other to keep the tensor cores
 /// busy.
 constexpr std::array<StandardShape, 20> kShapesForPromotion{{
-    {{128, 256, 2, 1}, Orientation::as_given},
+    {shallow({128, 256, 2, 1}), Orientation::as_given},
     {{192, 128, 1, 2}, Orientation::as_given},
     {with_dynamic_n({192, 128, 1, 2}, 72), Orientation::swapped},
     {with_dynamic_n({256, 128, 1, 2}, 72), Orientation::swapped},
@@ -181,18 +196,18 @@ KernelConfig config_for(Family family, const Gemm& gemm, const Gpu& gpu) {
 }
 
 bool allows_dynamic_n(const KernelConfig& config) {
-  return (config.b_major == Major::k && config.epilogue.d_column_major) || config.grouped == Grouped::m_grouped;
+  return (config.b_major == Major::k && config.epilogue.d_column_major) || config.tokens_along_n();
 }
 
-/// Each consumer gets 16 KB for its output, unless that would leave fewer than four stages. If `deep`, one subtile.
-int hopper_stages(const KernelConfig& config, int budget, bool deep) {
+int hopper_stages(const KernelConfig& config, int budget, Staging room) {
   const StoreConfig store{elementwise_config(config), config.row_blocks(), config.tile_n};
   const int subtile = store.subtile().bytes();
   const auto beside = [&](int staging) {
     return (budget - 16 - kSinkBytes - queue_bytes(config) - config.consumers() * staging) /
            (stage_bytes(config) + scale_stage_bytes(config) + 16);
   };
-  const int roomy = beside(deep ? subtile : std::min(store.subtiles() * subtile, 16384));
+  if (room == Staging::tile) return std::max(beside(store.subtiles() * subtile), 3);
+  const int roomy = beside(room == Staging::subtile ? subtile : std::min(store.subtiles() * subtile, 16384));
   return std::min(roomy >= 4 ? roomy : std::min(4, beside(subtile)), 12);
 }
 
@@ -209,7 +224,9 @@ KernelConfig hopper_tile(const HopperShape& shape, const Gemm& gemm, const Gpu& 
   if (shape.least_n != 0 && allows_dynamic_n(config)) {
     config.least_n = round_up(shape.least_n, config.input == DType::i8 ? 16 : 8);
   }
-  config.stages = hopper_stages(config, shape.half_sm ? kHopperSharedPerHalfSm : kHopperSharedPerBlock, shape.deep);
+  const bool is_long = shape.staging == Staging::tile && gemm.a.matrix.columns > kLongestShortK;
+  config.stages = hopper_stages(config, shape.half_sm ? kHopperSharedPerHalfSm : kHopperSharedPerBlock,
+                                is_long ? Staging::usual : shape.staging);
   return config;
 }
 
@@ -275,6 +292,7 @@ std::vector<KernelConfig> standard_kernels(const Gemm& gemm, const Gpu& gpu) {
 std::vector<KernelConfig> all_kernels(const Gemm& gemm, const Gpu& gpu) {
   std::vector<KernelConfig> kernels;
   for (const HopperShape& shape : all_hopper_shapes()) add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gpu);
+  if (gemm.kernel.promotes) add_if_valid(kernels, hopper_tile(kShapesForPromotion.front().shape, gemm, gpu), gpu);
   for (const KernelConfig& kernel : multistage_kernels(gemm, gpu)) kernels.push_back(kernel);
   return kernels;
 }
@@ -290,6 +308,7 @@ std::vector<KernelConfig> grouped_kernels(const Gemm& gemm, const Gpu& gpu) {
   constexpr std::array kForPromotedRows{with_dynamic_n({128, 192, 2, 1}, 16), with_dynamic_n({128, 128, 1, 1}, 16),
                                         with_dynamic_n({128, 64, 1, 1}, 16),
                                         with_dynamic_n({64, 32, 1, 1, false, 256}, 16)};
+  constexpr std::array<HopperShape, 3> kForTokensAlongM{{shallow({128, 256, 1, 2}), {128, 256}, {128, 192, 1, 2}}};
   constexpr std::array<HopperShape, 4> kForPromotedDepth{{{128, 256, 2, 1}, {128, 192, 2, 1}, {128, 128}, {64, 64}}};
   // A consumer needs two blocks of rows for a gate. Gathered tokens cannot be multicast.
   constexpr std::array kForGates{with_dynamic_n(pingpong(128, 192, 2, 1), 16),
@@ -303,6 +322,7 @@ std::vector<KernelConfig> grouped_kernels(const Gemm& gemm, const Gpu& gpu) {
   if (gemm.kernel.grouped == Grouped::k_grouped) shapes = kForDepth;
   if (gemm.kernel.grouped == Grouped::m_grouped && gemm.kernel.promotes) shapes = kForPromotedRows;
   if (gemm.kernel.grouped == Grouped::k_grouped && gemm.kernel.promotes) shapes = kForPromotedDepth;
+  if (gemm.kernel.tokens_along_m()) shapes = kForTokensAlongM;
   if (gemm.kernel.epilogue.gated()) shapes = kForGates;
   if (gemm.kernel.gathers) shapes = kForGathers;
 

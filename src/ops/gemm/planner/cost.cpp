@@ -95,9 +95,9 @@ class Model {
 
   /// The tiles of uneven groups of rows, over those of even ones. On average each leaves half of a tile empty.
   [[nodiscard]] double raggedness() const {
-    return kernel_.grouped == Grouped::m_grouped
-               ? std::max(1.0, real(grid_.n) / kernel_.tile_n + 0.5) / real(grid_.tiles_n)
-               : 1;
+    if (kernel_.grouped != Grouped::m_grouped) return 1;
+    const Side side = kernel_.swap_ab ? Side::b : Side::a;
+    return std::max(1.0, real(extent(side)) / table_tile(kernel_, Side::b) + 0.5) / tiles_along(side);
   }
 
   /// What more it costs that clusters draw their tiles, and so are each at another place in K.
@@ -106,7 +106,8 @@ class Model {
       return real(round_up<std::int64_t>(extent, tile)) / real(extent);
     };
     const double padding =
-        padded(std::max<std::int64_t>(grid_.m, 1), kernel_.tile_m * kernel_.cluster_m) *
+        (kernel_.tokens_along_m() ? 1
+                                  : padded(std::max<std::int64_t>(grid_.m, 1), kernel_.tile_m * kernel_.cluster_m)) *
         (kernel_.dynamic_n() ? 1 : padded(std::max<std::int64_t>(grid_.n, 1), kernel_.tile_n * kernel_.cluster_n));
     return rates_.drawn_dram * dram + work * (rates_.drawn_padding * std::min(padding - 1, rates_.most_padding) +
                                               (kernel_.family == Family::pingpong ? rates_.drawn_pingpong : 0));

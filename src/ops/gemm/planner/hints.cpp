@@ -27,7 +27,8 @@ constexpr int kSmallPrefetch = 4;
 /// end together, which they do not in a long launch.
 Hints hints_for(const KernelConfig& kernel, const Grid& grid, const LaunchSchedule& scheduled, const Gpu& gpu) {
   Hints hints;
-  hints.a.read_once = kernel.grouped == Grouped::m_grouped && grid.n <= kMostStreamingGroup;
+  hints.a.read_once = kernel.tokens_along_n() && grid.n <= kMostStreamingGroup;
+  hints.b.read_once = kernel.tokens_along_m() && grid.m <= kMostStreamingGroup;
   if (!kernel.uses_wgmma() || kernel.grouped != Grouped::none) return hints;
   const bool overlaps = hopper_config(kernel).blocks_per_sm == 2 && grid.cluster_tiles <= grid.max_clusters;
   const double bytes = real(grid.m + grid.n) * real(grid.k * grid.batch) * size_of(kernel.input);

@@ -6,17 +6,19 @@
 #include "kernels/clear/host.hpp"
 #include "kernels/gemm/names.hpp"
 #include "kernels/gemm_reduce/host.hpp"
+#include "kernels/gemm_sm90/host.hpp"
 #include "src/core/refuse.hpp"
 #include "src/ops/gemm/planner/planner.hpp"
 
 namespace raddle::detail {
 namespace {
 
-/// The problem as it is, and transposed. Where groups divide rows, kernels take only the transpose; of a list, never.
+/// The problem as it is, and transposed. Groups of rows mostly need the transpose, and a list never has it.
 class Orientations {
  public:
   explicit Orientations(const Problem& problem) {
-    if (problem.grouped() != Grouped::m_grouped) products_.push_back(normalise(problem, false));
+    Gemm given = normalise(problem, false);
+    if (!given.kernel.tokens_along_m() || can_have_tokens_along_m(given.kernel)) products_.push_back(std::move(given));
     if (problem.grouped() != Grouped::pointer_array) products_.push_back(normalise(problem, true));
   }
 

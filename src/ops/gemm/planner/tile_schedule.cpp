@@ -83,14 +83,16 @@ Grid grid_of(const Gemm& gemm, const KernelConfig& kernel, const Gpu& gpu, int s
   const std::int64_t height = std::int64_t{kernel.tile_m} * kernel.cluster_m;
   const std::int64_t width = std::int64_t{kernel.tile_n} * kernel.cluster_n;
   if (const std::optional<Grouping>& groups = gemm.groups) {
+    if (kernel.tokens_along_m()) std::swap(grid.m, grid.n);  // as the table has them
     const bool divided = groups->form == Grouped::m_grouped && groups->counting != Counting::masked;
-    const double across = real(ceil_div(grid.n, width));
+    const double across = real(ceil_div<std::int64_t>(grid.n, table_tile(kernel, Side::b)));
     grid.most_tiles =
         groups->form == Grouped::pointer_array
             ? kMaxIndex
-            : real(ceil_div(grid.m, height)) *
+            : real(ceil_div<std::int64_t>(grid.m, table_tile(kernel, Side::a))) *
                   (divided ? across + std::min(real(groups->count + 1), real(grid.n)) : across * groups->count);
     grid = even_groups(*groups, grid);
+    if (kernel.tokens_along_m()) std::swap(grid.m, grid.n);
   }
   grid.tiles_m = ceil_div(grid.m, height);
   grid.tiles_n = ceil_div(grid.n, width);

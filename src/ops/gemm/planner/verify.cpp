@@ -202,8 +202,8 @@ class Verifier {
   void check_groups() const {
     require(gemm_.launch.cluster == kernel_.cluster_size(), "a cluster holds the blocks that share memory");
     if (kernel_.grouped == Grouped::m_grouped) {
-      require(kernel_.swap_ab && kernel_.b_major == Major::k &&
-                  (kernel_.epilogue.d_column_major || !kernel_.epilogue.d_aligned),
+      require((kernel_.swap_ab ? kernel_.b_major : kernel_.a_major) == Major::k &&
+                  (kernel_.epilogue.d_column_major == kernel_.swap_ab || !kernel_.epilogue.d_aligned),
               "a group of rows starts on a line of its own");
     } else if (kernel_.grouped == Grouped::k_grouped && !kernel_.pads_groups()) {
       require(kernel_.a_major == Major::mn && kernel_.b_major == Major::mn, "a part of K starts on a line of its own");
