@@ -70,6 +70,7 @@ void bind_gate(Bindings& launch, GateParams& field, const GateOperands& gate) {
   const bool forward = gate.config.role == GateConfig::Role::forward;
   if (gate.kept) launch.bind(field.kept, *gate.kept, forward ? Access::read_write : Access::read);
   launch.bind(field.hidden, gate.hidden);
+  if (gate.hidden_scales) launch.bind(field.hidden_scales, *gate.hidden_scales);
   launch.bind(field.gradient, gate.gradient);
   launch.bind(field.dots, gate.dots);
   launch.bind(field.weights, gate.weights);
@@ -79,13 +80,14 @@ void bind_gate(Bindings& launch, GateParams& field, const GateOperands& gate) {
   field.width = static_cast<u32>(gate.hidden.matrix.columns);
 }
 
-const Kernel& gate_kernel(const GateConfig& config, DType type, const Gpu& gpu) {
+const Kernel& gate_kernel(const GateConfig& config, DType type, bool quantizes, const Gpu& gpu) {
   const auto& [role, kind, interleaved] = config;
-  return kernel_of({.name = fmt::format("sm{}_gate_{}{}", gpu.arch, name_of(type), gate_suffix(config)),
+  return kernel_of({.name = fmt::format("sm{}_gate{}_{}{}", gpu.arch, quantizes ? "_quantized" : "", name_of(type),
+                                        gate_suffix(config)),
                     .arch = gpu.arch,
                     .resources = {.threads = kLayerThreads, .blocks_per_sm = kLayerBlocksPerSm},
                     .header = "kernels/moe_gate/kernel.cuh",
-                    .body = fmt::format("gate_pass<kConfig, DType::{}>(params)", name_of(type)),
+                    .body = fmt::format("gate_pass<kConfig, DType::{}, {}>(params)", name_of(type), quantizes),
                     .params = "GateParams",
                     .config = fmt::format("GateConfig{}", initialiser(role, kind, interleaved))});
 }
@@ -98,7 +100,7 @@ void add_gate(PlanBuilder& plan, const PlacedMatrix& input, const GateOperands& 
   bind_gate(launch, launch.params, gate);
   if (plan.on_cpu())
     return plan.add_loops(launch, [=](const GateParams& params) { gate_on_cpu(params, config, type); });
-  plan.add(launch, gate_kernel(config, type, plan.gpu()), input.matrix.rows,
+  plan.add(launch, gate_kernel(config, type, gate.hidden_scales.has_value(), plan.gpu()), input.matrix.rows,
            config.role == GateConfig::Role::forward ? "applies the gate" : "applies the gate's derivative");
 }
 

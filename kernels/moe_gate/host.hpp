@@ -16,12 +16,13 @@ struct GateOperands {
   Place limit;
   PlacedMatrix gradient{};
   PlacedMatrix dots{};
+  std::optional<PlacedMatrix> hidden_scales{};  // only for a forward pass of its own, and not on the cpu
 };
 
 /// All but the input, which a GEMM that applies the gate has in its accumulators.
 void bind_gate(Bindings& launch, GateParams& field, const GateOperands& gate);
 
-const Kernel& gate_kernel(const GateConfig& config, DType type, const Gpu& gpu);
+const Kernel& gate_kernel(const GateConfig& config, DType type, bool quantizes, const Gpu& gpu);
 
 /// Applies the gate or its derivative to a GEMM's result, in a pass of its own.
 void add_gate(PlanBuilder& plan, const PlacedMatrix& input, const GateOperands& gate);

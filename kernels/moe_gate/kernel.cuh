@@ -1,5 +1,5 @@
 // An expert's activation, or its derivative, as a pass of its own: for the types, widths and GPUs whose GEMMs cannot
-// do it in their epilogues.
+// do it in their epilogues. Forward, it may quantise the activation too.
 //
 // Contract: any strides are safe. Only the rows that have an expert are touched.
 #pragma once
@@ -9,7 +9,7 @@
 
 namespace raddle::detail {
 
-template <const GateConfig& Config, DType Type>
+template <const GateConfig& Config, DType Type, bool Quantizes>
 RADDLE_DEVICE void gate_pass(const GateParams& params) {
   arch::release_next_grid();
   arch::wait_for_prior_grid();
@@ -19,7 +19,9 @@ RADDLE_DEVICE void gate_pass(const GateParams& params) {
     for (u32 first = 0; first < params.width; first += kCombineColumns) {
       const Gating<Type, Config.kind, Config.interleaved, false> eight(
           params, row, first + static_cast<u32>(arch::thread_index() * kVectorWidth), true);
-      if constexpr (Config.role == GateConfig::Role::forward) {
+      if constexpr (Quantizes) {
+        eight.forward_quantized(eight.load_pairs(params.input));
+      } else if constexpr (Config.role == GateConfig::Role::forward) {
         eight.forward(eight.load_pairs(params.input));
       } else {
         eight.backward(eight.load_pairs(params.kept), eight.load_input());

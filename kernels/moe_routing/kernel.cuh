@@ -34,7 +34,7 @@ RADDLE_DEVICE void routing_gradient(const RoutingParams& params) {
   arch::wait_for_prior_grid();
   for (u32 pair = static_cast<u32>(arch::block_index()) * kWarps + static_cast<u32>(arch::thread_index() / kWarpSize);
        pair < static_cast<u32>(params.sorted.pairs); pair += static_cast<u32>(arch::block_count()) * kWarps) {
-    const TileOrigin place = place_of_pair(params.sorted, static_cast<int>(pair));
+    const TileOrigin place = place_of_pair(params.sorted.choices, static_cast<int>(pair));
     const int row = arch::load_global(params.sorted.row_of_pair + pair);
     const float total = sum_of_lanes(row < 0 ? 0.0F : lane_part<Type>(params, place, row));
     if (arch::thread_index() % kWarpSize == 0) write_real(params.target, place, total);

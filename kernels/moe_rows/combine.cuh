@@ -11,7 +11,7 @@ namespace raddle::detail {
 template <DType Type>
 RADDLE_DEVICE void add_rows(const CombineParams& params, u32 row, u32 column, int count) {
   using Values = Vector8<Type>;
-  constexpr int kInFlight = 4;
+  constexpr int kInFlight = 16 / size_of(Type);
   const int* const indices = params.indices + i64{row} * params.count;
   float sums[kVectorWidth] = {};
   RADDLE_NO_UNROLL
@@ -38,8 +38,9 @@ RADDLE_DEVICE void add_rows(const CombineParams& params, u32 row, u32 column, in
 
 template <DType Type>
 RADDLE_DEVICE void combine(const CombineParams& params) {
-  for_each_vector(params.rows, params.columns,
-                  [&](TileOrigin place, int count) { add_rows<Type>(params, place.row, place.column, count); });
+  for_each_vector(params.rows, params.columns, [&](TileOrigin place, int count) {
+    if (count > 0) add_rows<Type>(params, place.row, place.column, count);
+  });
   if (params.kept.data == nullptr) return;
   const auto pairs = params.rows * static_cast<u32>(params.count);
   visit_vectors(static_cast<u32>(arch::load_global(params.kept_end)), pairs, params.kept_columns,

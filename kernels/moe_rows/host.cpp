@@ -59,21 +59,24 @@ const Kernel& row_kernel(const char* name, const char* header, DType input, cons
 
 }  // namespace
 
-const Kernel& scatter_kernel(DType type, const Gpu& gpu) {
-  return row_kernel("scatter", "kernels/moe_rows/scatter.cuh", type, gpu);
+const Kernel& scatter_kernel(DType type, bool quantizes, const Gpu& gpu) {
+  return row_kernel(quantizes ? "scatter_quantized" : "scatter", "kernels/moe_rows/scatter.cuh", type, gpu);
 }
 
 const Kernel& combine_kernel(DType type, const Gpu& gpu) {
   return row_kernel("combine", "kernels/moe_rows/combine.cuh", type, gpu);
 }
 
-void add_scatter(PlanBuilder& plan, const PlacedMatrix& tokens, const PlacedMatrix& rows, const Sorting& sorting) {
+void add_scatter(PlanBuilder& plan, const PlacedMatrix& tokens, const PlacedMatrix& rows, const Sorting& sorting,
+                 const std::optional<PlacedMatrix>& scales) {
   const DType type = tokens.matrix.dtype;
   LaunchBuilder<CombineParams> launch;
   bind_rows(launch, tokens, rows, tokens.matrix.rows, sorting);
   if (plan.on_cpu())
     return plan.add_loops(launch, [type](const CombineParams& params) { scatter_on_cpu(params, type); });
-  plan.add(launch, scatter_kernel(type, plan.gpu()), tokens.matrix.rows, "copies each token to its experts' rows");
+  if (scales) launch.bind(launch.params.scales, *scales);
+  plan.add(launch, scatter_kernel(type, scales.has_value(), plan.gpu()), tokens.matrix.rows,
+           fmt::format("{} each token to its experts' rows", scales ? "quantises and copies" : "copies"));
 }
 
 void add_combine(PlanBuilder& plan, const PlacedMatrix& rows, const PlacedMatrix& tokens, const Sorting& sorting,

@@ -8,6 +8,7 @@ namespace raddle::detail {
 struct CombineParams {
   Strided<const void> source;
   Strided<void> target;
+  Strided<void> scales{};          // of a target in e4m3
   const int* indices = nullptr;    // `count` sorted rows for each token; a negative one is none
   const float* weights = nullptr;  // if set, of each sorted row
   int count = 0;

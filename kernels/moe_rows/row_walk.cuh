@@ -6,14 +6,15 @@
 
 namespace raddle::detail {
 
-/// Calls `visit` with the place of each of this thread's vectors, and the count of elements from there on.
+/// Calls `visit` with the place of each of this thread's vectors, and the count of elements from there on, which may be
+/// 0: whole warps make every call.
 template <class Visit>
 RADDLE_DEVICE void visit_vectors(u32 first_row, u32 rows, u32 columns, Visit visit) {
   for (u32 row = first_row + static_cast<u32>(arch::block_index()); row < rows;
        row += static_cast<u32>(arch::block_count())) {
     RADDLE_NO_UNROLL
-    for (auto column = static_cast<u32>(arch::thread_index() * kVectorWidth); column < columns;
-         column += kCombineColumns) {
+    for (u32 first = 0; first < columns; first += kCombineColumns) {
+      const u32 column = first + static_cast<u32>(arch::thread_index() * kVectorWidth);
       visit(TileOrigin{row, column}, count_from(column, columns));
     }
   }

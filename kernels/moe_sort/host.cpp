@@ -10,6 +10,9 @@
 namespace raddle::detail {
 namespace {
 
+/// Each block of the second launch reads the counts of every chunk.
+constexpr std::int64_t kMostChunks = 128;
+
 /// Those of no expert here get one past the last.
 int expert_of(const Integers& ids, const SortedPairs& sorted, int pair) {
   const double id = read_element(ids, pair / sorted.choices, pair % sorted.choices);
@@ -66,16 +69,25 @@ Sorting add_sort(PlanBuilder& plan, const PlacedMatrix& ids, const PlacedMatrix&
                         plan.scratch(DType::i32, 1, experts),
                         factors ? plan.scratch(*factors, pairs, 2) : PlacedMatrix{},
                         ids.matrix.columns};
-  LaunchBuilder<SortParams> launch;
-  launch.bind(launch.params.ids, ids);
-  launch.bind(launch.params.weights, weights);
-  launch.bind(launch.params.factors, sorting.factors);
-  bind_sorting(launch, launch.params.sorted, sorting, Access::read_write);
-  if (plan.on_cpu()) {
-    plan.add_loops(launch, sort_on_cpu);
-  } else {
-    plan.add(launch, sort_kernel(plan.gpu()), experts + 1, "sorts the pairs of token and choice by expert");
-  }
+  const std::int64_t chunks = std::clamp<std::int64_t>(ceil_div<std::int64_t>(pairs, kSortInFlight), 1, kMostChunks);
+  const PlanBuilder::Scope scope(plan);
+  const PlacedMatrix counts = plan.scratch(DType::i32, 1, chunks > 1 ? chunks * (experts + 1) : 0);
+  const auto add = [&](bool only_counts, const char* purpose) {
+    LaunchBuilder<SortParams> launch;
+    SortParams& params = launch.params;
+    launch.bind(params.ids, ids);
+    launch.bind(params.weights, weights);
+    launch.bind(params.factors, sorting.factors);
+    bind_sorting(launch, params.sorted, sorting, Access::read_write);
+    if (plan.on_cpu()) return plan.add_loops(launch, sort_on_cpu);
+    launch.bind(params.counts, counts);
+    params.chunks = static_cast<int>(chunks);
+    params.chunk_pairs = static_cast<u32>(round_up<std::int64_t>(ceil_div(pairs, chunks), kSortThreads));
+    params.only_counts = only_counts;
+    plan.add(launch, sort_kernel(plan.gpu()), chunks, purpose);
+  };
+  if (chunks > 1 && !plan.on_cpu()) add(true, "counts each expert's pairs of token and choice");
+  add(false, "sorts the pairs of token and choice by expert");
   return sorting;
 }
 

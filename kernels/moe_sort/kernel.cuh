@@ -1,5 +1,5 @@
-// A stable sort of a layer's pairs by expert, in one launch and with no atomics. A block takes an expert and reads all
-// the ids twice: to count those that come before its own, and to place its own.
+// A stable counting sort of a layer's pairs by expert, with no atomics. A block takes a chunk of the pairs, and each
+// warp a run of those. With several chunks, a first launch only counts.
 //
 // Contract: any ids are safe. Those of no expert here come last.
 #pragma once
@@ -9,7 +9,7 @@
 
 namespace raddle::detail {
 
-/// Each warp takes a run of the pairs.
+/// Each thread has a bin, which is one expert of a window of them. Each warp has a counter for each bin.
 class Sort {
  public:
   RADDLE_DEVICE explicit Sort(const SortParams& params) : params_(params), sorted_(params.sorted) {}
@@ -17,77 +17,134 @@ class Sort {
   RADDLE_DEVICE void run() const {
     arch::release_next_grid();
     arch::wait_for_prior_grid();
-    for (int expert = arch::block_index(); expert <= sorted_.experts; expert += arch::block_count()) {
-      if (params_.ids.wide) {
-        place<u64>(expert);
-      } else {
-        place<u32>(expert);
-      }
+    for (int chunk = arch::block_index(); chunk < params_.chunks; chunk += arch::block_count()) {
+      int first_row = 0;
+      for (int window = 0; window <= sorted_.experts; window += kSortThreads)
+        first_row = sort(chunk, window, first_row);
     }
   }
 
  private:
-  static constexpr int kWarps = kSortThreads / kWarpSize;
-  static constexpr int kInFlight = 8;
+  static constexpr int kInFlight = kSortInFlight / kSortThreads;
+  static constexpr int kCountsInFlight = 16;
 
-  /// Calls `visit` in all lanes, with each pair of the warp's run and its expert. Past the run's end, that is -1.
-  template <class Id, class Visit>
-  RADDLE_DEVICE void for_each_pair(Visit visit) const {
-    const auto pairs = static_cast<u32>(sorted_.pairs);
-    const u32 length = round_up<u32>(ceil_div<u32>(pairs, kWarps), kWarpSize * kInFlight);
-    const u32 begin = static_cast<u32>(arch::thread_index() / kWarpSize) * length;
+  static RADDLE_DEVICE int warp() { return arch::thread_index() / kWarpSize; }
+  static RADDLE_DEVICE int lane() { return arch::thread_index() % kWarpSize; }
+
+  static RADDLE_DEVICE SharedAddress counter(int warp, int bin) {
+    return arch::shared_base() + static_cast<u32>(warp * kSortThreads + bin) * 4;
+  }
+
+  /// The chunk's pairs of the experts from `window` on, whose rows start at `first_row`. Returns where they end.
+  [[nodiscard]] RADDLE_DEVICE int sort(int chunk, int window, int first_row) const {
+    const int bin = arch::thread_index();
+    const int expert = window + bin;
+    for (int each = lane(); each < kSortThreads; each += kWarpSize) arch::store_shared(counter(warp(), each), 0);
+    arch::sync_warp();
+    for_each_pair(chunk, window, [](int /*pair*/, int /*expert*/, int /*row*/, float /*weight*/) {});
+    arch::sync_block();
+
+    int counts[kSortWarps];
+    int own = 0;
+    RADDLE_UNROLL
+    for (int each = 0; each < kSortWarps; ++each) own += counts[each] = arch::load_shared<int>(counter(each, bin));
+    if (params_.only_counts) {
+      if (expert <= sorted_.experts) arch::store_global(count_of(chunk, expert), own);
+      arch::sync_block();
+      return 0;
+    }
+
+    const auto [earlier, all] = params_.chunks == 1 ? Totals{0, own} : over_chunks(chunk, expert);
+    const Totals rows = scan(all);
+    int row = first_row + rows.before;
+    if (chunk == 0 && expert < sorted_.experts) arch::store_global(sorted_.ends + expert, row + all);
+    row += earlier;
+    RADDLE_UNROLL
+    for (int each = 0; each < kSortWarps; row += counts[each++]) arch::store_shared(counter(each, bin), row);
+    arch::sync_block();
+    for_each_pair(chunk, window, [&](int pair, int found, int its_row, float weight) {
+      write(pair, its_row, weight, found < sorted_.experts);
+    });
+    arch::sync_block();
+    return first_row + rows.all;
+  }
+
+  /// Calls `visit` with each of the window's pairs in the warp's run, its expert, the value that it takes from that
+  /// expert's counter, and its weight.
+  template <class Visit>
+  RADDLE_DEVICE void for_each_pair(int chunk, int window, Visit visit) const {
+    const u32 length = params_.chunk_pairs / kSortWarps;
+    const u32 begin = static_cast<u32>(chunk * kSortWarps + warp()) * length;
+    const u32 end = min(begin + length, static_cast<u32>(sorted_.pairs));
     RADDLE_NO_UNROLL
-    for (u32 first = begin; first < min(begin + length, pairs); first += kWarpSize * kInFlight) {
-      const auto pair = [&](int i) {
-        return first + static_cast<u32>(i * kWarpSize + arch::thread_index() % kWarpSize);
-      };
-      // No branch may part these loads, or each would wait for the one before.
-      Id ids[kInFlight];
+    for (u32 first = begin; first < end; first += kWarpSize * kInFlight) {
+      const auto pair = [&](int i) { return first + static_cast<u32>(i * kWarpSize + lane()); };
+      const auto place = [&](int i) { return place_of_pair(sorted_.choices, static_cast<int>(min(pair(i), end - 1))); };
+      int experts[kInFlight];
+      float weights[kInFlight];
+      read_experts<kInFlight>(params_.ids, sorted_.experts, place, experts);
+      read_reals<kInFlight>(params_.weights, place, weights);
       RADDLE_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        const TileOrigin place = place_of_pair(sorted_, static_cast<int>(min(pair(i), pairs - 1)));
-        ids[i] = arch::load_global(element_at<const Id>(params_.ids.matrix, place));
-      }
-      RADDLE_UNROLL
-      for (int i = 0; i < kInFlight; ++i) {
-        // Unsigned, so that negative ids are large too.
-        const auto expert = static_cast<int>(min(ids[i], static_cast<Id>(sorted_.experts)));
-        visit(static_cast<int>(pair(i)), pair(i) < pairs ? expert : -1);
+        if (first + static_cast<u32>(i * kWarpSize) >= end) break;
+        const bool counts = pair(i) < end && static_cast<u32>(experts[i] - window) < kSortThreads;
+        const int row = take_from_counter(counts ? experts[i] - window : -1);
+        if (counts) visit(static_cast<int>(pair(i)), experts[i], row, weights[i]);
       }
     }
   }
 
-  template <class Id>
-  RADDLE_DEVICE void place(int expert) const {
-    const int warp = arch::thread_index() / kWarpSize;
-    const int lane = arch::thread_index() % kWarpSize;
-    Vector<int, 2> counts{};  // of earlier experts, and of this one
-    for_each_pair<Id>([&](int /*pair*/, int found) {
-      counts[0] += found >= 0 && found < expert ? 1 : 0;
-      counts[1] += found == expert ? 1 : 0;
-    });
-    counts = {sum_of_lanes(counts[0]), sum_of_lanes(counts[1])};
-    if (lane == 0) arch::store_shared(arch::shared_base() + static_cast<u32>(warp) * 8, counts);
-    arch::sync_block();
-    static_assert(kWarps == kWarpSize);
-    counts = arch::load_shared<Vector<int, 2>>(arch::shared_base() + static_cast<u32>(lane) * 8);
-    arch::sync_block();
-    int row = sum_of_lanes(counts[0] + (lane < warp ? counts[1] : 0));
-    const int end = sum_of_lanes(counts[0] + counts[1]);
-    if (arch::thread_index() == 0 && expert < sorted_.experts) arch::store_global(sorted_.ends + expert, end);
-
-    for_each_pair<Id>([&](int pair, int found) {
-      const u32 matches = arch::ballot(found == expert);
-      if (found == expert) write(pair, row + arch::count_bits(matches & ((1U << lane) - 1)), expert < sorted_.experts);
-      row += arch::count_bits(matches);
-    });
+  /// The lanes of one bin take successive values, in order. A negative bin is none.
+  static RADDLE_DEVICE int take_from_counter(int bin) {
+    const u32 peers = arch::match_lanes(bin);
+    const int rank = arch::count_bits(peers & ((1U << lane()) - 1));
+    const int first = bin < 0 ? 0 : arch::load_shared<int>(counter(warp(), bin));
+    arch::sync_warp();
+    if (bin >= 0 && rank == 0) arch::store_shared(counter(warp(), bin), first + arch::count_bits(peers));
+    arch::sync_warp();
+    return first + rank;
   }
 
-  RADDLE_DEVICE void write(int pair, int row, bool is_here) const {
-    const TileOrigin place = place_of_pair(sorted_, pair);
+  struct Totals {
+    int before;
+    int all;
+  };
+
+  [[nodiscard]] RADDLE_DEVICE int* count_of(int chunk, int expert) const {
+    return params_.counts + (chunk * (sorted_.experts + 1) + expert);
+  }
+
+  [[nodiscard]] RADDLE_DEVICE Totals over_chunks(int chunk, int expert) const {
+    Totals totals{};
+    for (int first = 0; expert <= sorted_.experts && first < params_.chunks; first += kCountsInFlight) {
+      int counts[kCountsInFlight];
+      RADDLE_UNROLL
+      for (int i = 0; i < kCountsInFlight; ++i)
+        counts[i] = first + i < params_.chunks ? arch::load_global(count_of(first + i, expert)) : 0;
+      RADDLE_UNROLL
+      for (int i = 0; i < kCountsInFlight; ++i)
+        totals = {totals.before + (first + i < chunk ? counts[i] : 0), totals.all + counts[i]};
+    }
+    return totals;
+  }
+
+  /// Over the block's threads.
+  static RADDLE_DEVICE Totals scan(int value) {
+    int through = value;
+    RADDLE_UNROLL
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      const int other = arch::shuffle(through, max(lane() - distance, 0));
+      if (lane() >= distance) through += other;
+    }
+    if (lane() == kWarpSize - 1) arch::store_shared(counter(kSortWarps, warp()), through);
+    arch::sync_block();
+    const int of_warp = lane() < kSortWarps ? arch::load_shared<int>(counter(kSortWarps, lane())) : 0;
+    return {sum_of_lanes(lane() < warp() ? of_warp : 0) + through - value, sum_of_lanes(of_warp)};
+  }
+
+  RADDLE_DEVICE void write(int pair, int row, float weight, bool is_here) const {
     arch::store_global(sorted_.row_of_pair + pair, is_here ? row : -1);
-    arch::store_global(sorted_.token_of_row + row, is_here ? static_cast<int>(place.row) : -1);
-    const float weight = read_real(params_.weights, place);
+    arch::store_global(sorted_.token_of_row + row, is_here ? pair / sorted_.choices : -1);
     arch::store_global(sorted_.weights + row, weight);
     if (params_.factors.matrix.data == nullptr) return;
     write_real(params_.factors, {static_cast<u32>(row), 0}, weight);

@@ -38,7 +38,8 @@ QuantizedConfig config_of(const QuantizedOutput& output) {
 }
 
 QuantizeConfig config_of(const Quantization& call) {
-  QuantizeConfig config{.input = call.source.matrix.dtype, .grouped = call.groups.has_value()};
+  QuantizeConfig config{
+      .input = call.source.matrix.dtype, .grouped = call.groups.has_value(), .gathers = call.source_of_row.has_value()};
   config.first = config_of(call.first);
   if (call.second) config.second = config_of(*call.second);
   const QuantizedConfig by_rows{config.first.type, Span::one, Span::all, false};
@@ -66,21 +67,21 @@ void bind_output(Bindings& launch, QuantizedParams& field, const QuantizedOutput
 }  // namespace
 
 const Kernel& quantize_kernel(const QuantizeConfig& config, const Gpu& gpu) {
-  const auto& [input, grouped, pass, first, second] = config;
+  const auto& [input, grouped, pass, first, second, gathers] = config;
   constexpr std::array kPasses{"_measure", "", "_rows"};
   const bool by_rows = pass == Pass::rows;
-  return kernel_of(
-      {.name =
-           fmt::format("sm{}{}_quantize{}_{}{}{}", gpu.arch, grouped ? "_grouped_rows" : "",
-                       kPasses.at(static_cast<std::size_t>(pass)), name_of(input), name_part(first), name_part(second)),
-       .arch = gpu.arch,
-       .resources = by_rows ? Resources{kQuantizeRowThreads, 16, 6}
-                            : Resources{kQuantizeThreads, kQuantizeSharedBytes, size_of(input) == 4 ? 2 : 3},
-       .header = by_rows ? "kernels/quantize/rows_kernel.cuh" : "kernels/quantize/kernel.cuh",
-       .body = by_rows ? "QuantizeRows<kConfig>(params).run()" : "Quantize<kConfig>(params).run()",
-       .params = "QuantizeParams",
-       .config = fmt::format("QuantizeConfig{}",
-                             initialiser(input, grouped, pass, initialiser_of(first), initialiser_of(second)))});
+  return kernel_of({.name = fmt::format("sm{}{}_quantize{}_{}{}{}{}", gpu.arch, grouped ? "_grouped_rows" : "",
+                                        kPasses.at(static_cast<std::size_t>(pass)), name_of(input), name_part(first),
+                                        name_part(second), gathers ? "_gathering" : ""),
+                    .arch = gpu.arch,
+                    .resources = by_rows
+                                     ? Resources{kQuantizeRowThreads, 16, 6}
+                                     : Resources{kQuantizeThreads, kQuantizeSharedBytes, size_of(input) == 4 ? 2 : 3},
+                    .header = by_rows ? "kernels/quantize/rows_kernel.cuh" : "kernels/quantize/kernel.cuh",
+                    .body = by_rows ? "QuantizeRows<kConfig>(params).run()" : "Quantize<kConfig>(params).run()",
+                    .params = "QuantizeParams",
+                    .config = fmt::format("QuantizeConfig{}", initialiser(input, grouped, pass, initialiser_of(first),
+                                                                          initialiser_of(second), gathers))});
 }
 
 void add_quantize(PlanBuilder& plan, Quantization call) {
@@ -92,7 +93,8 @@ void add_quantize(PlanBuilder& plan, Quantization call) {
     if (call.second) transpose(*call.second);
   }
   const QuantizeConfig config = config_of(call);
-  const Matrix& source = call.source.matrix;
+  Matrix source = call.source.matrix;
+  if (call.source_of_row) source.rows = call.source_of_row->matrix.columns;
   const std::int64_t height = call.groups ? padded_extent(source.rows, call.groups->count) : source.rows;
   const std::int64_t across = config.pass == Pass::rows ? 1 : ceil_div<std::int64_t>(source.columns, kScaleBlock);
   const std::int64_t down = config.pass == Pass::rows ? height : ceil_div<std::int64_t>(height, kScaleBlock);
@@ -120,6 +122,7 @@ void add_quantize(PlanBuilder& plan, Quantization call) {
     if (call.second) {
       bind_output(launch, params.second, *call.second, scratch + 4 * first_amaxes, amaxes - first_amaxes);
     }
+    if (call.source_of_row) launch.bind(params.source_of_row, *call.source_of_row);
     if (table) bind_table(launch, params.blocks, *table);
     QuantizeConfig built = config;
     built.pass = pass;

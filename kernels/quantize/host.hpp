@@ -25,6 +25,7 @@ struct Quantization {
   std::optional<Grouping> groups{};  // of the source's rows
   Place numbers{};
   Place report{};
+  std::optional<PlacedMatrix> source_of_row{};  // if set, the groups' rows are gathered from the source; not on the cpu
 
   template <class Visit>
   void for_each_output(const Visit& visit) const {

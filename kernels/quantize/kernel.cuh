@@ -4,7 +4,7 @@
 // Contract: any strides are safe; the source is read fastest along aligned rows. The measuring pass follows the clear
 // kernel. A grouped quantiser follows the table kernel: groups divide the rows of one matrix, and a tile is a block of
 // one group. An output whose blocks span rows then has each group padded with zeros to whole blocks. In any
-// other, rows of no group are zeroed.
+// other, rows of no group are zeroed. Gathered rows are aligned, and a multiple of 8 long.
 #pragma once
 
 #include "kernels/lib/schedule/group_search.cuh"
@@ -36,7 +36,7 @@ class Quantize {
          index += static_cast<u32>(arch::block_count())) {
       // The passes go opposite ways, so that the second starts on what the first left in L2.
       const Tile tile = find_tile(static_cast<int>(kMeasures ? tiles - 1 - index : index));
-      Square<Config.input> square = load(tile);
+      Square<Config.input> square = Config.gathers ? gather(tile) : load(tile);
       First::offer(square);
       Second::offer(square);
       arch::sync_block();
@@ -91,6 +91,22 @@ class Quantize {
       for (int i = 0; i < kVectorWidth; ++i) {
         square.rows[i].gather(first + i * source.row_stride, source.column_stride, i < rows ? count : 0);
       }
+    }
+    return square;
+  }
+
+  [[nodiscard]] RADDLE_DEVICE Square<Config.input> gather(const Tile& tile) const {
+    const TileOrigin first = tile.origin.moved(square_row(), square_column());
+    const int rows = tile.rows - square_row();
+    int sources[kVectorWidth];
+    RADDLE_UNROLL
+    for (int i = 0; i < kVectorWidth; ++i)
+      sources[i] = i < rows ? arch::load_global(params_.source_of_row + first.row + i) : 0;
+    Square<Config.input> square;
+    RADDLE_UNROLL
+    for (int i = 0; i < kVectorWidth; ++i) {
+      square.rows[i] = Source::template load<true>(params_.source, {static_cast<u32>(sources[i]), first.column},
+                                                   i < rows ? tile.columns - square_column() : 0);
     }
     return square;
   }

@@ -32,6 +32,7 @@ struct QuantizeConfig {
   Pass pass = Pass::tiles;
   QuantizedConfig first{};
   QuantizedConfig second{};
+  bool gathers = false;  // each row is looked up by an index
 
   friend constexpr bool operator==(const QuantizeConfig&, const QuantizeConfig&) = default;
 };
@@ -59,6 +60,7 @@ struct QuantizeParams {
   Divisor tiles_down;
   QuantizedParams first;
   QuantizedParams second;
+  const int* source_of_row = nullptr;
   GroupTable blocks;  // if groups divide the rows: a ticket for each block
 };
 

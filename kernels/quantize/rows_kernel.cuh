@@ -4,7 +4,8 @@
 // Contract: there is one output. Any strides are safe. The params count each row as a tile.
 #pragma once
 
-#include "kernels/quantize/scaling.cuh"
+#include "kernels/lib/tile/scaling.cuh"
+#include "kernels/quantize/params.cuh"
 
 namespace raddle::detail {
 

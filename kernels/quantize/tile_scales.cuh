@@ -2,7 +2,8 @@
 // covers the tile's width.
 #pragma once
 
-#include "kernels/quantize/scaling.cuh"
+#include "kernels/lib/tile/scaling.cuh"
+#include "kernels/quantize/params.cuh"
 
 namespace raddle::detail {
 

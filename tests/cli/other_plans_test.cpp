@@ -28,6 +28,17 @@ TEST(OtherPlans, ExplainShowsEveryLaunch) {
   EXPECT_THAT(explain(std::string("moe_experts --B=e4m3") + kLayer), HasSubstr("e4m3"));
 }
 
+TEST(OtherPlans, AFewTokensTakeTwoLaunchesUnlessTheirBitsMustNotDependOnIt) {
+  const Scratch scratch;
+  const std::string layer = "explain --operation=moe_experts --arch=sm_90 --k=2048 --n=768 --num_groups=128 --top_k=8";
+  for (const char* weights : {"", " --B=e4m3"}) {
+    EXPECT_THAT(scratch.succeed(layer + weights + " --m=1"),
+                AllOf(HasSubstr("1. sm90_few_tokens"), HasSubstr("2. sm90_few_tokens"), Not(HasSubstr("3. sm90"))));
+    EXPECT_THAT(scratch.succeed(layer + weights + " --m=1 --batch_invariant"), Not(HasSubstr("few_tokens")));
+    EXPECT_THAT(scratch.succeed(layer + weights + " --m=8"), Not(HasSubstr("few_tokens")));
+  }
+}
+
 TEST(OtherPlans, WarmBuildsTheKernelsThatExplainShows) {
   const Scratch scratch;
   for (const std::string& flags : {std::string("transpose --arch=sm_90"), std::string("moe_experts") + kLayer}) {

@@ -198,6 +198,27 @@ TEST_P(ExpertsLayer, MultipliesInBlockScaledFp8) {
   EXPECT_FALSE(passes(spec)) << "it is as close as bf16";
 }
 
+TEST_P(ExpertsLayer, AFewTokensKeepWhatTheSortedBackwardPassReads) {
+  EXPECT_TRUE(passes({.tokens = 1, .choices = 8, .type = DType::f16, .tolerance = 0.01}));
+  EXPECT_TRUE(
+      passes({.tokens = 13, .columns = 648, .width = 264, .type = DType::f16, .x_offset = 1, .tolerance = 0.005}));
+  const Experts experts{.gate = Gate::clamped_swiglu, .interleaved = true, .limit = 1.3F};
+  EXPECT_TRUE(passes({.tokens = 5, .biased = true, .experts = experts}));
+}
+
+TEST_P(ExpertsLayer, SortsManyPairsAmongManyExperts) {
+  EXPECT_TRUE(passes({.tokens = 700,
+                      .choices = 6,
+                      .count = 513,
+                      .columns = 4,
+                      .width = 2,
+                      .type = DType::f32,
+                      .order = Order::row,
+                      .biased = true,
+                      .experts = {.gate = Gate::geglu_tanh},
+                      .tolerance = 1e-4}));
+}
+
 TEST_P(ExpertsLayer, GivesZerosWithoutTokensOrExperts) {
   const LayerCase spec{.columns = 36,
                        .width = 70,

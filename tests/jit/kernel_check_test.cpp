@@ -9,6 +9,7 @@
 
 #include "kernels/clear/host.hpp"
 #include "kernels/gemm/names.hpp"
+#include "kernels/moe_few_tokens/host.hpp"
 #include "kernels/moe_gate/host.hpp"
 #include "kernels/moe_routing/host.hpp"
 #include "kernels/moe_rows/host.hpp"
@@ -96,6 +97,11 @@ std::vector<Assembly> sample_gemms() {
        .input = DType::e4m3,
        .grouped = Grouped::m_grouped,
        .fp8 = {Scaling::block, {{}, 1}, {{}, 128}, true}},
+      {.kernel = "cooperative_128x256x128_1x2",
+       .input = DType::e4m3,
+       .bias = Bias::per_column,
+       .grouped = Grouped::m_grouped,
+       .fp8 = {Scaling::block, {{}, 1}, {{}, 128}, true}},
       {.kernel = "pingpong_128x128x",
        .input = DType::e5m2,
        .output = DType::e4m3,
@@ -147,10 +153,20 @@ std::set<const Kernel*> sample_kernels() {
   std::set<const Kernel*> kernels{
       &clear_kernel(gpu),
       &sort_kernel(gpu),
-      &scatter_kernel(DType::bf16, gpu),
+      &scatter_kernel(DType::bf16, false, gpu),
+      &scatter_kernel(DType::bf16, true, gpu),
       &combine_kernel(DType::bf16, gpu),
       &routing_kernel(DType::bf16, gpu),
-      &gate_kernel({GateConfig::Role::gradient}, DType::bf16, gpu),
+      &gate_kernel({GateConfig::Role::gradient}, DType::bf16, false, gpu),
+      &gate_kernel({GateConfig::Role::forward}, DType::bf16, true, gpu),
+      &few_tokens_kernel({DType::bf16, DType::bf16, {GateConfig::Role::forward}}, gpu),
+      &few_tokens_kernel({DType::f16, DType::e4m3, {GateConfig::Role::forward, Gate::geglu, true}}, gpu),
+      &few_tokens_kernel({DType::bf16, DType::e5m2}, gpu),
+      &quantize_kernel({.grouped = true,
+                        .first = {DType::e4m3, Span::one, Span::block},
+                        .second = {DType::e4m3, Span::block, Span::one, true},
+                        .gathers = true},
+                       gpu),
       &quantize_kernel({.pass = QuantizeConfig::Pass::rows, .first = by_rows}, gpu),
       &quantize_kernel({.grouped = true, .first = by_rows, .second = {DType::e5m2, Span::block, Span::one, true}},
                        gpu)};

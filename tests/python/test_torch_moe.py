@@ -160,6 +160,31 @@ def test_fp8_is_near_and_takes_quantised_weights_in_either_order(device):
             assert_same(results_of(moe_experts, given | weights, recipe="block"), got)
 
 
+@pytest.mark.parametrize("where", ["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("fp8", [None, torch.float8_e4m3fn, torch.float8_e5m2])
+def test_a_few_tokens_agree_with_many_and_keep_their_bits_on_request(request, where, fp8):
+    if where == "sim":
+        request.getfixturevalue("simulator")
+    many = {
+        name: x.detach() for name, x in arguments(where.replace("sim", "cpu"), torch.bfloat16, 40, 272, 144).items()
+    }
+    for name in ("gate_up", "down") if fp8 else ():
+        many[name], many[f"{name}_scale"] = quantize(many[name], (128, 128), dtype=fp8)
+    many["expert_ids"][0] = torch.tensor([2, E, 0])
+    many["routing_weights"][0, 1] = torch.nan
+    few = many | {name: many[name][:3] for name in ("x", "expert_ids", "routing_weights")}
+    recipe = "block" if fp8 else None
+    with options(batch_invariant=True):
+        want = moe_experts(**many, recipe=recipe)[:3]
+        assert torch.equal(moe_experts(**few, recipe=recipe), want)
+    got = moe_experts(**few, recipe=recipe)
+    assert not torch.equal(got, want)
+    if fp8:
+        stored = {name: few[name].mT.contiguous().mT for name in ("gate_up", "down")}
+        assert torch.equal(moe_experts(**few | stored, recipe=recipe), got)
+    assert_near({"result": got}, {"result": want}, BOUNDS[torch.bfloat16])
+
+
 def test_fake_tensors():
     with FakeTensorMode():
         given = arguments()

@@ -31,6 +31,18 @@ RADDLE_DEVICE float widen_f16(u16 bits) {
   return value;
 }
 
+/// Two fp8 elements as two of f16, which holds them exactly. It needs sm_89.
+template <DType Type>
+RADDLE_DEVICE u32 widen_fp8_pair(u16 bytes) {
+  u32 pair;
+  if constexpr (Type == DType::e4m3) {
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(bytes));
+  } else {
+    asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(pair) : "h"(bytes));
+  }
+  return pair;
+}
+
 /// Saturates; NaN gives 0.
 RADDLE_DEVICE int round_to_int(double value) { return value == value ? __double2int_rn(value) : 0; }
 

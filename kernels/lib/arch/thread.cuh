@@ -46,8 +46,8 @@ RADDLE_DEVICE T* opaque(T* value) {
   return value;
 }
 
-/// A bit for each lane that passed true. The whole warp calls this.
-RADDLE_DEVICE u32 ballot(bool vote) { return __ballot_sync(0xffffffffU, vote); }
+/// A bit for each lane that passed the same value. The whole warp calls this.
+RADDLE_DEVICE u32 match_lanes(int value) { return __match_any_sync(0xffffffffU, value); }
 RADDLE_DEVICE int count_bits(u32 bits) { return __popc(bits); }
 
 /// True in one lane, always the same. The whole warp calls this. ptxas then knows that a single thread runs the branch,

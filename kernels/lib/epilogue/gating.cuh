@@ -4,7 +4,7 @@
 
 #include "kernels/lib/epilogue/activation.cuh"
 #include "kernels/lib/epilogue/params.cuh"
-#include "kernels/lib/tile/vector8.cuh"
+#include "kernels/lib/tile/scaling.cuh"
 
 namespace raddle::detail {
 
@@ -83,7 +83,12 @@ class Gating {
   }
 
   RADDLE_DEVICE void forward(const Pairs& pairs) const {
-    Values::rounded([&](int i) { return at(pairs, i).value; }).template store<Whole>(params_.hidden, place_, count_);
+    activated(pairs).template store<Whole>(params_.hidden, place_, count_);
+  }
+
+  /// The whole warp calls this.
+  RADDLE_DEVICE void forward_quantized(const Pairs& pairs) const {
+    QuantizedVector(activated(pairs)).store(params_.hidden, params_.hidden_scales, place_, count_);
   }
 
   /// `unweighted` is the activation's gradient but for the row's weight. The whole warp calls this, and each eight
@@ -116,6 +121,9 @@ class Gating {
   }
 
  private:
+  [[nodiscard]] RADDLE_DEVICE Values activated(const Pairs& pairs) const {
+    return Values::rounded([&](int i) { return at(pairs, i).value; });
+  }
   [[nodiscard]] RADDLE_DEVICE Gated at(const Pairs& pairs, int i) const {
     return gated<Kind>(pairs.at(i, 0), pairs.at(i, 1), params_);
   }

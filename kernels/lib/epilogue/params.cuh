@@ -35,10 +35,11 @@ inline constexpr int kFeatureBlock = 64;
 
 /// Rows are the sorted pairs of token and expert. I is the experts' width.
 struct GateParams {
-  Strided<const void> input;  // what the GEMM gave, unless this is its epilogue
-  Strided<void> kept;         // 2I: the gate and the up projection. Forward, it is written if it is set.
-  Strided<void> hidden;       // I: the activation; in the gradient, times the row's weight
-  Strided<void> gradient;     // 2I: of `kept`
+  Strided<const void> input;    // what the GEMM gave, unless this is its epilogue
+  Strided<void> kept;           // 2I: the gate and the up projection. Forward, it is written if it is set.
+  Strided<void> hidden;         // I: the activation; in the gradient, times the row's weight
+  Strided<void> hidden_scales;  // if set, `hidden` is e4m3
+  Strided<void> gradient;       // 2I: of `kept`
   const float* weights = nullptr;
   float* dots = nullptr;     // for each row and block of features: its part of the weight's gradient
   const int* end = nullptr;  // the number of rows that have an expert

@@ -6,6 +6,7 @@
 #include "kernels/moe_rows/host.hpp"
 #include "src/core/names.hpp"
 #include "src/core/refuse.hpp"
+#include "src/ops/moe/few_tokens.hpp"
 #include "src/ops/moe/parts.hpp"
 
 namespace raddle::detail {
@@ -25,32 +26,43 @@ void list_operands(PlanBuilder& plan, const Layer& layer) {
 }
 
 void forward(PlanBuilder& plan, const Layer& layer, LayerParts& parts) {
-  const PlacedMatrix hidden = parts.take_rows(layer.width());
-  parts.activate(hidden);
+  const Factor hidden = parts.activate();
   const PlacedMatrix rows = parts.take_rows(layer.columns());
   parts.multiply(hidden, {layer[down], layer.find(down_scales), layer.find(down_bias)}, rows);
   add_combine(plan, rows, layer[out], parts.sorting(), true, layer.find(kept));
 }
 
-void backward(PlanBuilder& plan, const Layer& layer, LayerParts& parts) {
-  // In turn the output's gradient, x, and x's gradient.
-  const PlacedMatrix rows = parts.take_rows(layer.columns());
-  add_scatter(plan, layer[out], rows, parts.sorting());
-  if (const auto wanted = layer.find(down_bias_gradient)) parts.bias_gradient(rows, true, *wanted);
-  const GateOperands derivative = parts.differentiate(rows);
-  if (const auto wanted = layer.find(routing_gradient)) {
-    add_routing_gradient(plan, {layer[ids], derivative.dots, layer[out], layer.find(down_bias), *wanted},
+/// From the output's gradient, through the down projection and the gate.
+void backward_down(PlanBuilder& plan, const Layer& layer, LayerParts& parts, const PlacedMatrix& gradient) {
+  const PlanBuilder::Scope scope(plan);
+  const GateOperands derivative = parts.take_derivative(gradient);
+  const auto wanted = layer.find(down_gradient);
+  const auto bias = layer.find(down_bias_gradient);
+  const Forms rows = parts.sorted(layer[out], {.plain = bias.has_value(), .rows = true, .columns = wanted.has_value()});
+  if (bias) parts.bias_gradient(rows.plain, true, *bias);
+  parts.differentiate(rows.rows, derivative);
+  if (const auto target = layer.find(routing_gradient)) {
+    add_routing_gradient(plan, {layer[ids], derivative.dots, layer[out], layer.find(down_bias), *target},
                          parts.sorting());
   }
-  if (const auto wanted = layer.find(down_gradient)) parts.weight_gradient(derivative.hidden, rows, *wanted);
-  if (const auto wanted = layer.find(gate_up_bias_gradient)) parts.bias_gradient(derivative.gradient, false, *wanted);
-  if (const auto wanted = layer.find(gate_up_gradient)) {
-    add_scatter(plan, layer[x], rows, parts.sorting());
-    parts.weight_gradient(rows, derivative.gradient, *wanted);
+  if (wanted) parts.weight_gradient(parts.forms(derivative.hidden, {.columns = true}).columns, rows.columns, *wanted);
+}
+
+void backward(PlanBuilder& plan, const Layer& layer, LayerParts& parts) {
+  const auto of_weights = layer.find(gate_up_gradient);
+  const auto of_x = layer.find(x_gradient);
+  const PlacedMatrix gradient = parts.take_rows(2 * layer.width());
+  backward_down(plan, layer, parts, gradient);
+  if (const auto wanted = layer.find(gate_up_bias_gradient)) parts.bias_gradient(gradient, false, *wanted);
+  const Forms factors = parts.forms(gradient, {.rows = of_x.has_value(), .columns = of_weights.has_value()});
+  if (of_weights) {
+    const PlanBuilder::Scope scope(plan);
+    parts.weight_gradient(parts.sorted(layer[x], {.columns = true}).columns, factors.columns, *of_weights);
   }
-  if (const auto wanted = layer.find(x_gradient)) {
-    parts.multiply(derivative.gradient, Weights{layer[gate_up], layer.find(gate_up_scales)}.transposed(), rows);
-    add_combine(plan, rows, *wanted, parts.sorting(), false);
+  if (of_x) {
+    const PlacedMatrix rows = parts.take_rows(layer.columns());
+    parts.multiply(factors.rows, Weights{layer[gate_up], layer.find(gate_up_scales)}.transposed(), rows);
+    add_combine(plan, rows, *of_x, parts.sorting(), false);
   }
 }
 
@@ -66,6 +78,7 @@ void lower(PlanBuilder& plan, const Layer& layer) {
                             layer.is_backward ? "backward" : "forward", counted(layer.count(), "expert"),
                             layer.columns(), layer.width(), counted(layer.tokens(), "token"),
                             counted(layer.pairs(), "choice"), layer.in_fp8 ? "fp8" : name_of(layer.type())));
+  if (suits_few_tokens(plan, layer)) return lower_few_tokens(plan, layer);
   LayerParts parts(plan, layer);
   (layer.is_backward ? backward : forward)(plan, layer, parts);
   if (const std::string& pattern = plan.preferences().kernel; !pattern.empty() && !parts.has_forced_kernel()) {

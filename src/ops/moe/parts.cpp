@@ -1,9 +1,7 @@
 #include "src/ops/moe/parts.hpp"
 
-#include "kernels/moe_rows/host.hpp"
 #include "src/core/refuse.hpp"
 #include "src/ops/gemm/planner/normalise.hpp"
-#include "src/ops/quantize/lower.hpp"
 
 namespace raddle::detail {
 namespace {
@@ -29,26 +27,7 @@ PlacedMatrix as_batch_of_rows(const PlacedMatrix& rows) {
           {given.dtype, 1, given.columns, given.rows, 0, given.column_stride, given.row_stride, given.base_aligned}};
 }
 
-std::optional<DType> factors_for(const Layer& layer) {
-  const bool sums_rows = layer.find(LayerSlot::gate_up_bias_gradient) || layer.find(LayerSlot::down_bias_gradient);
-  return sums_rows ? std::optional(layer.type()) : std::nullopt;
-}
-
 }  // namespace
-
-LayerParts::LayerParts(PlanBuilder& plan, const Layer& layer)
-    : plan_(plan),
-      layer_(layer),
-      sorting_(add_sort(plan, layer[LayerSlot::ids], layer[LayerSlot::routing_weights], layer.count(),
-                        factors_for(layer))) {}
-
-Grouping LayerParts::groups(Grouped form) const {
-  return {.form = form,
-          .counting = Counting::ends,
-          .count = static_cast<int>(layer_.count()),
-          .numbers = sorting_.ends.matrix.transposed(),
-          .skips_rest = form == Grouped::m_grouped};
-}
 
 LayerParts::LayerGemm LayerParts::gemm(Grouped form, const PlacedMatrix& a, const PlacedMatrix& b,
                                        const PlacedMatrix& d, const std::optional<PlacedMatrix>& bias) const {
@@ -95,43 +74,22 @@ void LayerParts::add(LayerGemm gemm, const Fusion* fusion) {
   lower_gemm(plan_, *assembly, gemm.places, fusion);
 }
 
-LayerParts::Quantized LayerParts::quantized(const PlacedMatrix& x, int rows, bool divided) {
-  const Matrix& source = x.matrix;
-  const std::int64_t k = divided ? padded_extent(source.columns, layer_.count()) : source.columns;
-  if (k > kMaxExtent) refuse("the choices take up to {} rows once they are padded, but the limit is {}", k, kMaxExtent);
-  const PlacedMatrix data = plan_.scratch(DType::e4m3, source.rows, k, source.batch);
-  const PlacedMatrix scales = plan_.scratch(DType::f32, ceil_div<std::int64_t>(k, kScaleBlock),
-                                            ceil_div<std::int64_t>(source.rows, rows), source.batch);
-  lower_quantize(plan_, {.source = x.transposed(),
-                         .first = {Span::block, rows == 1 ? Span::one : Span::block, data.transposed(), scales},
-                         .groups = divided ? std::optional(groups(Grouped::k_grouped)) : std::nullopt,
-                         .numbers = sorting_.ends.place});
-  return {data, scales.transposed()};
+void LayerParts::multiply(const Factor& rows, const Weights& weights, const PlacedMatrix& result) {
+  const PlanBuilder::Scope scope(plan_);
+  const Factor right = layer_.in_fp8 && !weights.scales ? quantized_weights(plan_, weights.values)
+                                                        : Factor{weights.values, weights.scales};
+  LayerGemm product = gemm(Grouped::m_grouped, rows.values, right.values, result, weights.bias);
+  if (layer_.in_fp8) product.set_scales(rows.scales.value(), right.scales.value(), kScaleBlock);
+  add(product);
 }
 
-void LayerParts::multiply(const PlacedMatrix& rows, const Weights& weights, const PlacedMatrix& result) {
-  if (!layer_.in_fp8) return add(gemm(Grouped::m_grouped, rows, weights.values, result, weights.bias));
-  const PlanBuilder::Scope scope(plan_);
-  const Quantized left = quantized(rows, 1, false);
-  Weights right = weights;
-  if (!right.scales) {
-    const Quantized made = quantized(weights.values.transposed(), kScaleBlock, false);
-    right = Weights{made.data, made.scales}.transposed();
+void LayerParts::weight_gradient(const Factor& left, const Factor& right, const PlacedMatrix& result) {
+  LayerGemm product = gemm(Grouped::k_grouped, left.values.transposed(), right.values, result);
+  if (layer_.in_fp8) {
+    product.problem.groups.value().padded = true;
+    product.set_scales(left.scales.value().transposed(), right.scales.value(), 1);
   }
-  LayerGemm scaled = gemm(Grouped::m_grouped, left.data, right.values, result, weights.bias);
-  scaled.set_scales(left.scales, right.scales.value(), kScaleBlock);
-  add(scaled);
-}
-
-void LayerParts::weight_gradient(const PlacedMatrix& left, const PlacedMatrix& right, const PlacedMatrix& result) {
-  if (!layer_.in_fp8) return add(gemm(Grouped::k_grouped, left.transposed(), right, result));
-  const PlanBuilder::Scope scope(plan_);
-  const Quantized a = quantized(left.transposed(), 1, true);
-  const Quantized b = quantized(right.transposed(), 1, true);
-  LayerGemm scaled = gemm(Grouped::k_grouped, a.data, b.data.transposed(), result);
-  scaled.problem.groups.value().padded = true;
-  scaled.set_scales(a.scales, b.scales.transposed(), 1);
-  add(scaled);
+  add(product);
 }
 
 void LayerParts::bias_gradient(const PlacedMatrix& rows, bool weighted, const PlacedMatrix& result) {
@@ -157,26 +115,33 @@ GateOperands LayerParts::gate(Role role, const PlacedMatrix& hidden) const {
           .limit = {LayerSlot::limit}};
 }
 
-void LayerParts::activate(const PlacedMatrix& hidden) {
+Factor LayerParts::activate() {
+  const Factor hidden = quantizes_at_once() ? take_quantized_rows(layer_.width()) : Factor{take_rows(layer_.width())};
+  activate_into(hidden);
+  return hidden.scales ? hidden : forms(hidden.values, {.rows = true}).rows;
+}
+
+void LayerParts::activate_into(const Factor& hidden) {
   const PlanBuilder::Scope scope(plan_);
   const PlacedMatrix x = layer_[LayerSlot::x];
   const Weights weights{layer_[LayerSlot::gate_up], layer_.find(LayerSlot::gate_up_scales),
                         layer_.find(LayerSlot::gate_up_bias)};
-  Fusion fusion{gate(Role::forward, hidden), std::nullopt, sorting_.token_of_row};
-  PlacedMatrix rows = x;
+  Fusion fusion{gate(Role::forward, hidden.values), std::nullopt, sorting_.token_of_row};
+  fusion.gate.hidden_scales = hidden.scales;
+  Factor rows{x};
   if (fuses() && can_be_gathered(x.matrix) && layer_.width() <= kWidestGathering) {
     fusion.tokens = x;
-    rows.matrix.rows = layer_.pairs();
-    if (layer_.tokens() == 1) rows.matrix.row_stride = round_up<std::int64_t>(layer_.columns(), 8);  // any would do
-    rows.matrix = rows.matrix.canonical();
+    Matrix& gathered = rows.values.matrix;
+    gathered.rows = layer_.pairs();
+    if (layer_.tokens() == 1) gathered.row_stride = round_up<std::int64_t>(layer_.columns(), 8);  // any would do
+    gathered = gathered.canonical();
   } else {
-    rows = take_rows(layer_.columns());
-    add_scatter(plan_, x, rows, sorting_);
+    rows = sorted(x, {.rows = true}).rows;
   }
   if (fuses()) {
     // The gate takes the accumulators, so D has a shape and no memory.
     const Matrix d = Matrix{layer_.type(), layer_.pairs(), 2 * layer_.width(), 1, 2 * layer_.width(), 1}.canonical();
-    return add(gemm(Grouped::m_grouped, rows, weights.values, {{}, d}, weights.bias), &fusion);
+    return add(gemm(Grouped::m_grouped, rows.values, weights.values, {{}, d}, weights.bias), &fusion);
   }
   const std::optional<PlacedMatrix> kept = std::exchange(fusion.gate.kept, std::nullopt);
   const PlacedMatrix product = kept ? *kept : take_rows(2 * layer_.width());
@@ -184,23 +149,24 @@ void LayerParts::activate(const PlacedMatrix& hidden) {
   add_gate(plan_, product, fusion.gate);
 }
 
-GateOperands LayerParts::differentiate(const PlacedMatrix& rows) {
+GateOperands LayerParts::take_derivative(const PlacedMatrix& gradient) {
   const std::int64_t blocks = ceil_div<std::int64_t>(layer_.width(), kFeatureBlock);
-  Fusion fusion{gate(Role::gradient, take_rows(layer_.width())), std::nullopt, sorting_.token_of_row};
-  GateOperands& result = fusion.gate;
-  result.gradient = take_rows(2 * layer_.width());
+  GateOperands result = gate(Role::gradient, take_rows(layer_.width()));
+  result.gradient = gradient;
   result.dots = {plan_.scratch(4 * layer_.pairs() * blocks), {DType::f32, layer_.pairs(), blocks, 1, blocks, 1}};
+  return result;
+}
 
+void LayerParts::differentiate(const Factor& rows, const GateOperands& derivative) {
   const Weights down = Weights{layer_[LayerSlot::down], layer_.find(LayerSlot::down_scales)}.transposed();
   if (fuses()) {
-    add(gemm(Grouped::m_grouped, rows, down.values, {{}, result.hidden.matrix}), &fusion);
-  } else {
-    const PlanBuilder::Scope scope(plan_);
-    const PlacedMatrix product = take_rows(layer_.width());
-    multiply(rows, down, product);
-    add_gate(plan_, product, result);
+    const Fusion fusion{derivative, std::nullopt, sorting_.token_of_row};
+    return add(gemm(Grouped::m_grouped, rows.values, down.values, {{}, derivative.hidden.matrix}), &fusion);
   }
-  return result;
+  const PlanBuilder::Scope scope(plan_);
+  const PlacedMatrix product = take_rows(layer_.width());
+  multiply(rows, down, product);
+  add_gate(plan_, product, derivative);
 }
 
 }  // namespace raddle::detail

@@ -34,11 +34,9 @@ template <class T>
 T opaque(T value) {
   return value;
 }
-inline u32 ballot(bool vote, Site site = Site::here()) {
-  const int lane = thread_index() % kWarpSize;
-  u32 bits = vote ? 1U << lane : 0;
-  for (int bit = 1; bit < kWarpSize; bit *= 2)
-    bits |= static_cast<u32>(shuffle(static_cast<int>(bits), lane ^ bit, site));
+inline u32 match_lanes(int value, Site site = Site::here()) {
+  u32 bits = 0;
+  for (int lane = 0; lane < kWarpSize; ++lane) bits |= shuffle(value, lane, site) == value ? 1U << lane : 0;
   return bits;
 }
 inline int count_bits(u32 bits) { return __builtin_popcount(bits); }
@@ -93,6 +91,14 @@ u32 pack_pair(float low, float high) {
   return hardware.pack_pair(Type, low, high);
 }
 inline float widen_f16(u16 bits) { return hardware.widen_f16(bits); }
+template <DType Type>
+u32 widen_fp8_pair(u16 bytes) {
+  const auto value = [](int byte) {
+    if (Type == DType::e5m2 || (byte & 0x7f) == 0x7f) return widen_f16(static_cast<u16>(byte << 8));
+    return widen_f16(static_cast<u16>((byte & 0x80) << 8 | (byte & 0x7f) << 7)) * 256;
+  };
+  return pack_pair<DType::f16>(value(bytes & 0xff), value(bytes >> 8));
+}
 inline int round_to_int(double value) { return hardware.round_to_int(value); }
 inline float multiply(float a, float b) { return a * b; }
 inline float add(float a, float b) { return a + b; }
@@ -138,6 +144,9 @@ template <class T>
 void store_global(T* address, T value, Site site = Site::here()) {
   hardware.write_global(site, address, sizeof(T));
   __builtin_memcpy(address, &value, sizeof(T));
+}
+inline Vector<u32, 4> load_global_once(const Vector<u32, 4>* address, Site site = Site::here()) {
+  return load_global(address, site);
 }
 template <class T>
 T load_global_coherent(const T* address, Site site = Site::here()) {

@@ -1,8 +1,7 @@
-// How the quantisers find a block's scale, and turn its elements into fp8.
+// How kernels find a block's scale, and turn its elements into fp8.
 #pragma once
 
 #include "kernels/lib/tile/vector8.cuh"
-#include "kernels/quantize/params.cuh"
 
 namespace raddle::detail {
 
@@ -76,6 +75,31 @@ class WordAmaxes {
   static constexpr int kPlaces = Vector8<Type>::kPerPart;
 
   u32 bits_ = 0;
+};
+
+/// Eight elements of a row in e4m3, under a scale for each 128.
+class QuantizedVector {
+ public:
+  /// The whole warp calls this, and each half of it has one block.
+  template <DType Type>
+  RADDLE_DEVICE explicit QuantizedVector(const Vector8<Type>& values) {
+    WordAmaxes<Type> amaxes;
+    amaxes.raise(values);
+    const BlockScale<DType::e4m3> scale(largest_among_lanes<1, kScaleBlock / kVectorWidth>(amaxes.overall()));
+    scale_ = scale.value();
+    bytes_ = round_vector<DType::e4m3>([&](int i) { return scale.apply(values[i]); });
+  }
+
+  RADDLE_DEVICE void store(const Strided<void>& data, const Strided<void>& scales, TileOrigin place, int count) const {
+    store_bytes(element_at<u8>(data, place), data.column_stride, count, bytes_);
+    if (count > 0 && place.column % kScaleBlock == 0) {
+      arch::store_global(element_at<float>(scales, {place.row, place.column / kScaleBlock}), scale_);
+    }
+  }
+
+ private:
+  VectorBytes bytes_;
+  float scale_;
 };
 
 }  // namespace raddle::detail
