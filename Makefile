@@ -19,11 +19,17 @@ SOURCES = $(shell find benchmarks cli examples include kernels python src tests 
 ALONGSIDE = raddle_cli
 SITE = $(abspath $(BUILD))/python/site
 SECOND_SITE = $(abspath $(VENV))/second-transformers
+OLDEST_NVRTC = $(abspath $(VENV))/oldest-nvrtc
 SECOND_RELEASE = $(shell sed -n 's/^second-transformers = .*==\([0-9.]*\).*/\1/p' pyproject.toml)
+# uv unpacks PyTorch in a third of pip's time. It takes the system's certificates, and pip's index if that is set.
+INSTALL = UV_NATIVE_TLS=1 UV_HTTP_TIMEOUT=180 $(VENV)/bin/uv pip install --quiet --python $(VENV)/bin/python \
+  $$($(VENV)/bin/python -m pip config list | sed -n 's/^[a-z:]*\.index-url=.\(.*\).$$/--default-index \1/p' | tail -1)
 PYTEST = -m pytest -q -n $(JOBS) --maxprocesses 12
 
 # Packages are installed without bytecode, since the tests import few of their modules. Those are compiled once, on use.
 unexport PYTHONDONTWRITEBYTECODE
+# Compilers and Python spend a tenth of their time on page faults, which huge pages spare them.
+export GLIBC_TUNABLES ?= glibc.malloc.hugetlb=1
 # The C++ and Python tests run many of the same kernels.
 test-%: export RADDLE_CACHE_DIR ?= $(abspath $(BUILD))/kernel-cache
 
@@ -44,10 +50,11 @@ run: configure
 $(VENV)/installed: pyproject.toml
 	@scripts/install-packages python
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet 'pip>=25.1'
-	$(VENV)/bin/python -m pip install --quiet --no-compile --group dev
-	rm -rf $(SECOND_SITE)
-	$(VENV)/bin/python -m pip install --quiet --no-compile --no-warn-conflicts --group second-transformers --target $(SECOND_SITE)
+	$(VENV)/bin/python -m pip install --quiet 'uv>=0.9'
+	$(INSTALL) --group dev
+	rm -rf $(SECOND_SITE) $(OLDEST_NVRTC)
+	$(INSTALL) --group second-transformers --target $(SECOND_SITE)
+	$(INSTALL) --group oldest-nvrtc --target $(OLDEST_NVRTC)
 	@touch $@
 
 # The package, in $(BUILD)/python/site, on the library that `build` makes. PyTorch downloads while that compiles.
@@ -65,6 +72,8 @@ test-cpp: build
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 
 test-python: python
+	RADDLE_NVRTC=$(OLDEST_NVRTC)/nvidia/cuda_nvrtc/lib/libnvrtc.so.12 $(BUILD)/bin/raddle kernels --check --arch=sm_90 \
+	  --D=f32 --kernels='cooperative_128x64x64_1x1*_ab_,multistage_64x64x'
 	PYTHONPATH=$(SITE) $(VENV)/bin/python $(PYTEST)
 	export PYTHONPATH=$(SITE):$(SECOND_SITE) && \
 	  $(VENV)/bin/python -c 'from transformers import __version__ as v; assert v == "$(SECOND_RELEASE)", f"imported {v}"' && \

@@ -20,15 +20,17 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 # Older releases also match every check against the system headers, which takes three times as long.
 PROGRAM = "clang-tidy-22"
-BATCH_SIZE = 24
+BATCH_SIZE = 32
 # A directive makes readability-duplicate-include forget the includes before it.
 BORDER = "#define RADDLE_NEXT_FILE\n#undef RADDLE_NEXT_FILE\n"
 # What a line at namespace scope declares, as clang-format lays it out.
 DECLARATION = re.compile(
     r"^(?!namespace|template|TEST|INSTANTIATE)[a-zA-Z\[][^(={;\n]*?(?<![:\w])(\w+) ?(?:[(={;\[]|: )", re.M
 )
-# These would change how the next file is read.
-LEAK = re.compile(r'^(#define|using namespace|#include "\w+\.hpp)', re.M)
+# These would change how the next file is read. Our own macros have names that nothing else has.
+LEAK = re.compile(r'^(#define (?!RADDLE_)|using namespace|#include "\w+\.hpp)', re.M)
+# Files that differ only in these are read alike.
+CODE_OPTIONS = ("-O", "-ffp-contract")
 
 
 @dataclass
@@ -46,7 +48,7 @@ def read_sources(build: Path) -> list[Source]:
         if path.is_relative_to(ROOT) and not path.is_relative_to(build) and "site-packages" not in path.parts:
             # Clang's precompiled header may not be built yet, and its source is included as well.
             words = shlex.split(re.sub(r'-Xclang -include-pch -Xclang ("[^"]*"|\S+)', "", entry["command"]))
-            options = [word for word in words[1 : words.index("-o")] if not word.startswith("-O")]
+            options = [word for word in words[1 : words.index("-o")] if not word.startswith(CODE_OPTIONS)]
             text = path.read_text()
             sources.append(Source(path, options, text, set(DECLARATION.findall(text))))
     return sorted(sources, key=lambda source: source.path)

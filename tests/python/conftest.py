@@ -1,5 +1,6 @@
 """A test that takes `device` runs on the CPU and on a GPU. `-m gpu` selects those that need one."""
 
+import gc
 import os
 
 import pytest
@@ -29,6 +30,12 @@ def simulator():
 @pytest.fixture(autouse=True)
 def _seed():
     torch.default_generator.manual_seed(0)
+
+
+def pytest_collection_finish():
+    """The garbage collector would otherwise walk through all of the frameworks' modules again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_runtest_setup(item):

@@ -62,6 +62,7 @@ Workspaces::Lease::Lease(Workspaces& workspaces, std::size_t bytes, CUstream str
   memory_ = kept->memory;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the driver has started, since there is a lease.
 Workspaces::Lease::~Lease() {
   if (held_) return;
   const RelaxedCaptureScope relaxed;
