@@ -32,6 +32,8 @@ include(cmake/precompiled_headers.cmake)
 
 # After the dependencies, which are not ours to keep free of warnings.
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion $<$<BOOL:${RADDLE_WERROR}>:-Werror>)
+# GCC otherwise spends a seventh of its time collecting garbage.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=524288>)
 
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} kernels/*.cuh include/raddle/layout/*)
 list(APPEND embedded include/raddle/dtype.hpp src/internal/device.cuh)
@@ -50,6 +52,10 @@ target_compile_features(raddle PUBLIC cxx_std_20)
 target_link_libraries(raddle PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 raddle_precompile_headers(raddle)
 set_property(SOURCE src/fmt_library.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+# These run once for each kernel or plan, so full optimisation would only lengthen the build.
+file(GLOB cold_sources kernels/*/*.cpp src/jit/*.cpp)
+set_property(SOURCE ${cold_sources} src/ops/gemm/planner/explain.cpp src/ops/gemm/planner/tuning.cpp
+             src/backend/sim/host_compiler.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 # The epilogue's roundings are documented, so the compiler may not fuse them.
 raddle_compile_apart(SOURCES src/ops/gemm/cpu/finish.cpp OPTIONS -ffp-contract=off)
 # Below -O2, GCC leaves the wide registers in a state that slows every later SSE instruction.

@@ -30,7 +30,7 @@ DECLARATION = re.compile(
 # These would change how the next file is read. Our own macros have names that nothing else has.
 LEAK = re.compile(r'^(#define (?!RADDLE_)|using namespace|#include "\w+\.hpp)', re.M)
 # Files that differ only in these are read alike.
-CODE_OPTIONS = ("-O", "-ffp-contract")
+CODE_OPTIONS = ("-O", "-ffp-contract", "--param")
 
 
 @dataclass

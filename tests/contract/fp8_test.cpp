@@ -219,23 +219,23 @@ TEST_P(Fp8Groups, RowsNeedNoPaddingAndTheTailsScalesNeverLeak) {
 
 TEST_P(Fp8Groups, TokensAlongMEndWithTheirGroupsAndGiveTheSameBits) {
   if (on(Device::cpu())) GTEST_SKIP() << "the cpu has no tiles";
-  const auto along_m = [](const char* kernel, GroupedCase spec) {
+  const auto result = [](GroupedCase spec, const char* kernel) {
     spec.b.order = Order::column;
-    spec.n = 520;
+    spec.n = 264;
+    spec.k = 144;
     spec.bias = true;
-    GroupedTrial along_n = grouped(Recipe::block, spec);
     GroupedTrial rows = grouped(Recipe::block, spec);
     rows.spec.options.kernel = kernel;
-    for (Tensor* scales : {&rows.scales.value().a, &along_n.scales.value().a}) {
-      scales->for_each([&](Index at) { scales->set(at, at.row < 411 ? scales->get(at) : NAN); });
-    }
+    Tensor& scales = rows.scales.value().a;
+    scales.for_each([&](Index at) { scales.set(at, at.row < 211 ? scales.get(at) : NAN); });
     EXPECT_TRUE(rows.passes()) << kernel;
-    EXPECT_TRUE(along_n.passes());
-    EXPECT_EQ(rows.d.image(), along_n.d.image()) << kernel;
+    return rows.d.image();
   };
-  for (const char* kernel : {"128x256x128_1x2*_ab_", "128x192x128_1x2*_ab_"}) {
-    along_m(kernel, {.numbers = {1, 127, 280, 0, 3}, .tokens = 430});
-    along_m(kernel, {.form = Form::masked, .numbers = {70, 0, 7}, .tokens = 70});
+  for (const GroupedCase& spec : {GroupedCase{.numbers = {1, 200, 0, 10}, .tokens = 220},
+                                  GroupedCase{.form = Form::masked, .numbers = {70, 0, 7}, .tokens = 70}}) {
+    const auto along_n = result(spec, "128x16to192x128_2x1");
+    for (const char* kernel : {"128x256x128_1x2*_ab_", "128x192x128_1x2*_ab_"})
+      EXPECT_EQ(result(spec, kernel), along_n) << kernel;
   }
 }
 
