@@ -41,11 +41,19 @@ class Source:
     names: set[str]
 
 
+def files_in(unit: Path) -> list[Path]:
+    """CMake's unity files only include others."""
+    if unit.parent.name != "Unity":
+        return [unit]
+    return [Path(name).resolve() for name in re.findall(r'^#include "(.*)"', unit.read_text(), re.M)]
+
+
 def read_sources(build: Path) -> list[Source]:
     sources = []
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        path = Path(entry["file"]).resolve()
-        if path.is_relative_to(ROOT) and not path.is_relative_to(build) and "site-packages" not in path.parts:
+        for path in files_in(Path(entry["file"]).resolve()):
+            if not path.is_relative_to(ROOT) or path.is_relative_to(build) or "site-packages" in path.parts:
+                continue
             # Clang's precompiled header may not be built yet, and its source is included as well.
             words = shlex.split(re.sub(r'-Xclang -include-pch -Xclang ("[^"]*"|\S+)', "", entry["command"]))
             options = [word for word in words[1 : words.index("-o")] if not word.startswith(CODE_OPTIONS)]

@@ -27,6 +27,9 @@ foreach(folder IN LISTS folders)
   add_executable(${folder}_tests ${own_sources})
   target_link_libraries(${folder}_tests PRIVATE test_support)
   target_precompile_headers(${folder}_tests REUSE_FROM test_support)
+  if(NOT folder MATCHES "^(jit|sim)$")
+    raddle_compile_by_folder(${folder}_tests ALONE program_test stored_data_test verify_test)
+  endif()
   gtest_discover_tests(
     ${folder}_tests TEST_PREFIX ${folder}/ NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} PROPERTIES TIMEOUT 600)
