@@ -29,6 +29,7 @@ include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/cuda_headers.cmake)
 include(cmake/precompiled_headers.cmake)
+include(cmake/unity_build.cmake)
 
 # After the dependencies, which are not ours to keep free of warnings.
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion $<$<BOOL:${RADDLE_WERROR}>:-Werror>)
@@ -52,10 +53,10 @@ target_compile_features(raddle PUBLIC cxx_std_20)
 target_link_libraries(raddle PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 raddle_precompile_headers(raddle)
 set_property(SOURCE src/fmt_library.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
-# These run once for each kernel or plan, so full optimisation would only lengthen the build.
-file(GLOB cold_sources kernels/*/*.cpp src/jit/*.cpp)
-set_property(SOURCE ${cold_sources} src/ops/gemm/planner/explain.cpp src/ops/gemm/planner/tuning.cpp
-             src/backend/sim/host_compiler.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+file(GLOB descriptions kernels/*/*.cpp)
+set_property(SOURCE ${descriptions} PROPERTY UNITY_GROUP kernels)
+set_property(SOURCE src/fmt_library.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+raddle_compile_by_folder(raddle)
 # The epilogue's roundings are documented, so the compiler may not fuse them.
 raddle_compile_apart(SOURCES src/ops/gemm/cpu/finish.cpp OPTIONS -ffp-contract=off)
 # Below -O2, GCC leaves the wide registers in a state that slows every later SSE instruction.

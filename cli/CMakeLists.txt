@@ -11,7 +11,7 @@ file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 add_library(raddle_cli_parts STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/check_source.cpp)
 target_link_libraries(raddle_cli_parts PUBLIC raddle)
 raddle_precompile_headers(raddle_cli_parts ${PROJECT_SOURCE_DIR}/src/internal/host.hpp)
-raddle_compile_by_folder(raddle_cli_parts ALONE check_source cublaslt device_info filters tournament tune waves)
+raddle_compile_by_folder(raddle_cli_parts)
 
 add_executable(raddle_cli main.cpp)
 set_target_properties(raddle_cli PROPERTIES OUTPUT_NAME raddle)

@@ -38,6 +38,8 @@ else()
   message(WARNING "jaxlib, which has XLA's headers, is not installed: building without raddle.jax")
 endif()
 
+raddle_compile_by_folder(_native)
+
 if(SKBUILD)
   install(TARGETS _native LIBRARY DESTINATION raddle COMPONENT python)
   if(TARGET raddle_cli)

@@ -11,6 +11,7 @@ add_library(test_support STATIC ${support_sources})
 target_link_libraries(test_support PUBLIC raddle GTest::gtest GTest::gmock)
 raddle_precompile_headers(test_support <fstream> <gmock/gmock.h> <gtest/gtest.h> <random> <thread> support/paths.hpp)
 raddle_compile_apart(SOURCES support/layer_reference.cpp support/reference.cpp support/tensor.cpp OPTIONS -O3)
+raddle_compile_by_folder(test_support)
 file(RELATIVE_PATH source_from_bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${PROJECT_SOURCE_DIR})
 set_property(SOURCE support/paths.cpp PROPERTY COMPILE_DEFINITIONS RADDLE_SOURCE_FROM_BIN="${source_from_bin}")
 
@@ -28,7 +29,7 @@ foreach(folder IN LISTS folders)
   target_link_libraries(${folder}_tests PRIVATE test_support)
   target_precompile_headers(${folder}_tests REUSE_FROM test_support)
   if(NOT folder MATCHES "^(jit|sim)$")
-    raddle_compile_by_folder(${folder}_tests ALONE program_test stored_data_test verify_test)
+    raddle_compile_by_folder(${folder}_tests)
   endif()
   gtest_discover_tests(
     ${folder}_tests TEST_PREFIX ${folder}/ NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60

@@ -15,7 +15,7 @@ std::string clusters_text(const Gpu& gpu) {
   return counts.empty() ? "none" : detail::joined(counts, ", ") + " blocks at once";
 }
 
-void describe(const DeviceFlags& flags) {
+void print_device(const DeviceFlags& flags) {
   const Target target = Target::for_running(flags, false, true);
   const Gpu* gpu = target.gpu();
   if (gpu == nullptr) return say("  It is no GPU: it has no SMs, shared memory or kernels.");
@@ -34,8 +34,8 @@ void describe(const DeviceFlags& flags) {
 
 int describe_devices(const DeviceFlags& flags) {
   const int gpus = flags.device.empty() ? cuda_device_count() : 0;
-  if (gpus == 0) describe(flags);
-  for (int index = 0; index < gpus; ++index) describe({fmt::format("cuda:{}", index), flags.arch});
+  if (gpus == 0) print_device(flags);
+  for (int index = 0; index < gpus; ++index) print_device({fmt::format("cuda:{}", index), flags.arch});
   return 0;
 }
 

@@ -13,7 +13,7 @@ constexpr int kMostCallsInFirstPass = 64;  // recording a call costs more than r
 constexpr std::size_t kFinalists = 4;
 constexpr int kFinalRounds = 6;
 constexpr double kFinalWindows = 4;  // a final window is as long as this many of the first pass
-constexpr double kLoadMicroseconds = 10'000;
+constexpr double kWarmingMicroseconds = 10'000;
 
 std::size_t largest_workspace(const std::vector<Entrant>& entrants) {
   std::size_t bytes = 0;
@@ -51,7 +51,7 @@ class Tournament {
       recordings.insert(recordings.begin(), *pacer_);
       recordings.push_back(*pacer_);
     }
-    const std::vector<double> times = interleave(machine_, recordings, machine_.is_gpu() ? 2 : 1, kLoadMicroseconds);
+    const std::vector<double> times = interleave(machine_, recordings, machine_.is_gpu() ? 2 : 1, kWarmingMicroseconds);
     for (std::size_t index = 0; index < right.size(); ++index) {
       right[index]->first_microseconds = rules_.foreign.subtracted_from(times[index + (paced ? 1 : 0)]);
     }
@@ -76,7 +76,7 @@ class Tournament {
     }
     if (finalists.empty()) return nullptr;
     const std::vector<double> times =
-        interleave(machine_, recordings, machine_.is_gpu() ? kFinalRounds : 1, kLoadMicroseconds);
+        interleave(machine_, recordings, machine_.is_gpu() ? kFinalRounds : 1, kWarmingMicroseconds);
     for (std::size_t index = 0; index < finalists.size(); ++index) {
       finalists[index]->final_microseconds = rules_.foreign.subtracted_from(times[index]);
     }

@@ -17,7 +17,7 @@ namespace {
 constexpr double kFirstWindowMicroseconds = 500;
 constexpr int kDefaultCandidates = 32;
 constexpr int kDefaultCandidatesOnSim = 3;
-constexpr std::size_t kRowsInABatch = 64;  // planned and compiled together, and held in memory
+constexpr std::size_t kRowsTunedTogether = 64;  // planned and compiled together, and held in memory
 
 struct TuneRow {
   const SuiteRow* suite = nullptr;
@@ -85,8 +85,8 @@ class Tuner {
         "pick/best");
     try {
       Progress progress(suite_.size(), "rows");
-      for (std::size_t first = 0; first < suite_.size(); first += kRowsInABatch) {
-        for (TuneRow& row : prepare(first, std::min(kRowsInABatch, suite_.size() - first))) {
+      for (std::size_t first = 0; first < suite_.size(); first += kRowsTunedTogether) {
+        for (TuneRow& row : prepare(first, std::min(kRowsTunedTogether, suite_.size() - first))) {
           tune(row);
           progress.advance();
         }

@@ -6,10 +6,8 @@
 namespace raddle::detail::cli {
 namespace {
 
-using Kind = FilterColumn::Kind;
-
-constexpr FilterColumn kColumns[] = {{"op_class", Kind::word},
-                                     {"accum", Kind::word},
+constexpr FilterColumn kColumns[] = {{"op_class", FilterColumn::Kind::word},
+                                     {"accum", FilterColumn::Kind::word},
                                      {"cta_m"},
                                      {"cta_n"},
                                      {"cta_k"},
@@ -27,24 +25,25 @@ constexpr FilterColumn kColumns[] = {{"op_class", Kind::word},
                                      {"inst_k"},
                                      {"min_cc"},
                                      {"max_cc"},
-                                     {"swap_ab", Kind::boolean},
+                                     {"swap_ab", FilterColumn::Kind::boolean},
                                      {"consumer_warpgroups"},
                                      {"producer_warps"},
                                      {"threads"},
                                      {"smem_bytes"},
                                      {"cluster_k"},
-                                     {"use_pdl", Kind::boolean},
-                                     {"scheduler", Kind::word}};
+                                     {"use_pdl", FilterColumn::Kind::boolean},
+                                     {"scheduler", FilterColumn::Kind::word}};
 
 std::set<std::string> parse_values(const FilterColumn& column, std::string_view text) {
   const std::string flag = fmt::format("--{}", column.name);
   std::set<std::string> values;
-  if (column.kind == Kind::number) {
+  if (column.kind == FilterColumn::Kind::number) {
     for (const std::int64_t number : parse_extents(flag, text, 0)) values.insert(std::to_string(number));
     return values;
   }
   for (const std::string& word : parse_patterns(flag, text)) {
-    values.insert(column.kind == Kind::word ? lower_case(word) : fmt::format("{}", parse_boolean(flag, word, false)));
+    values.insert(column.kind == FilterColumn::Kind::word ? lower_case(word)
+                                                          : fmt::format("{}", parse_boolean(flag, word, false)));
   }
   return values;
 }

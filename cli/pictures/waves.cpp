@@ -14,9 +14,9 @@ using Anchor = Font::Anchor;
 
 constexpr std::int64_t kMostPieces = 32768;
 constexpr int kColours = 8;
-constexpr double kMargin = 16;
+constexpr double kPageMargin = 16;
 constexpr double kLeft = 72;
-constexpr double kWidth = 880;
+constexpr double kPageWidth = 880;
 
 double real(std::int64_t number) { return static_cast<double>(number); }
 
@@ -64,11 +64,11 @@ class WavePicture {
   }
 
   std::string draw(std::string_view title, std::string_view subtitle) {
-    svg_.text({kMargin, 22}, title, {Anchor::start, 16, kInk, true});
-    svg_.text({kMargin, 44}, subtitle, {Anchor::start, 12, kFaintInk});
+    svg_.text({kPageMargin, 22}, title, {Anchor::start, 16, kInk, true});
+    svg_.text({kPageMargin, 44}, subtitle, {Anchor::start, 12, kFaintInk});
     draw_legend(72);
     const double bottom = draw_clusters(draw_tiles(110) + 36);
-    return svg_.document(kLeft + kWidth + 2 * kMargin, bottom + kMargin, title);
+    return svg_.document(kLeft + kPageWidth + 2 * kPageMargin, bottom + kPageMargin, title);
   }
 
  private:
@@ -80,19 +80,20 @@ class WavePicture {
   }
 
   void heading(double y, std::string_view text, std::string_view note) {
-    svg_.text({kMargin, y}, text, {Anchor::start, 13, kInk, true});
-    svg_.text({kMargin, y + 18}, note, {Anchor::start, 12, kFaintInk});
+    svg_.text({kPageMargin, y}, text, {Anchor::start, 13, kInk, true});
+    svg_.text({kPageMargin, y + 18}, note, {Anchor::start, 12, kFaintInk});
   }
 
   void draw_legend(double y) {
     const int shown = std::min(waves_, kColours);
     for (int wave = 0; wave < shown; ++wave) {
-      const Box swatch{kMargin + 64 * real(wave), y - 10, 60, 20};
+      const Box swatch{kPageMargin + 64 * real(wave), y - 10, 60, 20};
       svg_.box(swatch, {wave_colour(wave)});
       svg_.text(swatch.centre(), fmt::format("wave {}", wave + 1), {Anchor::middle, 11});
     }
     if (waves_ == shown) return;
-    svg_.text({kMargin + 64 * real(shown) + 4, y}, fmt::format("and so on, to wave {}", waves_), {Anchor::start, 11});
+    svg_.text({kPageMargin + 64 * real(shown) + 4, y}, fmt::format("and so on, to wave {}", waves_),
+              {Anchor::start, 11});
   }
 
   /// A tile's place in the caller's D, in elements, with the matrices of a batch below each other. It is empty if the
@@ -124,7 +125,7 @@ class WavePicture {
     const double across = std::max(real(n) / (kernel_.swap_ab ? kernel_.tile_m : kernel_.tile_n), 1.0);
     const double slices = tiles_.shares > 0 ? real(tiles_.shares) / tiles_.shared_tiles : 1;
     const double height = std::min(down * std::max(40.0, 12 * slices), 640.0);
-    const Box area{kLeft, top + 52, std::min(across * 80, kWidth), height};
+    const Box area{kLeft, top + 52, std::min(across * 80, kPageWidth), height};
     heading(
         top, "Tiles of D",
         fmt::format("The numbers are workers{}. {}",
@@ -155,7 +156,7 @@ class WavePicture {
   /// Returns where it ends.
   double draw_clusters(double top) {
     const double lane = std::clamp(400.0 / lanes_, 2.0, 16.0);
-    const Box area{kLeft, top + 36, kWidth, lane * lanes_};
+    const Box area{kLeft, top + 36, kPageWidth, lane * lanes_};
     const double k_block = area.width / real(longest_);
     std::int64_t busy = 0;
     svg_.box(area, {"#f2f4f6"});

@@ -75,14 +75,18 @@ void bind_epilogue(Bindings& launch, GemmParams& field, const GemmLaunch& gemm, 
   field.counter_key = counter_key();
 }
 
+std::string initialiser_of(const GateConfig& gate) {
+  const auto& [role, kind, interleaved] = gate;
+  return initialiser(role, kind, interleaved);
+}
+
 std::string initialiser_of(const EpilogueConfig& epilogue) {
   const auto& [d_type, d_column_major, d_aligned, has_c, c_type, c_aligned, bias, bias_type, activation, scaling, amax,
                expression, extras, gate] = epilogue;
-  const auto& [role, gate_kind, interleaved] = gate;
   std::string listed;
   for (const auto& [kind, type] : extras) listed += initialiser(kind, type) + ", ";
   return initialiser(d_type, d_column_major, d_aligned, has_c, c_type, c_aligned, bias, bias_type, activation, scaling,
-                     amax, expression, fmt::format("{{{}}}", listed), initialiser(role, gate_kind, interleaved));
+                     amax, expression, fmt::format("{{{}}}", listed), initialiser_of(gate));
 }
 
 const Kernel& kernel_of(KernelDescription description, const EpilogueConfig& epilogue) {

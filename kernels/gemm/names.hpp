@@ -20,4 +20,6 @@ std::string kernel_name(const KernelConfig& config);
 std::string epilogue_suffix(const EpilogueConfig& epilogue);
 std::string gate_suffix(const GateConfig& gate);
 
+std::string initialiser_of(const GateConfig& gate);
+
 }  // namespace raddle::detail

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/group_table/params.cuh"
+#include "kernels/lib/block_scan.cuh"
 #include "kernels/lib/tile/elements.cuh"
 
 namespace raddle::detail {
@@ -30,7 +31,7 @@ class Table {
 
     const bool adds = params_.counting == Counting::sizes;
     const auto join = [adds](i64 a, i64 b) { return adds ? a + b : max(a, b); };
-    const Totals ends = scan(walk(0, [](int, const Group&) {}), 0, join);
+    const Totals<i64> ends = scan(walk(0, [](int, const Group&) {}), 0, join);
     const i64 start = clamped(join(clamped(head, 0), ends.before), 0);
     const i64 end = clamped(join(clamped(head, 0), ends.all), 0);
 
@@ -44,7 +45,7 @@ class Table {
       if (sorts) arch::store_shared(length_address(index), static_cast<u32>(group.end - group.begin));
     });
     const auto sum = [](i64 a, i64 b) { return a + b; };
-    const Totals cluster_tiles = scan(own_tiles, 0, sum);
+    const Totals<i64> cluster_tiles = scan(own_tiles, 0, sum);
     const i64 room = params_.padded_extent;
     i64 padded = room > 0 ? scan(own_padded, 0, sum).before : 0;
 
@@ -92,41 +93,13 @@ class Table {
     [[nodiscard]] constexpr i64 padded() const { return round_up<i64>(end - begin, kScaleBlock); }
   };
 
-  struct Totals {
-    i64 before;  // of the threads before this one
-    i64 all;
-  };
-
-  static RADDLE_DEVICE SharedAddress total_address(int warp) {
-    return arch::shared_base() + static_cast<u32>(warp) * 8;
-  }
   static RADDLE_DEVICE SharedAddress length_address(int group) {
-    return total_address(kTableWarps) + static_cast<u32>(group) * 4;
+    return arch::shared_base() + kTableWarps * 8 + static_cast<u32>(group) * 4;
   }
 
   template <class Join>
-  [[nodiscard]] RADDLE_DEVICE Totals scan(i64 value, i64 neutral, Join join) const {
-    const int lane = thread_ % kWarpSize;
-    const auto earlier = [&](int distance) {
-      const auto half = [&](int shift) {
-        return u64{static_cast<u32>(arch::shuffle(static_cast<int>(value >> shift), max(lane - distance, 0)))} << shift;
-      };
-      const u64 low = half(0);
-      const auto other = static_cast<i64>(low | half(32));
-      return lane < distance ? neutral : other;
-    };
-    RADDLE_UNROLL
-    for (int distance = 1; distance < kWarpSize; distance *= 2) value = join(earlier(distance), value);
-    Totals totals{earlier(1), neutral};
-    arch::sync_block();
-    if (lane == kWarpSize - 1) arch::store_shared(total_address(thread_ / kWarpSize), value);
-    arch::sync_block();
-    RADDLE_UNROLL
-    for (int warp = 0; warp < kTableWarps; ++warp) {
-      if (warp == thread_ / kWarpSize) totals.before = join(totals.all, totals.before);
-      totals.all = join(totals.all, arch::load_shared<i64>(total_address(warp)));
-    }
-    return totals;
+  static RADDLE_DEVICE Totals<i64> scan(i64 value, i64 neutral, Join join) {
+    return block_scan<kTableWarps>(value, neutral, join, arch::shared_base());
   }
 
   [[nodiscard]] RADDLE_DEVICE i64 clamped(i64 value, i64 least) const { return min(max(value, least), extent_); }

@@ -9,7 +9,6 @@ namespace raddle::detail {
 
 const Kernel& few_tokens_kernel(const FewTokensConfig& config, const Gpu& gpu) {
   const auto& [type, weights, gate] = config;
-  const auto& [role, kind, interleaved] = gate;
   return kernel_of({.name = fmt::format("sm{}_few_tokens_{}_{}{}", gpu.arch, name_of(type), name_of(weights),
                                         config.is_down() ? "_down" : gate_suffix(gate)),
                     .arch = gpu.arch,
@@ -17,7 +16,7 @@ const Kernel& few_tokens_kernel(const FewTokensConfig& config, const Gpu& gpu) {
                     .header = "kernels/moe_few_tokens/kernel.cuh",
                     .body = "FewTokens<kConfig>(params).run()",
                     .params = "FewTokensParams",
-                    .config = "FewTokensConfig" + initialiser(type, weights, initialiser(role, kind, interleaved))});
+                    .config = "FewTokensConfig" + initialiser(type, weights, initialiser_of(gate))});
 }
 
 void add_few_tokens(PlanBuilder& plan, const FewTokensOperands& operands) {

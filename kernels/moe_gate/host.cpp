@@ -81,7 +81,6 @@ void bind_gate(Bindings& launch, GateParams& field, const GateOperands& gate) {
 }
 
 const Kernel& gate_kernel(const GateConfig& config, DType type, bool quantizes, const Gpu& gpu) {
-  const auto& [role, kind, interleaved] = config;
   return kernel_of({.name = fmt::format("sm{}_gate{}_{}{}", gpu.arch, quantizes ? "_quantized" : "", name_of(type),
                                         gate_suffix(config)),
                     .arch = gpu.arch,
@@ -89,7 +88,7 @@ const Kernel& gate_kernel(const GateConfig& config, DType type, bool quantizes, 
                     .header = "kernels/moe_gate/kernel.cuh",
                     .body = fmt::format("gate_pass<kConfig, DType::{}, {}>(params)", name_of(type), quantizes),
                     .params = "GateParams",
-                    .config = fmt::format("GateConfig{}", initialiser(role, kind, interleaved))});
+                    .config = "GateConfig" + initialiser_of(config)});
 }
 
 void add_gate(PlanBuilder& plan, const PlacedMatrix& input, const GateOperands& gate) {

@@ -12,14 +12,11 @@ template <DType Type>
 RADDLE_DEVICE void add_rows(const CombineParams& params, u32 row, u32 column, int count) {
   using Values = Vector8<Type>;
   constexpr int kInFlight = 16 / size_of(Type);
-  const int* const indices = params.indices + i64{row} * params.count;
   float sums[kVectorWidth] = {};
   RADDLE_NO_UNROLL
   for (int first = 0; first < params.count; first += kInFlight) {
     int sources[kInFlight];
-    RADDLE_UNROLL
-    for (int i = 0; i < kInFlight; ++i)
-      sources[i] = first + i < params.count ? arch::load_global(indices + first + i) : -1;
+    load_sorted_rows<kInFlight>(params, row, first, sources);
     Values parts[kInFlight];
     float weights[kInFlight];
     RADDLE_UNROLL

@@ -13,13 +13,10 @@ namespace raddle::detail {
 template <class Store>
 RADDLE_DEVICE void for_each_copy(const CombineParams& params, TileOrigin place, Store store) {
   constexpr int kInFlight = 4;
-  const int* const indices = params.indices + i64{place.row} * params.count;
   RADDLE_NO_UNROLL
   for (int first = 0; first < params.count; first += kInFlight) {
     int rows[kInFlight];
-    RADDLE_UNROLL
-    for (int i = 0; i < kInFlight; ++i)
-      rows[i] = first + i < params.count ? arch::load_global(indices + first + i) : -1;
+    load_sorted_rows<kInFlight>(params, place.row, first, rows);
     RADDLE_UNROLL
     for (const int row : rows) {
       if (row >= 0) store(TileOrigin{static_cast<u32>(row), place.column});

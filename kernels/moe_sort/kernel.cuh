@@ -4,6 +4,7 @@
 // Contract: any ids are safe. Those of no expert here come last.
 #pragma once
 
+#include "kernels/lib/block_scan.cuh"
 #include "kernels/lib/moe/reals.cuh"
 #include "kernels/moe_sort/params.cuh"
 
@@ -41,7 +42,7 @@ class Sort {
     const int expert = window + bin;
     for (int each = lane(); each < kSortThreads; each += kWarpSize) arch::store_shared(counter(warp(), each), 0);
     arch::sync_warp();
-    for_each_pair(chunk, window, [](int /*pair*/, int /*expert*/, int /*row*/, float /*weight*/) {});
+    for_each_pair<false>(chunk, window, [](int /*pair*/, int /*expert*/, int /*row*/, float /*weight*/) {});
     arch::sync_block();
 
     int counts[kSortWarps];
@@ -54,15 +55,16 @@ class Sort {
       return 0;
     }
 
-    const auto [earlier, all] = params_.chunks == 1 ? Totals{0, own} : over_chunks(chunk, expert);
-    const Totals rows = scan(all);
+    const auto [earlier, all] = params_.chunks == 1 ? Totals<int>{0, own} : over_chunks(chunk, expert);
+    const Totals<int> rows = block_scan<kSortWarps>(
+        all, 0, [](int a, int b) { return a + b; }, counter(kSortWarps, 0));
     int row = first_row + rows.before;
     if (chunk == 0 && expert < sorted_.experts) arch::store_global(sorted_.ends + expert, row + all);
     row += earlier;
     RADDLE_UNROLL
     for (int each = 0; each < kSortWarps; row += counts[each++]) arch::store_shared(counter(each, bin), row);
     arch::sync_block();
-    for_each_pair(chunk, window, [&](int pair, int found, int its_row, float weight) {
+    for_each_pair<true>(chunk, window, [&](int pair, int found, int its_row, float weight) {
       write(pair, its_row, weight, found < sorted_.experts);
     });
     arch::sync_block();
@@ -70,8 +72,8 @@ class Sort {
   }
 
   /// Calls `visit` with each of the window's pairs in the warp's run, its expert, the value that it takes from that
-  /// expert's counter, and its weight.
-  template <class Visit>
+  /// expert's counter, and its weight if it `Weighs`.
+  template <bool Weighs, class Visit>
   RADDLE_DEVICE void for_each_pair(int chunk, int window, Visit visit) const {
     const u32 length = params_.chunk_pairs / kSortWarps;
     const u32 begin = static_cast<u32>(chunk * kSortWarps + warp()) * length;
@@ -81,9 +83,9 @@ class Sort {
       const auto pair = [&](int i) { return first + static_cast<u32>(i * kWarpSize + lane()); };
       const auto place = [&](int i) { return place_of_pair(sorted_.choices, static_cast<int>(min(pair(i), end - 1))); };
       int experts[kInFlight];
-      float weights[kInFlight];
+      float weights[kInFlight]{};
       read_experts<kInFlight>(params_.ids, sorted_.experts, place, experts);
-      read_reals<kInFlight>(params_.weights, place, weights);
+      if constexpr (Weighs) read_reals<kInFlight>(params_.weights, place, weights);
       RADDLE_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
         if (first + static_cast<u32>(i * kWarpSize) >= end) break;
@@ -105,17 +107,12 @@ class Sort {
     return first + rank;
   }
 
-  struct Totals {
-    int before;
-    int all;
-  };
-
   [[nodiscard]] RADDLE_DEVICE int* count_of(int chunk, int expert) const {
     return params_.counts + (chunk * (sorted_.experts + 1) + expert);
   }
 
-  [[nodiscard]] RADDLE_DEVICE Totals over_chunks(int chunk, int expert) const {
-    Totals totals{};
+  [[nodiscard]] RADDLE_DEVICE Totals<int> over_chunks(int chunk, int expert) const {
+    Totals<int> totals{};
     for (int first = 0; expert <= sorted_.experts && first < params_.chunks; first += kCountsInFlight) {
       int counts[kCountsInFlight];
       RADDLE_UNROLL
@@ -126,20 +123,6 @@ class Sort {
         totals = {totals.before + (first + i < chunk ? counts[i] : 0), totals.all + counts[i]};
     }
     return totals;
-  }
-
-  /// Over the block's threads.
-  static RADDLE_DEVICE Totals scan(int value) {
-    int through = value;
-    RADDLE_UNROLL
-    for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      const int other = arch::shuffle(through, max(lane() - distance, 0));
-      if (lane() >= distance) through += other;
-    }
-    if (lane() == kWarpSize - 1) arch::store_shared(counter(kSortWarps, warp()), through);
-    arch::sync_block();
-    const int of_warp = lane() < kSortWarps ? arch::load_shared<int>(counter(kSortWarps, lane())) : 0;
-    return {sum_of_lanes(lane() < warp() ? of_warp : 0) + through - value, sum_of_lanes(of_warp)};
   }
 
   RADDLE_DEVICE void write(int pair, int row, float weight, bool is_here) const {

@@ -14,11 +14,11 @@ using testing::Pair;
 using testing::StartsWith;
 
 constexpr const char* kNoGpu = "CUDA_VISIBLE_DEVICES=";
-constexpr const char* kSuite = "class,name,m,n,k,a,b\nx,=one,72,40,136,row,column\ny,two,33,24,40,column,row\n";
+constexpr const char* kTwoRows = "class,name,m,n,k,a,b\nx,=one,72,40,136,row,column\ny,two,33,24,40,column,row\n";
 
 class Program : public testing::Test {
  protected:
-  Program() { scratch_.write("suite.csv", kSuite); }
+  Program() { scratch_.write("suite.csv", kTwoRows); }
 
   std::string run(const std::string& arguments, const std::string& variables = "") const {  // NOLINT
     return scratch_.succeed(arguments, variables);
@@ -249,7 +249,7 @@ TEST_F(Program, BadUsageExitsWith2AndSaysWhy) {
        }) {
     scratch_.expect_refusal(arguments, message);
   }
-  EXPECT_EQ(scratch_.read("suite.csv"), kSuite);
+  EXPECT_EQ(scratch_.read("suite.csv"), kTwoRows);
 }
 
 TEST_F(Program, AFailedRunExitsWith1) {

@@ -16,12 +16,12 @@ using testing::HasSubstr;
 using testing::IsSupersetOf;
 using testing::Not;
 
-constexpr const char* kSuite = "m,n,k\n72,40,136\n";
+constexpr const char* kStoredSuite = "m,n,k\n72,40,136\n";
 constexpr const char* kProfile = "profile --m=8 --n=8 --k=8 --device=cpu ";
 
 class StoredData : public testing::Test {
  protected:
-  StoredData() { scratch_.write("suite.csv", kSuite); }
+  StoredData() { scratch_.write("suite.csv", kStoredSuite); }
 
   Scratch scratch_;
   std::string tuning_ = detail::read_small_file(RADDLE_SOURCE_DIR + std::string("/tests/cli/tuning-v1.json"));
@@ -63,7 +63,7 @@ TEST_F(StoredData, NoOutputReplacesAnInputUnderAnotherName) {
   for (const char* flag : {"--log", "--output"}) {
     scratch_.expect_refusal(fmt::format("tune suite.csv --device=sim {}=hard", flag), "the suite itself");
   }
-  EXPECT_EQ(scratch_.read("suite.csv"), kSuite);
+  EXPECT_EQ(scratch_.read("suite.csv"), kStoredSuite);
 
   scratch_.write("sizes.grouped_gemm.csv", "8x8x8\n");
   scratch_.write("list.csv", "kernel,operation,problem-sizes-file\n,grouped_gemm,sizes.grouped_gemm.csv\n");

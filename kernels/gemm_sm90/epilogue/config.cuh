@@ -52,7 +52,7 @@ struct StoreConfig : ElementwiseConfig {
     const int matrices = (has_c ? 1 : 0) + count_extras(ExtraConfig::Kind::matrix) - in_place;
     int per_fragment = 6 + in_place + 6 * matrices + 3 * column_vectors() + row_vectors();
     if (size_of(d_type) == 4) {
-      const int each = d_type == DType::i32 ? 10 : ends_early || is_costly() ? 7 : 6;
+      const int each = d_type == DType::i32 ? 10 : columns_end_early || is_costly() ? 7 : 6;
       per_fragment = 6 + each * (matrices + column_vectors() + row_vectors());
     }
     const int fragments = subtile_columns() / 8;

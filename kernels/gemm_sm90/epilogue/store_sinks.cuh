@@ -16,9 +16,9 @@ RADDLE_DEVICE void store_by_tma(const StoreParams& params, SharedAddress subtile
     const u32 y = Config.d_column_major ? origin.column : origin.row;
     if (static_cast<int>(x | y) < 0) continue;  // past the edge of the largest D, where TMA would see a negative index
     const SharedAddress source = subtile + static_cast<u32>(slab * kShape.slab_bytes());
-    if constexpr (Config.ends_early || Config.rows_end_early) {
+    if constexpr (Config.columns_end_early || Config.rows_end_early) {
       arch::tma_store_until(params.d, source, static_cast<int>(x), static_cast<int>(y), z,
-                            static_cast<int>(Config.ends_early ? origin.column_end : origin.row_end));
+                            static_cast<int>(Config.columns_end_early ? origin.column_end : origin.row_end));
     } else {
       arch::tma_store(params.d, source, static_cast<int>(x), static_cast<int>(y), z);
     }
@@ -36,7 +36,7 @@ RADDLE_DEVICE void store_by_threads(const EpilogueParams& epilogue, SharedAddres
   const int first_line = thread_in_warpgroup() / kShape.length;
   const TileOrigin first =
       Config.d_column_major ? origin.moved(element, first_line) : origin.moved(first_line, element);
-  const u32 column_end = Config.ends_early ? origin.column_end : epilogue.n;
+  const u32 column_end = Config.columns_end_early ? origin.column_end : epilogue.n;
   if (first.row >= epilogue.m || first.column >= column_end) return;
 
   const u32 lines_left = Config.d_column_major ? column_end - first.column : epilogue.m - first.row;

@@ -95,9 +95,9 @@ inline constexpr int kNoResidual = kMostExtras + 1;
 struct ElementwiseConfig : EpilogueConfig {
   DType total_type = DType::f32;
   Grouped grouped = Grouped::none;
-  bool ends_early = false;      // a tile's columns may end before both the tile and D do
-  int staged = kNoResidual;     // the matrix that the kernel has read already
-  bool rows_end_early = false;  // a tile's rows end with its group
+  bool columns_end_early = false;  // a tile's columns may end before both the tile and D do
+  int staged = kNoResidual;        // the matrix that the kernel has read already
+  bool rows_end_early = false;     // a tile's rows end with its group
 };
 
 }  // namespace raddle::detail

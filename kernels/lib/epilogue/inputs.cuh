@@ -33,7 +33,7 @@ class EpilogueInputs {
 
   /// A kernel parameter takes no register.
   [[nodiscard]] RADDLE_DEVICE u32 column_end(TileOrigin place) const {
-    return Config.ends_early ? place.column_end : params_.n;
+    return Config.columns_end_early ? place.column_end : params_.n;
   }
   [[nodiscard]] RADDLE_DEVICE bool inside(TileOrigin place) const {
     return place.row < params_.m && place.column < column_end(place);

@@ -123,7 +123,6 @@ std::vector<std::string> compiler_command() {
                                    "-Wl,-z,defs",  // or a missing function ends the process when it is called
                                    "-pipe",
                                    "--param=ggc-min-heapsize=524288",  // GCC then rarely stops to collect garbage
-
                                    "-w"};
   // The layout algebra then does without <string>, as under NVRTC. That header takes as long to compile as a kernel.
   command.insert(command.end(), {"-D__CUDACC_RTC__", "-D__trap=__builtin_trap"});

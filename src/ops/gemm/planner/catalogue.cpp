@@ -144,7 +144,7 @@ constexpr std::array<StandardShape, 20> kShapesForGradients{{
 }};
 
 /// The standard shapes and their neighbours, each of which is best for some GEMM.
-std::vector<HopperShape> all_hopper_shapes() {
+std::vector<HopperShape> all_hopper_shapes(bool promotes) {
   std::vector<HopperShape> shapes;
   const auto clustered = [&](HopperShape shape) {
     for (const auto& [m, n] : {std::pair{1, 1}, {2, 1}, {1, 2}}) {
@@ -159,6 +159,7 @@ std::vector<HopperShape> all_hopper_shapes() {
   };
   for (const int n : {64, 96, 144, 160, 224}) clustered({128, n});
   for (const int n : {128, 192, 256}) fixed_and_dynamic({128, n}, n - 56);
+  if (promotes) clustered(shallow({128, 256}));
   clustered({192, 96});
   for (const int n : {128, 192}) fixed_and_dynamic({192, n}, n - 56);
   fixed_and_dynamic({256, 128}, 72);
@@ -291,8 +292,8 @@ std::vector<KernelConfig> standard_kernels(const Gemm& gemm, const Gpu& gpu) {
 
 std::vector<KernelConfig> all_kernels(const Gemm& gemm, const Gpu& gpu) {
   std::vector<KernelConfig> kernels;
-  for (const HopperShape& shape : all_hopper_shapes()) add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gpu);
-  if (gemm.kernel.promotes) add_if_valid(kernels, hopper_tile(kShapesForPromotion.front().shape, gemm, gpu), gpu);
+  for (const HopperShape& shape : all_hopper_shapes(gemm.kernel.promotes))
+    add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gpu);
   for (const KernelConfig& kernel : multistage_kernels(gemm, gpu)) kernels.push_back(kernel);
   return kernels;
 }

@@ -7,8 +7,6 @@
 namespace raddle::detail {
 namespace {
 
-constexpr auto kUnsupported = Error::Kind::unsupported_type;
-
 /// An input, with D's batch count.
 Matrix input_of(Name name, const ConstView& view, const ConstView& d, std::int64_t batch, int least_rank = 2) {
   Matrix matrix = checked_matrix(name, view, d.device, least_rank);

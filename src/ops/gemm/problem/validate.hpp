@@ -10,6 +10,8 @@
 
 namespace raddle::detail {
 
+inline constexpr auto kUnsupported = Error::Kind::unsupported_type;
+
 /// Its arguments are numbered by Buffer.
 using Call = ValidCall<Problem>;
 

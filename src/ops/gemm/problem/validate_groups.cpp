@@ -6,8 +6,6 @@
 namespace raddle::detail {
 namespace {
 
-constexpr auto kUnsupported = Error::Kind::unsupported_type;
-
 void check_input_type(DType type, bool takes_fp8) {
   if (!is_float(type) && !(takes_fp8 && is_fp8(type))) {
     refuse<kUnsupported>("`A` is {}, but it must be {}f16, bf16 or f32", name_of(type), takes_fp8 ? "fp8, " : "");

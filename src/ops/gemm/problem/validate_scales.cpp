@@ -5,8 +5,6 @@
 namespace raddle::detail {
 namespace {
 
-constexpr auto kUnsupported = Error::Kind::unsupported_type;
-
 /// With the problem's batch count.
 Matrix scales_of(Name name, ConstView view, Recipe recipe, std::int64_t rows, std::int64_t columns, const Call& call) {
   const std::string_view batched = call.op.batch() > 1 ? ", or a batch of such" : "";
