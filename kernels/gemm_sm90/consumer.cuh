@@ -46,10 +46,12 @@ RADDLE_DEVICE void consume(const HopperParams& params, const Pipeline<Parts::kMa
       mainloop.skip(work);
       continue;
     }
-    // What follows from the lane is worked out for each tile, which spares registers. Under promotion it costs some.
+    // What follows from the lane is worked out for each tile, which spares registers. Under promotion it costs some,
+    // unless a gate follows.
     const auto thread = static_cast<u32>(arch::thread_index());
-    const Lane lane{first_row + warp_in_group * Fragment::kRows, 0,
-                    static_cast<int>((Config.promotes ? thread : arch::opaque(thread)) % kWarpSize)};
+    const Lane lane{
+        first_row + warp_in_group * Fragment::kRows, 0,
+        static_cast<int>((Config.promotes && !Config.epilogue.gated() ? thread : arch::opaque(thread)) % kWarpSize)};
     const Reducer<kPart<TileConfig, Config>> reducer(params.gemm, work, cta_rank, team);
     const TileOrigin origin = uniform_origin<Parts::kProducer>(job.origin);
     const int width = Config.width_for(origin.columns());

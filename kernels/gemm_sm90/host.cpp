@@ -37,7 +37,8 @@ int box_lines(const GemmLaunch& gemm, Side side) {
   const KernelConfig& kernel = gemm.kernel;
   const int sharers = multicast_count(kernel, side);
   if (side == Side::b && kernel.tokens_along_n()) return token_box_lines(kernel);
-  if (side == Side::a && kernel.epilogue.gate.pairs_halves() && kernel.a_major == Major::k) return kWgmmaRows;
+  if (side != kernel.token_side() && kernel.epilogue.gate.pairs_halves() && operand_shape(kernel, side).rows_are_lines)
+    return gate_run(side);
   if (side == Side::a || !kernel.dynamic_n()) return operand_shape(kernel, side).lines / sharers;
   return ceil_div(gemm.schedule.columns.widest(), 8 * sharers) * 8;
 }
@@ -83,7 +84,7 @@ const Kernel& hopper_kernel(const KernelConfig& config) {
 }
 
 void bind_hopper(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, const GemmPlaces& places,
-                 const Fusion* fusion) {
+                 const Fusion& fusion) {
   HopperParams& params = launch.params;
   bind_epilogue(launch, params.gemm, gemm, places);
   if (gemm.kernel.grouped == Grouped::pointer_array) return;
@@ -103,13 +104,15 @@ void bind_hopper(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, co
     launch.bind(params.d, places[Buffer::d], spec);
   }
 
-  const PlacedMatrix b = fusion != nullptr && fusion->tokens ? *fusion->tokens : places.of(gemm.b);
-  launch.allow(places.of(gemm.a).place, gemm.a.matrix, Access::read);
-  launch.allow(b.place, b.matrix, Access::read);
-  if (fusion == nullptr) return;
-  launch.point(params.tokens, places.of(gemm.b));
-  launch.bind(params.token_of_row, fusion->token_of_row);
-  bind_gate(launch, params.gate, fusion->gate);
+  for (const PlacedMatrix& input : {gemm.a, gemm.b}) {
+    if (fusion.tokens && input.place.slot == Buffer::a) {
+      launch.bind(params.tokens, *fusion.tokens);
+      launch.bind(params.token_of_row, fusion.token_of_row);
+    } else {
+      launch.allow(places.of(input).place, input.matrix, Access::read);
+    }
+  }
+  if (fusion.gate) bind_gate(launch, params.gate, *fusion.gate);
 }
 
 }  // namespace raddle::detail

@@ -8,9 +8,10 @@ namespace raddle::detail {
 
 /// What a GEMM of an experts layer has besides. The gate's results take the place of D.
 struct Fusion {
-  GateOperands gate;
-  std::optional<PlacedMatrix> tokens{};  // if set, A's rows are gathered from these
+  std::optional<GateOperands> gate{};
+  std::optional<PlacedMatrix> tokens{};  // if set, A is gathered from these rows
   PlacedMatrix token_of_row{};
+  std::optional<PlacedTable> tiles{};  // if the table is made already
 };
 
 Resources hopper_resources(const KernelConfig& config);
@@ -23,8 +24,8 @@ const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu);
 
 const Kernel& hopper_kernel(const KernelConfig& config);
 
-/// The caller binds the groups. `fusion` may be null.
+/// The caller binds the groups.
 void bind_hopper(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, const GemmPlaces& places,
-                 const Fusion* fusion);
+                 const Fusion& fusion);
 
 }  // namespace raddle::detail

@@ -29,10 +29,27 @@ const char* broken_grouped_rule(const KernelConfig& config) {
     return fits && copyable ? nullptr : "a list takes two cooperative consumers, 3 stages, and lines of 2^n elements";
   }
   if (cluster_ctas > 2 || config.stages + 4 > kQueueSlots) return "the queue of jobs serves 2 blocks and 12 stages";
-  if (config.dynamic_n() && (config.cluster_n > 1 || config.tile_n % token_box_lines(config) != 0)) {
-    return "a cluster shares its tokens, which come in boxes of 32";
-  }
+  if (config.dynamic_n() && config.tile_n % token_box_lines(config) != 0) return "tokens come in boxes of 32";
   return nullptr;
+}
+
+const char* broken_gate_rule(const KernelConfig& config, const StoreConfig& store) {
+  if (store.subtiles_per_stage < 2) return "a gate stages two subtiles at once";
+  if (is_fp8(config.input)) {
+    const bool fits = config.tokens_along_m() && config.row_blocks() == 1 && config.tile_n == 2 * kScaleBlock;
+    return fits ? nullptr : "under a gate in fp8, each consumer has 64 tokens and one block of features";
+  }
+  const bool fits = config.row_blocks() == 2 && store.subtile_columns() % 32 == 0;
+  return fits ? nullptr : "under a gate, each consumer has 128 rows, and stages 32 columns or more";
+}
+
+const char* broken_gather_rule(const KernelConfig& config) {
+  if (config.swap_ab == (config.grouped == Grouped::k_grouped) || config.has_block_scales()) {
+    return "gathered tokens have no scales, and are the columns of B, or under groups of K the lines of A";
+  }
+  const bool fits = multicast_count(config, config.token_side()) == 1 && config.tile_k * size_of(config.input) == 128 &&
+                    config.stages >= 3;
+  return fits ? nullptr : "gathered tokens are not multicast, and come in 3 stages or more of 128 bytes of K";
 }
 
 }  // namespace
@@ -40,7 +57,8 @@ const char* broken_grouped_rule(const KernelConfig& config) {
 bool can_have_tokens_along_m(const KernelConfig& config) {
   const EpilogueConfig& epilogue = config.epilogue;
   return config.a_block == 1 && config.b_block == kScaleBlock && epilogue.d_aligned && !epilogue.d_column_major &&
-         !epilogue.has_c && !epilogue.amax && epilogue.expression == 0 && !epilogue.gated() && !config.gathers;
+         !epilogue.has_c && !epilogue.amax && epilogue.expression == 0 &&
+         epilogue.gate.role != GateConfig::Role::gradient && !config.gathers;
 }
 
 const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
@@ -87,13 +105,8 @@ const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
     return "under promotion, a dynamic-N tile is at most 192 wide, or 128 for three consumers: ptxas spills wider sums";
   }
   if (store.subtile().line_bytes() < 16) return "D is stored in lines of at least 16 bytes";
-  if (config.epilogue.gated() &&
-      (config.row_blocks() != 2 || store.subtiles_per_stage < 2 || store.subtile_columns() % 32 != 0)) {
-    return "under a gate, each consumer has 128 rows, and stages both halves of 32 columns or more at once";
-  }
-  if (config.gathers && (cluster_ctas > 1 || config.tile_k * size_of(config.input) != 128 || config.stages < 3)) {
-    return "gathered tokens are not multicast, and come in 3 stages or more of 128 bytes";
-  }
+  if (const char* rule = config.epilogue.gated() ? broken_gate_rule(config, store) : nullptr) return rule;
+  if (const char* rule = config.gathers ? broken_gather_rule(config) : nullptr) return rule;
   if (store.subtiles_per_stage == 0) return "the stages leave no shared memory for the output";
   return nullptr;
 }

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "kernels/group_table/params.cuh"
-#include "kernels/lib/block_scan.cuh"
+#include "kernels/lib/tile/block_scan.cuh"
 #include "kernels/lib/tile/elements.cuh"
 
 namespace raddle::detail {

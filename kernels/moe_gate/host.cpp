@@ -77,7 +77,7 @@ void bind_gate(Bindings& launch, GateParams& field, const GateOperands& gate) {
   launch.bind(field.end, gate.used_rows);
   launch.bind(field.alpha, gate.alpha);
   launch.bind(field.limit, gate.limit);
-  field.width = static_cast<u32>(gate.hidden.matrix.columns);
+  field.width = static_cast<u32>(gate.width);
 }
 
 const Kernel& gate_kernel(const GateConfig& config, DType type, bool quantizes, const Gpu& gpu) {
@@ -99,7 +99,8 @@ void add_gate(PlanBuilder& plan, const PlacedMatrix& input, const GateOperands& 
   bind_gate(launch, launch.params, gate);
   if (plan.on_cpu())
     return plan.add_loops(launch, [=](const GateParams& params) { gate_on_cpu(params, config, type); });
-  plan.add(launch, gate_kernel(config, type, gate.hidden_scales.has_value(), plan.gpu()), input.matrix.rows,
+  plan.add(launch, gate_kernel(config, type, gate.hidden_scales.has_value(), plan.gpu()),
+           input.matrix.rows * pieces_of_row(gate.width),
            config.role == GateConfig::Role::forward ? "applies the gate" : "applies the gate's derivative");
 }
 

@@ -9,14 +9,15 @@ namespace raddle::detail {
 struct GateOperands {
   GateConfig config;
   std::optional<PlacedMatrix> kept;
-  PlacedMatrix hidden;
+  std::int64_t width = 0;
+  PlacedMatrix hidden{};
   PlacedMatrix weights;
   PlacedMatrix used_rows;
   Place alpha;
   Place limit;
   PlacedMatrix gradient{};
   PlacedMatrix dots{};
-  std::optional<PlacedMatrix> hidden_scales{};  // only for a forward pass of its own, and not on the cpu
+  std::optional<PlacedMatrix> hidden_scales{};  // only forward, and not on the cpu
 };
 
 /// All but the input, which a GEMM that applies the gate has in its accumulators.

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "kernels/lib/epilogue/gating.cuh"
-#include "kernels/lib/moe/pairs.cuh"
+#include "kernels/lib/moe/row_walk.cuh"
 
 namespace raddle::detail {
 
@@ -14,20 +14,16 @@ RADDLE_DEVICE void gate_pass(const GateParams& params) {
   arch::release_next_grid();
   arch::wait_for_prior_grid();
   const auto rows = static_cast<u32>(arch::load_global(params.end));
-  for (auto row = static_cast<u32>(arch::block_index()); row < rows; row += static_cast<u32>(arch::block_count())) {
-    RADDLE_NO_UNROLL
-    for (u32 first = 0; first < params.width; first += kCombineColumns) {
-      const Gating<Type, Config.kind, Config.interleaved, false> eight(
-          params, row, first + static_cast<u32>(arch::thread_index() * kVectorWidth), true);
-      if constexpr (Quantizes) {
-        eight.forward_quantized(eight.load_pairs(params.input));
-      } else if constexpr (Config.role == GateConfig::Role::forward) {
-        eight.forward(eight.load_pairs(params.input));
-      } else {
-        eight.backward(eight.load_pairs(params.kept), eight.load_input());
-      }
+  visit_vectors(0, rows, params.width, [&](TileOrigin place, int /*count*/) {
+    const Gating<Type, Config.kind, Config.interleaved, false> eight(params, place.row, place.column, true);
+    if constexpr (Quantizes) {
+      eight.forward_quantized(eight.load_pairs(params.input));
+    } else if constexpr (Config.role == GateConfig::Role::forward) {
+      eight.forward(eight.load_pairs(params.input));
+    } else {
+      eight.backward(eight.load_pairs(params.kept), eight.load_input());
     }
-  }
+  });
 }
 
 }  // namespace raddle::detail

@@ -4,7 +4,7 @@
 // Contract: any strides are safe.
 #pragma once
 
-#include "kernels/moe_rows/row_walk.cuh"
+#include "kernels/moe_rows/token_walk.cuh"
 
 namespace raddle::detail {
 

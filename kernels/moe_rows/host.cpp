@@ -75,7 +75,8 @@ void add_scatter(PlanBuilder& plan, const PlacedMatrix& tokens, const PlacedMatr
   if (plan.on_cpu())
     return plan.add_loops(launch, [type](const CombineParams& params) { scatter_on_cpu(params, type); });
   if (scales) launch.bind(launch.params.scales, *scales);
-  plan.add(launch, scatter_kernel(type, scales.has_value(), plan.gpu()), tokens.matrix.rows,
+  plan.add(launch, scatter_kernel(type, scales.has_value(), plan.gpu()),
+           tokens.matrix.rows * pieces_of_row(tokens.matrix.columns),
            fmt::format("{} each token to its experts' rows", scales ? "quantises and copies" : "copies"));
 }
 
@@ -92,7 +93,8 @@ void add_combine(PlanBuilder& plan, const PlacedMatrix& rows, const PlacedMatrix
   }
   if (plan.on_cpu())
     return plan.add_loops(launch, [type](const CombineParams& params) { combine_on_cpu(params, type); });
-  plan.add(launch, combine_kernel(type, plan.gpu()), tokens.matrix.rows, "adds up the rows of each token");
+  plan.add(launch, combine_kernel(type, plan.gpu()), tokens.matrix.rows * pieces_of_row(tokens.matrix.columns),
+           "adds up the rows of each token");
 }
 
 }  // namespace raddle::detail

@@ -5,14 +5,14 @@
 #pragma once
 
 #include "kernels/lib/tile/scaling.cuh"
-#include "kernels/moe_rows/row_walk.cuh"
+#include "kernels/moe_rows/token_walk.cuh"
 
 namespace raddle::detail {
 
 /// `store` takes each place in the target.
 template <class Store>
 RADDLE_DEVICE void for_each_copy(const CombineParams& params, TileOrigin place, Store store) {
-  constexpr int kInFlight = 4;
+  constexpr int kInFlight = 8;
   RADDLE_NO_UNROLL
   for (int first = 0; first < params.count; first += kInFlight) {
     int rows[kInFlight];

@@ -60,15 +60,20 @@ const Kernel& sort_kernel(const Gpu& gpu) {
                     .params = "SortParams"});
 }
 
-Sorting add_sort(PlanBuilder& plan, const PlacedMatrix& ids, const PlacedMatrix& weights, std::int64_t experts,
-                 std::optional<DType> factors) {
+Sorting take_sorting(PlanBuilder& plan, const Matrix& ids, std::int64_t experts, std::optional<DType> factors) {
+  const std::int64_t pairs = ids.rows * ids.columns;
+  return {plan.scratch(DType::i32, 1, pairs),
+          plan.scratch(DType::i32, 1, pairs),
+          plan.scratch(DType::f32, 1, pairs),
+          plan.scratch(DType::i32, 1, experts),
+          factors ? plan.scratch(*factors, pairs, 2) : PlacedMatrix{},
+          ids.columns};
+}
+
+void add_sort(PlanBuilder& plan, const PlacedMatrix& ids, const PlacedMatrix& weights, const Sorting& sorting,
+              std::span<const PlacedTable> tables) {
   const std::int64_t pairs = ids.matrix.rows * ids.matrix.columns;
-  const Sorting sorting{plan.scratch(DType::i32, 1, pairs),
-                        plan.scratch(DType::i32, 1, pairs),
-                        plan.scratch(DType::f32, 1, pairs),
-                        plan.scratch(DType::i32, 1, experts),
-                        factors ? plan.scratch(*factors, pairs, 2) : PlacedMatrix{},
-                        ids.matrix.columns};
+  const std::int64_t experts = sorting.ends.matrix.columns;
   const std::int64_t chunks = std::clamp<std::int64_t>(ceil_div<std::int64_t>(pairs, kSortInFlight), 1, kMostChunks);
   const PlanBuilder::Scope scope(plan);
   const PlacedMatrix counts = plan.scratch(DType::i32, 1, chunks > 1 ? chunks * (experts + 1) : 0);
@@ -81,6 +86,13 @@ Sorting add_sort(PlanBuilder& plan, const PlacedMatrix& ids, const PlacedMatrix&
     bind_sorting(launch, params.sorted, sorting, Access::read_write);
     if (plan.on_cpu()) return plan.add_loops(launch, sort_on_cpu);
     launch.bind(params.counts, counts);
+    for (std::size_t index = 0; index < tables.size(); ++index) {
+      const TileTable& table = tables[index].table;
+      SortTable& field = params.tables[index];
+      bind_table(launch, field.table, tables[index]);
+      field.tiles_across = static_cast<u32>(ceil_div<std::int64_t>(table.m, table.tile_m));
+      field.tile_rows = Divisor(table.tile_n);
+    }
     params.chunks = static_cast<int>(chunks);
     params.chunk_pairs = static_cast<u32>(round_up<std::int64_t>(ceil_div(pairs, chunks), kSortThreads));
     params.only_counts = only_counts;
@@ -88,7 +100,6 @@ Sorting add_sort(PlanBuilder& plan, const PlacedMatrix& ids, const PlacedMatrix&
   };
   if (chunks > 1 && !plan.on_cpu()) add(true, "counts each expert's pairs of token and choice");
   add(false, "sorts the pairs of token and choice by expert");
-  return sorting;
 }
 
 }  // namespace raddle::detail

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <span>
+
+#include "kernels/group_table/host.hpp"
 #include "kernels/moe_sort/params.cuh"
-#include "src/core/plan_builder.hpp"
 
 namespace raddle::detail {
 
@@ -24,8 +26,12 @@ void bind_sorting(Bindings& launch, SortedPairs& field, const Sorting& sorting, 
 
 const Kernel& sort_kernel(const Gpu& gpu);
 
-/// Sorts the pairs of token and choice by expert, into scratch. `ids` and `weights` are [T,k].
-Sorting add_sort(PlanBuilder& plan, const PlacedMatrix& ids, const PlacedMatrix& weights, std::int64_t experts,
-                 std::optional<DType> factors);
+/// Scratch for sorting `ids`, which are [T,k].
+Sorting take_sorting(PlanBuilder& plan, const Matrix& ids, std::int64_t experts, std::optional<DType> factors);
+
+/// Sorts the pairs of token and choice by expert. It also fills up to kSortTables `tables`, whose groups are the
+/// experts' rows and which skip the rest.
+void add_sort(PlanBuilder& plan, const PlacedMatrix& ids, const PlacedMatrix& weights, const Sorting& sorting,
+              std::span<const PlacedTable> tables);
 
 }  // namespace raddle::detail

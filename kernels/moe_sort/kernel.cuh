@@ -4,8 +4,8 @@
 // Contract: any ids are safe. Those of no expert here come last.
 #pragma once
 
-#include "kernels/lib/block_scan.cuh"
 #include "kernels/lib/moe/reals.cuh"
+#include "kernels/lib/tile/block_scan.cuh"
 #include "kernels/moe_sort/params.cuh"
 
 namespace raddle::detail {
@@ -19,13 +19,15 @@ class Sort {
     arch::release_next_grid();
     arch::wait_for_prior_grid();
     for (int chunk = arch::block_index(); chunk < params_.chunks; chunk += arch::block_count()) {
-      int first_row = 0;
-      for (int window = 0; window <= sorted_.experts; window += kSortThreads)
-        first_row = sort(chunk, window, first_row);
+      Tally first{};
+      for (int window = 0; window <= sorted_.experts; window += kSortThreads) first = sort(chunk, window, first);
     }
   }
 
  private:
+  /// Tiles of rows for each table, and then rows.
+  using Tally = Vector<int, kSortTables + 1>;
+
   static constexpr int kInFlight = kSortInFlight / kSortThreads;
   static constexpr int kCountsInFlight = 16;
 
@@ -36,8 +38,8 @@ class Sort {
     return arch::shared_base() + static_cast<u32>(warp * kSortThreads + bin) * 4;
   }
 
-  /// The chunk's pairs of the experts from `window` on, whose rows start at `first_row`. Returns where they end.
-  [[nodiscard]] RADDLE_DEVICE int sort(int chunk, int window, int first_row) const {
+  /// The chunk's pairs of the experts from `window` on, which start at `first`. Returns where they end.
+  [[nodiscard]] RADDLE_DEVICE Tally sort(int chunk, int window, Tally first) const {
     const int bin = arch::thread_index();
     const int expert = window + bin;
     for (int each = lane(); each < kSortThreads; each += kWarpSize) arch::store_shared(counter(warp(), each), 0);
@@ -52,14 +54,20 @@ class Sort {
     if (params_.only_counts) {
       if (expert <= sorted_.experts) arch::store_global(count_of(chunk, expert), own);
       arch::sync_block();
-      return 0;
+      return {};
     }
 
     const auto [earlier, all] = params_.chunks == 1 ? Totals<int>{0, own} : over_chunks(chunk, expert);
-    const Totals<int> rows = block_scan<kSortWarps>(
-        all, 0, [](int a, int b) { return a + b; }, counter(kSortWarps, 0));
-    int row = first_row + rows.before;
-    if (chunk == 0 && expert < sorted_.experts) arch::store_global(sorted_.ends + expert, row + all);
+    Tally tally{};
+    RADDLE_UNROLL
+    for (int i = 0; i < kSortTables; ++i)
+      tally[i] = all > 0 && expert < sorted_.experts ? (all - 1) / params_.tables[i].tile_rows + 1 : 0;
+    tally[kSortTables] = all;
+    const Totals<Tally> totals = block_scan<kSortWarps>(
+        tally, Tally{}, [](Tally a, Tally b) { return sum(a, b); }, counter(kSortWarps, 0));
+    const Tally before = sum(first, totals.before);
+    if (chunk == 0 && expert <= sorted_.experts) write_expert(expert, before, all);
+    int row = before[kSortTables];
     row += earlier;
     RADDLE_UNROLL
     for (int each = 0; each < kSortWarps; row += counts[each++]) arch::store_shared(counter(each, bin), row);
@@ -68,7 +76,7 @@ class Sort {
       write(pair, its_row, weight, found < sorted_.experts);
     });
     arch::sync_block();
-    return first_row + rows.all;
+    return sum(first, totals.all);
   }
 
   /// Calls `visit` with each of the window's pairs in the warp's run, its expert, the value that it takes from that
@@ -123,6 +131,29 @@ class Sort {
         totals = {totals.before + (first + i < chunk ? counts[i] : 0), totals.all + counts[i]};
     }
     return totals;
+  }
+
+  static RADDLE_DEVICE Tally sum(Tally a, Tally b) {
+    RADDLE_UNROLL
+    for (int i = 0; i <= kSortTables; ++i) a[i] += b[i];
+    return a;
+  }
+
+  /// The bin of no expert ends the tables.
+  RADDLE_DEVICE void write_expert(int expert, Tally before, int rows) const {
+    const bool exists = expert < sorted_.experts;
+    const int begin = before[kSortTables];
+    const int end = exists ? begin + rows : begin;
+    if (exists) arch::store_global(sorted_.ends + expert, end);
+    RADDLE_UNROLL
+    for (int i = 0; i < kSortTables; ++i) {
+      const SortTable& each = params_.tables[i];
+      if (each.table.entries == nullptr) break;
+      const auto ticket = static_cast<u32>(min<i64>(i64{before[i]} * each.tiles_across, 0x7fffffff));
+      arch::store_global(each.table.entries + expert, GroupEntry{ticket, exists ? expert : kEndOfTable,
+                                                                 static_cast<u32>(begin), static_cast<u32>(end)});
+      if (!exists) arch::store_global(each.table.tickets_taken, u64{0});
+    }
   }
 
   RADDLE_DEVICE void write(int pair, int row, float weight, bool is_here) const {

@@ -14,6 +14,9 @@ namespace {
 
 using Pass = QuantizeConfig::Pass;
 
+/// The part of the L2 that gathered rows may take. The outputs pass through it too.
+constexpr std::int64_t kL2PartsForStrip = 5;
+
 /// Shorter rows would leave most of a block of the row kernel idle.
 constexpr std::int64_t kShortestLongRow = 1024;
 
@@ -24,7 +27,7 @@ std::string name_part(const QuantizedConfig& output) {
                      kSpans.at(static_cast<std::size_t>(output.columns)), output.transposed ? 'n' : 't');
 }
 
-std::string initialiser_of(const QuantizedConfig& output) {
+std::string output_initialiser(const QuantizedConfig& output) {
   const auto& [type, rows, columns, transposed] = output;
   return initialiser(type, rows, columns, transposed);
 }
@@ -33,11 +36,7 @@ void transpose(QuantizedOutput& output) {
   output = {output.columns, output.rows, output.data.transposed(), output.scales.transposed()};
 }
 
-QuantizedConfig config_of(const QuantizedOutput& output) {
-  return {output.data.matrix.dtype, output.rows, output.columns, !output.data.matrix.runs_along_rows()};
-}
-
-QuantizeConfig config_of(const Quantization& call) {
+QuantizeConfig config_for(const Quantization& call) {
   QuantizeConfig config{
       .input = call.source.matrix.dtype, .grouped = call.groups.has_value(), .gathers = call.source_of_row.has_value()};
   config.first = config_of(call.first);
@@ -55,6 +54,27 @@ std::int64_t amax_count(const QuantizedOutput& output, const QuantizeConfig& con
   return config_of(output).spans_tiles() && config.pass != Pass::rows ? scales.rows * scales.columns * scales.batch : 0;
 }
 
+/// The tiles across one of the even strips in which `source` is gathered.
+std::int64_t strip_width(const Matrix& source, std::int64_t across, const Gpu& gpu) {
+  const std::int64_t bytes = std::max<std::int64_t>(source.rows, 1) * kScaleBlock * size_of(source.dtype);
+  std::int64_t width = std::min<std::int64_t>(across, gpu.l2_bytes / kL2PartsForStrip / bytes);
+  while (width > 0 && across % width != 0) --width;
+  return width > 0 ? width : across;
+}
+
+}  // namespace
+
+std::string outputs_suffix(const QuantizeConfig& config) { return name_part(config.first) + name_part(config.second); }
+
+std::string initialiser_of(const QuantizeConfig& config) {
+  const auto& [input, grouped, pass, first, second, gathers] = config;
+  return initialiser(input, grouped, pass, output_initialiser(first), output_initialiser(second), gathers);
+}
+
+QuantizedConfig config_of(const QuantizedOutput& output) {
+  return {output.data.matrix.dtype, output.rows, output.columns, !output.data.matrix.runs_along_rows()};
+}
+
 void bind_output(Bindings& launch, QuantizedParams& field, const QuantizedOutput& output, Place amaxes,
                  std::int64_t count) {
   launch.bind(field.data, output.data);
@@ -64,15 +84,13 @@ void bind_output(Bindings& launch, QuantizedParams& field, const QuantizedOutput
   if (count > 0) field.amaxes_per_matrix = static_cast<int>(count / output.scales.matrix.batch);
 }
 
-}  // namespace
-
 const Kernel& quantize_kernel(const QuantizeConfig& config, const Gpu& gpu) {
   const auto& [input, grouped, pass, first, second, gathers] = config;
   constexpr std::array kPasses{"_measure", "", "_rows"};
   const bool by_rows = pass == Pass::rows;
-  return kernel_of({.name = fmt::format("sm{}{}_quantize{}_{}{}{}{}", gpu.arch, grouped ? "_grouped_rows" : "",
-                                        kPasses.at(static_cast<std::size_t>(pass)), name_of(input), name_part(first),
-                                        name_part(second), gathers ? "_gathering" : ""),
+  return kernel_of({.name = fmt::format("sm{}{}_quantize{}_{}{}{}", gpu.arch, grouped ? "_grouped_rows" : "",
+                                        kPasses.at(static_cast<std::size_t>(pass)), name_of(input),
+                                        outputs_suffix(config), gathers ? "_gathering" : ""),
                     .arch = gpu.arch,
                     .resources = by_rows
                                      ? Resources{kQuantizeRowThreads, 16, 6}
@@ -80,8 +98,7 @@ const Kernel& quantize_kernel(const QuantizeConfig& config, const Gpu& gpu) {
                     .header = by_rows ? "kernels/quantize/rows_kernel.cuh" : "kernels/quantize/kernel.cuh",
                     .body = by_rows ? "QuantizeRows<kConfig>(params).run()" : "Quantize<kConfig>(params).run()",
                     .params = "QuantizeParams",
-                    .config = fmt::format("QuantizeConfig{}", initialiser(input, grouped, pass, initialiser_of(first),
-                                                                          initialiser_of(second), gathers))});
+                    .config = "QuantizeConfig" + initialiser_of(config)});
 }
 
 void add_quantize(PlanBuilder& plan, Quantization call) {
@@ -92,7 +109,7 @@ void add_quantize(PlanBuilder& plan, Quantization call) {
     transpose(call.first);
     if (call.second) transpose(*call.second);
   }
-  const QuantizeConfig config = config_of(call);
+  const QuantizeConfig config = config_for(call);
   Matrix source = call.source.matrix;
   if (call.source_of_row) source.rows = call.source_of_row->matrix.columns;
   const std::int64_t height = call.groups ? padded_extent(source.rows, call.groups->count) : source.rows;
@@ -116,7 +133,8 @@ void add_quantize(PlanBuilder& plan, Quantization call) {
     params.rows = static_cast<u32>(source.rows);
     params.columns = static_cast<u32>(source.columns);
     params.tiles = static_cast<int>(tiles);
-    params.tiles_across = Divisor(static_cast<int>(std::max<std::int64_t>(across, 1)));
+    const std::int64_t strip = config.gathers ? strip_width(call.source.matrix, across, gpu) : across;
+    params.tiles_across = Divisor(static_cast<int>(std::max<std::int64_t>(strip, 1)));
     params.tiles_down = Divisor(static_cast<int>(std::max<std::int64_t>(down, 1)));
     bind_output(launch, params.first, call.first, scratch, first_amaxes);
     if (call.second) {

@@ -36,6 +36,14 @@ struct Quantization {
   friend bool operator==(const Quantization&, const Quantization&) = default;
 };
 
+// For any kernel that has a TileQuantizer.
+QuantizedConfig config_of(const QuantizedOutput& output);
+std::string outputs_suffix(const QuantizeConfig& config);
+std::string initialiser_of(const QuantizeConfig& config);
+/// Only blocks that span tiles have `count` amaxes in scratch.
+void bind_output(Bindings& launch, QuantizedParams& field, const QuantizedOutput& output, Place amaxes = {},
+                 std::int64_t count = 0);
+
 const Kernel& quantize_kernel(const QuantizeConfig& config, const Gpu& gpu);
 
 /// Adds the pass that quantises, after those that it needs: the groups' table, and the amax of blocks that span tiles.

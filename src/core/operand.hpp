@@ -42,6 +42,15 @@ struct PlacedMatrix {
 
   [[nodiscard]] PlacedMatrix transposed() const { return {place, matrix.transposed()}; }
 
+  /// Up to `count` of them, from `first` on.
+  [[nodiscard]] PlacedMatrix columns(std::int64_t first, std::int64_t count) const {
+    const std::int64_t offset = matrix.byte_offset(0, 0, first);
+    Matrix part = matrix;
+    part.columns = std::min(count, matrix.columns - first);
+    part.base_aligned = matrix.base_aligned && offset % 16 == 0;
+    return {place + offset, part.canonical()};
+  }
+
   friend bool operator==(const PlacedMatrix&, const PlacedMatrix&) = default;
 };
 

@@ -48,10 +48,25 @@ PlacedMatrix PlanBuilder::output(Slot slot, std::string name, const Matrix& matr
 }
 
 Place PlanBuilder::scratch(std::int64_t bytes) {
-  const Place place{Slot::kWorkspace, used_};
-  if (bytes > 0) plan_.workspace_bytes = std::max(plan_.workspace_bytes, static_cast<std::size_t>(used_ + bytes));
-  used_ += round_up(bytes, kScratchAlignment);
-  return place;
+  const std::int64_t taken = round_up(bytes, kScratchAlignment);
+  if (bytes > 0 && bytes <= room_.lent_bytes) {
+    room_.lent_bytes -= taken;
+    return std::exchange(room_.lent, room_.lent + taken);
+  }
+  if (bytes > 0)
+    plan_.workspace_bytes = std::max(plan_.workspace_bytes, static_cast<std::size_t>(room_.workspace + bytes));
+  return {Slot::kWorkspace, std::exchange(room_.workspace, room_.workspace + taken)};
+}
+
+std::int64_t PlanBuilder::lend(const PlacedMatrix& output) {
+  const Matrix& matrix = output.matrix;
+  if (matrix.empty() || !matrix.base_aligned) return 0;
+  // An output's elements are distinct, so they fill a reach that is no larger than they are.
+  const std::int64_t bytes = matrix.batch * matrix.rows * matrix.columns * size_of(matrix.dtype);
+  const Reach reach = reach_of(matrix).value();
+  if (reach.below != 0 || reach.above != bytes) return 0;
+  room_.lent = output.place;
+  return room_.lent_bytes = bytes;
 }
 
 PlacedMatrix PlanBuilder::scratch(DType type, std::int64_t rows, std::int64_t columns, std::int64_t batch) {
@@ -85,6 +100,12 @@ void PlanBuilder::add_loops(std::span<const Place> places, const Arguments& defa
     launch.bind(launch.params[slot].number, places[slot]);
   }
   add_loops(launch, loops);
+}
+
+void PlanBuilder::prepend(const std::function<void()>& add) {
+  const std::ptrdiff_t others = std::ssize(plan_.launches);
+  add();
+  std::ranges::rotate(plan_.launches, plan_.launches.begin() + others);
 }
 
 void PlanBuilder::describe(std::string summary, std::string main_kernel, std::function<std::string()> reasons) {

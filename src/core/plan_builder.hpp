@@ -12,6 +12,13 @@ namespace raddle::detail {
 LaunchShape launch_shape(const Resources& resources, std::int64_t blocks, int cluster, const Gpu& gpu, int sm_limit);
 
 class PlanBuilder {
+  /// Where the next scratch lies.
+  struct Room {
+    std::int64_t workspace = 0;
+    Place lent{};
+    std::int64_t lent_bytes = 0;
+  };
+
  public:
   /// Without a `gpu`, the plan is for the cpu back end.
   PlanBuilder(const Gpu* gpu, Preferences preferences);
@@ -33,17 +40,21 @@ class PlanBuilder {
   /// Likewise, for row-major matrices whose rows are aligned to 16 bytes.
   PlacedMatrix scratch(DType type, std::int64_t rows, std::int64_t columns, std::int64_t batch = 1);
 
-  /// Gives back the scratch that was taken while it lived.
+  /// Until the scope ends, scratch is taken from `output` where it fits, if that is one block of memory. The caller
+  /// writes all of the output afterwards. Returns the bytes that are lent.
+  std::int64_t lend(const PlacedMatrix& output);
+
+  /// Gives back the scratch that was taken while it lived, and any output that was lent.
   class Scope {
    public:
-    explicit Scope(PlanBuilder& plan) : plan_(plan), used_(plan.used_) {}
+    explicit Scope(PlanBuilder& plan) : plan_(plan), room_(plan.room_) {}
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
-    ~Scope() { plan_.used_ = used_; }
+    ~Scope() { plan_.room_ = room_; }
 
    private:
     PlanBuilder& plan_;
-    std::int64_t used_;
+    Room room_;
   };
 
   void add(Bindings& launch, const Kernel& kernel, const LaunchShape& shape, std::string purpose);
@@ -62,6 +73,9 @@ class PlanBuilder {
   void add_loops(std::span<const Place> places, const Arguments& defaults,
                  const std::function<void(const Arguments&)>& loops);
 
+  /// The launches that `add` adds run before all others. So they may be added once it is known what those need of them.
+  void prepend(const std::function<void()>& add);
+
   void describe(std::string summary, std::string main_kernel = {}, std::function<std::string()> reasons = {});
 
   /// The verified plan.
@@ -70,7 +84,7 @@ class PlanBuilder {
  private:
   Plan plan_;
   Preferences preferences_;
-  std::int64_t used_ = 0;
+  Room room_;
 };
 
 }  // namespace raddle::detail

@@ -21,8 +21,10 @@ struct LayerCase {
   Order order = Order::column;  // of the weights, as transformers has them by default
   bool biased = false;
   int x_offset = 0;
+  int kept_offset = 0;
   Experts experts{};
   std::string kernel{};
+  std::string backward_kernel = "_128x16to192x64_2x1";  // if `kernel` is set
   double tolerance = 0.02;  // of a matrix's root mean square, or of an element that is larger
 };
 
@@ -44,7 +46,7 @@ class LayerTrial {
         gate_up_bias(device, {spec.type}, {0, spec.count, 2 * spec.width}),
         down_bias(device, {spec.type}, {0, spec.count, spec.columns}),
         out_gradient(device, {spec.type}, {0, spec.tokens, spec.columns}),
-        kept(device, {spec.type}, {0, spec.tokens * spec.choices, 2 * spec.width}) {
+        kept(device, {spec.type, Order::row, spec.kept_offset}, {0, spec.tokens * spec.choices, 2 * spec.width}) {
     for (const Tensor* like : {&x, &x, &weights, &gate_up, &down, &gate_up_bias, &down_bias}) {
       const Index extents = like->extents();
       const bool batched = like->view().rank == 3;
@@ -73,7 +75,7 @@ class LayerTrial {
     if (spec.biased) wanted.gate_up_bias = results[5].view();
     if (spec.biased) wanted.down_bias = results[6].view();
     moe_experts_backward(x.view(), routing, experts(), kept.view(), out_gradient.view(), wanted,
-                         {.kernel = options.kernel.empty() ? "" : "_128x16to192x64_2x1"});
+                         {.kernel = options.kernel.empty() ? "" : spec.backward_kernel});
     for (Tensor& result : results) result.download();
   }
 
@@ -151,6 +153,38 @@ TEST_P(ExpertsLayer, FusesTheGatherAndSwiglu) {
   EXPECT_TRUE(passes({.columns = 68, .kernel = "pingpong_128x16to192x64_2x1*_swiglu"})) << "rows end inside a word";
 }
 
+TEST_P(ExpertsLayer, TwoBlocksThatShareWeightsGatherHalfOfTheTokensEach) {
+  const std::string kernel = "pingpong_128x16to192x64_1x2*gathering";
+  // With 9, one of the blocks has none.
+  for (const std::int64_t tokens : {270, 9}) {
+    EXPECT_TRUE(passes(
+        {.tokens = tokens, .type = DType::f16, .kernel = kernel, .backward_kernel = kernel, .tolerance = 0.005}));
+  }
+}
+
+TEST_P(ExpertsLayer, WeightGradientsGatherAndXsComesInStrips) {
+  const LayerCase spec{.tokens = 100,
+                       .columns = 520,
+                       .width = 24,
+                       .type = DType::f16,
+                       .kernel = "pingpong_128x16to192x64_1x2*gathering",
+                       .backward_kernel = "depth_cooperative_128x256x64_2x1*gathering",
+                       .tolerance = 0.005};
+  LayerTrial layer(device(), spec);
+  EXPECT_TRUE(layer.passes());
+  layer.ids.fill(0);
+  layer.ids.set({0, 7, 0}, 2);
+  for (const std::int64_t choice : {1, 2}) layer.ids.set({0, 7, choice}, -1);
+  for (Tensor* rows : {&layer.x, &layer.out_gradient}) rows->set({0, 7, 0}, NAN);
+  layer.run();
+  for (const std::size_t which : {3U, 4U}) {
+    const Tensor& gradient = layer.results[which];
+    EXPECT_TRUE(std::isnan(gradient.get({2, 0, 0})));
+    EXPECT_TRUE(std::isfinite(gradient.get({0, 0, 0}))) << "the next expert's token has leaked";
+    EXPECT_EQ(gradient.get({1, 0, 0}), 0);
+  }
+}
+
 TEST_P(ExpertsLayer, TakesGptOssWeightsAsTheyLie) {
   const Experts experts{.gate = Gate::clamped_swiglu, .interleaved = true, .limit = 1.3F};
   EXPECT_TRUE(
@@ -196,6 +230,25 @@ TEST_P(ExpertsLayer, MultipliesInBlockScaledFp8) {
   EXPECT_TRUE(passes(spec));
   spec.tolerance = 0.02;
   EXPECT_FALSE(passes(spec)) << "it is as close as bf16";
+}
+
+TEST_P(ExpertsLayer, Fp8GivesTheSameBitsWhetherOrNotItsPassesAreFused) {
+  const std::string kernel = "128x256x128_1x2*_ab_";
+  const Experts halves{.recipe = Recipe::block};
+  const Experts in_turns{.interleaved = true, .recipe = Recipe::block};
+  for (LayerCase spec : {LayerCase{.tokens = 100, .width = 384, .biased = true, .experts = halves},
+                         LayerCase{.tokens = 100, .width = 136, .experts = in_turns}}) {
+    spec.kernel = spec.backward_kernel = kernel;
+    spec.tolerance = 0.5;
+    LayerTrial fused(device(), spec);
+    EXPECT_TRUE(fused.passes());
+    spec.kept_offset = 1;
+    LayerTrial unfused(device(), spec);
+    unfused.run();
+    for (std::size_t which = 0; which < fused.results.size(); ++which) {
+      EXPECT_EQ(fused.results[which].image(), unfused.results[which].image()) << "result " << which;
+    }
+  }
 }
 
 TEST_P(ExpertsLayer, AFewTokensKeepWhatTheSortedBackwardPassReads) {

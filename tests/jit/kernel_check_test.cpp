@@ -9,6 +9,7 @@
 
 #include "kernels/clear/host.hpp"
 #include "kernels/gemm/names.hpp"
+#include "kernels/moe_derivative/host.hpp"
 #include "kernels/moe_few_tokens/host.hpp"
 #include "kernels/moe_gate/host.hpp"
 #include "kernels/moe_routing/host.hpp"
@@ -41,6 +42,7 @@ struct Sample {
   Grouped grouped = Grouped::none;
   Fp8Problem fp8{};
   GateConfig gate{};
+  bool gathers = false;
 };
 
 Matrix matrix(DType type, std::int64_t rows, std::int64_t columns, char order) {
@@ -62,7 +64,7 @@ Problem problem_of(const Sample& sample) {
   if (sample.grouped != Grouped::none) problem.groups = Grouping{.form = sample.grouped, .count = 1};
   problem.fp8 = sample.fp8;
   problem.gate = sample.gate;
-  problem.gathers = sample.gate.role == GateConfig::Role::forward;
+  problem.gathers = sample.gathers;
   return problem;
 }
 
@@ -101,7 +103,8 @@ std::vector<Assembly> sample_gemms() {
        .input = DType::e4m3,
        .bias = Bias::per_column,
        .grouped = Grouped::m_grouped,
-       .fp8 = {Scaling::block, {{}, 1}, {{}, 128}, true}},
+       .fp8 = {Scaling::block, {{}, 1}, {{}, 128}, true},
+       .gate = {GateConfig::Role::forward}},
       {.kernel = "pingpong_128x128x",
        .input = DType::e5m2,
        .output = DType::e4m3,
@@ -109,10 +112,13 @@ std::vector<Assembly> sample_gemms() {
       {.kernel = "cooperative_256x16to128x",
        .bias = Bias::per_column,
        .grouped = Grouped::m_grouped,
-       .gate = {GateConfig::Role::forward}},
+       .gate = {GateConfig::Role::forward},
+       .gathers = true},
       {.kernel = "pingpong_128x16to192x",
        .grouped = Grouped::m_grouped,
-       .gate = {GateConfig::Role::gradient, Gate::geglu, true}},
+       .gate = {GateConfig::Role::gradient, Gate::geglu, true},
+       .gathers = true},
+      {.kernel = "cooperative_128x256x", .orders = "crc", .grouped = Grouped::k_grouped, .gathers = true},
       // These have the fewest registers to spare.
       {.kernel = "pingpong_128x136to192x", .c = true, .bias = Bias::per_column, .activation = Activation::gelu},
       {.kernel = "cooperative_192x128x", .input = DType::e4m3, .fp8 = {Scaling::block, {{}, 1}, {{}, 128}, true}},
@@ -150,6 +156,7 @@ std::vector<Assembly> sample_gemms() {
 std::set<const Kernel*> sample_kernels() {
   const Gpu& gpu = reference_gpu(90);
   const QuantizedConfig by_rows{DType::e4m3, Span::one, Span::all};
+  const QuantizedConfig by_columns{DType::e4m3, Span::block, Span::one, true};
   std::set<const Kernel*> kernels{
       &clear_kernel(gpu),
       &sort_kernel(gpu),
@@ -162,11 +169,13 @@ std::set<const Kernel*> sample_kernels() {
       &few_tokens_kernel({DType::bf16, DType::bf16, {GateConfig::Role::forward}}, gpu),
       &few_tokens_kernel({DType::f16, DType::e4m3, {GateConfig::Role::forward, Gate::geglu, true}}, gpu),
       &few_tokens_kernel({DType::bf16, DType::e5m2}, gpu),
-      &quantize_kernel({.grouped = true,
-                        .first = {DType::e4m3, Span::one, Span::block},
-                        .second = {DType::e4m3, Span::block, Span::one, true},
-                        .gathers = true},
-                       gpu),
+      &derivative_kernel({{GateConfig::Role::gradient},
+                          {.grouped = true, .first = {DType::e4m3, Span::one, Span::block}, .second = by_columns},
+                          {.grouped = true, .first = by_columns}},
+                         gpu),
+      &quantize_kernel(
+          {.grouped = true, .first = {DType::e4m3, Span::one, Span::block}, .second = by_columns, .gathers = true},
+          gpu),
       &quantize_kernel({.pass = QuantizeConfig::Pass::rows, .first = by_rows}, gpu),
       &quantize_kernel({.grouped = true, .first = by_rows, .second = {DType::e5m2, Span::block, Span::one, true}},
                        gpu)};

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/gemm_sm90/epilogue/gate_sink.cuh"
+#include "kernels/gemm_sm90/epilogue/quantizing_gate_sink.cuh"
 #include "kernels/gemm_sm90/epilogue/residual_loader.cuh"
 #include "kernels/gemm_sm90/epilogue/store_sinks.cuh"
 
@@ -62,8 +63,12 @@ class Epilogue {
       if constexpr (!kStagesResidual && !Config.gated()) finish(Constant<Index>{});
       return finished[Index];
     };
-    unrolled(Between<0, kFirstDeferred>{},
-             [&]<int Stage>(Constant<Stage>) { send<Stage>(take, kFitsPipeline && pipeline_is_free); });
+    if constexpr (Config.gated() && Config.rows_end_early) {
+      QuantizingGateSink<Config>(params_.gate, buffer_).apply(finished, origin);
+    } else {
+      unrolled(Between<0, kFirstDeferred>{},
+               [&]<int Stage>(Constant<Stage>) { send<Stage>(take, kFitsPipeline && pipeline_is_free); });
+    }
     unrolled(Between<kFirstDeferredSubtile, kSubtiles>{},
              [&]<int Index>(Constant<Index> index) { deferred_[Index - kFirstDeferredSubtile] = take(index); });
     next_stage_ = kFirstDeferred;
@@ -194,7 +199,7 @@ class Epilogue {
     if constexpr (kUsesTma) arch::fence_async_proxy();
     arch::sync_threads(barrier_, kWarpgroupSize);
 
-    if constexpr (Config.gated()) {
+    if constexpr (Config.gated() && !Config.rows_end_early) {
       GateSink<Config>(params_.gate, first).apply(subtile_origin(Stage));
     } else if constexpr (!kUsesTma) {
       RADDLE_NO_UNROLL

@@ -29,7 +29,7 @@ constexpr int token_box_lines(const MainloopConfig& config) { return config.tile
 constexpr bool trims_boxes(const MainloopConfig& config) { return config.grouped == Grouped::none; }
 
 struct ProducerConfig : MainloopConfig {
-  GateConfig gate;  // which may pair the rows of A
+  GateConfig gate;  // which may pair the halves of the weights
   PipelineConfig pipeline;
   int queue_offset = 0;
   int registers =

@@ -29,14 +29,17 @@ class JobLoader {
       pipeline_.await_free(state);
       a_.leave_outside(state.stage);
       b_.leave_outside(state.stage);
-      pipeline_.announce(state.stage, a_.bytes() + (Config.gathers ? 0 : b_.bytes()));
-      a_.load(work_.k_block(index), state.stage);
-      if constexpr (!Config.gathers) b_.load(work_.k_block(index), state.stage);
+      pipeline_.announce(state.stage, (kLoadsA ? a_.bytes() : 0) + (kLoadsB ? b_.bytes() : 0));
+      if constexpr (kLoadsA) a_.load(work_.k_block(index), state.stage);
+      if constexpr (kLoadsB) b_.load(work_.k_block(index), state.stage);
       after(index);
     }
   }
 
  private:
+  static constexpr bool kLoadsA = !Config.is_gathered(Side::a);
+  static constexpr bool kLoadsB = !Config.is_gathered(Side::b);
+
   Pipeline<Config.pipeline> pipeline_;
   Work work_;
   TmaLoader<Config, Side::a> a_;
@@ -84,7 +87,7 @@ template <const ProducerConfig& Config, class Jobs, class LoaderFor>
 RADDLE_DEVICE void produce_by_copies(const Pipeline<Config.pipeline>& pipeline, Jobs& jobs, LoaderFor loader_for) {
   typename Pipeline<Config.pipeline>::State state;
   for (Job job; jobs.next(job);) {
-    const auto load = loader_for(job);
+    auto load = loader_for(job);
     RADDLE_NO_UNROLL
     for (int index = 0; index < job.work.k_blocks(); ++index, state.advance()) {
       pipeline.await_free(state);
@@ -121,8 +124,9 @@ RADDLE_DEVICE void produce_gathered(const ProducerParams& params, const Pipeline
                                     JobQueue<Config> jobs) {
   arch::wait_for_prior_grid();
   produce_by_copies<Config>(pipeline, jobs, [&](const Job& job) {
-    const GatherLoader<Config> tokens(params, job);
-    return [tokens, &pipeline](int k_block, int stage) { tokens.load(k_block, pipeline.data(stage)); };
+    return [tokens = GatherLoader<Config>(params, job), &pipeline](int k_block, int stage) mutable {
+      tokens.load(k_block, pipeline.data(stage));
+    };
   });
 }
 

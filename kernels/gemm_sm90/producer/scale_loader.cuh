@@ -14,7 +14,8 @@ class ScaleLoader {
   RADDLE_DEVICE ScaleLoader(const EpilogueParams& params, const Job& job)
       : scales_(Which == Side::a ? params.a_scales : params.b_scales) {
     const u32 first = (Which == Side::a ? job.origin.row : job.origin.column) + lane() * kStrip;
-    first_ = element_at<const float>(scales_, {first / kBlock, 0, job.origin.batch});
+    const u32 source = Which == Side::b ? source_feature(Config.gate, Which, first, params.n) : first;
+    first_ = element_at<const float>(scales_, {source / kBlock, 0, job.origin.batch});
     left_ = count_from(first, Which == Side::a ? params.m : job.origin.column_end);
   }
 

@@ -20,7 +20,7 @@ class TmaLoader {
         pipeline_(pipeline),
         hints_(Which == Side::a ? &params.hints.a : &params.hints.b),
         first_(Which == Side::a ? job.origin.row : job.origin.column),
-        rows_(params.gemm.epilogue.m),
+        extent_(Which == Side::a ? params.gemm.epilogue.m : params.gemm.epilogue.n),
         k_begin_(job.k_begin),
         k_end_(job.k_end) {
     const BatchIndex index = Which == Side::a ? params.a_batch : params.b_batch;
@@ -34,8 +34,8 @@ class TmaLoader {
     } else if constexpr (Which == Side::b && Config.dynamic_n()) {
       box_lines_ = params.b_box_lines;
     } else if constexpr (kHalves && Tile::kKMajor) {
-      box_lines_ = kWgmmaRows;
-      boxes_ = Config.tile_m / kWgmmaRows;
+      box_lines_ = gate_run(Which);
+      boxes_ = Tile::kShape.lines / gate_run(Which);
     }
     lines_ = boxes_ * box_lines_;
     if constexpr (trims_boxes(Config)) trim(params);
@@ -82,13 +82,12 @@ class TmaLoader {
   using Tile = OperandTile<Config, Which>;
   static constexpr int kSharers = multicast_count(Config, Which);
   static constexpr bool kTokens = Which == Side::b && Config.tokens_along_n();
-  static constexpr bool kHalves = Which == Side::a && Config.gate.pairs_halves();
+  static constexpr bool kHalves = Which != Config.token_side() && Config.gate.pairs_halves();
   static constexpr bool kSeveralBoxes = kTokens || (kHalves && Tile::kKMajor);
 
   /// Leaves out the boxes that lie outside the operand. One that crosses its edge has a map of its own, if K-major.
   RADDLE_DEVICE void trim(const ProducerParams& params) {
-    const EpilogueParams& sizes = params.gemm.epilogue;
-    const auto inside = static_cast<int>((Which == Side::a ? sizes.m : sizes.n) - first_);
+    const auto inside = static_cast<int>(extent_ - first_);
     if constexpr (Tile::kKMajor) {
       const int edge = Which == Side::a ? params.a_edge_lines : params.b_edge_lines;
       const auto lines_of = [&](int box) {
@@ -122,7 +121,7 @@ class TmaLoader {
         const int offset = Tile::kKMajor ? at<Tile::kLayout>(line, element) : at<Tile::kLayout>(element, line);
         const u32 depth = k + static_cast<u32>(Tile::kKMajor ? element : line);
         u32 across = first_ + static_cast<u32>(Tile::kKMajor ? line : element);
-        if constexpr (kHalves) across = source_row(Config.gate, across, rows_);
+        if constexpr (kHalves) across = source_feature(Config.gate, Which, across, extent_);
         visit(Tile::kOffset + offset, static_cast<int>(Tile::kKMajor ? depth : across),
               static_cast<int>(Tile::kKMajor ? across : depth));
       }
@@ -134,7 +133,7 @@ class TmaLoader {
   Pipeline<Config.pipeline> pipeline_;
   const OperandHints* hints_;
   u32 first_;
-  u32 rows_;
+  u32 extent_;
   u32 k_begin_;
   u32 k_end_;
   int batch_;

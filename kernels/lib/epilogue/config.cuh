@@ -37,15 +37,19 @@ struct GateConfig {
   Gate kind = Gate::swiglu;
   bool interleaved = false;
 
-  /// Whether a tile's rows come from both halves of D's in turn, 64 at a time, so that each gate meets its partner.
+  /// Whether a tile's features come from both halves of D's in turn, so that each gate meets its partner.
   [[nodiscard]] constexpr bool pairs_halves() const { return role == Role::forward && !interleaved; }
 
   friend constexpr bool operator==(const GateConfig&, const GateConfig&) = default;
 };
 
-/// Where row `row` of the tiles lies among the `rows` of A, D and the bias.
-constexpr u32 source_row(const GateConfig& gate, u32 row, u32 rows) {
-  return gate.pairs_halves() ? row / 64 % 2 * (rows / 2) + row / 128 * 64 + row % 64 : row;
+/// How many come from one half at a time, where the weights are this operand: a WGMMA's rows, or a block of scales.
+constexpr int gate_run(Side side) { return side == Side::a ? kWgmmaRows : kScaleBlock; }
+
+/// Where row or column `index` of the tiles lies among the `count` of the weights, D and the bias.
+constexpr u32 source_feature(const GateConfig& gate, Side side, u32 index, u32 count) {
+  const auto run = static_cast<u32>(gate_run(side));
+  return gate.pairs_halves() ? index / run % 2 * (count / 2) + index / (2 * run) * run + index % run : index;
 }
 
 struct EpilogueConfig {

@@ -62,6 +62,11 @@ class Gating {
     }
   };
 
+  struct Derivative {
+    Pairs gradient;
+    Values hidden;  // the activation, times the row's weight
+  };
+
   /// A thread whose row does not `exist` goes through the motions, and touches nothing.
   RADDLE_DEVICE Gating(const GateParams& params, u32 row, u32 feature, bool exists)
       : params_(params),
@@ -75,6 +80,10 @@ class Gating {
   }
   [[nodiscard]] RADDLE_DEVICE Values load_input() const {
     return Values::template load<Whole>(params_.input, place_, count_);
+  }
+
+  [[nodiscard]] RADDLE_DEVICE float load_weight() const {
+    return count_ > 0 ? arch::load_global(params_.weights + place_.row) : 0;
   }
 
   RADDLE_DEVICE void store_pairs(const Strided<void>& matrix, const Pairs& pairs) const {
@@ -91,10 +100,15 @@ class Gating {
     QuantizedVector(activated(pairs)).store(params_.hidden, params_.hidden_scales, place_, count_);
   }
 
-  /// `unweighted` is the activation's gradient but for the row's weight. The whole warp calls this, and each eight
-  /// lanes have one block of features.
   RADDLE_DEVICE void backward(const Pairs& pairs, const Values& unweighted) const {
-    const float weight = count_ > 0 ? arch::load_global(params_.weights + place_.row) : 0;
+    const Derivative result = derive(pairs, unweighted, load_weight());
+    store_pairs(params_.gradient, result.gradient);
+    result.hidden.template store<Whole>(params_.hidden, place_, count_);
+  }
+
+  /// Stores only the dots. `unweighted` is the activation's gradient but for the row's weight. The whole warp calls
+  /// this, and each eight lanes have one block of features.
+  [[nodiscard]] RADDLE_DEVICE Derivative derive(const Pairs& pairs, const Values& unweighted, float weight) const {
     Gated results[kVectorWidth];
     float dot = 0;
     RADDLE_UNROLL
@@ -107,17 +121,13 @@ class Gating {
       const bool up = Interleaved ? index % 2 != 0 : index >= kVectorWidth;
       return weight * unweighted[feature] * (up ? results[feature].by_up : results[feature].by_gate);
     };
-    store_pairs(params_.gradient,
-                {Values::rounded(slope), Values::rounded([&](int i) { return slope(kVectorWidth + i); })});
-    Values::rounded([&](int i) {
-      return weight * results[i].value;
-    }).template store<Whole>(params_.hidden, place_, count_);
-
     dot = sum_of_lanes<kFeatureBlock / kVectorWidth>(dot);
     if (count_ > 0 && place_.column % kFeatureBlock == 0) {
       const i64 blocks = ceil_div<u32>(params_.width, kFeatureBlock);
       arch::store_global(params_.dots + (place_.row * blocks + place_.column / kFeatureBlock), dot);
     }
+    return {{Values::rounded(slope), Values::rounded([&](int i) { return slope(kVectorWidth + i); })},
+            Values::rounded([&](int i) { return weight * results[i].value; })};
   }
 
  private:

@@ -10,6 +10,11 @@ inline constexpr int kLayerBlocksPerSm = 4;
 /// The columns that a block takes at once, eight for each thread.
 inline constexpr int kCombineColumns = kLayerThreads * 8;
 
+template <class Integer>
+constexpr Integer pieces_of_row(Integer columns) {
+  return ceil_div<Integer>(columns, kCombineColumns);
+}
+
 /// A layer's pairs of token and choice, and the rows that they get once they are sorted by expert.
 struct SortedPairs {
   int* row_of_pair = nullptr;   // negative if the pair has no expert here

@@ -87,6 +87,9 @@ struct OperandConfig {
 struct MainloopConfig : TileConfig, OperandConfig {
   /// fp8 runs along K, where no box can start or end at will. So each group's part of K is padded to whole k-blocks.
   [[nodiscard]] constexpr bool pads_groups() const { return grouped == Grouped::k_grouped && is_fp8(input); }
+  /// The tokens are always the caller's A.
+  [[nodiscard]] constexpr Side token_side() const { return swap_ab ? Side::b : Side::a; }
+  [[nodiscard]] constexpr bool is_gathered(Side side) const { return gathers && side == token_side(); }
   /// Between the widths that a dynamic-N kernel has WGMMAs for. Each one adds to the time that it takes to compile.
   [[nodiscard]] constexpr int width_step() const { return tile_n - least_n < 64 && input != DType::i8 ? 8 : 16; }
   /// The narrowest of them that covers `columns`.

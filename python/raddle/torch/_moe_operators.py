@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._native import torch_moe, torch_moe_backward
 from .._options import Options
-from . import _moe_unfused
+from . import _moe_unfused, _moe_weights
 from ._calls import Layer, LayerGradients
 from ._checks import wants_gradient
 from ._context import has_func_transform, may_bypass
@@ -36,22 +36,32 @@ def run(layer: Layer, options: Options) -> Tensor:
 
 
 def _shortest(keeps: bool, *arguments: Any) -> Any:
-    return (_kernel if may_bypass(*arguments[:_TENSORS]) else _moe)(keeps, *arguments)
+    return tuple((_kernel if may_bypass(*arguments[:_TENSORS]) else _moe)(keeps, *arguments))
 
 
-def _allocate(keeps: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
-    """The result, and what the backward pass needs besides the inputs."""
-    x, routing_weights, gate_up = arguments[:3]
-    return x.new_empty(x.shape), x.new_empty((routing_weights.numel() if keeps else 0, gate_up.shape[2]))
+def _allocate(keeps: bool, layer: Layer) -> tuple[Tensor, Tensor]:
+    """The result, and the gate and up projections that the backward pass needs."""
+    x = layer.x
+    return x.new_empty(x.shape), x.new_empty((layer.routing_weights.numel() if keeps else 0, layer.gate_up.shape[2]))
 
 
-def _kernel(keeps: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
-    result, kept = _allocate(keeps, *arguments)
-    torch_moe(Layer._make(arguments[:-4]), options_in(arguments), result, kept if keeps else None)
-    return result, kept
+def _kernel(keeps: bool, *arguments: Any) -> tuple[Tensor, ...]:
+    """The result, and then all that the backward pass needs besides the inputs."""
+    layer, options, copies = Layer._make(arguments[:-4]), options_in(arguments), list[Tensor]()
+    result, kept = _allocate(keeps, layer)
+    if keeps and layer.in_fp8:
+        layer, copies = _moe_weights.quantize_for_both(layer, options)
+    torch_moe(layer, options, result, kept if keeps else None)
+    return result, kept, *copies
 
 
-def _allocate_gradients(kept: Tensor, grad: Tensor, wanted: list[bool], *arguments: Any) -> list[Tensor]:
+def _fake(keeps: bool, *arguments: Any) -> list[Tensor]:
+    layer = Layer._make(arguments[:-4])
+    copies = _moe_weights.copies_for_backward(layer, options_in(arguments)) if keeps and layer.in_fp8 else []
+    return [*_allocate(keeps, layer), *copies]
+
+
+def _allocate_gradients(kept: list[Tensor], grad: Tensor, wanted: list[bool], *arguments: Any) -> list[Tensor]:
     """Each in its tensor's storage order, which autograd would otherwise restore with a copy."""
     return [torch.empty_like(x) for x, is_wanted in zip(arguments, wanted, strict=False) if is_wanted]
 
@@ -61,34 +71,41 @@ def _in_places(gradients: list[Tensor], wanted: list[bool]) -> list[Tensor | Non
     return [next(remaining) if is_wanted else None for is_wanted in wanted]
 
 
-def _backward_kernel(kept: Tensor, grad: Tensor, wanted: list[bool], *arguments: Any) -> list[Tensor]:
+def _backward_kernel(kept: list[Tensor], grad: Tensor, wanted: list[bool], *arguments: Any) -> list[Tensor]:
     gradients = _allocate_gradients(kept, grad, wanted, *arguments)
     results = LayerGradients._make(_in_places(gradients, wanted))
-    torch_moe_backward(Layer._make(arguments[:-4]), options_in(arguments), kept, grad, results)
+    layer = _moe_weights.with_copies(Layer._make(arguments[:-4]), kept[1:])
+    torch_moe_backward(layer, options_in(arguments), kept[0], grad, results)
     return gradients
 
 
-def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.has_kept, *arguments = inputs
-    ctx.save_for_backward(output[1], *arguments[:_TENSORS])
+    ctx.save_for_backward(*output[1:], *arguments[:_TENSORS])
     ctx.settings = arguments[_TENSORS:]
-    ctx.mark_non_differentiable(output[1])
+    ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)  # or autograd would fill a gradient for what is kept with zeros
 
 
-def _backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
     if grad is None:
         return (None,) * len(ctx.needs_input_grad)
-    kept, *tensors = ctx.saved_tensors
+    kept, tensors = _saved(ctx)
     wanted = list(ctx.needs_input_grad[1 : 1 + _DIFFERENTIABLE])
     if torch.is_grad_enabled() or _is_batch(grad):
         gradients = _unfused_gradients(grad, wanted, tensors, *ctx.settings)
     else:
         if not ctx.has_kept:  # a program that was exported without gradients
-            kept = _shortest(True, *tensors, *ctx.settings)[1]
-        fill: Any = _backward_kernel if may_bypass(kept, grad, *tensors) else _moe_backward
+            kept = list(_shortest(True, *tensors, *ctx.settings)[1:])
+        fill: Any = _backward_kernel if may_bypass(*kept, grad, *tensors) else _moe_backward
         gradients = fill(kept, grad, wanted, *tensors, *ctx.settings)
     return None, *_in_places(gradients, wanted), *[None] * (len(ctx.needs_input_grad) - 1 - _DIFFERENTIABLE)
+
+
+def _saved(ctx: Any) -> tuple[list[Tensor], list[Tensor]]:
+    """What the forward pass kept, and its tensors."""
+    saved = list(ctx.saved_tensors)
+    return saved[:-_TENSORS], saved[-_TENSORS:]
 
 
 def _is_batch(grad: Tensor) -> bool:
@@ -114,7 +131,7 @@ def _flops(keeps: bool, *arguments: Any) -> int:
     return sum(_flops_by_gemm(*arguments))
 
 
-def _backward_flops(kept: Tensor, grad: Tensor, wanted: list[bool], *arguments: Any) -> int:
+def _backward_flops(kept: list[Tensor], grad: Tensor, wanted: list[bool], *arguments: Any) -> int:
     first, second = _flops_by_gemm(*arguments)
     wants_x, wants_routing, wants_gate_up, wants_down, wants_gate_up_bias, _ = wanted
     passes_down = wants_x or wants_routing or wants_gate_up or wants_gate_up_bias
@@ -126,10 +143,10 @@ def _flops_by_gemm(x: Tensor, routing_weights: Tensor, gate_up: Tensor, down: Te
     return 2 * rows * gate_up.shape[1] * gate_up.shape[2], 2 * rows * down.shape[1] * down.shape[2]
 
 
-_moe = define("_moe", f"(bool keeps, {_SCHEMA}) -> (Tensor, Tensor)", _kernel, _allocate)
+_moe = define("_moe", f"(bool keeps, {_SCHEMA}) -> Tensor[]", _kernel, _fake)
 _moe_backward = define(
     "_moe_backward",
-    f"(Tensor kept, Tensor grad, bool[] wanted, {_SCHEMA}) -> Tensor[]",
+    f"(Tensor[] kept, Tensor grad, bool[] wanted, {_SCHEMA}) -> Tensor[]",
     _backward_kernel,
     _allocate_gradients,
 )

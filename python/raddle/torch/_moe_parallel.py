@@ -16,7 +16,7 @@ from ._checks import TYPES, wants_gradient
 from ._context import has_forward_mode, has_func_transform
 from ._library import Run
 from ._moe import Experts, checked
-from ._moe_operators import _in_places, _moe, _moe_backward
+from ._moe_operators import _in_places, _moe, _moe_backward, _saved
 from ._options import current
 from ._pairs import Pairs
 from ._ranks import Group, Ranks
@@ -129,10 +129,10 @@ class _Parallel(torch.autograd.Function):
             expert_ids=route.send(pairs.of_pairs((layer.expert_ids % layer.gate_up.shape[0]).int())).unsqueeze(1),
         )
         with route.ranks.deferring_errors():
-            rows, kept = _moe(keeps, *arrived, *options)
+            rows, *kept = _moe(keeps, *arrived, *options)
         route.ranks.agree()
         if keeps:
-            ctx.save_for_backward(kept, *arrived[:_TENSORS])
+            ctx.save_for_backward(*kept, *arrived[:_TENSORS])
             ctx.route, ctx.settings = route, (*arrived[_TENSORS:], *options)
         result: Tensor = route.send_back(rows).sum(1, dtype=rows.dtype)  # without a type, autocast would widen it
         return result
@@ -142,7 +142,7 @@ class _Parallel(torch.autograd.Function):
         route, wanted = ctx.route, list(ctx.needs_input_grad[:_DIFFERENTIABLE])
         arrived = route.send(route.pairs.of_tokens(grad.detach()))
         with route.ranks.deferring_errors():
-            kept, *tensors = ctx.saved_tensors  # first, since a checkpoint then repeats the forward pass's exchanges
+            kept, tensors = _saved(ctx)  # first, since a checkpoint then repeats the forward pass's exchanges
             if torch.is_grad_enabled():
                 raise RuntimeError(f"create_graph is set, but the gradients of {_NAME} cannot be differentiated again")
             dx, dweights, *rest = _in_places(_moe_backward(kept, arrived, wanted, *tensors, *ctx.settings), wanted)

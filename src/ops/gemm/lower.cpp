@@ -81,23 +81,6 @@ std::vector<IndirectUse> matrices_of_list(const Problem& problem, const Argument
   return uses;
 }
 
-/// Of a GEMM that multiplies nothing, only the report counts.
-TileTable tile_table(const Assembly& assembly) {
-  const Problem& problem = assembly.problem;
-  const TileConfig reader = assembly.gemm ? TileConfig(assembly.gemm->kernel) : TileConfig{.tile_m = 64, .tile_n = 64};
-  const bool swapped = reader.swap_ab || problem.grouped() == Grouped::m_grouped;
-  return {.groups = problem.groups.value(),
-          .m = swapped ? problem.n() : problem.m(),
-          .n = swapped ? problem.m() : problem.n(),
-          .k = problem.k(),
-          .tile_m = table_tile(reader, Side::a),
-          .tile_n = table_tile(reader, Side::b),
-          .raster_group = assembly.choice ? assembly.choice->schedule.raster_group : 1,
-          .input_bytes = size_of(problem.a.dtype),
-          .output_bytes = size_of(problem.d.dtype),
-          .padded_extent = problem.pads_groups() ? problem.padded_k() : 0};
-}
-
 /// Each copy takes its operand's place.
 void add_repacks(PlanBuilder& plan, const Problem& problem, std::span<const Repack> repacks, GemmPlaces& places) {
   std::optional<PlacedTable> blocks;
@@ -141,11 +124,27 @@ Assembly assembly_of(const ValidCall<Problem>& call, const Options& options) {
                       preferences_of(options));
 }
 
+TileTable tile_table(const Assembly& assembly) {
+  const Problem& problem = assembly.problem;
+  const TileConfig reader = assembly.gemm ? TileConfig(assembly.gemm->kernel) : TileConfig{.tile_m = 64, .tile_n = 64};
+  const bool swapped = reader.swap_ab || problem.grouped() == Grouped::m_grouped;
+  return {.groups = problem.groups.value(),
+          .m = swapped ? problem.n() : problem.m(),
+          .n = swapped ? problem.m() : problem.n(),
+          .k = problem.k(),
+          .tile_m = table_tile(reader, Side::a),
+          .tile_n = table_tile(reader, Side::b),
+          .raster_group = assembly.choice ? assembly.choice->schedule.raster_group : 1,
+          .input_bytes = size_of(problem.a.dtype),
+          .output_bytes = size_of(problem.d.dtype),
+          .padded_extent = problem.pads_groups() ? problem.padded_k() : 0};
+}
+
 Hash hash_of(const Problem& problem) {
   return Hash().add(problem.a).add(problem.b).add(problem.d).add(problem.groups ? problem.groups->count : 0);
 }
 
-void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, const Fusion* fusion) {
+void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, const Fusion& fusion) {
   const Problem& problem = assembly.problem;
   if (plan.on_cpu()) {
     Arguments defaults;
@@ -158,8 +157,8 @@ void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, 
   const PlanBuilder::Scope scope(plan);
   if (problem.fp8.amax) add_clear(plan, places[Buffer::amax], 1, "zeroes amax");
   if (assembly.gemm) add_repacks(plan, problem, assembly.gemm->repacks, places);
-  std::optional<PlacedTable> tiles;
-  if (problem.groups && (assembly.gemm || problem.groups->reports)) {
+  std::optional<PlacedTable> tiles = fusion.tiles;
+  if (!tiles && problem.groups && (assembly.gemm || problem.groups->reports)) {
     using enum Buffer;
     tiles = add_table(plan, tile_table(assembly),
                       {places[numbers], places[report], places[addresses], places[pitches], places[beta]}, "tiles");

@@ -13,13 +13,16 @@ Assembly assemble_for(const Problem& problem, const Gpu* gpu, const Preferences&
 /// Likewise for the device of a call.
 Assembly assembly_of(const ValidCall<Problem>& call, const Options& options);
 
+/// Of a grouped GEMM. If it multiplies nothing, only the report counts.
+TileTable tile_table(const Assembly& assembly);
+
 Hash hash_of(const Problem& problem);
 
 /// A whole call.
 void lower(PlanBuilder& plan, const Problem& problem);
 
 /// A part of a call, whose operands are listed already. The workspace among `places` is ignored.
-void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, const Fusion* fusion = nullptr);
+void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, const Fusion& fusion = {});
 
 /// The plan of a whole call, apart from the cache.
 Plan plan_of(const Assembly& assembly);

@@ -8,6 +8,12 @@
 namespace raddle::detail {
 namespace {
 
+/// A GEMM that gathers is slower than one that multicasts its tokens. Past this width, a copy of them costs less.
+constexpr std::int64_t kWidestGathering = 4096;
+
+/// See GatherLoader.
+bool can_be_gathered(const Matrix& x) { return rows_are_whole_words(x) && (x.rows - 1) * x.row_stride < 8LL << 32; }
+
 std::optional<DType> factors_for(const Layer& layer) {
   const bool sums_rows = layer.find(LayerSlot::gate_up_bias_gradient) || layer.find(LayerSlot::down_bias_gradient);
   return sums_rows ? std::optional(layer.type()) : std::nullopt;
@@ -23,6 +29,13 @@ Factor take_quantized(PlanBuilder& plan, std::int64_t rows, std::int64_t k, int 
 
 }  // namespace
 
+std::vector<QuantizedOutput> Forms::quantized() const {
+  std::vector<QuantizedOutput> outputs;
+  if (rows.scales) outputs.push_back({Span::one, Span::block, rows.values, *rows.scales});
+  if (columns.scales) outputs.push_back({Span::block, Span::one, columns.values, *columns.scales});
+  return outputs;
+}
+
 Factor quantized_weights(PlanBuilder& plan, const PlacedMatrix& weights) {
   const Factor made =
       take_quantized(plan, weights.matrix.columns, weights.matrix.rows, kScaleBlock, weights.matrix.batch);
@@ -34,8 +47,14 @@ Factor quantized_weights(PlanBuilder& plan, const PlacedMatrix& weights) {
 LayerFactors::LayerFactors(PlanBuilder& plan, const Layer& layer)
     : plan_(plan),
       layer_(layer),
-      sorting_(add_sort(plan, layer[LayerSlot::ids], layer[LayerSlot::routing_weights], layer.count(),
-                        factors_for(layer))) {}
+      sorting_(take_sorting(plan, layer[LayerSlot::ids].matrix, layer.count(), factors_for(layer))) {
+  for (Place& place : table_places_) place = plan.scratch(TileTable{groups(Grouped::m_grouped)}.bytes());
+}
+
+void LayerFactors::add_sorting() {
+  plan_.prepend(
+      [&] { add_sort(plan_, layer_[LayerSlot::ids], layer_[LayerSlot::routing_weights], sorting_, tables_); });
+}
 
 Grouping LayerFactors::groups(Grouped form) const {
   return {.form = form,
@@ -45,54 +64,71 @@ Grouping LayerFactors::groups(Grouped form) const {
           .skips_rest = form == Grouped::m_grouped};
 }
 
-bool LayerFactors::quantizes_at_once() const { return layer_.in_fp8 && !plan_.on_cpu() && plan_.gpu().arch == 90; }
-
-Factor LayerFactors::take_quantized_rows(std::int64_t columns) {
-  return take_quantized(plan_, layer_.pairs(), columns, 1);
+PlacedTable LayerFactors::table_of(const TileTable& table, const char* items) {
+  if (tables_.size() == table_places_.size()) return add_table(plan_, table, {sorting_.ends.place}, items);
+  return tables_.emplace_back(PlacedTable{table, table_places_.at(tables_.size())});
 }
 
-Forms LayerFactors::quantized(const PlacedMatrix& source, WantedForms wanted, bool gathers) {
-  Forms result{.plain = gathers ? PlacedMatrix{} : source};
-  std::vector<QuantizedOutput> outputs;
-  if (wanted.rows) {
-    result.rows = take_quantized_rows(source.matrix.columns);
-    outputs.push_back({Span::one, Span::block, result.rows.values, result.rows.scales.value()});
-  }
+bool LayerFactors::gate_moves_words() const {
+  const std::optional<PlacedMatrix> kept = layer_.find(LayerSlot::kept);
+  return size_of(layer_.type()) == 2 && layer_.width() > 0 && layer_.width() % 8 == 0 && layer_.columns() > 0 &&
+         (!kept || rows_are_aligned(kept->matrix));
+}
+
+bool LayerFactors::fuses() const {
+  return !layer_.in_fp8 && !plan_.on_cpu() && plan_.gpu().arch == 90 && gate_moves_words();
+}
+
+bool LayerFactors::quantizes_at_once() const { return layer_.in_fp8 && !plan_.on_cpu() && plan_.gpu().arch == 90; }
+
+bool LayerFactors::has_whole_blocks() const {
+  return gate_moves_words() && (layer_.interleaved || layer_.width() % kScaleBlock == 0);
+}
+
+Forms LayerFactors::take_forms(std::int64_t columns, WantedForms wanted) {
+  const PlacedMatrix plain = wanted.plain || !layer_.in_fp8 ? take_rows(columns) : PlacedMatrix{};
+  if (!layer_.in_fp8) return {plain, {plain}, {plain}};
+  Forms result{plain};
+  if (wanted.rows) result.rows = take_quantized(plan_, layer_.pairs(), columns, 1);
   if (wanted.columns) {
     const std::int64_t k = padded_extent(layer_.pairs(), layer_.count());
     if (k > kMaxExtent)
       refuse("the choices take up to {} rows once they are padded, but the limit is {}", k, kMaxExtent);
-    const Factor made = take_quantized(plan_, source.matrix.columns, k, 1);
+    const Factor made = take_quantized(plan_, columns, k, 1);
     result.columns = {made.values.transposed(), made.scales.value().transposed()};
-    outputs.push_back({Span::block, Span::one, result.columns.values, result.columns.scales.value()});
   }
-  if (outputs.empty()) return result;
-  lower_quantize(plan_, {.source = source,
-                         .first = outputs.front(),
-                         .second = outputs.size() > 1 ? std::optional(outputs.back()) : std::nullopt,
-                         .groups = wanted.columns ? std::optional(groups(Grouped::k_grouped)) : std::nullopt,
-                         .numbers = sorting_.ends.place,
-                         .source_of_row = gathers ? std::optional(sorting_.token_of_row) : std::nullopt});
   return result;
 }
 
-Forms LayerFactors::forms(const PlacedMatrix& rows, WantedForms wanted) {
-  return layer_.in_fp8 ? quantized(rows, wanted, false) : Forms{rows, {rows}, {rows}};
+void LayerFactors::quantize(const Forms& forms, const std::optional<PlacedMatrix>& tokens) {
+  const std::vector<QuantizedOutput> outputs = forms.quantized();
+  if (outputs.empty()) return;
+  lower_quantize(plan_, {.source = tokens.value_or(forms.plain),
+                         .first = outputs.front(),
+                         .second = outputs.size() > 1 ? std::optional(outputs.back()) : std::nullopt,
+                         .groups = forms.columns.scales ? std::optional(groups(Grouped::k_grouped)) : std::nullopt,
+                         .numbers = sorting_.ends.place,
+                         .source_of_row = tokens ? std::optional(sorting_.token_of_row) : std::nullopt});
 }
 
 Forms LayerFactors::sorted(const PlacedMatrix& tokens, WantedForms wanted) {
   const Matrix& source = tokens.matrix;
-  if (quantizes_at_once() && !wanted.plain && !wanted.columns) {
-    const Factor rows = take_quantized_rows(source.columns);
-    add_scatter(plan_, tokens, rows.values, sorting_, rows.scales);
-    return {.rows = rows};
+  if (fuses() && !wanted.plain && can_be_gathered(source) && (!wanted.rows || layer_.width() <= kWidestGathering)) {
+    const Factor gathered{.values = tokens, .gathered = true};
+    return {.rows = gathered, .columns = gathered};
   }
-  if (quantizes_at_once() && !wanted.plain && rows_are_aligned(source) && source.columns % 8 == 0) {
-    return quantized(tokens, wanted, true);
+  wanted.plain = wanted.plain || !quantizes_at_once() ||
+                 (wanted.columns && !(rows_are_aligned(source) && source.columns % 8 == 0));
+  const Forms result = take_forms(source.columns, wanted);
+  if (wanted.plain) {
+    add_scatter(plan_, tokens, result.plain, sorting_);
+    quantize(result);
+  } else if (wanted.columns) {
+    quantize(result, tokens);
+  } else {
+    add_scatter(plan_, tokens, result.rows.values, sorting_, result.rows.scales);
   }
-  const PlacedMatrix rows = take_rows(source.columns);
-  add_scatter(plan_, tokens, rows, sorting_);
-  return forms(rows, wanted);
+  return result;
 }
 
 }  // namespace raddle::detail

@@ -71,10 +71,10 @@ void lower_few_tokens(PlanBuilder& plan, const Layer& layer) {
   const PlacedMatrix hidden = plan.scratch(layer.type(), layer.pairs(), layer.width());
   {
     const PlanBuilder::Scope scope(plan);
-    const auto [weights, scales] = readable(plan, layer, gate_up, gate_up_scales);
+    const Factor first = readable(plan, layer, gate_up, gate_up_scales);
     add_few_tokens(plan, {.input = layer[x],
-                          .weights = weights,
-                          .scales = scales,
+                          .weights = first.values,
+                          .scales = first.scales,
                           .bias = layer.find(gate_up_bias),
                           .ids = layer[ids],
                           .routing_weights = layer[routing_weights],
@@ -84,9 +84,9 @@ void lower_few_tokens(PlanBuilder& plan, const Layer& layer) {
                           .alpha = {alpha},
                           .limit = {limit}});
   }
-  const auto [weights, scales] = readable(plan, layer, down, down_scales);
-  add_few_tokens(plan,
-                 {hidden, weights, scales, layer.find(down_bias), layer[ids], layer[routing_weights], layer[out]});
+  const Factor second = readable(plan, layer, down, down_scales);
+  add_few_tokens(plan, {hidden, second.values, second.scales, layer.find(down_bias), layer[ids], layer[routing_weights],
+                        layer[out]});
 }
 
 }  // namespace raddle::detail

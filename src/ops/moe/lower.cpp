@@ -33,11 +33,11 @@ void forward(PlanBuilder& plan, const Layer& layer, LayerParts& parts) {
 }
 
 /// From the output's gradient, through the down projection and the gate.
-void backward_down(PlanBuilder& plan, const Layer& layer, LayerParts& parts, const PlacedMatrix& gradient) {
+void backward_down(PlanBuilder& plan, const Layer& layer, LayerParts& parts, const Forms& gradient) {
   const PlanBuilder::Scope scope(plan);
-  const GateOperands derivative = parts.take_derivative(gradient);
   const auto wanted = layer.find(down_gradient);
   const auto bias = layer.find(down_bias_gradient);
+  const Derivative derivative = parts.take_derivative(gradient, wanted.has_value());
   const Forms rows = parts.sorted(layer[out], {.plain = bias.has_value(), .rows = true, .columns = wanted.has_value()});
   if (bias) parts.bias_gradient(rows.plain, true, *bias);
   parts.differentiate(rows.rows, derivative);
@@ -45,25 +45,45 @@ void backward_down(PlanBuilder& plan, const Layer& layer, LayerParts& parts, con
     add_routing_gradient(plan, {layer[ids], derivative.dots, layer[out], layer.find(down_bias), *target},
                          parts.sorting());
   }
-  if (wanted) parts.weight_gradient(parts.forms(derivative.hidden, {.columns = true}).columns, rows.columns, *wanted);
+  if (wanted) parts.weight_gradient(derivative.hidden.columns, rows.columns, *wanted);
+}
+
+/// Each pair's share of x's gradient is the pass's largest matrix. So it comes in strips of columns that fit `room`.
+void backward_to_x(PlanBuilder& plan, const Layer& layer, LayerParts& parts, const Factor& gradient,
+                   std::int64_t room) {
+  constexpr std::int64_t kWidestTile = 256;
+  constexpr std::int64_t kMostStrips = 4;
+  const std::int64_t tiles = ceil_div(layer.columns(), kWidestTile);
+  const std::int64_t fitting = room / std::max<std::int64_t>(layer.pairs() * kWidestTile * size_of(layer.type()), 1);
+  const std::int64_t strips =
+      room == 0 ? 1 : std::clamp<std::int64_t>(ceil_div(tiles, std::max<std::int64_t>(fitting, 1)), 1, kMostStrips);
+  const std::int64_t width = ceil_div(tiles, strips) * kWidestTile;
+  const Weights weights = Weights{layer[gate_up], layer.find(gate_up_scales)}.transposed();
+  for (std::int64_t first = 0; first < layer.columns(); first += width) {
+    const PlanBuilder::Scope scope(plan);
+    const PlacedMatrix strip = layer[x_gradient].columns(first, width);
+    const PlacedMatrix rows = parts.take_rows(strip.matrix.columns);
+    parts.multiply(gradient, weights.columns(first, width), rows);
+    add_combine(plan, rows, strip, parts.sorting(), false);
+  }
 }
 
 void backward(PlanBuilder& plan, const Layer& layer, LayerParts& parts) {
   const auto of_weights = layer.find(gate_up_gradient);
-  const auto of_x = layer.find(x_gradient);
-  const PlacedMatrix gradient = parts.take_rows(2 * layer.width());
-  backward_down(plan, layer, parts, gradient);
-  if (const auto wanted = layer.find(gate_up_bias_gradient)) parts.bias_gradient(gradient, false, *wanted);
-  const Forms factors = parts.forms(gradient, {.rows = of_x.has_value(), .columns = of_weights.has_value()});
-  if (of_weights) {
+  const auto of_bias = layer.find(gate_up_bias_gradient);
+  const bool wants_x = layer.find(x_gradient).has_value();
+  const Forms gradient = parts.take_derived(
+      2 * layer.width(), {.plain = of_bias.has_value(), .rows = wants_x, .columns = of_weights.has_value()});
+  {
+    // The largest result is written last, and until then it serves as scratch.
     const PlanBuilder::Scope scope(plan);
-    parts.weight_gradient(parts.sorted(layer[x], {.columns = true}).columns, factors.columns, *of_weights);
+    const std::int64_t room = of_weights ? plan.lend(*of_weights) : 0;
+    backward_down(plan, layer, parts, gradient);
+    if (wants_x) backward_to_x(plan, layer, parts, gradient.rows, room);
   }
-  if (of_x) {
-    const PlacedMatrix rows = parts.take_rows(layer.columns());
-    parts.multiply(factors.rows, Weights{layer[gate_up], layer.find(gate_up_scales)}.transposed(), rows);
-    add_combine(plan, rows, *of_x, parts.sorting(), false);
-  }
+  if (of_bias) parts.bias_gradient(gradient.plain, false, *of_bias);
+  if (of_weights)
+    parts.weight_gradient(parts.sorted(layer[x], {.columns = true}).columns, gradient.columns, *of_weights);
 }
 
 }  // namespace
@@ -80,7 +100,11 @@ void lower(PlanBuilder& plan, const Layer& layer) {
                             counted(layer.pairs(), "choice"), layer.in_fp8 ? "fp8" : name_of(layer.type())));
   if (suits_few_tokens(plan, layer)) return lower_few_tokens(plan, layer);
   LayerParts parts(plan, layer);
-  (layer.is_backward ? backward : forward)(plan, layer, parts);
+  {
+    const PlanBuilder::Scope scope(plan);
+    (layer.is_backward ? backward : forward)(plan, layer, parts);
+  }
+  parts.add_sorting();
   if (const std::string& pattern = plan.preferences().kernel; !pattern.empty() && !parts.has_forced_kernel()) {
     refuse<Error::Kind::no_kernel>("kernel is '{}', but no product of the layer has such a kernel", pattern);
   }

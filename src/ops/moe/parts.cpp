@@ -1,18 +1,11 @@
 #include "src/ops/moe/parts.hpp"
 
-#include "src/core/refuse.hpp"
-#include "src/ops/gemm/planner/normalise.hpp"
+#include "kernels/moe_derivative/host.hpp"
 
 namespace raddle::detail {
 namespace {
 
 using Role = GateConfig::Role;
-
-/// A GEMM that gathers is slower than one that multicasts its tokens. Past this width, a copy of them costs less.
-constexpr std::int64_t kWidestGathering = 4096;
-
-/// See GatherLoader.
-bool can_be_gathered(const Matrix& x) { return rows_are_whole_words(x) && (x.rows - 1) * x.row_stride < 8LL << 32; }
 
 /// A single matrix is shared by the whole batch.
 Matrix in_batch(Matrix matrix, std::int64_t batch) {
@@ -29,19 +22,26 @@ PlacedMatrix as_batch_of_rows(const PlacedMatrix& rows) {
 
 }  // namespace
 
-LayerParts::LayerGemm LayerParts::gemm(Grouped form, const PlacedMatrix& a, const PlacedMatrix& b,
-                                       const PlacedMatrix& d, const std::optional<PlacedMatrix>& bias) const {
+LayerParts::LayerGemm LayerParts::gemm(Grouped form, const Factor& left, const PlacedMatrix& b,
+                                       const PlacedMatrix& d) const {
+  Matrix a = left.values.matrix;
+  if (left.gathered) {
+    if (a.rows == 1) a.row_stride = a.columns;  // any would do
+    a.rows = layer_.pairs();
+    a = a.canonical();
+  }
   const std::int64_t count = layer_.count();
-  LayerGemm result{{in_batch(a.matrix, count), in_batch(b.matrix, count), in_batch(d.matrix, count)}, {}};
+  LayerGemm result{{in_batch(form == Grouped::k_grouped ? a.transposed() : a, count), in_batch(b.matrix, count),
+                    in_batch(d.matrix, count)},
+                   {},
+                   {}};
   result.problem.groups = groups(form);
-  result.places[Buffer::a] = a.place;
+  result.problem.gathers = left.gathered;
+  if (left.gathered) result.fusion = {.tokens = left.values, .token_of_row = sorting_.token_of_row};
+  result.places[Buffer::a] = left.values.place;
   result.places[Buffer::b] = b.place;
   result.places[Buffer::d] = d.place;
   result.places[Buffer::numbers] = sorting_.ends.place;
-  if (bias) {
-    result.problem.bias = as_batch_of_rows(*bias).matrix;
-    result.places[Buffer::bias] = bias->place;
-  }
   return result;
 }
 
@@ -55,118 +55,143 @@ void LayerParts::LayerGemm::set_scales(const PlacedMatrix& a, const PlacedMatrix
   places[Buffer::b_scales] = b.place;
 }
 
-void LayerParts::add(LayerGemm gemm, const Fusion* fusion) {
-  if (fusion != nullptr) {
-    gemm.problem.gate = fusion->gate.config;
-    gemm.problem.gathers = fusion->tokens.has_value();
-  }
-  const Gpu* const gpu = plan_.gpu_or_null();
+void LayerParts::LayerGemm::set_gate(const GateOperands& gate) {
+  problem.gate = gate.config;
+  fusion.gate = gate;
+}
+
+Assembly LayerParts::assemble(const Problem& problem) {
   Preferences preferences = plan_.preferences();
-  std::optional<Assembly> assembly;
   try {
-    assembly = assemble_for(gemm.problem, gpu, preferences);
+    Assembly assembly = assemble_for(problem, plan_.gpu_or_null(), preferences);
     has_forced_kernel_ = true;
+    return assembly;
   } catch (const Error& error) {
     if (error.kind() != Error::Kind::no_kernel || preferences.kernel.empty()) throw;
-    preferences.kernel.clear();
-    assembly = assemble_for(gemm.problem, gpu, preferences);
   }
-  lower_gemm(plan_, *assembly, gemm.places, fusion);
+  preferences.kernel.clear();
+  return assemble_for(problem, plan_.gpu_or_null(), preferences);
+}
+
+void LayerParts::add(LayerGemm gemm) {
+  const PlanBuilder::Scope scope(plan_);
+  const Assembly assembly = assemble(gemm.problem);
+  if (assembly.gemm && gemm.problem.grouped() == Grouped::m_grouped)
+    gemm.fusion.tiles = table_of(tile_table(assembly), "tiles");
+  lower_gemm(plan_, assembly, gemm.places, gemm.fusion);
+}
+
+LayerParts::LayerGemm LayerParts::product(const Factor& rows, const Weights& weights, const PlacedMatrix& result) {
+  const Factor right = layer_.in_fp8 && !weights.scales ? quantized_weights(plan_, weights.values)
+                                                        : Factor{weights.values, weights.scales};
+  LayerGemm made = gemm(Grouped::m_grouped, rows, right.values, result);
+  if (weights.bias) {
+    made.problem.bias = as_batch_of_rows(*weights.bias).matrix;
+    made.places[Buffer::bias] = weights.bias->place;
+  }
+  if (layer_.in_fp8) made.set_scales(rows.scales.value(), right.scales.value(), kScaleBlock);
+  return made;
 }
 
 void LayerParts::multiply(const Factor& rows, const Weights& weights, const PlacedMatrix& result) {
   const PlanBuilder::Scope scope(plan_);
-  const Factor right = layer_.in_fp8 && !weights.scales ? quantized_weights(plan_, weights.values)
-                                                        : Factor{weights.values, weights.scales};
-  LayerGemm product = gemm(Grouped::m_grouped, rows.values, right.values, result, weights.bias);
-  if (layer_.in_fp8) product.set_scales(rows.scales.value(), right.scales.value(), kScaleBlock);
-  add(product);
+  add(product(rows, weights, result));
 }
 
 void LayerParts::weight_gradient(const Factor& left, const Factor& right, const PlacedMatrix& result) {
-  LayerGemm product = gemm(Grouped::k_grouped, left.values.transposed(), right.values, result);
+  // Only A can be gathered.
+  LayerGemm made = right.gathered ? gemm(Grouped::k_grouped, right, left.values, result.transposed())
+                                  : gemm(Grouped::k_grouped, left, right.values, result);
   if (layer_.in_fp8) {
-    product.problem.groups.value().padded = true;
-    product.set_scales(left.scales.value().transposed(), right.scales.value(), 1);
+    made.problem.groups.value().padded = true;
+    made.set_scales(left.scales.value().transposed(), right.scales.value(), 1);
   }
-  add(product);
+  add(made);
 }
 
 void LayerParts::bias_gradient(const PlacedMatrix& rows, bool weighted, const PlacedMatrix& result) {
-  const Matrix& both = sorting_.factors.matrix;
-  const PlacedMatrix factors{sorting_.factors.place + (weighted ? 0 : size_of(both.dtype)),
-                             Matrix{both.dtype, 1, both.rows, 1, 0, both.row_stride, 0, weighted}.canonical()};
-  add(gemm(Grouped::k_grouped, factors, rows, as_batch_of_rows(result)));
+  add(gemm(Grouped::k_grouped, {sorting_.factors.columns(weighted ? 0 : 1, 1)}, rows, as_batch_of_rows(result)));
 }
 
-bool LayerParts::fuses() const {
-  const std::optional<PlacedMatrix> kept = layer_.find(LayerSlot::kept);
-  return !plan_.on_cpu() && plan_.gpu().arch == 90 && !layer_.in_fp8 && size_of(layer_.type()) == 2 &&
-         layer_.width() % 8 == 0 && layer_.columns() > 0 && (!kept || rows_are_aligned(kept->matrix));
+PlacedMatrix LayerParts::unstored(std::int64_t columns) const {
+  return {{}, Matrix{layer_.type(), layer_.pairs(), columns, 1, round_up<std::int64_t>(columns, 8), 1}.canonical()};
 }
 
-GateOperands LayerParts::gate(Role role, const PlacedMatrix& hidden) const {
+GateOperands LayerParts::gate(Role role) const {
   return {.config = {role, layer_.gate, layer_.interleaved},
           .kept = layer_.find(LayerSlot::kept),
-          .hidden = hidden,
+          .width = layer_.width(),
           .weights = sorting_.weights,
           .used_rows = sorting_.used_rows(),
           .alpha = {LayerSlot::alpha},
           .limit = {LayerSlot::limit}};
 }
 
+bool LayerParts::has_tile_for_gate(const Problem& problem) {
+  const std::optional<GemmLaunch> launch = assemble(problem).gemm;
+  return launch && launch->kernel.tokens_along_m() && launch->kernel.row_blocks() == 1 &&
+         launch->kernel.tile_n == 2 * kScaleBlock;
+}
+
 Factor LayerParts::activate() {
-  const Factor hidden = quantizes_at_once() ? take_quantized_rows(layer_.width()) : Factor{take_rows(layer_.width())};
-  activate_into(hidden);
-  return hidden.scales ? hidden : forms(hidden.values, {.rows = true}).rows;
-}
-
-void LayerParts::activate_into(const Factor& hidden) {
+  const Forms hidden = take_forms(layer_.width(), {.plain = !quantizes_at_once(), .rows = true});
   const PlanBuilder::Scope scope(plan_);
-  const PlacedMatrix x = layer_[LayerSlot::x];
-  const Weights weights{layer_[LayerSlot::gate_up], layer_.find(LayerSlot::gate_up_scales),
-                        layer_.find(LayerSlot::gate_up_bias)};
-  Fusion fusion{gate(Role::forward, hidden.values), std::nullopt, sorting_.token_of_row};
-  fusion.gate.hidden_scales = hidden.scales;
-  Factor rows{x};
-  if (fuses() && can_be_gathered(x.matrix) && layer_.width() <= kWidestGathering) {
-    fusion.tokens = x;
-    Matrix& gathered = rows.values.matrix;
-    gathered.rows = layer_.pairs();
-    if (layer_.tokens() == 1) gathered.row_stride = round_up<std::int64_t>(layer_.columns(), 8);  // any would do
-    gathered = gathered.canonical();
-  } else {
-    rows = sorted(x, {.rows = true}).rows;
+  GateOperands operands = gate(Role::forward);
+  operands.hidden = quantizes_at_once() ? hidden.rows.values : hidden.plain;
+  if (quantizes_at_once()) operands.hidden_scales = hidden.rows.scales;
+  LayerGemm first = product(
+      sorted(layer_[LayerSlot::x], {.rows = true}).rows,
+      {layer_[LayerSlot::gate_up], layer_.find(LayerSlot::gate_up_scales), layer_.find(LayerSlot::gate_up_bias)},
+      unstored(2 * layer_.width()));
+  if (fuses() || (quantizes_at_once() && has_whole_blocks() && has_tile_for_gate(first.problem))) {
+    first.set_gate(operands);
+    add(first);
+    return hidden.rows;
   }
-  if (fuses()) {
-    // The gate takes the accumulators, so D has a shape and no memory.
-    const Matrix d = Matrix{layer_.type(), layer_.pairs(), 2 * layer_.width(), 1, 2 * layer_.width(), 1}.canonical();
-    return add(gemm(Grouped::m_grouped, rows.values, weights.values, {{}, d}, weights.bias), &fusion);
-  }
-  const std::optional<PlacedMatrix> kept = std::exchange(fusion.gate.kept, std::nullopt);
-  const PlacedMatrix product = kept ? *kept : take_rows(2 * layer_.width());
-  multiply(rows, weights, product);
-  add_gate(plan_, product, fusion.gate);
+  const std::optional<PlacedMatrix> kept = std::exchange(operands.kept, std::nullopt);
+  const PlacedMatrix result = kept ? *kept : take_rows(2 * layer_.width());
+  first.problem.d = in_batch(result.matrix, layer_.count());
+  first.places[Buffer::d] = result.place;
+  add(first);
+  add_gate(plan_, result, operands);
+  if (!quantizes_at_once()) quantize(hidden);
+  return hidden.rows;
 }
 
-GateOperands LayerParts::take_derivative(const PlacedMatrix& gradient) {
+Forms LayerParts::take_derived(std::int64_t columns, WantedForms wanted) {
+  wanted.plain = wanted.plain || !quantizes_at_once() || !has_whole_blocks();
+  return take_forms(columns, wanted);
+}
+
+Derivative LayerParts::take_derivative(const Forms& gradient, bool wants_hidden) {
   const std::int64_t blocks = ceil_div<std::int64_t>(layer_.width(), kFeatureBlock);
-  GateOperands result = gate(Role::gradient, take_rows(layer_.width()));
-  result.gradient = gradient;
-  result.dots = {plan_.scratch(4 * layer_.pairs() * blocks), {DType::f32, layer_.pairs(), blocks, 1, blocks, 1}};
-  return result;
+  return {gradient,
+          take_derived(layer_.width(), {.columns = wants_hidden}),
+          {plan_.scratch(4 * layer_.pairs() * blocks), {DType::f32, layer_.pairs(), blocks, 1, blocks, 1}}};
 }
 
-void LayerParts::differentiate(const Factor& rows, const GateOperands& derivative) {
-  const Weights down = Weights{layer_[LayerSlot::down], layer_.find(LayerSlot::down_scales)}.transposed();
-  if (fuses()) {
-    const Fusion fusion{derivative, std::nullopt, sorting_.token_of_row};
-    return add(gemm(Grouped::m_grouped, rows.values, down.values, {{}, derivative.hidden.matrix}), &fusion);
-  }
+void LayerParts::differentiate(const Factor& rows, const Derivative& derivative) {
   const PlanBuilder::Scope scope(plan_);
-  const PlacedMatrix product = take_rows(layer_.width());
-  multiply(rows, down, product);
-  add_gate(plan_, product, derivative);
+  const Weights down = Weights{layer_[LayerSlot::down], layer_.find(LayerSlot::down_scales)}.transposed();
+  GateOperands operands = gate(Role::gradient);
+  operands.hidden = derivative.hidden.plain;
+  operands.gradient = derivative.gradient.plain;
+  operands.dots = derivative.dots;
+  if (fuses()) {
+    LayerGemm fused = product(rows, down, unstored(layer_.width()));
+    fused.set_gate(operands);
+    return add(fused);
+  }
+  const PlacedMatrix result = take_rows(layer_.width());
+  multiply(rows, down, result);
+  if (quantizes_at_once() && has_whole_blocks()) {
+    return add_quantized_derivative(plan_, result, operands,
+                                    {derivative.gradient.quantized(), derivative.hidden.quantized()},
+                                    table_of(block_table(groups(Grouped::m_grouped), layer_.pairs()), "blocks"));
+  }
+  add_gate(plan_, result, operands);
+  quantize(derivative.gradient);
+  quantize(derivative.hidden);
 }
 
 }  // namespace raddle::detail

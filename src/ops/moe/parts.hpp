@@ -17,6 +17,19 @@ struct Weights {
   [[nodiscard]] Weights transposed() const {
     return {values.transposed(), scales ? std::optional(scales->transposed()) : std::nullopt};
   }
+
+  /// Without a bias. `first` and `count` are multiples of 128.
+  [[nodiscard]] Weights columns(std::int64_t first, std::int64_t count) const {
+    return {values.columns(first, count),
+            scales ? std::optional(scales->columns(first / kScaleBlock, count / kScaleBlock)) : std::nullopt};
+  }
+};
+
+/// The results of the gate's derivative.
+struct Derivative {
+  Forms gradient;  // of the gate and the up projection
+  Forms hidden;    // the activation, times each row's weight
+  PlacedMatrix dots;
 };
 
 class LayerParts : public LayerFactors {
@@ -34,28 +47,37 @@ class LayerParts : public LayerFactors {
 
   /// From x, through the first GEMM, to the activation.
   Factor activate();
-  /// Scratch for the other results of the gate's derivative.
-  GateOperands take_derivative(const PlacedMatrix& gradient);
+  /// Scratch for a result of the gate's derivative.
+  Forms take_derived(std::int64_t columns, WantedForms wanted);
+  /// Likewise for the others.
+  Derivative take_derivative(const Forms& gradient, bool wants_hidden);
   /// From the output's gradient, sorted, back through the second GEMM and the activation.
-  void differentiate(const Factor& rows, const GateOperands& derivative);
+  void differentiate(const Factor& rows, const Derivative& derivative);
 
  private:
   /// A grouped GEMM, with a group for each expert.
   struct LayerGemm {
     Problem problem;
     GemmPlaces places;
+    Fusion fusion;
 
     void set_scales(const PlacedMatrix& a, const PlacedMatrix& b, int b_block);
+    /// The gate takes the accumulators, so D has a shape and no memory.
+    void set_gate(const GateOperands& gate);
   };
 
-  [[nodiscard]] LayerGemm gemm(Grouped form, const PlacedMatrix& a, const PlacedMatrix& b, const PlacedMatrix& d,
-                               const std::optional<PlacedMatrix>& bias = {}) const;
-  void add(LayerGemm gemm, const Fusion* fusion = nullptr);
+  /// Under groups of K, A is the transpose of `left`.
+  [[nodiscard]] LayerGemm gemm(Grouped form, const Factor& left, const PlacedMatrix& b, const PlacedMatrix& d) const;
+  /// It quantises weights that are not yet fp8.
+  LayerGemm product(const Factor& rows, const Weights& weights, const PlacedMatrix& result);
+  Assembly assemble(const Problem& problem);
+  void add(LayerGemm gemm);
 
-  void activate_into(const Factor& hidden);
-  /// Whether a GEMM's epilogue can apply the gate.
-  [[nodiscard]] bool fuses() const;
-  [[nodiscard]] GateOperands gate(GateConfig::Role role, const PlacedMatrix& hidden) const;
+  /// A matrix with a row for each pair, and no memory.
+  [[nodiscard]] PlacedMatrix unstored(std::int64_t columns) const;
+  /// Whether this GEMM, without a gate, takes tiles under which an fp8 one could be applied.
+  bool has_tile_for_gate(const Problem& problem);
+  [[nodiscard]] GateOperands gate(GateConfig::Role role) const;
 
   bool has_forced_kernel_ = false;
 };

@@ -315,7 +315,8 @@ std::vector<KernelConfig> grouped_kernels(const Gemm& gemm, const Gpu& gpu) {
   constexpr std::array kForGates{with_dynamic_n(pingpong(128, 192, 2, 1), 16),
                                  with_dynamic_n(pingpong(128, 64, 1, 1), 16),
                                  with_dynamic_n(pingpong(128, 32, 1, 1), 16)};
-  constexpr std::array kForGathers{with_dynamic_n({256, 128, 1, 1}, 16), with_dynamic_n(pingpong(128, 64, 1, 1), 16),
+  constexpr std::array kForGathers{with_dynamic_n({256, 128, 1, 2}, 16), with_dynamic_n(pingpong(128, 192, 1, 2), 16),
+                                   with_dynamic_n({256, 128, 1, 1}, 16), with_dynamic_n(pingpong(128, 64, 1, 1), 16),
                                    with_dynamic_n(pingpong(128, 32, 1, 1), 16)};
   constexpr std::array<HopperShape, 1> kForLists{{{128, 128}}};
   std::span<const HopperShape> shapes = kForLists;
@@ -323,9 +324,9 @@ std::vector<KernelConfig> grouped_kernels(const Gemm& gemm, const Gpu& gpu) {
   if (gemm.kernel.grouped == Grouped::k_grouped) shapes = kForDepth;
   if (gemm.kernel.grouped == Grouped::m_grouped && gemm.kernel.promotes) shapes = kForPromotedRows;
   if (gemm.kernel.grouped == Grouped::k_grouped && gemm.kernel.promotes) shapes = kForPromotedDepth;
-  if (gemm.kernel.tokens_along_m()) shapes = kForTokensAlongM;
   if (gemm.kernel.epilogue.gated()) shapes = kForGates;
-  if (gemm.kernel.gathers) shapes = kForGathers;
+  if (gemm.kernel.gathers && gemm.kernel.grouped == Grouped::m_grouped) shapes = kForGathers;
+  if (gemm.kernel.tokens_along_m()) shapes = kForTokensAlongM;
 
   std::vector<KernelConfig> kernels;
   for (const HopperShape& shape : shapes) add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gpu);

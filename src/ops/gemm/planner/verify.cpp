@@ -26,7 +26,7 @@ class Verifier {
     require(kernel_.promotes == problem.fp8.promotes, "it accumulates as it was asked to");
     require(kernel_.epilogue.gate == problem.gate && kernel_.gathers == problem.gathers,
             "it gathers and applies a gate as it was asked to");
-    require(!kernel_.gathers || (gemm_.b.place.slot == Buffer::a && repack_of(gemm_.b) == nullptr),
+    require(!kernel_.gathers || repack_of(kernel_.swap_ab ? gemm_.b : gemm_.a) == nullptr,
             "gathered tokens are read in place");
     require(kernel_.grouped == problem.grouped(), "it takes the kind of groups that the call has");
     if (kernel_.grouped != Grouped::none) return check_groups();

@@ -43,8 +43,8 @@ struct Problem {
   // divide has a batch stride of 0. Of a list, the Problem has only the types and the orders.
   std::optional<Grouping> groups{};
   Fp8Problem fp8{};
-  // Only an experts layer sets these, for groups of rows. With a gate, nothing is stored to D. With `gathers`, A has
-  // the strides of the matrix that its rows come from.
+  // Only an experts layer sets these. With a gate, nothing is stored to D. With `gathers`, A has the strides of the
+  // matrix that its tokens come from.
   GateConfig gate{};
   bool gathers = false;
   u64 expression = 0;                           // see expression.hpp

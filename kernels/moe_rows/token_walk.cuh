@@ -1,24 +1,10 @@
-// The loop of the kernels that move whole rows: a block takes a row, and a thread eight elements of it.
+// How the scatter and the combine go from tokens to their sorted rows.
 #pragma once
 
-#include "kernels/lib/tile/vector8.cuh"
+#include "kernels/lib/moe/row_walk.cuh"
 #include "kernels/moe_rows/params.cuh"
 
 namespace raddle::detail {
-
-/// Calls `visit` with the place of each of this thread's vectors, and the count of elements from there on, which may be
-/// 0: whole warps make every call.
-template <class Visit>
-RADDLE_DEVICE void visit_vectors(u32 first_row, u32 rows, u32 columns, Visit visit) {
-  for (u32 row = first_row + static_cast<u32>(arch::block_index()); row < rows;
-       row += static_cast<u32>(arch::block_count())) {
-    RADDLE_NO_UNROLL
-    for (u32 first = 0; first < columns; first += kCombineColumns) {
-      const u32 column = first + static_cast<u32>(arch::thread_index() * kVectorWidth);
-      visit(TileOrigin{row, column}, count_from(column, columns));
-    }
-  }
-}
 
 /// The sorted rows of a token's choices from `first` on. Past its last choice they are negative.
 template <int Count>
