@@ -151,7 +151,9 @@ def copy_trials(device: str) -> list[Trial]:
     return [trial for of_one_part in zip(*found, strict=True) for trial in of_one_part]
 
 
-def grouped_trials(row: grouped_torch.Row) -> list[Trial]:
+def grouped_trial(row: grouped_torch.Row) -> Trial:
+    """Beside raddle's own bf16."""
+
     def operands(new: New) -> Operands:
         factors = row.factors("forward", functools.partial(new, dtype=E4M3))
         return *factors, *scales(new, "block", sum(row.sizes), row.n, row.k, len(row.sizes))
@@ -168,22 +170,14 @@ def grouped_trials(row: grouped_torch.Row) -> list[Trial]:
     ours = Side(run, is_right, row.flops / 1e12)
     bf16 = ours._replace(run=row.side(raddle.torch.grouped_mm, ours.work).run, prepare=in_bf16)
     row_class = "decode" if "decode" in row.passes else "train"
-    return [
-        Trial(
-            part,
-            row.name,
-            operands,
-            ours,
-            peers,
-            "TFLOP/s",
-            row.flops,
-            row.bytes // 2,
-            row_class,
-            peer_is_raddle=part == "grouped",
-        )
-        for part, peers in {"grouped": {"bf16": bf16}, "deep-gemm": row.deep_gemm(ours)}.items()
-        if peers
-    ]
+    trial = Trial("grouped", row.name, operands, ours, {"bf16": bf16}, "TFLOP/s", row.flops, row.bytes // 2, row_class)
+    return trial._replace(peer_is_raddle=True)
+
+
+def grouped_trials(row: grouped_torch.Row) -> list[Trial]:
+    trial = grouped_trial(row)
+    peers = row.deep_gemm(trial.ours)
+    return [trial, trial._replace(part="deep-gemm", peers=peers, peer_is_raddle=False)] if peers else [trial]
 
 
 def main() -> int:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import racing
 import rivals
 import torch
+from padding import round_up
 from racing import New, Side, Trial
 from timing import Operands
 from torch import Tensor
@@ -64,8 +65,9 @@ class Row(NamedTuple):
     def deep_gemm(self, ours: Side) -> dict[str, Side]:
         """Its masked layout is meant for decoding."""
         device = self.offsets.device.type
-        masked = rivals.deep_gemm_grouped(ours, self.sizes, device, masked=True) if "decode" in self.passes else {}
-        return rivals.deep_gemm_grouped(ours, self.sizes, device, masked=False) | masked
+        capacity = round_up(max(self.sizes), 2 * rivals.TILE_ROWS)
+        masked = rivals.deep_gemm_grouped(ours, self.sizes, device, capacity) if "decode" in self.passes else {}
+        return rivals.deep_gemm_grouped(ours, self.sizes, device) | masked
 
     def trial(self, pass_name: str) -> Trial:
         work, unit = (self.bytes / 1e9, "GB/s") if pass_name == "decode" else (self.flops / 1e12, "TFLOP/s")
@@ -78,15 +80,16 @@ class Row(NamedTuple):
         )
 
 
+def row_of(line: dict[str, str], passes: list[str], device: str) -> Row:
+    n, k, sizes = int(line["n"]), int(line["k"]), [int(size) for size in line["group_sizes"].split()]
+    if device == "cpu":
+        n, k, sizes = 24, 16, [min(size, 5) for size in sizes]
+    offsets = torch.tensor(list(itertools.accumulate(sizes)), dtype=torch.int32, device=device)
+    return Row(line["name"], n, k, sizes, offsets, passes)
+
+
 def read_rows(suite: Path, device: str) -> list[Row]:
-    rows = []
-    for line in racing.read_suite(suite):
-        n, k, sizes = int(line["n"]), int(line["k"]), [int(size) for size in line["group_sizes"].split()]
-        if device == "cpu":
-            n, k, sizes = 24, 16, [min(size, 5) for size in sizes]
-        offsets = torch.tensor(list(itertools.accumulate(sizes)), dtype=torch.int32, device=device)
-        rows.append(Row(line["name"], n, k, sizes, offsets, PASSES[line["class"]]))
-    return rows
+    return [row_of(line, PASSES[line["class"]], device) for line in racing.read_suite(suite)]
 
 
 def main() -> int:

@@ -9,6 +9,7 @@ import contextlib
 import csv
 import math
 import statistics
+import textwrap
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -33,6 +34,11 @@ class Side(NamedTuple):
     is_right: Callable[..., bool]  # takes run's results, and then the trial's operands
     work: float  # in the trial's unit
     prepare: Callable[..., Operands] = lambda *operands: operands  # puts them in its own layout, untimed
+    prepare_shared: Callable[..., Operands] = lambda *operands: operands
+
+    def prepared(self, sets: list[Operands], shared: Operands) -> list[Operands]:
+        shared = self.prepare_shared(*shared)
+        return [(*self.prepare(*operands), *shared) for operands in sets]
 
 
 class Trial(NamedTuple):
@@ -49,6 +55,8 @@ class Trial(NamedTuple):
     row_class: str = ""  # the lines of one part and class share a geometric mean
     takes_kernels: bool = True
     peer_is_raddle: bool = False
+    shared: Callable[[New], Operands] = lambda new: ()  # made once, and then each call has its own `operands`
+    reports_peak: bool = False
 
     def side(self, contender: str) -> Side:
         def ours(*operands: Tensor) -> list[Tensor]:
@@ -86,7 +94,7 @@ def compile_kernels(trials: list[Trial], names: list[str], device: str) -> None:
     def unstored(*shape: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:
         return torch.empty(shape, dtype=dtype, device="meta")
 
-    longest = max(x.nbytes for trial in trials for x in trial.operands(unstored))
+    longest = max(x.nbytes for trial in trials for x in (*trial.operands(unstored), *trial.shared(unstored)))
     memory = torch.zeros(longest, dtype=torch.uint8, device=device)
 
     def view(*shape: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:
@@ -95,7 +103,7 @@ def compile_kernels(trials: list[Trial], names: list[str], device: str) -> None:
     def call(trial: Trial, name: str) -> None:
         with contextlib.suppress(ValueError, RuntimeError):  # reported when the row is timed
             side = trial.side(name)
-            side.run(*side.prepare(*trial.operands(view)))
+            side.run(*side.prepared([trial.operands(view)], trial.shared(view))[0])
 
     with ThreadPoolExecutor(12) as pool:
         jobs = [
@@ -115,45 +123,71 @@ def is_right(contender: Contender, side: Side, operands: Operands) -> bool:
     return side.is_right(contender.results[0], *operands)
 
 
+def peak_mib(run: Run, operands: Operands) -> int:
+    """Of what one call allocates on the GPU, its results included."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    run(*operands)
+    return round((torch.cuda.max_memory_allocated() - before) / 2**20)
+
+
+def in_one_line(error: Exception) -> str:
+    return textwrap.shorten(f"{type(error).__name__}: {error}", 400)
+
+
 def time_trial(
     trial: Trial, names: list[str], timer: Timer, arguments: argparse.Namespace, results: Results
 ) -> Iterator[tuple[str, float | None]]:
-    """Prints a line for each of raddle's contenders and yields its ratio. Any contender that failed yields None."""
+    """Prints a line for each of raddle's contenders and yields its ratio, if it has a peer.
+
+    Any contender that failed yields None.
+    """
     count, calls = timer.counts(trial.flops, trial.bytes)
-    sets = [trial.operands(random_operand(arguments.device)) for _ in range(count)]
+    new = random_operand(arguments.device)
+    shared = trial.shared(new)
+    sets = [trial.operands(new) for _ in range(calls if shared else count)]
     label = f"{trial.part:<11} {trial.row:<30}"
 
     sides = {name: trial.side(name) for name in [*trial.peers, *names]}
-    prepared, contenders = {}, {}  # a graph does not keep its operands alive
+    prepared, contenders, peaks, wrong = {}, {}, {}, []  # a graph does not keep its operands alive
     for name, side in sides.items():
         try:
-            prepared[name] = [side.prepare(*operands) for operands in sets]
-            contenders[name] = timer.record(side.run, prepared[name], calls)
+            prepared[name] = side.prepared(sets, shared)
+            contender = timer.record(side.run, prepared[name], calls)
+            if not is_right(contender, side, (*sets[0], *shared)):
+                wrong.append(name)
+            if trial.reports_peak and timer.on_gpu:
+                peaks[name] = peak_mib(side.run, prepared[name][0])
+            contenders[name] = contender
         except Exception as error:
             is_skipped = isinstance(error, ValueError) and name in arguments.kernels
-            print(f"{label} {name} {'skipped' if is_skipped else 'FAILED'}: {error}", flush=True)
+            print(f"{label} {name} {'skipped' if is_skipped else 'FAILED'}: {in_one_line(error)}", flush=True)
             if not is_skipped:
                 yield name, None
-    peers = [name for name in contenders if name in trial.peers]
-    if not peers:
+    if not contenders:
         return
-    wrong = [name for name, contender in contenders.items() if not is_right(contender, sides[name], sets[0])]
+    peers = [name for name in contenders if name in trial.peers]
     times = timer.race(contenders, arguments.seconds)
     rates = {name: sides[name].work / taken for name, taken in times.items()}
 
     method = arguments.window_ms, "" if arguments.back_to_back else f"{timer.foreign_seconds * 1e6:.4g}"
     for name, taken in times.items():
+        row = trial.part, trial.row_class, trial.row, "peer" if name in peers else DEFAULT, name
         figures = f"{taken * 1e6:.6g}", f"{rates[name]:.6g}", trial.unit, str(name not in wrong).lower()
-        results.write(
-            trial.part, trial.row_class, trial.row, "peer" if name in peers else DEFAULT, name, *figures, *method
-        )
-    best = max(peers, key=rates.__getitem__)
+        results.write(*row, *figures, *method, peaks.get(name, ""))
+    best = max(peers, key=rates.__getitem__, default=None)
+    notes = "".join(f" ({peer}'s result is wrong)" for peer in peers if peer in wrong)
+    notes += "".join(f" ({name}'s peak is {peak} MiB)" for name, peak in peaks.items())
     for name in [name for name in names if name in contenders]:
-        ratio = rates[name] / rates[best]
-        figures = f"{times[name] * 1e6:9.1f} {rates[name]:8.1f} {rates[best]:8.1f} {trial.unit:<7} {ratio:6.3f}"
-        notes = "".join(f" ({peer}'s result is wrong)" for peer in peers if peer in wrong)
-        print(f"{label} {figures}  {best:<16} {name}{' WRONG RESULT' if name in wrong else ''}{notes}", flush=True)
-        yield name, None if name in wrong else ratio
+        beside = f"{'':8} {trial.unit:<7} {'':6}  {'none':<16}"
+        if best:
+            beside = f"{rates[best]:8.1f} {trial.unit:<7} {rates[name] / rates[best]:6.3f}  {best:<16}"
+        verdict = " WRONG RESULT" if name in wrong else ""
+        print(f"{label} {times[name] * 1e6:9.1f} {rates[name]:8.1f} {beside} {name}{verdict}{notes}", flush=True)
+        if name in wrong:
+            yield name, None
+        elif best:
+            yield name, rates[name] / rates[best]
 
 
 def parse(
@@ -191,9 +225,13 @@ def read_suite(path: Path) -> list[dict[str, str]]:
     return list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
 
 
+def is_chosen(row: str, arguments: argparse.Namespace) -> bool:
+    return any(piece in row for piece in arguments.rows)
+
+
 def run(trials: list[Trial], arguments: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     """Times the trials that the flags choose, and returns the exit status."""
-    trials = [x for x in trials if x.part in arguments.parts and any(piece in x.row for piece in arguments.rows)]
+    trials = [x for x in trials if x.part in arguments.parts and is_chosen(x.row, arguments)]
     if not trials:
         parser.error("no row matches the flags")
     on_gpu = arguments.device == "cuda"

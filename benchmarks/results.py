@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 COLUMNS = ["part", "class", "name", "side", "contender", "time_us", "rate", "unit", "right", "window_ms", "foreign_us"]
+COLUMNS += ["peak_mib"]
 
 
 def output_path(text: str) -> Path:

@@ -1,14 +1,13 @@
-"""Other libraries as peers. Each takes part only on a GPU, and only if it is installed."""
+"""DeepGEMM as a peer. Like any other library, it takes part only on a GPU, and only if it is installed."""
 
 import functools
 import importlib
 import importlib.util
-import itertools
-from collections.abc import Callable
 from types import ModuleType
 
 import torch
-from racing import Side
+from padding import Padding, round_up
+from racing import Side, in_one_line
 from timing import Operands
 from torch import Tensor
 
@@ -17,12 +16,17 @@ TILE_ROWS = 128  # DeepGEMM's contiguous layout starts each group on a multiple 
 
 @functools.cache
 def installed(name: str, device: str) -> ModuleType | None:
-    if device != "cuda":
+    """Says once why a library is no peer."""
+    package = name.partition(".")[0]
+    if device != "cuda" or (package != name and not installed(package, device)):
         return None
-    if importlib.util.find_spec(name.partition(".")[0]) is None:
-        print(f"{name.partition('.')[0]} is not installed, so it is no peer")
-        return None
-    return importlib.import_module(name)
+    try:
+        if importlib.util.find_spec(package):
+            return importlib.import_module(name)
+        print(f"{package} is not installed, so it is no peer")
+    except Exception as error:
+        print(f"{name} FAILED to import, so it is no peer: {in_one_line(error)}")
+    return None
 
 
 @functools.cache
@@ -52,27 +56,20 @@ def deep_gemm_dense(ours: Side, device: str) -> dict[str, Side]:
     return {"deep_gemm": ours._replace(run=run, prepare=prepare)}
 
 
-def deep_gemm_grouped(ours: Side, sizes: list[int], device: str, masked: bool) -> dict[str, Side]:
+def deep_gemm_grouped(ours: Side, sizes: list[int], device: str, capacity: int = 0) -> dict[str, Side]:
     """For X [T,K] and K-major weights [G,K,N], followed by their block scales if they are fp8.
 
-    It needs each group's tokens padded. They are given to it that way, and neither that nor unpadding is timed.
+    It needs each group's tokens padded: to `capacity` in its masked layout, or else to whole tiles. They are given to
+    it that way, and neither that nor unpadding is timed.
     """
     if not (library := deep_gemm_on(device)):
         return {}
-    if masked:
-        rooms = [round_up(max(sizes), 2 * TILE_ROWS)] * len(sizes)
-    else:
-        rooms = [round_up(size, TILE_ROWS) for size in sizes]
-    starts = itertools.accumulate(rooms[:-1], initial=0)
-    places = [start + row for start, size in zip(starts, sizes, strict=True) for row in range(size)]
+    masked = capacity > 0
+    rooms = [capacity or round_up(size, TILE_ROWS) for size in sizes]
+    padding = Padding(sizes, rooms)
+    padded = padding.stacked if masked else padding.padded
     groups = [group if row < size else -1 for group, size in enumerate(sizes) for row in range(rooms[group])]
     layout = sizes if masked else groups
-
-    def padded(x: Tensor) -> Tensor:
-        rows = x.view(torch.uint8) if x.itemsize == 1 else x  # fp8 has no index_put
-        result = rows.new_zeros(sum(rooms), rows.shape[1])
-        result[places] = rows
-        return result.view(x.dtype).unflatten(0, (len(sizes), -1)) if masked else result.view(x.dtype)
 
     def prepare(x: Tensor, w: Tensor, *scales: Tensor) -> Operands:
         if scales:
@@ -90,21 +87,6 @@ def deep_gemm_grouped(ours: Side, sizes: list[int], device: str, masked: bool) -
         return [d]
 
     def is_right(results: list[Tensor], *operands: Tensor) -> bool:
-        return ours.is_right([results[0].flatten(0, -2)[places]], *operands)
+        return ours.is_right([padding.unpadded(results[0])], *operands)
 
     return {"deep_gemm_masked" if masked else "deep_gemm": Side(run, is_right, ours.work, prepare)}
-
-
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
-
-
-def vllm_experts(is_right: Callable[..., bool], work: float, device: str) -> dict[str, Side]:
-    """The forward pass of an experts layer, for moe_torch's operands."""
-    if not (library := installed("vllm.model_executor.layers.fused_moe.fused_moe", device)):
-        return {}
-
-    def prepare(x: Tensor, ids: Tensor, weights: Tensor, gate_up: Tensor, down: Tensor, _: Tensor) -> Operands:
-        return x, gate_up, down, weights.float(), ids.int()
-
-    return {"vllm": Side(lambda *operands: [library.fused_experts(*operands)], is_right, work, prepare)}

@@ -1,6 +1,7 @@
 """The benchmarks' method and guards. Their speed figures need a GPU, and are not tested."""
 
 import argparse
+import collections
 import csv
 import importlib
 import sys
@@ -145,6 +146,83 @@ def test_every_contender_computes_the_same(script, flags, contenders, load, main
     lines = lines_of(tmp_path / "out.csv")
     assert {line["contender"] for line in lines} == {"raddle", *contenders}
     assert {line["right"] for line in lines} == {"true"}
+
+
+RIVAL_FLAGS = "--device=cpu", "--seconds=0"
+
+
+def test_the_rivals_suites_cover_each_part_and_class(load, monkeypatch):
+    race = load("race_rivals")
+    monkeypatch.setattr(sys, "argv", ["race_rivals", *RIVAL_FLAGS])
+    arguments = race.parse(argparse.ArgumentParser())
+    found = {part: collections.Counter(x.row_class for x in race.trials_of(part, arguments)) for part in race.PARTS}
+    assert found["dense"] == {"small-m": 20, "large-m": 10}
+    assert found["grouped"] == {"large": 4, "ragged": 2, "masked": 6}
+    assert found["forward"] == found["forward-fp8"] == {"one": 1, "many": 4, "others": 4}
+    assert found["train"] == found["train-fp8"] == {"many": 2, "others": 1}
+
+
+def test_a_row_without_rivals_has_raddles_verified_time(main, tmp_path, capsys):
+    rows = "--rows=m64-576x,masked-g4-m256-7168,mixtral-t1,olmoe-t8192"
+    assert main("race_rivals", rows, *RIVAL_FLAGS, f"--output={tmp_path}/out.csv") == 0
+    lines, printed = lines_of(tmp_path / "out.csv"), capsys.readouterr().out
+    assert [line["part"] for line in lines] == ["dense", "grouped", "forward", "forward-fp8", "train", "train-fp8"]
+    assert all((line["contender"], line["right"]) == ("raddle", "true") for line in lines)
+    assert all(float(line["time_us"]) > 0 and line["name"] in printed for line in lines)
+
+
+@pytest.mark.parametrize("part", ["forward-fp8", "train"])
+def test_a_wrong_layer_fails_without_rivals_too(part, load, main, monkeypatch, capsys):
+    race = load("race_rivals")
+    monkeypatch.setattr(
+        race.raddle.torch,
+        "moe_experts",
+        lambda x, ids, *others, recipe, **scales: race.plain_layer(x, ids.flip(1), *others, *scales.values()),
+    )
+    assert main("race_rivals", f"--parts={part}", "--rows=qwen3-30b-t8192", *RIVAL_FLAGS) == 1
+    assert "raddle WRONG RESULT" in capsys.readouterr().out
+
+
+def test_deep_gemm_races_in_each_layout(load, main, monkeypatch, tmp_path):
+    monkeypatch.setattr(load("rivals"), "deep_gemm_on", lambda _: fake_deep_gemm(load("fp8_torch").dequantised))
+    rows = "--rows=m64-576x,large-g4-m8192-7168,masked-g4-m256-7168"
+    assert main("race_rivals", rows, *RIVAL_FLAGS, f"--output={tmp_path}/out.csv") == 0
+    peers = [line for line in lines_of(tmp_path / "out.csv") if line["side"] == "peer"]
+    assert [line["contender"] for line in peers] == ["deep_gemm", "deep_gemm", "deep_gemm_masked"]
+    assert {line["right"] for line in peers} == {"true"}
+
+
+def test_a_rivals_failure_takes_one_line_and_the_run_goes_on(load, main, monkeypatch, tmp_path, capsys):
+    (tmp_path / "broken_rival.py").write_text("raise OSError('no\\nlibrary')")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert load("rivals").installed.__wrapped__("broken_rival", "cuda") is None
+    assert capsys.readouterr().out == "broken_rival FAILED to import, so it is no peer: OSError: no library\n"
+
+    def refuse(*_, **__):
+        raise RuntimeError("no\nkernel")
+
+    vllm = types.SimpleNamespace(fused_experts=refuse)
+    monkeypatch.setattr(load("rivals"), "installed", lambda name, _: vllm if name.startswith("vllm") else None)
+    flags = "--parts=forward", "--rows=mixtral", f"--output={tmp_path}/out.csv"
+    assert main("race_rivals", *flags, *RIVAL_FLAGS) == 1
+    assert capsys.readouterr().out.count("vllm FAILED: RuntimeError: no kernel\n") == 2
+    assert [(line["contender"], line["right"]) for line in lines_of(tmp_path / "out.csv")] == [("raddle", "true")] * 2
+
+
+def test_few_tokens_reach_other_experts_in_each_call_and_share_their_weights(load):
+    racing, timer, seen = load("racing"), load("timing").Timer("cpu"), []
+    timer.counts = lambda flops, moved: (2, 8)
+
+    def forward(x, ids, weights, gate_up, down):
+        seen.append((ids.flatten().tolist(), gate_up.data_ptr()))
+        return x.clone()
+
+    row = load("experts").Row("row", tokens=1, hidden=8, width=8, experts=32, top_k=4)
+    trial = row.trial("forward", row.side("forward", forward, lambda x, *_: x), {})
+    flags = argparse.Namespace(device="cpu", kernels=[], seconds=0, window_ms=2, back_to_back=False)
+    assert not list(racing.time_trial(trial, ["raddle"], timer, flags, load("results").Results(None)))
+    assert sorted(expert for ids, _ in seen[:8] for expert in ids) == list(range(32))
+    assert len({address for _, address in seen}) == 1
 
 
 def test_an_output_replaces_only_earlier_results(main, monkeypatch, tmp_path):
