@@ -83,12 +83,6 @@ constexpr bool make_job(const GroupTile& cluster_tile, int cta_rank, Job& job) {
          first.moved(cta_rank % Config.cluster_m * Config.tile_m, cta_rank / Config.cluster_m * Config.tile_n),
          cluster_tile.k_begin,
          cluster_tile.k_end};
-  if constexpr (Config.tokens_along_n() && Config.cluster_n > 1) {
-    // Each block takes half of the tokens.
-    const ColumnCut cut(cluster_tile.column_end - cluster_tile.column, Config.cluster_n, Config.width_step());
-    job.origin.column = cluster_tile.column + cut.begin(static_cast<u32>(cta_rank));
-    job.origin.column_end = cluster_tile.column + cut.begin(static_cast<u32>(cta_rank) + 1);
-  }
   return cluster_tile.group != kEndOfTable;
 }
 

@@ -29,7 +29,9 @@ const char* broken_grouped_rule(const KernelConfig& config) {
     return fits && copyable ? nullptr : "a list takes two cooperative consumers, 3 stages, and lines of 2^n elements";
   }
   if (cluster_ctas > 2 || config.stages + 4 > kQueueSlots) return "the queue of jobs serves 2 blocks and 12 stages";
-  if (config.dynamic_n() && config.tile_n % token_box_lines(config) != 0) return "tokens come in boxes of 32";
+  if (config.dynamic_n() && (config.cluster_n > 1 || config.tile_n % token_box_lines(config) != 0)) {
+    return "a cluster shares its tokens, which come in boxes of 32";
+  }
   return nullptr;
 }
 

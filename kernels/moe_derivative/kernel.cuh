@@ -1,7 +1,7 @@
 // The derivative of an expert's activation, for GEMMs in fp8. It quantises its results along their rows and down their
 // columns at once, so they never reach memory in 16 bits. A block takes 128 features of 128 rows of one expert.
 //
-// Contract: all rows are aligned, and the width is a multiple of 8, or of 128 unless gate and up take turns. Only the
+// Contract: all rows are aligned, and the width is a multiple of 8, and of 128 unless gate and up take turns. Only the
 // rows that have an expert are touched. In an output that runs down its columns, each expert's are padded with zeros.
 #pragma once
 

@@ -12,7 +12,7 @@ const Kernel& few_tokens_kernel(const FewTokensConfig& config, const Gpu& gpu) {
   return kernel_of({.name = fmt::format("sm{}_few_tokens_{}_{}{}", gpu.arch, name_of(type), name_of(weights),
                                         config.is_down() ? "_down" : gate_suffix(gate)),
                     .arch = gpu.arch,
-                    .resources = {config.warps() * kWarpSize, config.warps() * 64, config.is_down() ? 1 : 6},
+                    .resources = {config.warps() * kWarpSize, config.shared_bytes(), config.is_down() ? 1 : 6},
                     .header = "kernels/moe_few_tokens/kernel.cuh",
                     .body = "FewTokens<kConfig>(params).run()",
                     .params = "FewTokensParams",

@@ -20,8 +20,9 @@ class FewTokens {
     arch::wait_for_prior_grid();
     for (int index = arch::block_index(); index < params_.rows * params_.tiles.value(); index += arch::block_count()) {
       const int row = index / params_.tiles;
-      const auto column = static_cast<u32>(index % params_.tiles * Config.outputs() + quad_in_warp());
-      const Sums sums = sum_of_warps(multiply(row, column));
+      const auto first = static_cast<u32>(index % params_.tiles * Config.outputs());
+      const Sums sums = sum_of_warps(multiply(row, first));
+      const u32 column = first + static_cast<u32>(quad_in_warp());
       if (warp() != 0) continue;
       if constexpr (Config.is_down()) {
         store(params_.output, {static_cast<u32>(row), column}, column, sums[0]);
@@ -34,8 +35,8 @@ class FewTokens {
 
  private:
   using Sums = Vector<float, 2>;
-  /// Slices, which make 128 bytes for each lane.
-  static constexpr int kInFlight = 2 / size_of(Config.weights);
+  static constexpr int kSliceBytes = Fragment::kRows * kScaleBlock * size_of(Config.weights);
+  static constexpr int kInFlight = kBytesInFlight / kSliceBytes;
 
   static RADDLE_DEVICE int warp() { return arch::thread_index() / kWarpSize; }
   static RADDLE_DEVICE bool leads_quad() { return arch::thread_index() % 4 == 0; }
@@ -56,8 +57,15 @@ class FewTokens {
     return expert;
   }
 
-  /// This warp's part of the sums of an output row.
+  /// This warp's part of the sums of an output row, from `column` on.
   [[nodiscard]] RADDLE_DEVICE Sums multiply(int row, u32 column) const {
+    const auto buffer = [](int i) {
+      return arch::shared_base() + static_cast<u32>(warp() * kBytesInFlight + i * kSliceBytes);
+    };
+    const auto row_of = [&](int line) {
+      const Vector<u32, 2> rows = weight_rows(column + static_cast<u32>(line % 8));
+      return line < 8 ? rows[0] : rows[1];
+    };
     const int choices = Config.is_down() ? params_.choices.value() : 1;
     const int count = choices * params_.slices.value();
     Sums sums{};
@@ -74,24 +82,29 @@ class FewTokens {
       RADDLE_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
         if (index(i) >= count) experts[i] = params_.experts;
-        slices[i].load(params_, experts[i], weight_rows(column),
+        slices[i].load(params_, buffer(i), experts[i], row_of,
                        Config.is_down() ? pair(i) : static_cast<int>(place(i).row), index(i) % params_.slices);
       }
       float factors[kInFlight];
       if constexpr (Config.is_down()) read_reals<kInFlight>(params_.routing_weights, place, factors);
-      RADDLE_UNROLL
-      for (int i = 0; i < kInFlight; ++i) {
-        const Sums part = slices[i].product();
-        const float factor = Config.is_down() && experts[i] < params_.experts ? factors[i] : 1;
+      unrolled(Between<0, kInFlight>{}, [&]<int I>(Constant<I>) {
+        arch::wait_for_copies<kInFlight - 1 - I>();
+        arch::sync_warp();
+        if (experts[I] == params_.experts) return;
+        const Sums part = slices[I].product(buffer(I));
+        const float factor = Config.is_down() ? factors[I] : 1;
         sums = {arch::multiply_add(factor, part[0], sums[0]), arch::multiply_add(factor, part[1], sums[1])};
-      }
+      });
+      arch::sync_warp();
     }
     return sums;
   }
 
   /// In their order, so that every run gives the same bits. Only the first warp gets it.
   static RADDLE_DEVICE Sums sum_of_warps(Sums own) {
-    const auto address = [](int each) { return arch::shared_base() + static_cast<u32>(each * 8 + quad_in_warp()) * 8; };
+    const auto address = [](int each) {
+      return arch::shared_base() + static_cast<u32>(Config.warps() * kBytesInFlight + (each * 8 + quad_in_warp()) * 8);
+    };
     if (leads_quad()) arch::store_shared(address(warp()), own);
     arch::sync_block();
     RADDLE_UNROLL

@@ -5,6 +5,9 @@
 
 namespace raddle::detail {
 
+/// The weights that each warp has on their way into shared memory.
+inline constexpr int kBytesInFlight = 8192;
+
 struct FewTokensConfig {
   DType type = DType::bf16;     // of x
   DType weights = DType::bf16;  // that, or fp8 with a scale for each 128x128
@@ -15,6 +18,8 @@ struct FewTokensConfig {
   [[nodiscard]] constexpr int warps() const { return is_down() ? 24 : 4; }
   /// Of a block's 16 rows of weights. A feature takes two: its gate and its up projection.
   [[nodiscard]] constexpr int outputs() const { return is_down() ? 16 : 8; }
+  /// After its weights, a warp has a sum for each row.
+  [[nodiscard]] constexpr int shared_bytes() const { return warps() * (kBytesInFlight + 16 * 4); }
 };
 
 struct FewTokensParams {

@@ -21,7 +21,7 @@ RADDLE_DEVICE void gate_pass(const GateParams& params) {
     } else if constexpr (Config.role == GateConfig::Role::forward) {
       eight.forward(eight.load_pairs(params.input));
     } else {
-      eight.backward(eight.load_pairs(params.kept), eight.load_input());
+      eight.backward(eight.load_pairs(params.kept), eight.load_input(), eight.load_weight());
     }
   });
 }

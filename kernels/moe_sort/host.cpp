@@ -12,6 +12,8 @@ namespace {
 
 /// Each block of the second launch reads the counts of every chunk.
 constexpr std::int64_t kMostChunks = 128;
+/// A block takes as long for more pairs as a second launch does.
+constexpr std::int64_t kLongestLoneChunk = std::int64_t{2} * kSortThreads;
 
 /// Those of no expert here get one past the last.
 int expert_of(const Integers& ids, const SortedPairs& sorted, int pair) {
@@ -74,7 +76,8 @@ void add_sort(PlanBuilder& plan, const PlacedMatrix& ids, const PlacedMatrix& we
               std::span<const PlacedTable> tables) {
   const std::int64_t pairs = ids.matrix.rows * ids.matrix.columns;
   const std::int64_t experts = sorting.ends.matrix.columns;
-  const std::int64_t chunks = std::clamp<std::int64_t>(ceil_div<std::int64_t>(pairs, kSortInFlight), 1, kMostChunks);
+  const std::int64_t chunks =
+      pairs <= kLongestLoneChunk ? 1 : std::min(ceil_div<std::int64_t>(pairs, kSortThreads), kMostChunks);
   const PlanBuilder::Scope scope(plan);
   const PlacedMatrix counts = plan.scratch(DType::i32, 1, chunks > 1 ? chunks * (experts + 1) : 0);
   const auto add = [&](bool only_counts, const char* purpose) {

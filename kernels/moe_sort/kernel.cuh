@@ -28,8 +28,8 @@ class Sort {
   /// Tiles of rows for each table, and then rows.
   using Tally = Vector<int, kSortTables + 1>;
 
-  static constexpr int kInFlight = kSortInFlight / kSortThreads;
-  static constexpr int kCountsInFlight = 16;
+  static constexpr int kInFlight = 4;
+  static constexpr int kCountsInFlight = 32;
 
   static RADDLE_DEVICE int warp() { return arch::thread_index() / kWarpSize; }
   static RADDLE_DEVICE int lane() { return arch::thread_index() % kWarpSize; }

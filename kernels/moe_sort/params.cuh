@@ -9,8 +9,6 @@ inline constexpr int kSortThreads = 512;
 inline constexpr int kSortWarps = kSortThreads / kWarpSize;
 inline constexpr int kSortTables = 3;
 inline constexpr int kSortSharedBytes = (kSortThreads + 1 + kSortTables) * kSortWarps * 4;
-/// The pairs that a block's loads have in flight.
-inline constexpr int kSortInFlight = 8 * kSortThreads;
 
 /// A table of the experts' tiles. The sort knows their rows, so it spares the table kernel's launch.
 struct SortTable {

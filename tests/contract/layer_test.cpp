@@ -153,21 +153,12 @@ TEST_P(ExpertsLayer, FusesTheGatherAndSwiglu) {
   EXPECT_TRUE(passes({.columns = 68, .kernel = "pingpong_128x16to192x64_2x1*_swiglu"})) << "rows end inside a word";
 }
 
-TEST_P(ExpertsLayer, TwoBlocksThatShareWeightsGatherHalfOfTheTokensEach) {
-  const std::string kernel = "pingpong_128x16to192x64_1x2*gathering";
-  // With 9, one of the blocks has none.
-  for (const std::int64_t tokens : {270, 9}) {
-    EXPECT_TRUE(passes(
-        {.tokens = tokens, .type = DType::f16, .kernel = kernel, .backward_kernel = kernel, .tolerance = 0.005}));
-  }
-}
-
 TEST_P(ExpertsLayer, WeightGradientsGatherAndXsComesInStrips) {
   const LayerCase spec{.tokens = 100,
                        .columns = 520,
                        .width = 24,
                        .type = DType::f16,
-                       .kernel = "pingpong_128x16to192x64_1x2*gathering",
+                       .kernel = "pingpong_128x16to64x*gathering_swiglu",
                        .backward_kernel = "depth_cooperative_128x256x64_2x1*gathering",
                        .tolerance = 0.005};
   LayerTrial layer(device(), spec);
@@ -237,7 +228,7 @@ TEST_P(ExpertsLayer, Fp8GivesTheSameBitsWhetherOrNotItsPassesAreFused) {
   const Experts halves{.recipe = Recipe::block};
   const Experts in_turns{.interleaved = true, .recipe = Recipe::block};
   for (LayerCase spec : {LayerCase{.tokens = 100, .width = 384, .biased = true, .experts = halves},
-                         LayerCase{.tokens = 100, .width = 136, .experts = in_turns}}) {
+                         LayerCase{.tokens = 100, .width = 144, .experts = in_turns}}) {
     spec.kernel = spec.backward_kernel = kernel;
     spec.tolerance = 0.5;
     LayerTrial fused(device(), spec);

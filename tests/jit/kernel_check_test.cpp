@@ -114,7 +114,7 @@ std::vector<Assembly> sample_gemms() {
        .grouped = Grouped::m_grouped,
        .gate = {GateConfig::Role::forward},
        .gathers = true},
-      {.kernel = "pingpong_128x16to192x",
+      {.kernel = "cooperative_256x16to128x",
        .grouped = Grouped::m_grouped,
        .gate = {GateConfig::Role::gradient, Gate::geglu, true},
        .gathers = true},

@@ -64,7 +64,7 @@ class Epilogue {
       return finished[Index];
     };
     if constexpr (Config.gated() && Config.rows_end_early) {
-      QuantizingGateSink<Config>(params_.gate, buffer_).apply(finished, origin);
+      QuantizingGateSink<Config>(params_.gate, buffer_, finished).apply(origin);
     } else {
       unrolled(Between<0, kFirstDeferred>{},
                [&]<int Stage>(Constant<Stage>) { send<Stage>(take, kFitsPipeline && pipeline_is_free); });

@@ -55,7 +55,7 @@ class GateSink {
     }
   }
 
-  /// What was kept comes from DRAM, so the loads for two tokens and both blocks are in flight together.
+  /// The loads for two tokens and both blocks are in flight together.
   RADDLE_DEVICE void differentiate(TileOrigin first) const {
     RADDLE_NO_UNROLL
     for (int base = 0; base < min(kColumns, first.columns()); base += 2 * kTokensAtOnce) {
@@ -63,10 +63,14 @@ class GateSink {
       const auto row = [](int i) { return i % 2 * kWgmmaRows + thread_in_warpgroup() % kLanes * kVectorWidth; };
       const auto eight = [&](int i) { return features(first, token(i), first.row + static_cast<u32>(row(i))); };
       typename Features::Pairs kept[4];
+      float weights[4];
       RADDLE_UNROLL
-      for (int i = 0; i < 4; ++i) kept[i] = eight(i).load_pairs(params_.kept);
+      for (int i = 0; i < 4; ++i) {
+        kept[i] = eight(i).load_pairs(params_.kept);
+        weights[i] = eight(i).load_weight();
+      }
       RADDLE_UNROLL
-      for (int i = 0; i < 4; ++i) eight(i).backward(kept[i], staged(row(i), token(i)));
+      for (int i = 0; i < 4; ++i) eight(i).backward(kept[i], staged(row(i), token(i)), weights[i]);
     }
   }
 

@@ -18,15 +18,6 @@ RADDLE_DEVICE void store_global(T* address, T value) {
   *address = value;
 }
 
-/// 16 bytes that are read once. They leave L1 to other data, and L2 fetches their whole line.
-RADDLE_DEVICE Vector<u32, 4> load_global_once(const Vector<u32, 4>* address) {
-  Vector<u32, 4> words;
-  asm volatile("ld.global.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-               : "l"(address));
-  return words;
-}
-
 /// 16 bytes straight from L2, for data that another block of this grid wrote: L1 is not coherent.
 RADDLE_DEVICE Vector<float, 4> load_global_coherent(const Vector<float, 4>* address) {
   const float4 frag = __ldcg(reinterpret_cast<const float4*>(address));

@@ -100,8 +100,8 @@ class Gating {
     QuantizedVector(activated(pairs)).store(params_.hidden, params_.hidden_scales, place_, count_);
   }
 
-  RADDLE_DEVICE void backward(const Pairs& pairs, const Values& unweighted) const {
-    const Derivative result = derive(pairs, unweighted, load_weight());
+  RADDLE_DEVICE void backward(const Pairs& pairs, const Values& unweighted, float weight) const {
+    const Derivative result = derive(pairs, unweighted, weight);
     store_pairs(params_.gradient, result.gradient);
     result.hidden.template store<Whole>(params_.hidden, place_, count_);
   }

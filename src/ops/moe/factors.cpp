@@ -8,8 +8,14 @@
 namespace raddle::detail {
 namespace {
 
-/// A GEMM that gathers is slower than one that multicasts its tokens. Past this width, a copy of them costs less.
-constexpr std::int64_t kWidestGathering = 4096;
+/// Whether a GEMM gathers its rows sooner than a copy of them is made. It has smaller tiles than one that multicasts
+/// them, and its gate does not overlap with the next tile. That counts once the experts have so many rows that DRAM is
+/// not the limit. The copy costs twice as much beside the backward pass's narrower GEMM, and adds to its peak of
+/// memory.
+bool gathers_rows(const Layer& layer) {
+  constexpr std::int64_t kManyRows = 384;
+  return layer.width() <= (layer.pairs() < kManyRows * layer.count() ? 4096 : layer.is_backward ? 2048 : 0);
+}
 
 /// See GatherLoader.
 bool can_be_gathered(const Matrix& x) { return rows_are_whole_words(x) && (x.rows - 1) * x.row_stride < 8LL << 32; }
@@ -82,7 +88,7 @@ bool LayerFactors::fuses() const {
 bool LayerFactors::quantizes_at_once() const { return layer_.in_fp8 && !plan_.on_cpu() && plan_.gpu().arch == 90; }
 
 bool LayerFactors::has_whole_blocks() const {
-  return gate_moves_words() && (layer_.interleaved || layer_.width() % kScaleBlock == 0);
+  return gate_moves_words() && layer_.width() % (layer_.interleaved ? 16 : kScaleBlock) == 0;
 }
 
 Forms LayerFactors::take_forms(std::int64_t columns, WantedForms wanted) {
@@ -113,7 +119,7 @@ void LayerFactors::quantize(const Forms& forms, const std::optional<PlacedMatrix
 
 Forms LayerFactors::sorted(const PlacedMatrix& tokens, WantedForms wanted) {
   const Matrix& source = tokens.matrix;
-  if (fuses() && !wanted.plain && can_be_gathered(source) && (!wanted.rows || layer_.width() <= kWidestGathering)) {
+  if (fuses() && !wanted.plain && can_be_gathered(source) && (!wanted.rows || gathers_rows(layer_))) {
     const Factor gathered{.values = tokens, .gathered = true};
     return {.rows = gathered, .columns = gathered};
   }

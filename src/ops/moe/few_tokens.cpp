@@ -15,13 +15,10 @@ constexpr std::int64_t kMostPairs = 64;
 constexpr std::int64_t kLongestSide = 1 << 24;
 /// What a pass takes beyond reading the weights: the launches, and on the sorted way its tables and passes too.
 constexpr double kLatency = 6e-6;
-constexpr double kSortedLatency = 23e-6;
+constexpr double kSortedLatency = 14e-6;
 /// Shares of the DRAM's peak.
 constexpr double kEfficiency = 0.82;
 constexpr double kSortedEfficiency = 0.88;
-/// Bytes a second that the SMs can take straight into their registers.
-constexpr double kMostRate = 3e12;
-constexpr double kMostRateInFp8 = 2.5e12;
 
 /// fp8 in any other storage is copied, since storage must not change its bits.
 bool can_be_read(const Layer& layer, LayerSlot slot) {
@@ -37,8 +34,7 @@ bool is_faster(const Layer& layer, const Gpu& gpu) {
   const auto count = static_cast<double>(layer.count());
   const double chosen = count * (1 - std::pow(std::max(1 - pairs / tokens / count, 0.0), tokens));
   const double bytes = static_cast<double>(3 * layer.columns() * layer.width()) * (layer.in_fp8 ? 1 : 2);
-  const double rate = std::min(kEfficiency * gpu.dram_bytes_per_second, layer.in_fp8 ? kMostRateInFp8 : kMostRate);
-  return kLatency + pairs * bytes / rate <
+  return kLatency + pairs * bytes / (kEfficiency * gpu.dram_bytes_per_second) <
          kSortedLatency + chosen * bytes / (kSortedEfficiency * gpu.dram_bytes_per_second);
 }
 
@@ -62,8 +58,8 @@ bool suits_few_tokens(const PlanBuilder& plan, const Layer& layer) {
   // Its sums run in another order than the grouped GEMMs', so a row's bits would depend on the number of tokens.
   if (plan.on_cpu() || plan.preferences().batch_invariant || !plan.preferences().kernel.empty()) return false;
   return !layer.is_backward && layer.pairs() > 0 && layer.pairs() <= kMostPairs && size_of(layer.type()) == 2 &&
-         (!layer.in_fp8 || plan.gpu().arch == 90) && can_be_read(layer, LayerSlot::gate_up) &&
-         can_be_read(layer, LayerSlot::down) && is_faster(layer, plan.gpu());
+         plan.gpu().arch == 90 && can_be_read(layer, LayerSlot::gate_up) && can_be_read(layer, LayerSlot::down) &&
+         is_faster(layer, plan.gpu());
 }
 
 void lower_few_tokens(PlanBuilder& plan, const Layer& layer) {

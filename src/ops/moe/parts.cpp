@@ -127,10 +127,9 @@ GateOperands LayerParts::gate(Role role) const {
           .limit = {LayerSlot::limit}};
 }
 
-bool LayerParts::has_tile_for_gate(const Problem& problem) {
+bool LayerParts::runs_tokens_along_m(const Problem& problem) {
   const std::optional<GemmLaunch> launch = assemble(problem).gemm;
-  return launch && launch->kernel.tokens_along_m() && launch->kernel.row_blocks() == 1 &&
-         launch->kernel.tile_n == 2 * kScaleBlock;
+  return launch && launch->kernel.tokens_along_m();
 }
 
 Factor LayerParts::activate() {
@@ -143,7 +142,7 @@ Factor LayerParts::activate() {
       sorted(layer_[LayerSlot::x], {.rows = true}).rows,
       {layer_[LayerSlot::gate_up], layer_.find(LayerSlot::gate_up_scales), layer_.find(LayerSlot::gate_up_bias)},
       unstored(2 * layer_.width()));
-  if (fuses() || (quantizes_at_once() && has_whole_blocks() && has_tile_for_gate(first.problem))) {
+  if (fuses() || (quantizes_at_once() && has_whole_blocks() && runs_tokens_along_m(first.problem))) {
     first.set_gate(operands);
     add(first);
     return hidden.rows;

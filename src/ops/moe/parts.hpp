@@ -75,8 +75,8 @@ class LayerParts : public LayerFactors {
 
   /// A matrix with a row for each pair, and no memory.
   [[nodiscard]] PlacedMatrix unstored(std::int64_t columns) const;
-  /// Whether this GEMM, without a gate, takes tiles under which an fp8 one could be applied.
-  bool has_tile_for_gate(const Problem& problem);
+  /// In fp8, only such a GEMM can apply the gate.
+  bool runs_tokens_along_m(const Problem& problem);
   [[nodiscard]] GateOperands gate(GateConfig::Role role) const;
 
   bool has_forced_kernel_ = false;

@@ -145,9 +145,6 @@ void store_global(T* address, T value, Site site = Site::here()) {
   hardware.write_global(site, address, sizeof(T));
   __builtin_memcpy(address, &value, sizeof(T));
 }
-inline Vector<u32, 4> load_global_once(const Vector<u32, 4>* address, Site site = Site::here()) {
-  return load_global(address, site);
-}
 template <class T>
 T load_global_coherent(const T* address, Site site = Site::here()) {
   static_assert(sizeof(T) == 16);
@@ -240,6 +237,7 @@ void mma_sync(AccType<Input>* acc, Vector<u32, 4> a, u32 b0, u32 b1, Site site =
 struct CachePolicy {};
 
 inline CachePolicy cache_policy(bool /*read_once*/) { return {}; }
+inline void prefetch_bytes(const void* /*first*/, u32 /*bytes*/) {}
 inline void prefetch_tensor_map(const TensorMap& /*map*/) {}
 inline void tma_load(SharedAddress target, const TensorMap& map, SharedAddress barrier, int x, int y, int z,
                      CachePolicy /*policy*/, Site site = Site::here()) {

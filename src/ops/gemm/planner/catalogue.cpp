@@ -225,9 +225,10 @@ KernelConfig hopper_tile(const HopperShape& shape, const Gemm& gemm, const Gpu& 
   if (shape.least_n != 0 && allows_dynamic_n(config)) {
     config.least_n = round_up(shape.least_n, config.input == DType::i8 ? 16 : 8);
   }
-  const bool is_long = shape.staging == Staging::tile && gemm.a.matrix.columns > kLongestShortK;
+  const bool needs_less =
+      shape.staging == Staging::tile && (gemm.a.matrix.columns > kLongestShortK || config.epilogue.gated());
   config.stages = hopper_stages(config, shape.half_sm ? kHopperSharedPerHalfSm : kHopperSharedPerBlock,
-                                is_long ? Staging::usual : shape.staging);
+                                needs_less ? Staging::usual : shape.staging);
   return config;
 }
 
@@ -315,8 +316,7 @@ std::vector<KernelConfig> grouped_kernels(const Gemm& gemm, const Gpu& gpu) {
   constexpr std::array kForGates{with_dynamic_n(pingpong(128, 192, 2, 1), 16),
                                  with_dynamic_n(pingpong(128, 64, 1, 1), 16),
                                  with_dynamic_n(pingpong(128, 32, 1, 1), 16)};
-  constexpr std::array kForGathers{with_dynamic_n({256, 128, 1, 2}, 16), with_dynamic_n(pingpong(128, 192, 1, 2), 16),
-                                   with_dynamic_n({256, 128, 1, 1}, 16), with_dynamic_n(pingpong(128, 64, 1, 1), 16),
+  constexpr std::array kForGathers{with_dynamic_n({256, 128, 1, 1}, 16), with_dynamic_n(pingpong(128, 64, 1, 1), 16),
                                    with_dynamic_n(pingpong(128, 32, 1, 1), 16)};
   constexpr std::array<HopperShape, 1> kForLists{{{128, 128}}};
   std::span<const HopperShape> shapes = kForLists;

@@ -186,8 +186,7 @@ class Model {
   /// The mean of the busiest block's tiles, which may have one wide tile more than its due.
   [[nodiscard]] double width() const {
     if (!kernel_.dynamic_n()) return kernel_.tile_n;
-    if (grouped())
-      return real(grid_.n) / real(grid_.tiles_n * kernel_.cluster_n) / raggedness() + kernel_.width_step() / 2.0;
+    if (grouped()) return real(grid_.n) / real(grid_.tiles_n) / raggedness() + kernel_.width_step() / 2.0;
     const ColumnCut& cut = tiles_.columns;
     const double waves = std::ceil(real(grid_.cluster_tiles) / grid_.max_clusters);
     const double wide = std::ceil(waves * cut.wide / real(grid_.tiles_n * kernel_.cluster_n)) / waves;
