@@ -6,6 +6,7 @@
 #include "kernels/gemm_sm80/kernel.cuh"
 #include "kernels/gemm_sm90/kernel.cuh"
 #include "kernels/group_table/kernel.cuh"
+#include "kernels/moe_derivative/kernel.cuh"
 #include "kernels/moe_few_tokens/kernel.cuh"
 #include "kernels/moe_gate/kernel.cuh"
 #include "kernels/moe_routing/kernel.cuh"
@@ -40,19 +41,22 @@ constexpr KernelConfig kExact{{{Family::multistage, 90, false, Grouped::none, 64
 constexpr KernelConfig kRows{{{Family::cooperative, 90, true, Grouped::m_grouped, 128, 32, 64, 2, 1, 8, 1, 16},
                               {.a_major = Major::mn, .stages = 4}},
                              kTransposed};
-constexpr KernelConfig kDepth{{{Family::pingpong, 90, false, Grouped::k_grouped, 64, 64, 64, 1, 1, 4, 1},
-                               {.input = DType::f16, .a_major = Major::mn, .b_major = Major::mn, .stages = 4}}};
+constexpr KernelConfig kDepth{
+    {{Family::pingpong, 90, false, Grouped::k_grouped, 64, 64, 64, 1, 1, 4, 1},
+     {.input = DType::f16, .a_major = Major::mn, .b_major = Major::mn, .stages = 4, .gathers = true}}};
 constexpr KernelConfig kList{{{Family::cooperative, 90, false, Grouped::pointer_array, 128, 64, 64, 1, 1, 8, 1},
                               {.input = DType::f16, .b_major = Major::mn, .stages = 4}}};
 constexpr KernelConfig kBlockScaled{
     {{Family::cooperative, 90, true, Grouped::none, 128, 32, 128, 1, 1, 8, 1},
      {.input = DType::e4m3, .b_input = DType::e5m2, .stages = 4, .promotes = true, .a_block = 128, .b_block = 1}},
     {.d_type = DType::e5m2, .scaling = Scaling::block, .amax = true}};
-constexpr KernelConfig kTokensAlongM{
-    {{Family::cooperative, 90, false, Grouped::m_grouped, 128, 128, 128, 1, 2, 8, 1},
-     {.input = DType::e4m3, .stages = 4, .promotes = true, .a_block = 1, .b_block = 128}},
-    {.d_type = DType::bf16, .d_aligned = true, .scaling = Scaling::block}};
 constexpr GateConfig kSwiglu{GateConfig::Role::forward};
+constexpr KernelConfig kTokensAlongM{
+    {{Family::cooperative, 90, false, Grouped::m_grouped, 128, 256, 128, 1, 2, 8, 1},
+     {.input = DType::e4m3, .stages = 4, .promotes = true, .a_block = 1, .b_block = 128}},
+    {.d_type = DType::bf16, .d_aligned = true, .scaling = Scaling::block, .gate = kSwiglu}};
+constexpr DerivativeConfig kDerivative{
+    kGradient, {.grouped = true, .first = {DType::e4m3, Span::one, Span::block}}, {.grouped = true}};
 constexpr FewTokensConfig kFewGated{DType::bf16, DType::e4m3, kSwiglu};
 constexpr FewTokensConfig kFewDown{DType::f16, DType::f16};
 constexpr KernelConfig gated_kernel(GateConfig gate, bool gathers) {
@@ -73,12 +77,13 @@ constexpr QuantizeConfig kQuantize{.first = {DType::e4m3, Span::one, Span::all},
 }  // namespace
 
 void instantiate_layer(const HopperParams& hopper, const SortParams& sort, const CombineParams& rows,
-                       const RoutingParams& routing, const FewTokensParams& few) {
+                       const RoutingParams& routing, const FewTokensParams& few, const DerivativeParams& derivative) {
   hopper_gemm<kGated>(hopper);
   hopper_gemm<kGateGradient>(hopper);
   hopper_gemm<kTokensAlongM>(hopper);
   gate_pass<kGradient, DType::bf16, false>(hopper.gate);
   gate_pass<kSwiglu, DType::bf16, true>(hopper.gate);
+  QuantizedDerivative<kDerivative>(derivative).run();
   FewTokens<kFewGated>(few).run();
   FewTokens<kFewDown>(few).run();
   scatter_quantized<DType::bf16>(rows);

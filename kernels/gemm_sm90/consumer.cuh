@@ -56,7 +56,6 @@ RADDLE_DEVICE void consume(const HopperParams& params, const Pipeline<Parts::kMa
     const TileOrigin origin = uniform_origin<Parts::kProducer>(job.origin);
     const int width = Config.width_for(origin.columns());
     prefetch_vectors<Parts::kStore>(jobs.epilogue(), origin.moved(first_row, 0));
-    prefetch_kept<Parts::kStore>(params.gate, origin.moved(first_row, 0));
 
     // The last tile's stores, and this one's loads of C, go on beside the WGMMAs.
     const bool pipeline_is_free =

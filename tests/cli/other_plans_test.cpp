@@ -39,6 +39,20 @@ TEST(OtherPlans, AFewTokensTakeTwoLaunchesUnlessTheirBitsMustNotDependOnIt) {
   }
 }
 
+TEST(OtherPlans, ALargeLayerCopiesNoTokensBackwardAndQuantisesInItsGates) {
+  const Scratch scratch;
+  const std::string layer =
+      "explain --operation=moe_experts_backward --arch=sm_90 --m=32768 --k=2048 --n=768 --num_groups=128 --top_k=8";
+  const std::string both = scratch.succeed(layer);
+  const std::string backward = both.substr(both.find("the backward pass"));
+  EXPECT_THAT(backward, Not(HasSubstr("sm90_scatter")));
+  const std::string label = "workspace: ";
+  constexpr std::int64_t kGradientBytes = std::int64_t{32768} * 8 * 2 * 768 * 2;
+  EXPECT_LT(std::stoll(backward.substr(backward.find(label) + label.size())), kGradientBytes * 101 / 100);
+  EXPECT_THAT(scratch.succeed(layer + " --B=e4m3"),
+              AllOf(HasSubstr("_blockscales_swiglu"), HasSubstr("sm90_derivative"), Not(HasSubstr("sm90_gate"))));
+}
+
 TEST(OtherPlans, WarmBuildsTheKernelsThatExplainShows) {
   const Scratch scratch;
   for (const std::string& flags : {std::string("transpose --arch=sm_90"), std::string("moe_experts") + kLayer}) {

@@ -63,5 +63,22 @@ TEST(PlanBuilder, ScratchIsUsedAgainAfterItsScope) {
   EXPECT_EQ(plan.finish().workspace_bytes, 1280);
 }
 
+TEST(PlanBuilder, ScratchComesFromALentOutputOnlyWhereItFitsAndUntilTheScopeEnds) {
+  PlanBuilder plan(&reference_gpu(90), {});
+  const PlacedMatrix output = plan.output(TestSlot::output, "output", {DType::i32, 16, 16, 1, 1, 16});
+  {
+    const PlanBuilder::Scope scope(plan);
+    EXPECT_EQ(plan.lend(output), 1024);
+    EXPECT_EQ(plan.scratch(300), (Place{TestSlot::output, 0}));
+    EXPECT_EQ(plan.scratch(513), (Place{TestSlot::workspace, 0}));
+    EXPECT_EQ(plan.scratch(512), (Place{TestSlot::output, 512}));
+  }
+  EXPECT_EQ(plan.scratch(16), (Place{TestSlot::workspace, 0}));
+  EXPECT_EQ(plan.lend({output.place, {DType::i32, 15, 16, 1, 1, 16}}), 0) << "the gaps are not the output's";
+  EXPECT_EQ(plan.lend({output.place, {DType::i32, 16, 16, 1, -1, 16}}), 0);
+  EXPECT_EQ(plan.lend({output.place, {DType::i32, 16, 16, 1, 1, 16, 0, false}}), 0) << "it is not aligned";
+  EXPECT_EQ(plan.finish().workspace_bytes, 513);
+}
+
 }  // namespace
 }  // namespace raddle::detail

@@ -160,6 +160,27 @@ def test_fp8_is_near_and_takes_quantised_weights_in_either_order(device):
             assert_same(results_of(moe_experts, given | weights, recipe="block"), got)
 
 
+@pytest.mark.parametrize("ready", [None, "gate_up", "down"])
+def test_fp8_reads_float_weights_in_the_forward_pass_alone_and_anew_in_each_call(device, ready):
+    given = arguments(device, torch.bfloat16, hidden=272, width=144)
+    want = results_of(moe_experts, given, recipe="block")
+    if ready:
+        given[ready], given[f"{ready}_scale"] = quantize(given[ready].detach(), (128, 128))
+    floats = [name for name in ("gate_up", "down") if name != ready]
+    before = results_of(moe_experts, given, recipe="block")
+    assert_same(before, {name: want[name] for name in before})
+
+    y = moe_experts(**given, recipe="block")
+    [dx] = torch.autograd.grad(y.sum(), given["x"], retain_graph=True)
+    for name in floats:
+        given[name].data.mul_(-2)
+    assert torch.equal(torch.autograd.grad(y.sum(), given["x"])[0], dx)
+    changed = given | {name: given[name].detach().clone().requires_grad_() for name in floats}
+    after = results_of(moe_experts, given, recipe="block")
+    assert_same(after, results_of(moe_experts, changed, recipe="block"))
+    assert not torch.equal(after["result"], before["result"])
+
+
 @pytest.mark.parametrize("where", ["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("fp8", [None, torch.float8_e4m3fn, torch.float8_e5m2])
 def test_a_few_tokens_agree_with_many_and_keep_their_bits_on_request(request, where, fp8):

@@ -55,7 +55,7 @@ class GateSink {
     }
   }
 
-  /// The loads for two tokens and both blocks are in flight together.
+  /// What was kept comes from DRAM, so the loads for two tokens and both blocks are in flight together.
   RADDLE_DEVICE void differentiate(TileOrigin first) const {
     RADDLE_NO_UNROLL
     for (int base = 0; base < min(kColumns, first.columns()); base += 2 * kTokensAtOnce) {

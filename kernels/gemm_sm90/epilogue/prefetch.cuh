@@ -45,22 +45,6 @@ RADDLE_DEVICE void prefetch_vectors(const EpilogueParams& params, TileOrigin ori
   });
 }
 
-/// Under a gate's derivative, L2 fetches what was kept of a warpgroup's features and tokens.
-template <const StoreConfig& Config>
-RADDLE_DEVICE void prefetch_kept(const GateParams& params, TileOrigin origin) {
-  if constexpr (Config.gate.role == GateConfig::Role::gradient) {
-    constexpr u32 kTogether = Config.gate.interleaved ? 2 : 1;
-    const auto features = static_cast<u32>(min(count_from(origin.row, params.width), Config.row_blocks * kWgmmaRows));
-    RADDLE_NO_UNROLL
-    for (int index = arch::thread_index() % kWarpgroupSize;
-         index < origin.columns() * int{2 / kTogether} && features > 0; index += kWarpgroupSize) {
-      const u32 piece = static_cast<u32>(index) * kTogether;
-      const TileOrigin first{origin.column + piece / 2, origin.row * kTogether + piece % 2 * params.width};
-      arch::prefetch_bytes(element_at<u16>(params.kept, first), features * kTogether * 2);
-    }
-  }
-}
-
 /// Before the block gives up its shared memory.
 RADDLE_DEVICE void finish_prefetches() {
   arch::commit_copies();

@@ -98,9 +98,10 @@ class Mainloop {
                                 Between between) const {
     int stage = 0;
     int spent = 0;
+    const u32 own_scales = decltype(ScaledStage<Config>::scales)::place_of_lane(tile.first_row);
     const auto take = [&](int k_block) {
       stage = await(k_block);
-      return ScaledStage<Config>{{pipeline_.data(stage), tile.first_row}, {pipeline_.scales(stage), tile.first_row}};
+      return ScaledStage<Config>{{pipeline_.data(stage), tile.first_row}, {pipeline_.scales(stage), own_scales}};
     };
     ScaledStage<Config> next = take(0);
     RADDLE_NO_UNROLL

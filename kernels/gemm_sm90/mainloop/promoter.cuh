@@ -10,7 +10,8 @@
 namespace raddle::detail {
 
 struct NoScales {
-  RADDLE_DEVICE NoScales(SharedAddress /*scales*/, int /*first_row*/) {}
+  static RADDLE_DEVICE u32 place_of_lane(int /*first_row*/) { return 0; }
+  RADDLE_DEVICE NoScales(SharedAddress /*scales*/, u32 /*own_place*/) {}
 };
 
 /// What a promoter reads of a stage.

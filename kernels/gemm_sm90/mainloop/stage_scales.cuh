@@ -14,18 +14,24 @@ class StageScales {
   /// Whether B's are too many to hold, and so are read where they are used.
   static constexpr bool kReadsLate = scale_count(Config, Side::b) > 5;
 
-  /// For the consumer's rows from `first_row` on.
-  RADDLE_DEVICE StageScales(SharedAddress scales, int first_row) : scales_(scales) {
+  /// Where the scale of a lane's first row lies among those of A, for the consumer's rows from `first_row` on.
+  static RADDLE_DEVICE u32 place_of_lane(int first_row) {
     const int row = arch::thread_index() % kWarpgroupSize / kWarpSize * Fragment::kRows + at<Fragment::kRow>(lane(), 0);
+    const int place = (Config.a_block == 1 ? first_row + row : first_row) / scale_strip(Config, Side::a) * 4;
+    // The shuffle keeps ptxas from working it out again for each stage.
+    return static_cast<u32>(arch::shuffle(place, lane()));
+  }
+
+  RADDLE_DEVICE StageScales(SharedAddress scales, u32 own_place) : scales_(scales) {
+    const SharedAddress own = arch::opaque(scales + own_place);
     RADDLE_UNROLL
     for (int block = 0; block < kBlocks; ++block) {
       RADDLE_UNROLL
       for (int i = 0; i < 2 * Config.row_blocks(); ++i) {
-        const int within = Config.a_block == 1 ? row + i % 2 * 8 : 0;
-        rows_[block][i] = read<Side::a, float>(block, first_row + i / 2 * kWgmmaRows + within);
+        rows_[block][i] = read<Side::a, float>(block, i / 2 * kWgmmaRows + (Config.a_block == 1 ? i % 2 * 8 : 0), own);
       }
       RADDLE_UNROLL
-      for (int i = 0; i < kHeldStrips; ++i) strips_[block][i] = read<Side::b, float>(block, i * kStrip);
+      for (int i = 0; i < kHeldStrips; ++i) strips_[block][i] = read<Side::b, float>(block, i * kStrip, scales_);
     }
   }
 
@@ -34,12 +40,12 @@ class StageScales {
 
   /// Where columns share their scales.
   [[nodiscard]] RADDLE_DEVICE float strip(int block, int column) const {
-    return kReadsLate ? read<Side::b, float>(block, column) : strips_[block][column / kStrip];
+    return kReadsLate ? read<Side::b, float>(block, column, scales_) : strips_[block][column / kStrip];
   }
 
   /// Otherwise, the lane's pairs in the two fragments from `column` on: see scale_slot().
   [[nodiscard]] RADDLE_DEVICE AccFragment<float> columns(int block, int column) const {
-    return read<Side::b, AccFragment<float>>(block, column + lane() % 4 * 4);
+    return read<Side::b, AccFragment<float>>(block, column + lane() % 4 * 4, scales_);
   }
 
  private:
@@ -50,11 +56,11 @@ class StageScales {
   static RADDLE_DEVICE int lane() { return arch::thread_index() % kWarpSize; }
 
   template <Side Which, class T>
-  [[nodiscard]] RADDLE_DEVICE T read(int block, int index) const {
+  [[nodiscard]] RADDLE_DEVICE T read(int block, int index, SharedAddress from) const {
     constexpr u32 kShared = scale_strip(Config, Which);
     constexpr u32 kOffset = scale_offset(Config, Which);
     constexpr int kBlockBytes = scale_block_bytes(Config);
-    return arch::load_shared<T>(scales_ + static_cast<u32>(block * kBlockBytes) + kOffset +
+    return arch::load_shared<T>(from + static_cast<u32>(block * kBlockBytes) + kOffset +
                                 static_cast<u32>(index) / kShared * 4);
   }
 

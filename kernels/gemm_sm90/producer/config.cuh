@@ -18,7 +18,9 @@ constexpr int queue_bytes(const MainloopConfig& config) { return has_job_queue(c
 /// or gathered tokens.
 constexpr int first_copying_warp(const MainloopConfig& config) { return has_job_queue(config) ? 2 : 1; }
 constexpr int copying_warps(const MainloopConfig& config) {
-  return config.gathers ? 2 : config.has_block_scales() ? 1 : 0;
+  if (!config.has_block_scales()) return config.gathers ? 2 : 0;
+  // Beside large tiles, A and B have a warp each, and so a scheduler each: see ScaleLoader.
+  return config.consumers() > 1 && config.accumulators() >= 64 ? 2 : 1;
 }
 
 /// A grouped tile's tokens come in boxes of this many, so that a narrow tile loads little.

@@ -81,21 +81,29 @@ RADDLE_DEVICE void produce_queued(const ProducerParams& params, const Pipeline<C
   pipeline.outlive_neighbours(state);
 }
 
-/// Whole warps, by cp.async. `loader_for` gives a job's function of the k-block and the stage. They never wait for
+/// Whole warps, by cp.async. `loader_for` takes a job and a k-block, and gives the function that loads that one and
+/// then the following ones into a stage. They never wait for
 /// their copies, so the fence between these and the WGMMAs falls to the consumers.
 template <const ProducerConfig& Config, class Jobs, class LoaderFor>
 RADDLE_DEVICE void produce_by_copies(const Pipeline<Config.pipeline>& pipeline, Jobs& jobs, LoaderFor loader_for) {
   typename Pipeline<Config.pipeline>::State state;
   for (Job job; jobs.next(job);) {
-    auto load = loader_for(job);
+    // Work that goes round to its first k-block has two runs.
+    const int turn = Config.grouped == Grouped::none ? job.work.turn : 0;
     RADDLE_NO_UNROLL
-    for (int index = 0; index < job.work.k_blocks(); ++index, state.advance()) {
-      pipeline.await_free(state);
-      load(job.work.k_block(index), state.stage);
-      if constexpr (Config.grouped == Grouped::pointer_array) {
-        arch::arrive_after_copies_and_stores(pipeline.full(state.stage));  // unaligned lines pass through registers
-      } else {
-        arch::arrive_after_copies(pipeline.full(state.stage));
+    for (int run = 0; run < (turn > 0 ? 2 : 1); ++run) {
+      const int first = run == 0 ? job.work.begin + turn : 0;
+      const int end = run == 0 ? job.work.end : turn;
+      auto load = loader_for(job, first);
+      RADDLE_NO_UNROLL
+      for (int k_block = first; k_block < end; ++k_block, state.advance()) {
+        pipeline.await_free(state);
+        load(k_block, state.stage);
+        if constexpr (Config.grouped == Grouped::pointer_array) {
+          arch::arrive_after_copies_and_stores(pipeline.full(state.stage));  // unaligned lines pass through registers
+        } else {
+          arch::arrive_after_copies(pipeline.full(state.stage));
+        }
       }
     }
   }
@@ -107,7 +115,7 @@ template <const ProducerConfig& Config>
 RADDLE_DEVICE void produce_listed(const Pipeline<Config.pipeline>& pipeline, auto jobs) {
   arch::wait_for_prior_grid();
   arch::release_next_grid();
-  produce_by_copies<Config>(pipeline, jobs, [&](const Job& job) {
+  produce_by_copies<Config>(pipeline, jobs, [&](const Job& job, int /*first*/) {
     const AsyncLoader<kPart<MainloopConfig, Config>, Side::a, kWarpgroupSize> a(jobs.template listed<Side::a>(), job,
                                                                                 jobs.epilogue().m);
     const AsyncLoader<kPart<MainloopConfig, Config>, Side::b, kWarpgroupSize> b(jobs.template listed<Side::b>(), job,
@@ -123,30 +131,32 @@ template <const ProducerConfig& Config>
 RADDLE_DEVICE void produce_gathered(const ProducerParams& params, const Pipeline<Config.pipeline>& pipeline,
                                     JobQueue<Config> jobs) {
   arch::wait_for_prior_grid();
-  produce_by_copies<Config>(pipeline, jobs, [&](const Job& job) {
+  produce_by_copies<Config>(pipeline, jobs, [&](const Job& job, int /*first*/) {
     return [tokens = GatherLoader<Config>(params, job), &pipeline](int k_block, int stage) mutable {
       tokens.load(k_block, pipeline.data(stage));
     };
   });
 }
 
-template <const ProducerConfig& Config, class Jobs>
+/// Those of A, of B, or of both.
+template <const ProducerConfig& Config, bool OfA, bool OfB, class Jobs>
 RADDLE_DEVICE void produce_scales(const ProducerParams& params, const Pipeline<Config.pipeline>& pipeline, Jobs jobs) {
-  constexpr u32 kBlockBytes = scale_block_bytes(Config);
+  const auto produce = [&]<int Packed>(Constant<Packed>) {
+    produce_by_copies<Config>(pipeline, jobs, [&](const Job& job, int first) {
+      ScaleLoader<Config, Side::a, Packed != 0> a(params, job, first);
+      ScaleLoader<Config, Side::b, Packed != 0> b(params, job, first);
+      return [a, b, &pipeline](int k_block, int stage) mutable {
+        if constexpr (OfA) a.load(k_block, pipeline.scales(stage));
+        if constexpr (OfB) b.load(k_block, pipeline.scales(stage));
+      };
+    });
+  };
   arch::wait_for_prior_grid();
-  produce_by_copies<Config>(pipeline, jobs, [&](const Job& job) {
-    const ScaleLoader<Config, Side::a> a(params.gemm.epilogue, job);
-    const ScaleLoader<Config, Side::b> b(params.gemm.epilogue, job);
-    const u32 k_end = Config.grouped == Grouped::none ? params.k : job.k_end;
-    return [a, b, k_begin = job.k_begin, k_end, &pipeline](int k_block, int stage) {
-      RADDLE_UNROLL
-      for (u32 block = 0; block < Config.tile_k / kScaleBlock; ++block) {
-        const u32 k = k_begin + static_cast<u32>(k_block) * Config.tile_k + block * kScaleBlock;
-        a.load(k / kScaleBlock, k < k_end, pipeline.scales(stage) + block * kBlockBytes);
-        b.load(k / kScaleBlock, k < k_end, pipeline.scales(stage) + block * kBlockBytes);
-      }
-    };
-  });
+  if constexpr (OfA != OfB && scale_count(Config, OfA ? Side::a : Side::b) > kWarpSize) {
+    const EpilogueParams& epilogue = params.gemm.epilogue;
+    if ((OfA ? epilogue.a_scales : epilogue.b_scales).row_stride == 1) return produce(Constant<1>{});
+  }
+  produce(Constant<0>{});
 }
 
 /// `warp` counts from the first of the producer.
@@ -164,7 +174,12 @@ RADDLE_DEVICE void produce(const ProducerParams& params, const Pipeline<Config.p
   if constexpr (Config.registers != 0) arch::shrink_registers<Config.registers>();
 
   if constexpr (Config.has_block_scales()) {
-    if (warp == kFirstCopyingWarp) return produce_scales<Config>(params, pipeline, make_jobs<Config>(params, cta_rank));
+    constexpr bool kApart = copying_warps(Config) == 2;
+    const auto own = make_jobs<Config>(params, cta_rank);
+    if (warp == kFirstCopyingWarp) return produce_scales<Config, true, !kApart>(params, pipeline, own);
+    if constexpr (kApart) {
+      if (warp == kFirstCopyingWarp + 1) return produce_scales<Config, false, true>(params, pipeline, own);
+    }
   } else if constexpr (Config.gathers) {
     if (warp >= kFirstCopyingWarp) return produce_gathered<Config>(params, pipeline, jobs);
   }

@@ -40,6 +40,10 @@ RADDLE_DEVICE u32 opaque(u32 value) {
   asm volatile("" : "+r"(value));
   return value;
 }
+RADDLE_DEVICE i64 opaque(i64 value) {
+  asm volatile("" : "+l"(value));
+  return value;
+}
 template <class T>
 RADDLE_DEVICE T* opaque(T* value) {
   asm volatile("" : "+l"(value));

@@ -50,11 +50,6 @@ RADDLE_DEVICE void tma_prefetch(const TensorMap& map, int x, int y, int z) {
                : "memory");
 }
 
-/// Likewise for a multiple of 16 bytes, from such an address on.
-RADDLE_DEVICE void prefetch_bytes(const void* first, u32 bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(bytes) : "memory");
-}
-
 /// Declares that these bytes may hold anything until they are next written, since what comes of them is thrown away.
 /// It costs nothing on a GPU. The simulator fills them with NaNs.
 RADDLE_DEVICE void leave_undefined(SharedAddress /*first*/, int /*bytes*/) {}

@@ -237,7 +237,6 @@ void mma_sync(AccType<Input>* acc, Vector<u32, 4> a, u32 b0, u32 b1, Site site =
 struct CachePolicy {};
 
 inline CachePolicy cache_policy(bool /*read_once*/) { return {}; }
-inline void prefetch_bytes(const void* /*first*/, u32 /*bytes*/) {}
 inline void prefetch_tensor_map(const TensorMap& /*map*/) {}
 inline void tma_load(SharedAddress target, const TensorMap& map, SharedAddress barrier, int x, int y, int z,
                      CachePolicy /*policy*/, Site site = Site::here()) {
