@@ -145,7 +145,7 @@ RADDLE_DEVICE void produce_scales(const ProducerParams& params, const Pipeline<C
     produce_by_copies<Config>(pipeline, jobs, [&](const Job& job, int first) {
       ScaleLoader<Config, Side::a, Packed != 0> a(params, job, first);
       ScaleLoader<Config, Side::b, Packed != 0> b(params, job, first);
-      return [a, b, &pipeline](int k_block, int stage) mutable {
+      return [=, &pipeline](int k_block, int stage) mutable {
         if constexpr (OfA) a.load(k_block, pipeline.scales(stage));
         if constexpr (OfB) b.load(k_block, pipeline.scales(stage));
       };

@@ -1,4 +1,4 @@
-"""The fp8 copies of an experts layer's float weights. The two passes sum along different axes, so each needs its own."""
+"""The fp8 copies of an experts layer's float weights. Each pass sums along another axis, and so needs its own."""
 
 import torch
 from torch import Tensor
