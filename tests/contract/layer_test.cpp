@@ -313,6 +313,12 @@ TEST_P(ExpertsLayer, RefusesByNameBeforeItWrites) {
   Experts experts = layer.experts();
   EXPECT_NE(refusal(experts, layer.x.view()).find("overlaps x"), std::string::npos);
   EXPECT_NE(refusal(experts, out.view(), {.kernel = "nothing"}).find("no product of the layer"), std::string::npos);
+  if (!on(Device::cpu())) {
+    EXPECT_NE(refusal(experts, out.view(), {.kernel = "nothing"}).find("one that fits is"), std::string::npos);
+    Experts in_fp8 = experts;
+    in_fp8.recipe = Recipe::block;
+    EXPECT_NE(refusal(in_fp8, out.view(), {.sm_limit = 1, .kernel = "_1x2_"}).find("sm_limit 1"), std::string::npos);
+  }
   View repeating = out.view();
   repeating.strides[0] = 0;
   EXPECT_NE(refusal(experts, repeating).find("overlaps itself"), std::string::npos);

@@ -5,7 +5,6 @@
 #include "kernels/moe_routing/host.hpp"
 #include "kernels/moe_rows/host.hpp"
 #include "src/core/names.hpp"
-#include "src/core/refuse.hpp"
 #include "src/ops/moe/few_tokens.hpp"
 #include "src/ops/moe/parts.hpp"
 
@@ -105,9 +104,7 @@ void lower(PlanBuilder& plan, const Layer& layer) {
     (layer.is_backward ? backward : forward)(plan, layer, parts);
   }
   parts.add_sorting();
-  if (const std::string& pattern = plan.preferences().kernel; !pattern.empty() && !parts.has_forced_kernel()) {
-    refuse<Error::Kind::no_kernel>("kernel is '{}', but no product of the layer has such a kernel", pattern);
-  }
+  parts.check_forced_kernel();
 }
 
 }  // namespace raddle::detail

@@ -1,6 +1,7 @@
 #include "src/ops/moe/parts.hpp"
 
 #include "kernels/moe_derivative/host.hpp"
+#include "src/core/refuse.hpp"
 
 namespace raddle::detail {
 namespace {
@@ -68,9 +69,18 @@ Assembly LayerParts::assemble(const Problem& problem) {
     return assembly;
   } catch (const Error& error) {
     if (error.kind() != Error::Kind::no_kernel || preferences.kernel.empty()) throw;
+    const std::string_view message = error.what();
+    if (first_refusal_.empty()) first_refusal_ = message.substr(message.find(": ") + 2);  // after the call's name
   }
   preferences.kernel.clear();
   return assemble_for(problem, plan_.gpu_or_null(), preferences);
+}
+
+void LayerParts::check_forced_kernel() const {
+  const std::string& pattern = plan_.preferences().kernel;
+  if (pattern.empty() || has_forced_kernel_) return;
+  refuse<Error::Kind::no_kernel>("kernel is '{}', but no product of the layer has such a kernel; for the first, {}",
+                                 pattern, first_refusal_);
 }
 
 void LayerParts::add(LayerGemm gemm) {

@@ -36,8 +36,8 @@ class LayerParts : public LayerFactors {
  public:
   using LayerFactors::LayerFactors;
 
-  /// A forced kernel holds for the GEMMs that have such a kernel. This is whether any had.
-  [[nodiscard]] bool has_forced_kernel() const { return has_forced_kernel_; }
+  /// A forced kernel holds for the GEMMs that can run it. This throws if none could.
+  void check_forced_kernel() const;
 
   void multiply(const Factor& rows, const Weights& weights, const PlacedMatrix& result);
   /// Each expert's left' right.
@@ -80,6 +80,7 @@ class LayerParts : public LayerFactors {
   [[nodiscard]] GateOperands gate(GateConfig::Role role) const;
 
   bool has_forced_kernel_ = false;
+  std::string first_refusal_;
 };
 
 }  // namespace raddle::detail
