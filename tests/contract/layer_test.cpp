@@ -4,6 +4,7 @@
 #include <numeric>
 #include <random>
 
+#include "src/ops/moe/layer.hpp"
 #include "tests/contract/target.hpp"
 #include "tests/support/grouped_trial.hpp"
 #include "tests/support/layer_reference.hpp"
@@ -243,11 +244,20 @@ TEST_P(ExpertsLayer, Fp8GivesTheSameBitsWhetherOrNotItsPassesAreFused) {
 }
 
 TEST_P(ExpertsLayer, AFewTokensKeepWhatTheSortedBackwardPassReads) {
-  EXPECT_TRUE(passes({.tokens = 1, .choices = 8, .type = DType::f16, .tolerance = 0.01}));
-  EXPECT_TRUE(
-      passes({.tokens = 13, .columns = 648, .width = 264, .type = DType::f16, .x_offset = 1, .tolerance = 0.005}));
   const Experts experts{.gate = Gate::clamped_swiglu, .interleaved = true, .limit = 1.3F};
-  EXPECT_TRUE(passes({.tokens = 5, .biased = true, .experts = experts}));
+  // The second has more of K than the first launch has in flight at once, and the third than the second launch has.
+  for (const LayerCase& spec :
+       {LayerCase{.tokens = 1, .choices = 8, .type = DType::f16, .tolerance = 0.01},
+        LayerCase{.tokens = 1, .columns = 1160, .width = 264, .type = DType::f16, .x_offset = 1, .tolerance = 0.005},
+        LayerCase{.tokens = 2, .choices = 30, .columns = 8, .width = 136, .type = DType::f16, .tolerance = 0.005},
+        LayerCase{.tokens = 5, .biased = true, .experts = experts}}) {
+    LayerTrial layer(device(), spec);
+    EXPECT_TRUE(layer.passes());
+    if (on(Device::cpu())) continue;
+    const auto call = detail::validate_forward(layer.x.view(), {layer.ids.view(), layer.weights.view()},
+                                               layer.experts(), layer.results[0].view(), layer.kept.view(), {});
+    EXPECT_EQ(detail::plan_of(call, {})->launches.size(), 2) << "with " << spec.columns << " columns";
+  }
 }
 
 TEST_P(ExpertsLayer, SortsManyPairsAmongManyExperts) {

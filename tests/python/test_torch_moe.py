@@ -193,10 +193,10 @@ def test_a_few_tokens_agree_with_many_and_keep_their_bits_on_request(request, wh
         many[name], many[f"{name}_scale"] = quantize(many[name], (128, 128), dtype=fp8)
     many["expert_ids"][0] = torch.tensor([2, E, 0])
     many["routing_weights"][0, 1] = torch.nan
-    few = many | {name: many[name][:3] for name in ("x", "expert_ids", "routing_weights")}
+    few = many | {name: many[name][:2] for name in ("x", "expert_ids", "routing_weights")}
     recipe = "block" if fp8 else None
     with options(batch_invariant=True):
-        want = moe_experts(**many, recipe=recipe)[:3]
+        want = moe_experts(**many, recipe=recipe)[:2]
         assert torch.equal(moe_experts(**few, recipe=recipe), want)
     got = moe_experts(**few, recipe=recipe)
     assert not torch.equal(got, want)
