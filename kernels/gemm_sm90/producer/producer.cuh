@@ -82,8 +82,8 @@ RADDLE_DEVICE void produce_queued(const ProducerParams& params, const Pipeline<C
 }
 
 /// Whole warps, by cp.async. `loader_for` takes a job and a k-block, and gives the function that loads that one and
-/// then the following ones into a stage. They never wait for
-/// their copies, so the fence between these and the WGMMAs falls to the consumers.
+/// then the following ones into a stage. The warps never wait for their copies, so the fence between these and the
+/// WGMMAs falls to the consumers.
 template <const ProducerConfig& Config, class Jobs, class LoaderFor>
 RADDLE_DEVICE void produce_by_copies(const Pipeline<Config.pipeline>& pipeline, Jobs& jobs, LoaderFor loader_for) {
   typename Pipeline<Config.pipeline>::State state;
