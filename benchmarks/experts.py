@@ -7,12 +7,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from racing import New, Side, Trial
+from racing import BF16_ERROR, New, Side, Trial, are_near
 from timing import Operands
 from torch import Tensor
 
 PRODUCTS = {"train": 9, "forward": 3}  # of T k H I multiplications each
-BF16_ERROR, FP8_ERROR = 2**-6, 0.1  # allowed in a result, as a share of its norm
 
 Forward = Callable[..., Tensor]  # takes x, the ids, their weights, both matrices and any scales of those
 
@@ -58,9 +57,7 @@ class Row(NamedTuple):
 
     def side(self, pass_name: str, forward: Forward, reference: Forward, error: float = BF16_ERROR) -> Side:
         def is_right(results: list[Tensor], *operands: Tensor) -> bool:
-            norm = functools.partial(torch.linalg.vector_norm, dtype=torch.float32)
-            pairs = zip(results, run(pass_name, reference, *operands), strict=True)
-            return all(norm(got - want) < error * norm(want) for got, want in pairs)
+            return are_near(results, run(pass_name, reference, *operands), error)
 
         return Side(functools.partial(run, pass_name, forward), is_right, self.flops(pass_name) / 1e12)
 

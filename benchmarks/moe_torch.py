@@ -6,19 +6,16 @@ eager implementation. timing.py has the method. The exit status is 1 if raddle's
 """
 
 import argparse
-import functools
 import sys
-from collections.abc import Callable
 
 import expert_rivals
 import experts
 import racing
 import torch
-from experts import PRODUCTS, Forward, run, with_leaves
+from experts import PRODUCTS, Forward, with_leaves
 from racing import New, Trial
 from timing import Operands
 from torch import Tensor, nn
-from torch.profiler import DeviceType, ProfilerActivity, profile
 from transformers import Qwen3MoeConfig
 from transformers.models.qwen3_moe.modeling_qwen3_moe import Qwen3MoeExperts
 
@@ -69,32 +66,15 @@ def kept_bytes(forward: Forward, operands: Operands) -> int:
     return sum(size for address, size in storages.items() if address not in matrices)
 
 
-def print_kernels(title: str, step: Callable[[], object], on_gpu: bool) -> None:
-    """In the order that they run, as means of a few steps. Without a GPU, PyTorch's outermost operators."""
-    steps = 5 if on_gpu else 1
-    step()
-    with profile(activities=[ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU], acc_events=True) as profiler:
-        for _ in range(steps):
-            step()
-        if on_gpu:
-            torch.cuda.synchronize()
-    events = [x for x in profiler.events() if (x.device_type == DeviceType.CUDA if on_gpu else x.cpu_parent is None)]
-    events.sort(key=lambda event: event.time_range.start)
-    times = [event.time_range.elapsed_us() / steps for event in events]
-    print(f"\n{title}: {sum(times):.1f} us")
-    count = len(events) // steps
-    for index, event in enumerate(events[:count]):
-        print(f"{sum(times[index::count]):9.1f}  {event.name[:140]}")
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--profile", action="store_true", help="also print the time of each of raddle's kernels")
     arguments = racing.parse(parser, "moe.csv", "--passes", list(PRODUCTS), 0.6)
     rows = [Row(*experts.row_of(line, arguments.device)) for line in racing.read_suite(arguments.suite)]
     rows = [row for row in rows if racing.is_chosen(row.name, arguments)]
     trials = [row.beside_stock(part, arguments.device) for part in PRODUCTS for row in rows]
     status = racing.run(trials, arguments, parser)
+    if arguments.warm:
+        return status
 
     lines = [f"\n{'MiB kept for backward':<26} {'raddle':>9} {'eager':>9} {'compiled':>9}"]
     for row in rows:
@@ -103,9 +83,6 @@ def main() -> int:
         lines.append(
             f"{row.name:<26}" + "".join(f" {kept_bytes(each, operands) / 2**20:9.2f}" for each in forwards.values())
         )
-        if arguments.profile:
-            step = functools.partial(run, arguments.parts[0], forwards[OURS], *operands)
-            print_kernels(f"{arguments.parts[0]} {row.name}", step, arguments.device == "cuda")
     print(*lines, sep="\n")
     return status
 

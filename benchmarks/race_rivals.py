@@ -86,7 +86,7 @@ def layer_trial(part: str, line: dict[str, str], device: str) -> Trial:
         return raddle.torch.moe_experts(x, ids, weights, gate_up, down, recipe="block" if in_fp8 else None, **named)
 
     in_bf16 = row.side(pass_name, forward, plain_layer)
-    ours = row.side(pass_name, forward, plain_layer, experts.FP8_ERROR) if in_fp8 else in_bf16
+    ours = row.side(pass_name, forward, plain_layer, racing.FP8_ERROR) if in_fp8 else in_bf16
     if pass_name == "train":
         return row.trial(pass_name, ours, expert_rivals.sonic_moe(in_bf16, device))._replace(reports_peak=True)
     peers = expert_rivals.vllm(ours, device) | (expert_rivals.humming(ours, row, device) if in_fp8 else {})

@@ -7,6 +7,7 @@ import argparse
 import collections
 import contextlib
 import csv
+import functools
 import math
 import statistics
 import textwrap
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from profiling import print_kernels
 from results import Results, output_path
 from timing import Contender, Operands, Run, Timer
 from torch import Tensor
@@ -25,6 +27,7 @@ import raddle.torch
 
 SUITES = Path(__file__).parent / "suites"
 DEFAULT = "raddle"  # any other contender of raddle's is a pattern of kernels
+BF16_ERROR, FP8_ERROR = 2**-6, 0.1  # allowed in a layer's result, as a share of its norm
 
 New = Callable[..., Tensor]  # takes extents, and perhaps dtype=
 
@@ -35,6 +38,7 @@ class Side(NamedTuple):
     work: float  # in the trial's unit
     prepare: Callable[..., Operands] = lambda *operands: operands  # puts them in its own layout, untimed
     prepare_shared: Callable[..., Operands] = lambda *operands: operands
+    can_be_captured: bool = True  # not if the host waits for the GPU
 
     def prepared(self, sets: list[Operands], shared: Operands) -> list[Operands]:
         shared = self.prepare_shared(*shared)
@@ -57,6 +61,7 @@ class Trial(NamedTuple):
     peer_is_raddle: bool = False
     shared: Callable[[New], Operands] = lambda new: ()  # made once, and then each call has its own `operands`
     reports_peak: bool = False
+    yardstick: str = ""  # the peer by whose time every other side's is divided, in a further line
 
     def side(self, contender: str) -> Side:
         def ours(*operands: Tensor) -> list[Tensor]:
@@ -123,6 +128,12 @@ def is_right(contender: Contender, side: Side, operands: Operands) -> bool:
     return side.is_right(contender.results[0], *operands)
 
 
+def are_near(results: list[Tensor], expected: list[Tensor], error: float) -> bool:
+    """`error` is a share of each one's norm."""
+    norm = functools.partial(torch.linalg.vector_norm, dtype=torch.float32)
+    return all(norm(got - want) < error * norm(want) for got, want in zip(results, expected, strict=True))
+
+
 def peak_mib(run: Run, operands: Operands) -> int:
     """Of what one call allocates on the GPU, its results included."""
     torch.cuda.reset_peak_memory_stats()
@@ -153,7 +164,7 @@ def time_trial(
     for name, side in sides.items():
         try:
             prepared[name] = side.prepared(sets, shared)
-            contender = timer.record(side.run, prepared[name], calls)
+            contender = timer.record(side.run, prepared[name], calls, timer.captures and side.can_be_captured)
             if not is_right(contender, side, (*sets[0], *shared)):
                 wrong.append(name)
             if trial.reports_peak and timer.on_gpu:
@@ -188,31 +199,51 @@ def time_trial(
             yield name, None
         elif best:
             yield name, rates[name] / rates[best]
+    if unit := times.get(trial.yardstick):
+        others = ", ".join(f"{name} {taken / unit:.3f}" for name, taken in times.items() if name != trial.yardstick)
+        print(f"{label} time over {trial.yardstick} ({unit * 1e6:.1f} us): {others}", flush=True)
+
+
+def items(text: str) -> list[str]:
+    return list(dict.fromkeys(filter(None, text.split(","))))
+
+
+def add_choice(parser: argparse.ArgumentParser, flag: str, known: list[str], **keywords: object) -> None:
+    """A flag that takes some of `known`, and by default all."""
+
+    def chosen(text: str) -> list[str]:
+        if unknown := set(items(text)) - set(known):
+            parser.error(f"{flag} has {', '.join(unknown)}, but it takes only {', '.join(known)}")
+        return items(text)
+
+    parser.add_argument(flag, type=chosen, **{"default": known, "help": f"some of {','.join(known)}", **keywords})
+
+
+def parse_with_device(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    parser.add_argument("--warm", action="store_true", help="only fill the compilers' caches, which processes share")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tests the script on tiny shapes")
+    arguments = parser.parse_args()
+    if arguments.device == "cuda" and not torch.cuda.is_available():
+        parser.error("there is no GPU; --device=cpu tests the script without one")
+    return arguments
 
 
 def parse(
     parser: argparse.ArgumentParser, suite: str, flag: str, parts: list[str], seconds: float
 ) -> argparse.Namespace:
     """Adds the flags that all share. `flag` chooses among `parts`, and is stored as `parts`."""
-
-    def items(text: str) -> list[str]:
-        return list(dict.fromkeys(filter(None, text.split(","))))
-
     parser.add_argument("--suite", type=suite_path, default=str(SUITES / suite))
     parser.add_argument("--rows", type=items, default=[""], help="PART,...: the rows whose names contain one")
-    parser.add_argument(flag, dest="parts", type=items, default=parts, help=f"some of {','.join(parts)}")
+    add_choice(parser, flag, parts, dest="parts")
+    parser.add_argument("--sides", type=items, help="NAME,...: time only these peers beside raddle")
     parser.add_argument("--seconds", type=float, default=seconds, help="for one line, shared by its contenders")
     parser.add_argument("--window-ms", type=float, default=2.0, help="how long a contender runs in its turn on a GPU")
     parser.add_argument("--back-to-back", action="store_true", help="put no foreign kernel before each call")
+    parser.add_argument("--no-graphs", action="store_true", help="capture no CUDA graphs, so the host's time counts")
     parser.add_argument("--output", type=output_path, help="write every contender's time to this CSV file")
     parser.add_argument("--kernels", type=items, default=[], help="PATTERN,...: also time these forced kernels")
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tests the script on tiny shapes")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(parts):
-        parser.error(f"{flag} has {', '.join(unknown)}, but it takes only {', '.join(parts)}")
-    if arguments.device == "cuda" and not torch.cuda.is_available():
-        parser.error("there is no GPU; --device=cpu tests the script without one")
-    return arguments
+    parser.add_argument("--profile", action="store_true", help="also print the time of each of raddle's kernels")
+    return parse_with_device(parser)
 
 
 def suite_path(text: str) -> Path:
@@ -229,11 +260,34 @@ def is_chosen(row: str, arguments: argparse.Namespace) -> bool:
     return any(piece in row for piece in arguments.rows)
 
 
+def with_chosen_peers(trials: list[Trial], names: list[str], parser: argparse.ArgumentParser) -> list[Trial]:
+    """A yardstick always stays."""
+    known = {name: None for trial in trials for name in trial.peers}
+    if unknown := set(names) - set(known):
+        parser.error(f"--sides has {', '.join(unknown)}, but these rows have only {', '.join(known) or 'raddle'}")
+    return [x._replace(peers={k: v for k, v in x.peers.items() if k in (*names, x.yardstick)}) for x in trials]
+
+
+def warm_peers(trials: list[Trial], device: str) -> None:
+    new = random_operand(device)
+    for trial in trials:
+        for side in trial.peers.values():
+            side.run(*side.prepared([trial.operands(new)], trial.shared(new))[0])
+
+
+def print_profile(trial: Trial, device: str) -> None:
+    new = random_operand(device)
+    (operands,) = trial.ours.prepared([trial.operands(new)], trial.shared(new))
+    print_kernels(f"{trial.part} {trial.row}", functools.partial(trial.ours.run, *operands), device == "cuda")
+
+
 def run(trials: list[Trial], arguments: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     """Times the trials that the flags choose, and returns the exit status."""
     trials = [x for x in trials if x.part in arguments.parts and is_chosen(x.row, arguments)]
     if not trials:
         parser.error("no row matches the flags")
+    if arguments.sides is not None:
+        trials = with_chosen_peers(trials, arguments.sides, parser)
     on_gpu = arguments.device == "cuda"
     names = [DEFAULT, *arguments.kernels]
     print(f"PyTorch {torch.__version__}, {torch.cuda.get_device_name() if on_gpu else 'CPU'}", flush=True)
@@ -242,7 +296,11 @@ def run(trials: list[Trial], arguments: argparse.Namespace, parser: argparse.Arg
     compile_kernels(trials, names, arguments.device)
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     print(f"kernels ready after {time.perf_counter() - start:.1f} s")
-    timer = Timer(arguments.device, arguments.window_ms / 1000, arguments.back_to_back)
+    if arguments.warm:
+        warm_peers(trials, arguments.device)
+        print(f"peers ready after {time.perf_counter() - start:.1f} s")
+        return 0
+    timer = Timer(arguments.device, arguments.window_ms / 1000, arguments.back_to_back, not arguments.no_graphs)
     if arguments.back_to_back:
         print("Calls run back to back.")
     else:
@@ -267,4 +325,7 @@ def run(trials: list[Trial], arguments: argparse.Namespace, parser: argparse.Arg
         mean, (worst, worst_row) = statistics.geometric_mean(ratio for ratio, _ in found), min(found)
         print(f"{part:<11} {row_class:<8} {len(found):4} {mean:7.3f} {worst:6.3f} {worst_row:<30} {name}")
     print(f"{failures} wrong or failed, in {time.perf_counter() - start:.1f} s", flush=True)
+    if arguments.profile:  # last, since launches stay slower once the profiler has run
+        for trial in trials:
+            print_profile(trial, arguments.device)
     return 1 if failures else 0

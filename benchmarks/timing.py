@@ -35,8 +35,11 @@ class Contender(NamedTuple):
 class Timer:
     """Makes a new stream the current one, since the default stream cannot be captured."""
 
-    def __init__(self, device: str, window_seconds: float = GRAPH_SECONDS, back_to_back: bool = False) -> None:
+    def __init__(
+        self, device: str, window_seconds: float = GRAPH_SECONDS, back_to_back: bool = False, captures: bool = True
+    ) -> None:
         self.on_gpu = device == "cuda"
+        self.captures = captures
         self.window_seconds = window_seconds
         self.counter: Tensor | None = None
         self.foreign_seconds = 0.0
@@ -56,7 +59,8 @@ class Timer:
         rough = max(flops / ROUGH_FLOPS, moved / ROUGH_BYTES)
         return sets, sets * max(1, round(min(self.window_seconds, GRAPH_SECONDS) / (sets * rough)))
 
-    def record(self, run: Run, sets: list[Operands], calls: int) -> Contender:
+    def record(self, run: Run, sets: list[Operands], calls: int, captures: bool = True) -> Contender:
+        """Without a capture, the host makes the calls anew in each replay."""
         results: dict[int, list[Tensor]] = {}
 
         def call(index: int) -> list[Tensor]:
@@ -69,7 +73,7 @@ class Timer:
                 results.pop(index, None)  # a set's result lives until its next turn, so results rotate too
                 results[index] = call(index)
 
-        if not self.on_gpu:
+        if not (self.on_gpu and captures):
             work()
             return Contender(work, calls, results)
         call(0)  # compilation, and any refusal, come before the capture

@@ -4,6 +4,7 @@ import argparse
 import collections
 import csv
 import importlib
+import re
 import sys
 import types
 from pathlib import Path
@@ -223,6 +224,27 @@ def test_few_tokens_reach_other_experts_in_each_call_and_share_their_weights(loa
     assert not list(racing.time_trial(trial, ["raddle"], timer, flags, load("results").Results(None)))
     assert sorted(expert for ids, _ in seen[:8] for expert in ids) == list(range(32))
     assert len({address for _, address in seen}) == 1
+
+
+def test_lora_is_timed_over_training_all_weights(main, tmp_path, capsys):
+    assert main("lora_experts", "--rows=qwen3", *RIVAL_FLAGS, f"--output={tmp_path}/out.csv", "--profile") == 0
+    lines, printed = lines_of(tmp_path / "out.csv"), capsys.readouterr().out
+    assert {x["contender"]: x["right"] for x in lines} == dict.fromkeys(["all-weights", "stock", "raddle"], "true")
+    times = {line["contender"]: float(line["time_us"]) for line in lines}
+    (ratio,) = re.findall(r"time over all-weights .* raddle (\S+)", printed)
+    assert float(ratio) == pytest.approx(times["raddle"] / times["all-weights"], abs=1e-3, rel=1e-4)
+    assert "\ntrain qwen3-30b: " in printed
+
+
+def test_sides_chooses_the_peers_and_warming_times_nothing(main, tmp_path, capsys):
+    flags = "lora_experts", "--rows=qwen3", *RIVAL_FLAGS, f"--output={tmp_path}/out.csv"
+    assert main(*flags, "--warm") == 0
+    assert not (tmp_path / "out.csv").exists()
+    assert main(*flags, "--sides=") == 0
+    assert [line["contender"] for line in lines_of(tmp_path / "out.csv")] == ["all-weights", "raddle"]
+    with pytest.raises(SystemExit, match="2"):
+        main(*flags, "--sides=other")
+    assert "--sides has other, but these rows have only all-weights, stock" in capsys.readouterr().err
 
 
 def test_an_output_replaces_only_earlier_results(main, monkeypatch, tmp_path):
