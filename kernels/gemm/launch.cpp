@@ -82,11 +82,11 @@ std::string initialiser_of(const GateConfig& gate) {
 
 std::string initialiser_of(const EpilogueConfig& epilogue) {
   const auto& [d_type, d_column_major, d_aligned, has_c, c_type, c_aligned, bias, bias_type, activation, scaling, amax,
-               expression, extras, gate] = epilogue;
+               expression, extras, gate, exponentials] = epilogue;
   std::string listed;
   for (const auto& [kind, type] : extras) listed += initialiser(kind, type) + ", ";
   return initialiser(d_type, d_column_major, d_aligned, has_c, c_type, c_aligned, bias, bias_type, activation, scaling,
-                     amax, expression, fmt::format("{{{}}}", listed), initialiser_of(gate));
+                     amax, expression, fmt::format("{{{}}}", listed), initialiser_of(gate), exponentials);
 }
 
 const Kernel& kernel_of(KernelDescription description, const EpilogueConfig& epilogue) {

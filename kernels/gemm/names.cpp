@@ -33,6 +33,7 @@ std::string epilogue_suffix(const EpilogueConfig& epilogue) {
     if (kind != ExtraConfig::Kind::none)
       suffix += fmt::format("_{}{}", kLetters.at(static_cast<std::size_t>(kind)), name_of(type));
   }
+  if (epilogue.exponentiates()) suffix += epilogue.exponentials == Exponentials::capped ? "_capped_exp" : "_exp";
   return epilogue.amax ? suffix + "_amax" : suffix;
 }
 

@@ -17,6 +17,11 @@ struct GemmParams {
   GroupTable groups;
 };
 
+/// Only a serial reduction ends in the kernel's own epilogue, and exponentials come before even that.
+constexpr bool suits_epilogue(const TileSchedule& tiles, const EpilogueConfig& epilogue) {
+  return tiles.shares == 0 || !(epilogue.exponentiates() || (epilogue.gated() && tiles.reduction != Reduction::serial));
+}
+
 struct OperandHints {
   int prefetch_k_blocks = 0;  // asked of L2 while the launch before this one drains
   bool read_once = false;

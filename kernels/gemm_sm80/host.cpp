@@ -9,6 +9,7 @@ Resources multistage_resources(const KernelConfig& config) {
 }
 
 const char* broken_multistage_rule(const KernelConfig& config) {
+  if (config.epilogue.exponentiates()) return "only WGMMA kernels store exponentials";
   const int threads = config.warps_m * config.warps_n * kWarpSize;
   if (config.cluster_size() != 1) return "cp.async has no multicast";
   if (is_fp8(config.input)) return "only the WGMMA kernels take fp8";

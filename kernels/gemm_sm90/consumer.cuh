@@ -4,6 +4,7 @@
 #include "kernels/gemm/reduction/reducer.cuh"
 #include "kernels/gemm_sm90/config.cuh"
 #include "kernels/gemm_sm90/epilogue/epilogue.cuh"
+#include "kernels/gemm_sm90/epilogue/exponential_tile.cuh"
 #include "kernels/gemm_sm90/epilogue/prefetch.cuh"
 #include "kernels/gemm_sm90/mainloop/mainloop.cuh"
 #include "kernels/gemm_sm90/producer/job_queue.cuh"
@@ -73,10 +74,15 @@ RADDLE_DEVICE void consume(const HopperParams& params, const Pipeline<Parts::kMa
     });
     if constexpr (!kInOrder) expect();
 
-    reducer.settle(
-        acc, lane, part * 4 + warp_in_group, elementwise, origin,
-        [&](const auto& tile) { epilogue.store(tile, origin.moved(first_row, 0), pipeline_is_free); },
-        [&] { epilogue.skip(); });
+    const auto store = [&](const auto& tile) { epilogue.store(tile, origin.moved(first_row, 0), pipeline_is_free); };
+    if constexpr (Config.epilogue.exponentiates()) {
+      const ExponentialTile<Parts::kStore, WarpgroupAcc<Parts::kMainloop>> tile(
+          acc, jobs.epilogue(), params.exponentials, origin.moved(lane.row, 0), lane.index);
+      store(tile);
+      tile.store_sums();
+    } else {
+      reducer.settle(acc, lane, part * 4 + warp_in_group, elementwise, origin, store, [&] { epilogue.skip(); });
+    }
   }
   epilogue.close();
   elementwise.close();

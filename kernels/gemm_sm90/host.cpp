@@ -46,15 +46,24 @@ int box_lines(const GemmLaunch& gemm, Side side) {
 /// The lines inside the operand of the last tile's box that crosses its edge, if that gets a map of its own.
 int edge_lines(const GemmLaunch& gemm, Side side) {
   const KernelConfig& kernel = gemm.kernel;
-  if (!trims_boxes(kernel) || !operand_shape(kernel, side).rows_are_lines) return 0;
+  if (!trims_boxes(kernel) || !operand_shape(kernel, side).rows_are_lines ||
+      is_two_matrices(kernel, kernel.epilogue.gate, side))
+    return 0;
   const bool dynamic_n = side == Side::b && kernel.dynamic_n();
   const std::int64_t extent = side == Side::a ? gemm.d.matrix.rows : gemm.d.matrix.columns;
   return static_cast<int>((dynamic_n ? gemm.schedule.columns.last_width() : extent) % box_lines(gemm, side));
 }
 
+/// The first matrix of an operand that is two.
+PlacedMatrix input_of(const GemmLaunch& gemm, const GemmPlaces& places, Side side) {
+  PlacedMatrix input = places.of(side == Side::a ? gemm.a : gemm.b);
+  if (is_two_matrices(gemm.kernel, gemm.kernel.epilogue.gate, side)) input.matrix.rows /= 2;
+  return input;
+}
+
 BatchIndex bind_input(Bindings& launch, const TensorMap& field, const GemmLaunch& gemm, const GemmPlaces& places,
                       Side side, int lines) {
-  const PlacedMatrix input = places.of(side == Side::a ? gemm.a : gemm.b);
+  const PlacedMatrix input = input_of(gemm, places, side);
   // A tensor map cannot be empty. In its place is one with a single matrix, near D, and every load asks for the second.
   const bool empty = input.matrix.empty();
   TensorMapSpec spec =
@@ -63,6 +72,23 @@ BatchIndex bind_input(Bindings& launch, const TensorMap& field, const GemmLaunch
   spec.ragged = gemm.kernel.grouped == Grouped::k_grouped && !gemm.kernel.pads_groups();
   launch.bind(field, empty ? places[Buffer::d] : input.place, spec);
   return empty ? BatchIndex{1, 0} : BatchIndex{0, input.matrix.batch_stride == 0 ? 0 : 1};
+}
+
+void bind_fusion(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, GemmPlaces places, const Fusion& fusion) {
+  HopperParams& params = launch.params;
+  if (fusion.gate) bind_gate(launch, params.gate, *fusion.gate);
+  if (is_two_matrices(gemm.kernel, gemm.kernel.epilogue.gate, Side::a)) {
+    places[Buffer::b] = fusion.up;
+    bind_input(launch, params.a_other, gemm, places, Side::a, box_lines(gemm, Side::a));
+    launch.allow(fusion.up, input_of(gemm, places, Side::a).matrix, Access::read);
+  }
+  if (const std::optional<ExponentialOperands>& operands = fusion.exponentials) {
+    launch.bind(params.exponentials.references, operands->references);
+    launch.bind(params.exponentials.targets, operands->targets);
+    launch.bind(params.exponentials.partials, operands->partials);
+    launch.bind(params.exponentials.scale, operands->scale);
+    launch.bind(params.exponentials.cap, operands->cap);
+  }
 }
 
 }  // namespace
@@ -96,23 +122,29 @@ void bind_hopper(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, co
   params.b_edge_lines = edge_lines(gemm, Side::b);
   params.a_batch = bind_input(launch, params.a, gemm, places, Side::a, box_lines(gemm, Side::a));
   params.b_batch = bind_input(launch, params.b, gemm, places, Side::b, params.b_box_lines);
-  if (params.a_edge_lines != 0) bind_input(launch, params.a_edge, gemm, places, Side::a, params.a_edge_lines);
-  if (params.b_edge_lines != 0) bind_input(launch, params.b_edge, gemm, places, Side::b, params.b_edge_lines);
+  if (params.a_edge_lines != 0) bind_input(launch, params.a_other, gemm, places, Side::a, params.a_edge_lines);
+  if (params.b_edge_lines != 0) bind_input(launch, params.b_other, gemm, places, Side::b, params.b_edge_lines);
   if (const StoreConfig store = hopper_config(gemm.kernel).store; store.uses_tma()) {
-    TensorMapSpec spec = map_spec(gemm.d.matrix, store.subtile(), store.subtile().lines);
+    Matrix d = gemm.d.matrix;
+    if (store.exponentiates()) {
+      d.columns = round_up<std::int64_t>(d.columns, 16 / size_of(d.dtype));
+      launch.allow(places[Buffer::d], d, Access::read_write);
+    }
+    TensorMapSpec spec = map_spec(d, store.subtile(), store.subtile().lines);
     spec.ragged = gemm.kernel.dynamic_n() || gemm.kernel.tokens_along_m();
     launch.bind(params.d, places[Buffer::d], spec);
   }
 
-  for (const PlacedMatrix& input : {gemm.a, gemm.b}) {
-    if (fusion.tokens && input.place.slot == Buffer::a) {
+  for (const Side side : {Side::a, Side::b}) {
+    const PlacedMatrix input = input_of(gemm, places, side);
+    if (fusion.tokens && side == gemm.kernel.token_side()) {
       launch.bind(params.tokens, *fusion.tokens);
       launch.bind(params.token_of_row, fusion.token_of_row);
     } else {
-      launch.allow(places.of(input).place, input.matrix, Access::read);
+      launch.allow(input.place, input.matrix, Access::read);
     }
   }
-  if (fusion.gate) bind_gate(launch, params.gate, *fusion.gate);
+  bind_fusion(launch, gemm, places, fusion);
 }
 
 }  // namespace raddle::detail

@@ -6,9 +6,20 @@
 
 namespace raddle::detail {
 
-/// What a GEMM of an experts layer has besides. The gate's results take the place of D.
+/// The memory of ExponentialParams, packed. D's rows are written up to the next multiple of 16 bytes, with zeros.
+struct ExponentialOperands {
+  PlacedMatrix references;
+  PlacedMatrix targets;
+  PlacedMatrix partials;
+  Place scale;
+  Place cap;
+};
+
+/// What a GEMM of a layer has besides. The gate's results take the place of D.
 struct Fusion {
   std::optional<GateOperands> gate{};
+  Place up{};  // of a dense gate: the second half of B, with the strides of the first
+  std::optional<ExponentialOperands> exponentials{};
   std::optional<PlacedMatrix> tokens{};  // if set, A is gathered from these rows
   PlacedMatrix token_of_row{};
   std::optional<PlacedTable> tiles{};  // if the table is made already

@@ -37,7 +37,9 @@ const char* broken_grouped_rule(const KernelConfig& config) {
 
 const char* broken_gate_rule(const KernelConfig& config, const StoreConfig& store) {
   if (store.subtiles_per_stage < 2) return "a gate stages two subtiles at once";
-  if (is_fp8(config.input)) {
+  if (config.grouped == Grouped::none) {
+    if (!config.swap_ab || config.cluster_n > 2) return "under a dense gate, tokens run along N, for at most 2 blocks";
+  } else if (is_fp8(config.input)) {
     const bool fits = config.tokens_along_m() && config.row_blocks() == 1 && config.tile_n == 2 * kScaleBlock;
     return fits ? nullptr : "under a gate in fp8, each consumer has 64 tokens and one block of features";
   }
@@ -108,6 +110,9 @@ const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
   }
   if (store.subtile().line_bytes() < 16) return "D is stored in lines of at least 16 bytes";
   if (const char* rule = config.epilogue.gated() ? broken_gate_rule(config, store) : nullptr) return rule;
+  if (config.epilogue.exponentiates() && (config.swap_ab || config.dynamic_n() || config.promotes)) {
+    return "exponentials take 16-bit operands, with the tokens along M";
+  }
   if (const char* rule = config.gathers ? broken_gather_rule(config) : nullptr) return rule;
   if (store.subtiles_per_stage == 0) return "the stages leave no shared memory for the output";
   return nullptr;

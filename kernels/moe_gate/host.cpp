@@ -44,8 +44,8 @@ Slopes gated(Gate kind, double g, double u, const GateParams& params) {
 void gate_on_cpu(const GateParams& params, const GateConfig& config, DType type) {
   const bool forward = config.role == GateConfig::Role::forward;
   const i64 blocks = ceil_div<i64>(params.width, kFeatureBlock);
-  for (i64 row = 0; row < *params.end; ++row) {
-    if (!forward) std::fill_n(params.dots + row * blocks, blocks, 0.0F);
+  for (i64 row = 0; row < (params.end == nullptr ? params.rows : *params.end); ++row) {
+    if (params.dots != nullptr) std::fill_n(params.dots + row * blocks, blocks, 0.0F);
     for (i64 feature = 0; feature < params.width; ++feature) {
       const i64 g = config.interleaved ? 2 * feature : feature;
       const i64 u = g + (config.interleaved ? 1 : params.width);
@@ -53,13 +53,14 @@ void gate_on_cpu(const GateParams& params, const GateConfig& config, DType type)
         return forward ? read_element(params.input, type, row, column) : read_element(params.kept, type, row, column);
       };
       const Slopes result = gated(config.kind, kept(g), kept(u), params);
-      const double weight = forward ? 1 : params.weights[row];
+      const double weight = forward || params.weights == nullptr ? 1 : params.weights[row];
       write_element(params.hidden, type, row, feature, weight * result.value);
       if (forward) continue;
       const double unweighted = read_element(params.input, type, row, feature);
       write_element(params.gradient, type, row, g, weight * unweighted * result.by_gate);
       write_element(params.gradient, type, row, u, weight * unweighted * result.by_up);
-      params.dots[row * blocks + feature / kFeatureBlock] += static_cast<float>(unweighted * result.value);
+      if (params.dots != nullptr)
+        params.dots[row * blocks + feature / kFeatureBlock] += static_cast<float>(unweighted * result.value);
     }
   }
 }
@@ -77,6 +78,7 @@ void bind_gate(Bindings& launch, GateParams& field, const GateOperands& gate) {
   launch.bind(field.end, gate.used_rows);
   launch.bind(field.alpha, gate.alpha);
   launch.bind(field.limit, gate.limit);
+  field.rows = static_cast<u32>(gate.hidden.matrix.rows);
   field.width = static_cast<u32>(gate.width);
 }
 

@@ -11,8 +11,8 @@ struct GateOperands {
   std::optional<PlacedMatrix> kept;
   std::int64_t width = 0;
   PlacedMatrix hidden{};
-  PlacedMatrix weights;
-  PlacedMatrix used_rows;
+  PlacedMatrix weights{};
+  PlacedMatrix used_rows{};
   Place alpha;
   Place limit;
   PlacedMatrix gradient{};

@@ -11,6 +11,7 @@ struct StoreParams {
   TensorMap d;  // only if TMA stores it
   int d_batch_step = 0;
   GateParams gate;
+  ExponentialParams exponentials;
 };
 
 /// A consumer stores its part of a tile in subtiles of 64 rows, as many in a store stage as its buffer takes. The last
@@ -25,6 +26,8 @@ struct StoreConfig : ElementwiseConfig {
   int sink_offset = 0;
 
   [[nodiscard]] constexpr bool uses_tma() const { return d_aligned && !gated(); }
+  /// A gate whose tokens run along M quantises its result.
+  [[nodiscard]] constexpr bool quantizes_gate() const { return gated() && rows_end_early; }
   /// The widest subtile of at most 8 KB that divides the tile. A row-major subtile is a single slab.
   [[nodiscard]] constexpr int subtile_columns() const {
     int columns = 128 / size_of(d_type);

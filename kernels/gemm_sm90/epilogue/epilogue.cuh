@@ -1,5 +1,5 @@
 // The Hopper GEMM's epilogue. Sums are finished in registers, and go through shared memory, where they form whole
-// lines. A sink takes them from there: TMA for an aligned D, the threads for any other, or an expert's gate.
+// lines. A sink takes them from there: TMA for an aligned D, the threads for any other, or a gate.
 #pragma once
 
 #include "kernels/gemm_sm90/epilogue/gate_sink.cuh"
@@ -63,7 +63,7 @@ class Epilogue {
       if constexpr (!kStagesResidual && !Config.gated()) finish(Constant<Index>{});
       return finished[Index];
     };
-    if constexpr (Config.gated() && Config.rows_end_early) {
+    if constexpr (Config.quantizes_gate()) {
       QuantizingGateSink<Config>(params_.gate, buffer_, finished).apply(origin);
     } else {
       unrolled(Between<0, kFirstDeferred>{},
@@ -133,10 +133,10 @@ class Epilogue {
     return origin_.moved(column / Config.tile_n * kWgmmaRows, column % Config.tile_n);
   }
 
-  /// Only a group's tokens often fill much less than a tile.
+  /// Only the tokens of a group or a gate often fill much less than a tile.
   static RADDLE_DEVICE bool is_wanted(TileOrigin subtile) {
     if constexpr (Config.rows_end_early) return subtile.rows() > 0;
-    return Config.grouped != Grouped::m_grouped || subtile.columns() > 0;
+    return (Config.grouped != Grouped::m_grouped && !Config.gated()) || subtile.columns() > 0;
   }
 
   /// Subtiles of the residual take the buffer's slots in turn, so no subtile of D can go there before all are finished.
@@ -199,7 +199,7 @@ class Epilogue {
     if constexpr (kUsesTma) arch::fence_async_proxy();
     arch::sync_threads(barrier_, kWarpgroupSize);
 
-    if constexpr (Config.gated() && !Config.rows_end_early) {
+    if constexpr (Config.gated() && !Config.quantizes_gate()) {
       GateSink<Config>(params_.gate, first).apply(subtile_origin(Stage));
     } else if constexpr (!kUsesTma) {
       RADDLE_NO_UNROLL

@@ -1,4 +1,4 @@
-// The sink that applies an expert's activation, or its derivative. The tile's rows are features and its columns tokens,
+// The sink that applies a gated activation, or its derivative. The tile's rows are features and its columns tokens,
 // so in shared memory each thread finds eight features of one token side by side.
 #pragma once
 

@@ -30,6 +30,11 @@ constexpr int token_box_lines(const MainloopConfig& config) { return config.tile
 /// together do that to only some 12 lines a nanosecond, which is half as fast as DRAM.
 constexpr bool trims_boxes(const MainloopConfig& config) { return config.grouped == Grouped::none; }
 
+/// Whether an operand is two matrices, a dense gate's weights and its up projection's. Their boxes are not trimmed.
+constexpr bool is_two_matrices(const MainloopConfig& config, const GateConfig& gate, Side side) {
+  return config.grouped == Grouped::none && gate.pairs_halves() && side != config.token_side();
+}
+
 struct ProducerConfig : MainloopConfig {
   GateConfig gate;  // which may pair the halves of the weights
   PipelineConfig pipeline;
@@ -52,8 +57,8 @@ struct BatchIndex {
 struct ProducerParams {
   TensorMap a;
   TensorMap b;
-  TensorMap a_edge;  // for the box that crosses the operand's edge, with only the lines inside
-  TensorMap b_edge;
+  TensorMap a_other;  // for the box that crosses the operand's edge, with only the lines inside; or its second matrix
+  TensorMap b_other;
   GemmParams gemm;
   BatchIndex a_batch;
   BatchIndex b_batch;

@@ -17,6 +17,7 @@ class TmaLoader {
  public:
   RADDLE_DEVICE TmaLoader(const ProducerParams& params, const Pipeline<Config.pipeline>& pipeline, const Job& job)
       : map_(Which == Side::a ? &params.a : &params.b),
+        other_(Which == Side::a ? &params.a_other : &params.b_other),
         pipeline_(pipeline),
         hints_(Which == Side::a ? &params.hints.a : &params.hints.b),
         first_(Which == Side::a ? job.origin.row : job.origin.column),
@@ -38,7 +39,7 @@ class TmaLoader {
       boxes_ = Tile::kShape.lines / gate_run(Which);
     }
     lines_ = boxes_ * box_lines_;
-    if constexpr (trims_boxes(Config)) trim(params);
+    if constexpr (kTrims) trim(params);
   }
 
   /// What a k-block brings into a stage, from this block and its neighbours.
@@ -47,7 +48,7 @@ class TmaLoader {
   /// For the part of a free stage that nobody loads.
   RADDLE_DEVICE void leave_outside(int stage) const {
     constexpr TileShape kShape = Tile::kShape;
-    for (int slab = 0; trims_boxes(Config) && slab < kShape.slabs(); ++slab) {
+    for (int slab = 0; kTrims && slab < kShape.slabs(); ++slab) {
       const int loaded = slab < slabs_ ? lines_ * kShape.width() : 0;
       arch::leave_undefined(
           pipeline_.data(stage) + static_cast<u32>(Tile::kOffset + slab * kShape.slab_bytes() + loaded),
@@ -58,14 +59,14 @@ class TmaLoader {
   RADDLE_DEVICE void load(int k_block, int stage) const {
     const arch::CachePolicy policy = arch::cache_policy(hints_->read_once);
     const u16 ranks = kSharers == 1 ? 0 : pipeline_.template multicast_ranks<Which>();
-    for_each_box(k_block, [&](int offset, int x, int y) {
+    for_each_box(k_block, [&](const TensorMap& map, int offset, int x, int y) {
       const SharedAddress target = pipeline_.data(stage) + static_cast<u32>(offset);
       if constexpr (Config.grouped == Grouped::k_grouped && !Config.pads_groups()) {
-        arch::tma_load_until(target, *map_, pipeline_.full(stage), x, y, batch_, static_cast<int>(k_end_), ranks);
+        arch::tma_load_until(target, map, pipeline_.full(stage), x, y, batch_, static_cast<int>(k_end_), ranks);
       } else if constexpr (kSharers == 1) {
-        arch::tma_load(target, *map_, pipeline_.full(stage), x, y, batch_, policy);
+        arch::tma_load(target, map, pipeline_.full(stage), x, y, batch_, policy);
       } else {
-        arch::tma_load_multicast(target, *map_, pipeline_.full(stage), x, y, batch_, policy, ranks);
+        arch::tma_load_multicast(target, map, pipeline_.full(stage), x, y, batch_, policy, ranks);
       }
     });
   }
@@ -74,7 +75,8 @@ class TmaLoader {
   RADDLE_DEVICE void prefetch(const Work& work) const {
     RADDLE_NO_UNROLL
     for (int index = 0; index < min(work.k_blocks(), hints_->prefetch_k_blocks); ++index) {
-      for_each_box(work.k_block(index), [&](int /*offset*/, int x, int y) { arch::tma_prefetch(*map_, x, y, batch_); });
+      for_each_box(work.k_block(index),
+                   [&](const TensorMap& map, int /*offset*/, int x, int y) { arch::tma_prefetch(map, x, y, batch_); });
     }
   }
 
@@ -83,6 +85,8 @@ class TmaLoader {
   static constexpr int kSharers = multicast_count(Config, Which);
   static constexpr bool kTokens = Which == Side::b && Config.tokens_along_n();
   static constexpr bool kHalves = Which != Config.token_side() && Config.gate.pairs_halves();
+  static constexpr bool kTwoMatrices = is_two_matrices(Config, Config.gate, Which);
+  static constexpr bool kTrims = trims_boxes(Config) && !kTwoMatrices;
   static constexpr bool kSeveralBoxes = kTokens || (kHalves && Tile::kKMajor);
 
   /// Leaves out the boxes that lie outside the operand. One that crosses its edge has a map of its own, if K-major.
@@ -98,7 +102,7 @@ class TmaLoader {
       RADDLE_UNROLL
       for (int box = 0; box < kSharers; ++box) lines_ += lines_of(box);
       const int own = lines_of(pipeline_.template multicast_index<Which>());
-      if (own != box_lines_) map_ = Which == Side::a ? &params.a_edge : &params.b_edge;
+      if (own != box_lines_) map_ = other_;
       if (own == 0) map_ = nullptr;
     } else {
       slabs_ = ceil_div(min(max(inside, 0), Tile::kShape.length), Tile::kShape.slab_length());
@@ -109,7 +113,7 @@ class TmaLoader {
   template <class Visit>
   RADDLE_DEVICE void for_each_box(int k_block, Visit visit) const {
     constexpr TileShape kShape = Tile::kShape;
-    if (trims_boxes(Config) && Tile::kKMajor && map_ == nullptr) return;
+    if (kTrims && Tile::kKMajor && map_ == nullptr) return;
     const u32 k = k_begin_ + static_cast<u32>(k_block) * Config.tile_k;
     int box = pipeline_.template multicast_index<Which>();
     // Neither loop is unrolled: the producer has few registers, and time to spare.
@@ -121,8 +125,9 @@ class TmaLoader {
         const int offset = Tile::kKMajor ? at<Tile::kLayout>(line, element) : at<Tile::kLayout>(element, line);
         const u32 depth = k + static_cast<u32>(Tile::kKMajor ? element : line);
         u32 across = first_ + static_cast<u32>(Tile::kKMajor ? line : element);
-        if constexpr (kHalves) across = source_feature(Config.gate, Which, across, extent_);
-        visit(Tile::kOffset + offset, static_cast<int>(Tile::kKMajor ? depth : across),
+        const bool is_second = kTwoMatrices && across / gate_run(Which) % 2 != 0;
+        if constexpr (kHalves) across = source_feature(Config.gate, Which, across, kTwoMatrices ? 0 : extent_);
+        visit(is_second ? *other_ : *map_, Tile::kOffset + offset, static_cast<int>(Tile::kKMajor ? depth : across),
               static_cast<int>(Tile::kKMajor ? across : depth));
       }
       if constexpr (!kSeveralBoxes) break;
@@ -130,6 +135,7 @@ class TmaLoader {
   }
 
   const TensorMap* map_;  // null if this block's box lies outside
+  const TensorMap* other_;
   Pipeline<Config.pipeline> pipeline_;
   const OperandHints* hints_;
   u32 first_;

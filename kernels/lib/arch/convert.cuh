@@ -58,6 +58,9 @@ RADDLE_DEVICE double multiply_add(double a, double b, double c) { return __fma_r
 /// The smaller of |x| and `cap`, which NaN gives too.
 RADDLE_DEVICE float capped_magnitude(float x, float cap) { return fminf(fabsf(x), cap); }
 
+/// Ignores NaN.
+RADDLE_DEVICE float larger(float a, float b) { return fmaxf(a, b); }
+
 /// The larger of `x` and 0. NaN stays.
 RADDLE_DEVICE float positive_part(float x) {
   float y;

@@ -39,6 +39,15 @@ RADDLE_DEVICE float sigmoid(float x) {
   return arch::reciprocal_approx(arch::add(1.0F, arch::exp2_approx(arch::multiply(x, -kLog2E))));
 }
 
+/// cap tanh(x / cap), within 3e-6 of itself. Near 0 the sigmoid would cancel, so a series takes its place.
+RADDLE_DEVICE float soft_cap(float x, float cap, float inverse_cap) {
+  const float ratio = arch::multiply(x, inverse_cap);
+  const float square = arch::multiply(ratio, ratio);
+  const float series = arch::multiply_add(square, arch::multiply_add(square, 2.0F / 15, -1.0F / 3), 1.0F);
+  const float tanh = arch::multiply_add(sigmoid(arch::add(ratio, ratio)), 2.0F, -1.0F);
+  return square < 1.0F / 64 ? arch::multiply(x, series) : arch::multiply(cap, tanh);
+}
+
 template <Activation Kind, class T>
 RADDLE_DEVICE T activate(T x) {
   if constexpr (Kind == Activation::relu) {

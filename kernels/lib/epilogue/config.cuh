@@ -25,7 +25,7 @@ inline constexpr int kMostExtras = 6;
 /// The most products of int8 values whose sum always fits an int32.
 inline constexpr int kLongestInt32Sum = 0x7fffffff / (128 * 128);
 
-/// An expert's activation in place of a plain store of D.
+/// A gated activation in place of a plain store of D.
 struct GateConfig {
   enum class Role : u8 {
     none,
@@ -52,6 +52,9 @@ constexpr u32 source_feature(const GateConfig& gate, Side side, u32 index, u32 c
   return gate.pairs_halves() ? index / run % 2 * (count / 2) + index / (2 * run) * run + index % run : index;
 }
 
+/// What a GEMM stores in place of a softmax's logits: see ExponentialTile.
+enum class Exponentials : u8 { none, plain, capped };
+
 struct EpilogueConfig {
   DType d_type = DType::f32;
   bool d_column_major = false;
@@ -67,8 +70,10 @@ struct EpilogueConfig {
   u64 expression = 0;  // a user's, by its number among the known ones
   ExtraConfig extras[kMostExtras]{};
   GateConfig gate{};
+  Exponentials exponentials = Exponentials::none;
 
   [[nodiscard]] constexpr bool gated() const { return gate.role != GateConfig::Role::none; }
+  [[nodiscard]] constexpr bool exponentiates() const { return exponentials != Exponentials::none; }
   /// Whether an element may take many instructions.
   [[nodiscard]] constexpr bool is_costly() const { return activation > Activation::relu || expression != 0; }
 

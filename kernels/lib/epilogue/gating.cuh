@@ -1,4 +1,4 @@
-// An expert's gated activation and its derivative, on eight features of one row. Both start from the rounded gate and
+// A gated activation and its derivative, on eight features of one row. Both start from the rounded gate and
 // up projection, so the backward pass sees just what the forward pass did.
 #pragma once
 
@@ -83,7 +83,7 @@ class Gating {
   }
 
   [[nodiscard]] RADDLE_DEVICE float load_weight() const {
-    return count_ > 0 ? arch::load_global(params_.weights + place_.row) : 0;
+    return count_ > 0 && params_.weights != nullptr ? arch::load_global(params_.weights + place_.row) : 1;
   }
 
   RADDLE_DEVICE void store_pairs(const Strided<void>& matrix, const Pairs& pairs) const {
@@ -122,7 +122,7 @@ class Gating {
       return weight * unweighted[feature] * (up ? results[feature].by_up : results[feature].by_gate);
     };
     dot = sum_of_lanes<kFeatureBlock / kVectorWidth>(dot);
-    if (count_ > 0 && place_.column % kFeatureBlock == 0) {
+    if (count_ > 0 && place_.column % kFeatureBlock == 0 && params_.dots != nullptr) {
       const i64 blocks = ceil_div<u32>(params_.width, kFeatureBlock);
       arch::store_global(params_.dots + (place_.row * blocks + place_.column / kFeatureBlock), dot);
     }

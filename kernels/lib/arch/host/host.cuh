@@ -105,6 +105,7 @@ inline float add(float a, float b) { return a + b; }
 inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline float divide(float a, float b) { return a / b; }
 inline float capped_magnitude(float x, float cap) { return __builtin_fabsf(x) < cap ? __builtin_fabsf(x) : cap; }
+inline float larger(float a, float b) { return __builtin_fmaxf(a, b); }
 inline float positive_part(float x) { return x <= 0 ? 0 : x; }
 template <DType Type>
 u32 raise_amaxes(u32 amaxes, u32 x) {

@@ -143,6 +143,23 @@ constexpr std::array<StandardShape, 20> kShapesForGradients{{
     {half_sm(64, 16), Orientation::narrow},
 }};
 
+/// Under a dense gate, whose consumers need two blocks of rows each.
+constexpr std::array<StandardShape, 6> kShapesForGates{{
+    {pingpong(128, 192, 2, 1), Orientation::swapped},
+    {pingpong(128, 128, 2, 1), Orientation::swapped},
+    {with_dynamic_n({256, 128, 1, 2}, 72), Orientation::swapped},
+    {pingpong(128, 64, 1, 1), Orientation::swapped},
+    {half_sm(128, 64), Orientation::swapped},
+    {half_sm(128, 32), Orientation::swapped},
+}};
+
+constexpr std::array<StandardShape, 4> kShapesForExponentials{{
+    {{128, 256, 2, 1}, Orientation::as_given},
+    {pingpong(128, 192, 2, 1), Orientation::as_given},
+    {pingpong(128, 128, 2, 1), Orientation::as_given},
+    {{64, 128, 1, 2}, Orientation::as_given},
+}};
+
 /// The standard shapes and their neighbours, each of which is best for some GEMM.
 std::vector<HopperShape> all_hopper_shapes(bool promotes) {
   std::vector<HopperShape> shapes;
@@ -282,6 +299,8 @@ std::vector<KernelConfig> standard_kernels(const Gemm& gemm, const Gpu& gpu) {
   std::span<const StandardShape> shapes = kShapesForGradients;
   if ((gemm.kernel.swap_ab ? gemm.kernel.b_major : gemm.kernel.a_major) == Major::k) shapes = kShapesForTokens;
   if (gemm.kernel.promotes) shapes = kShapesForPromotion;
+  if (gemm.kernel.epilogue.gated()) shapes = kShapesForGates;
+  if (gemm.kernel.epilogue.exponentiates()) shapes = kShapesForExponentials;
   const std::size_t helpers = !gemm.repacks.empty() || is_fp8(gemm.kernel.input) ? 4 : 2;
   for (const auto& [shape, orientation] : shapes.first(std::min(shapes.size(), kMostKernels - helpers))) {
     const bool swapped =

@@ -254,8 +254,10 @@ class Model {
   /// The arithmetic beyond that, which takes a consumer as long whether or not it has company.
   [[nodiscard]] double computing() const {
     const EpilogueConfig& epilogue = kernel_.epilogue;
-    return accumulators_ * ((epilogue.is_costly() ? rates_.activation : 0) +
-                            (epilogue.scaling == Scaling::row ? rates_.row_scaling : 0));
+    const double gate = epilogue.gate.role == GateConfig::Role::gradient ? rates_.gate_derivative : rates_.gate;
+    return accumulators_ *
+           ((epilogue.is_costly() ? rates_.activation : 0) + (epilogue.exponentiates() ? rates_.exponential : 0) +
+            (epilogue.gated() && !grouped() ? gate : 0) + (epilogue.scaling == Scaling::row ? rates_.row_scaling : 0));
   }
 
   /// What the tensor cores wait between one tile and the next, while `sharers` blocks of an SM store.

@@ -175,7 +175,9 @@ Gemm normalise(const Problem& given, bool swap) {
                             .scaling = fp8.scaling,
                             .amax = fp8.amax,
                             .expression = problem.expression,
-                            .gate = problem.gate};
+                            .gate = problem.gate,
+                            .exponentials = problem.exponentials};
+  if (epilogue.exponentiates()) epilogue.d_aligned = rows_are_aligned(problem.d);  // its rows are padded
   if (problem.c) {
     gemm.c = oriented(*problem.c);
     epilogue.has_c = true;

@@ -70,7 +70,10 @@ struct Rates {
   // Estimated, not fitted.
   double row_scaling = 10;  // time for a consumer to apply row and column scales to one sum a thread
   double activation = 45;   // time for a consumer to apply a nonlinear activation or an expression to one sum a thread
-  double residual_load = 450;  // time for a batch of loads from a matrix like D
+  double exponential = 14;  // likewise, for an exponential and its share of a row's sum
+  double gate = 12;         // likewise, for a dense gate
+  double gate_derivative = 30;  // likewise, for its derivative
+  double residual_load = 450;   // time for a batch of loads from a matrix like D
 
   // Grouped GEMMs.
   double table = 3000;           // time to read the groups and number their tiles

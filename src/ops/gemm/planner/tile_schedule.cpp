@@ -40,19 +40,18 @@ Cut cut_of(const Grid& grid, const Schedule& schedule) {
   return {};
 }
 
-/// Of the groups that are expected to have work.
-Grid even_groups(const Grouping& groups, Grid grid) {
+/// Makes `grid` that of the groups that are expected to have work. `rows` is its extent that groups of rows divide.
+void even_groups(const Grouping& groups, Grid& grid, std::int64_t& rows) {
   constexpr std::int64_t kTypicalSide = 1024;
   grid.batch = std::max(groups.count, 1);
   if (groups.form == Grouped::pointer_array) grid.m = grid.n = grid.k = kTypicalSide;
   if (groups.form == Grouped::k_grouped) grid.k = ceil_div(grid.k, grid.batch);
-  if (groups.form != Grouped::m_grouped) return grid;
+  if (groups.form != Grouped::m_grouped) return;
   // A mask's capacity has room to spare.
-  const double tokens = real(grid.n) * (groups.counting == Counting::masked ? real(grid.batch) / 2 : 1);
+  const double tokens = real(rows) * (groups.counting == Counting::masked ? real(grid.batch) / 2 : 1);
   const double busy = real(grid.batch) * (1 - std::exp(-tokens / real(grid.batch)));
-  grid.n = std::llround(std::ceil(tokens / busy));
+  rows = std::llround(std::ceil(tokens / busy));
   grid.batch = std::llround(std::ceil(busy));
-  return grid;
 }
 
 LaunchSchedule schedule_groups(const Grid& grid, const Schedule& schedule, int cluster) {
@@ -83,16 +82,16 @@ Grid grid_of(const Gemm& gemm, const KernelConfig& kernel, const Gpu& gpu, int s
   const std::int64_t height = std::int64_t{kernel.tile_m} * kernel.cluster_m;
   const std::int64_t width = std::int64_t{kernel.tile_n} * kernel.cluster_n;
   if (const std::optional<Grouping>& groups = gemm.groups) {
-    if (kernel.tokens_along_m()) std::swap(grid.m, grid.n);  // as the table has them
+    std::int64_t& tokens = kernel.tokens_along_m() ? grid.m : grid.n;  // the table has them along N
+    const std::int64_t features = kernel.tokens_along_m() ? grid.n : grid.m;
     const bool divided = groups->form == Grouped::m_grouped && groups->counting != Counting::masked;
-    const double across = real(ceil_div<std::int64_t>(grid.n, table_tile(kernel, Side::b)));
+    const double across = real(ceil_div<std::int64_t>(tokens, table_tile(kernel, Side::b)));
     grid.most_tiles =
         groups->form == Grouped::pointer_array
             ? kMaxIndex
-            : real(ceil_div<std::int64_t>(grid.m, table_tile(kernel, Side::a))) *
-                  (divided ? across + std::min(real(groups->count + 1), real(grid.n)) : across * groups->count);
-    grid = even_groups(*groups, grid);
-    if (kernel.tokens_along_m()) std::swap(grid.m, grid.n);
+            : real(ceil_div<std::int64_t>(features, table_tile(kernel, Side::a))) *
+                  (divided ? across + std::min(real(groups->count + 1), real(tokens)) : across * groups->count);
+    even_groups(*groups, grid, tokens);
   }
   grid.tiles_m = ceil_div(grid.m, height);
   grid.tiles_n = ceil_div(grid.n, width);
@@ -153,6 +152,7 @@ LaunchSchedule schedule_tiles(const Grid& grid, const KernelConfig& kernel, cons
                               : schedule.split == Split::parallel ? Reduction::parallel
                                                                   : Reduction::serial;
   tiles.share_out(static_cast<int>(cut.cluster_tiles), static_cast<int>(cut.shares), reduction);
+  if (!suits_epilogue(tiles, kernel.epilogue)) return {"the fused epilogue cannot finish that split"};
   if (reduction == Reduction::cluster) {
     if (const char* rule = broken_cluster_rule(grid, kernel, schedule.slices, gpu)) return {rule};
     tiles.clusters = tiles.shares;

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "kernels/gemm/names.hpp"
+#include "kernels/gemm_sm90/config.cuh"
 #include "raddle/error.hpp"
 #include "src/ops/gemm/planner/planner.hpp"
 
@@ -24,8 +25,11 @@ class Verifier {
     check_input(gemm_.a, Side::a);
     check_input(gemm_.b, Side::b);
     require(kernel_.promotes == problem.fp8.promotes, "it accumulates as it was asked to");
-    require(kernel_.epilogue.gate == problem.gate && kernel_.gathers == problem.gathers,
-            "it gathers and applies a gate as it was asked to");
+    require(kernel_.epilogue.gate == problem.gate && kernel_.gathers == problem.gathers &&
+                kernel_.epilogue.exponentials == problem.exponentials,
+            "it gathers, applies a gate and stores exponentials as it was asked to");
+    require(!is_two_matrices(kernel_, problem.gate, Side::a) || repack_of(gemm_.a) == nullptr,
+            "a gate's two matrices are read in place");
     require(!kernel_.gathers || repack_of(kernel_.swap_ab ? gemm_.b : gemm_.a) == nullptr,
             "gathered tokens are read in place");
     require(kernel_.grouped == problem.grouped(), "it takes the kind of groups that the call has");
@@ -126,7 +130,8 @@ class Verifier {
     const Problem& problem = assembly_.problem;
     require(gemm_.d.place.slot == Buffer::d && d.dtype == epilogue.d_type, "it writes D, in the kernel's output type");
     require(d.rows * d.columns * d.batch == problem.m() * problem.n() * problem.batch(), "it writes all of D");
-    require(!epilogue.d_aligned || rows_are_whole_words(epilogue.d_column_major ? d.transposed() : d),
+    const Matrix lines = epilogue.d_column_major ? d.transposed() : d;
+    require(!epilogue.d_aligned || (epilogue.exponentiates() ? rows_are_aligned(lines) : rows_are_whole_words(lines)),
             "a D that the kernel takes to be aligned is so, in the kernel's order");
     require(epilogue.activation == problem.activation, "it applies the activation that was asked for");
     require(epilogue.has_c == gemm_.c.has_value() && epilogue.has_c == problem.c.has_value(),
@@ -175,6 +180,8 @@ class Verifier {
             "the grid has a block for each member of each worker");
     require(tiles.shares <= std::int64_t{tiles.shared_tiles} * tiles.k_blocks, "no share is empty");
     require(tiles.shares == 0 || !assembly_.preferences.batch_invariant, "a batch-invariant product is not split");
+
+    require(suits_epilogue(tiles, kernel_.epilogue), "its epilogue gets whole sums");
 
     int slices = 1;
     if (tiles.reduction != Reduction::serial) {

@@ -43,10 +43,11 @@ struct Problem {
   // divide has a batch stride of 0. Of a list, the Problem has only the types and the orders.
   std::optional<Grouping> groups{};
   Fp8Problem fp8{};
-  // Only an experts layer sets these. With a gate, nothing is stored to D. With `gathers`, A has the strides of the
+  // Only layers set these. With a gate, nothing is stored to D. With `gathers`, A has the strides of the
   // matrix that its tokens come from.
   GateConfig gate{};
   bool gathers = false;
+  Exponentials exponentials = Exponentials::none;
   u64 expression = 0;                           // see expression.hpp
   std::vector<std::optional<Matrix>> extras{};  // nothing for a number
 
@@ -56,6 +57,10 @@ struct Problem {
   [[nodiscard]] std::int64_t batch() const { return d.batch; }
   [[nodiscard]] Grouped grouped() const { return groups ? groups->form : Grouped::none; }
   [[nodiscard]] bool pads_groups() const { return grouped() == Grouped::k_grouped && is_fp8(a.dtype); }
+  /// Whether only a Hopper kernel's own epilogue can finish it.
+  [[nodiscard]] bool is_fused() const {
+    return gate.role != GateConfig::Role::none || exponentials != Exponentials::none;
+  }
   /// K as the kernels see it.
   [[nodiscard]] std::int64_t padded_k() const {
     return groups && pads_groups() && !groups->padded ? padded_extent(k(), groups->count) : k();
