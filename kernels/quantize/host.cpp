@@ -32,10 +32,6 @@ std::string output_initialiser(const QuantizedConfig& output) {
   return initialiser(type, rows, columns, transposed);
 }
 
-void transpose(QuantizedOutput& output) {
-  output = {output.columns, output.rows, output.data.transposed(), output.scales.transposed()};
-}
-
 QuantizeConfig config_for(const Quantization& call) {
   QuantizeConfig config{
       .input = call.source.matrix.dtype, .grouped = call.groups.has_value(), .gathers = call.source_of_row.has_value()};
@@ -106,8 +102,8 @@ void add_quantize(PlanBuilder& plan, Quantization call) {
   if (gpu.arch < 89) refuse<Error::Kind::no_kernel>("the GPU is sm_{}, but fp8 needs sm_89 or later", gpu.arch);
   if (!call.groups && !call.source.matrix.runs_along_rows()) {
     call.source = call.source.transposed();
-    transpose(call.first);
-    if (call.second) transpose(*call.second);
+    call.first = call.first.transposed();
+    if (call.second) call.second = call.second->transposed();
   }
   const QuantizeConfig config = config_for(call);
   Matrix source = call.source.matrix;

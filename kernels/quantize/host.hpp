@@ -14,8 +14,14 @@ struct QuantizedOutput {
   PlacedMatrix data;
   PlacedMatrix scales;  // with groups and blocks of all rows, a batch with a matrix for each group
 
+  [[nodiscard]] QuantizedOutput transposed() const { return {columns, rows, data.transposed(), scales.transposed()}; }
+
   friend bool operator==(const QuantizedOutput&, const QuantizedOutput&) = default;
 };
+
+constexpr std::int64_t blocks_along(Span span, std::int64_t extent) {
+  return span == Span::one ? extent : span == Span::block ? ceil_div<std::int64_t>(extent, kScaleBlock) : 1;
+}
 
 /// The arguments of a quantiser.
 struct Quantization {

@@ -10,11 +10,6 @@ constexpr Alias kAliases[]{{"ids", "expert_ids"},
                            {"gate_up_scales", "gate_up_scale"},
                            {"down_scales", "down_scale"}};
 
-template <FieldName kName>
-std::optional<View> view_in(nb::handle structure) {
-  return view_if_given(field<kName>(structure), kName.text);
-}
-
 /// `layer` is a raddle.torch._calls.Layer. `pass` is given its x, routing, experts and options.
 template <class Pass>
 void run_layer(nb::handle layer, nb::handle option_fields, const Pass& pass) {

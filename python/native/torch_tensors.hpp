@@ -33,6 +33,11 @@ inline std::optional<View> view_if_given(nb::handle tensor, Name name) {
   return tensor.is_none() ? std::nullopt : std::optional(view_of(tensor, name));
 }
 
+template <FieldName kName>
+std::optional<View> view_in(nb::handle structure) {
+  return view_if_given(field<kName>(structure), kName.text);
+}
+
 inline Groups groups_of(const View& numbers, bool are_ends) {
   return {.numbers = numbers, .kind = are_ends ? Groups::Kind::ends : Groups::Kind::sizes};
 }

@@ -139,6 +139,21 @@ def options_in(arguments: tuple[Any, ...]) -> Options:
     return Options._make(arguments[-4:])
 
 
+def allocate_gradients(kept: object, grad: Tensor, wanted: list[bool], *arguments: Any) -> list[Tensor]:
+    """For a layer's backward operator. Each has its tensor's storage order, which autograd would restore by a copy."""
+    return [torch.empty_like(x) for x, is_wanted in zip(arguments, wanted, strict=False) if is_wanted]
+
+
+def in_places(gradients: list[Tensor], wanted: list[bool]) -> list[Tensor | None]:
+    remaining = iter(gradients)
+    return [next(remaining) if is_wanted else None for is_wanted in wanted]
+
+
+def is_batch(grad: Tensor) -> bool:
+    """Of several gradients, as `is_grads_batched` makes."""
+    return not torch.compiler.is_dynamo_compiling() and torch._C._functorch.is_legacy_batchedtensor(grad)
+
+
 def in_one_type(grad: Tensor, a: Any, b: Any, factor_type: torch.dtype, options: Options) -> tuple[Any, ...]:
     """The result's gradient and the saved factors in one type, and the options under which to multiply them.
 

@@ -97,39 +97,39 @@ def checked(operation: str, x: Tensor, expert_ids: Tensor, routing_weights: Tens
     for name, tensor in [("x", x), ("routing_weights", routing_weights), *biases]:
         if tensor is not None and tensor.dtype not in FLOATS:
             check_float(operation, name, tensor.dtype)
-    alpha, limit = _checked_settings(operation, experts)
+    alpha, limit = checked_gate(operation, experts.activation, experts.alpha, experts.limit)
+    recipe = experts.recipe
+    if recipe is not None and not (isinstance(recipe, str) and recipe == "block"):
+        raise ValueError(f"{operation}: recipe is {recipe!r}, but it must be 'block' or None")
+    check_flag(operation, "interleaved", experts.interleaved)
 
     is_logical = _is_logical(operation, x, experts.gate_up, experts.down)
-    gate_up, gate_up_scale = _weights(operation, "gate_up", experts.gate_up, experts.gate_up_scale, x, experts.recipe)
-    down, down_scale = _weights(operation, "down", experts.down, experts.down_scale, x, experts.recipe)
+    gate_up, gate_up_scale = _weights(operation, "gate_up", experts.gate_up, experts.gate_up_scale, x, recipe)
+    down, down_scale = _weights(operation, "down", experts.down, experts.down_scale, x, recipe)
     if not is_logical:
         gate_up, gate_up_scale = gate_up.mT, None if gate_up_scale is None else gate_up_scale.mT
         down, down_scale = down.mT, None if down_scale is None else down_scale.mT
     _check_shape(operation, "gate_up_bias", experts.gate_up_bias, (gate_up.shape[0], gate_up.shape[2]), "[E,2I]")
     _check_shape(operation, "down_bias", experts.down_bias, (down.shape[0], down.shape[2]), "[E,H]")
     differentiable = x, routing_weights, gate_up, down, experts.gate_up_bias, experts.down_bias
-    settings = experts.activation, experts.interleaved, alpha, limit, experts.recipe is not None
+    settings = experts.activation, experts.interleaved, alpha, limit, recipe is not None
     return Layer(*differentiable, expert_ids, gate_up_scale, down_scale, *settings)
 
 
-def _checked_settings(operation: str, experts: Experts) -> tuple[float, float]:
+def checked_gate(operation: str, activation: str, alpha: float | None, limit: float | None) -> tuple[float, float]:
     """Returns alpha and limit."""
-    activation, recipe = experts.activation, experts.recipe
     if not (isinstance(activation, str) and activation in _GATES):
         raise ValueError(f"{operation}: activation is {activation!r}, but it must be one of {_GATES}")
-    if recipe is not None and not (isinstance(recipe, str) and recipe == "block"):
-        raise ValueError(f"{operation}: recipe is {recipe!r}, but it must be 'block' or None")
-    check_flag(operation, "interleaved", experts.interleaved)
-    for name, value in (("alpha", experts.alpha), ("limit", experts.limit)):
+    for name, value in (("alpha", alpha), ("limit", limit)):
         if value is not None and (not isinstance(value, (int, float)) or isinstance(value, bool)):
             raise TypeError(f"{operation}: {name} is {value!r}, but it must be a float or None")
         if value is not None and activation not in _TAKES[name]:
             owners = " or ".join([repr(gate) for gate in _TAKES[name]])
             raise ValueError(f"{operation}: {name} is {value}, but only {owners} has one, not {activation!r}")
-    if activation == "limited_swiglu" and experts.limit is None:
+    if activation == "limited_swiglu" and limit is None:
         raise ValueError(f"{operation}: limit is None, but 'limited_swiglu' needs one")
-    alpha = 1.702 if experts.alpha is None else float(experts.alpha)
-    limit = 7.0 if experts.limit is None else float(experts.limit)
+    alpha = 1.702 if alpha is None else float(alpha)
+    limit = 7.0 if limit is None else float(limit)
     if not -math.inf < alpha < math.inf:
         raise ValueError(f"{operation}: alpha is {alpha}, but it must be finite")
     if not limit >= 0:

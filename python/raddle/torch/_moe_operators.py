@@ -11,7 +11,7 @@ from . import _moe_unfused, _moe_weights
 from ._calls import Layer, LayerGradients
 from ._checks import wants_gradient
 from ._context import has_func_transform, may_bypass
-from ._library import OPTIONS, define, differentiate, options_in
+from ._library import OPTIONS, allocate_gradients, define, differentiate, in_places, is_batch, options_in
 from ._tools import count_flops, describe_gemm
 
 _SCHEMA = (
@@ -61,19 +61,9 @@ def _fake(keeps: bool, *arguments: Any) -> list[Tensor]:
     return [*_allocate(keeps, layer), *copies]
 
 
-def _allocate_gradients(kept: list[Tensor], grad: Tensor, wanted: list[bool], *arguments: Any) -> list[Tensor]:
-    """Each in its tensor's storage order, which autograd would otherwise restore with a copy."""
-    return [torch.empty_like(x) for x, is_wanted in zip(arguments, wanted, strict=False) if is_wanted]
-
-
-def _in_places(gradients: list[Tensor], wanted: list[bool]) -> list[Tensor | None]:
-    remaining = iter(gradients)
-    return [next(remaining) if is_wanted else None for is_wanted in wanted]
-
-
 def _backward_kernel(kept: list[Tensor], grad: Tensor, wanted: list[bool], *arguments: Any) -> list[Tensor]:
-    gradients = _allocate_gradients(kept, grad, wanted, *arguments)
-    results = LayerGradients._make(_in_places(gradients, wanted))
+    gradients = allocate_gradients(kept, grad, wanted, *arguments)
+    results = LayerGradients._make(in_places(gradients, wanted))
     layer = _moe_weights.with_copies(Layer._make(arguments[:-4]), kept[1:])
     torch_moe_backward(layer, options_in(arguments), kept[0], grad, results)
     return gradients
@@ -90,27 +80,22 @@ def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]
 def _backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
     if grad is None:
         return (None,) * len(ctx.needs_input_grad)
-    kept, tensors = _saved(ctx)
+    kept, tensors = saved(ctx)
     wanted = list(ctx.needs_input_grad[1 : 1 + _DIFFERENTIABLE])
-    if torch.is_grad_enabled() or _is_batch(grad):
+    if torch.is_grad_enabled() or is_batch(grad):
         gradients = _unfused_gradients(grad, wanted, tensors, *ctx.settings)
     else:
         if not ctx.has_kept:  # a program that was exported without gradients
             kept = list(_shortest(True, *tensors, *ctx.settings)[1:])
         fill: Any = _backward_kernel if may_bypass(*kept, grad, *tensors) else _moe_backward
         gradients = fill(kept, grad, wanted, *tensors, *ctx.settings)
-    return None, *_in_places(gradients, wanted), *[None] * (len(ctx.needs_input_grad) - 1 - _DIFFERENTIABLE)
+    return None, *in_places(gradients, wanted), *[None] * (len(ctx.needs_input_grad) - 1 - _DIFFERENTIABLE)
 
 
-def _saved(ctx: Any) -> tuple[list[Tensor], list[Tensor]]:
+def saved(ctx: Any) -> tuple[list[Tensor], list[Tensor]]:
     """What the forward pass kept, and its tensors."""
-    saved = list(ctx.saved_tensors)
-    return saved[:-_TENSORS], saved[-_TENSORS:]
-
-
-def _is_batch(grad: Tensor) -> bool:
-    """Of several gradients, as `is_grads_batched` makes."""
-    return not torch.compiler.is_dynamo_compiling() and torch._C._functorch.is_legacy_batchedtensor(grad)
+    tensors = list(ctx.saved_tensors)
+    return tensors[:-_TENSORS], tensors[-_TENSORS:]
 
 
 def _unfused_gradients(grad: Tensor, wanted: list[bool], tensors: list[Tensor], *settings: Any) -> list[Tensor]:
@@ -148,7 +133,7 @@ _moe_backward = define(
     "_moe_backward",
     f"(Tensor[] kept, Tensor grad, bool[] wanted, {_SCHEMA}) -> Tensor[]",
     _backward_kernel,
-    _allocate_gradients,
+    allocate_gradients,
 )
 differentiate("Moe", _moe, _shortest, _setup_context, _backward, _refuse_transform)
 describe_gemm(_moe, lambda keeps, *arguments: (arguments[0], arguments[2], arguments[6], None), _flops)

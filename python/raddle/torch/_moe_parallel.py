@@ -14,9 +14,9 @@ from .._options import Options, updated
 from ._calls import Layer
 from ._checks import TYPES, wants_gradient
 from ._context import has_forward_mode, has_func_transform
-from ._library import Run
+from ._library import Run, in_places
 from ._moe import Experts, checked
-from ._moe_operators import _in_places, _moe, _moe_backward, _saved
+from ._moe_operators import _moe, _moe_backward, saved
 from ._options import current
 from ._pairs import Pairs
 from ._ranks import Group, Ranks
@@ -142,10 +142,10 @@ class _Parallel(torch.autograd.Function):
         route, wanted = ctx.route, list(ctx.needs_input_grad[:_DIFFERENTIABLE])
         arrived = route.send(route.pairs.of_tokens(grad.detach()))
         with route.ranks.deferring_errors():
-            kept, tensors = _saved(ctx)  # first, since a checkpoint then repeats the forward pass's exchanges
+            kept, tensors = saved(ctx)  # first, since a checkpoint then repeats the forward pass's exchanges
             if torch.is_grad_enabled():
                 raise RuntimeError(f"create_graph is set, but the gradients of {_NAME} cannot be differentiated again")
-            dx, dweights, *rest = _in_places(_moe_backward(kept, arrived, wanted, *tensors, *ctx.settings), wanted)
+            dx, dweights, *rest = in_places(_moe_backward(kept, arrived, wanted, *tensors, *ctx.settings), wanted)
         route.ranks.agree()
         dx = None if dx is None else route.send_back(dx).sum(1, dtype=dx.dtype)
         dweights = None if dweights is None else route.send_back(dweights).squeeze(2)

@@ -25,13 +25,7 @@ std::optional<DType> factors_for(const Layer& layer) {
   return sums_rows ? std::optional(layer.type()) : std::nullopt;
 }
 
-/// [rows, k], where `block_rows` rows share a scale.
-Factor take_quantized(PlanBuilder& plan, std::int64_t rows, std::int64_t k, int block_rows, std::int64_t batch = 1) {
-  const PlacedMatrix values = plan.scratch(DType::e4m3, rows, k, batch);
-  const PlacedMatrix scales =
-      plan.scratch(DType::f32, ceil_div<std::int64_t>(k, kScaleBlock), ceil_div<std::int64_t>(rows, block_rows), batch);
-  return {values, scales.transposed()};
-}
+Factor factor_in(const QuantizedOutput& output) { return {output.data, output.scales}; }
 
 }  // namespace
 
@@ -43,11 +37,11 @@ std::vector<QuantizedOutput> Forms::quantized() const {
 }
 
 Factor quantized_weights(PlanBuilder& plan, const PlacedMatrix& weights) {
-  const Factor made =
-      take_quantized(plan, weights.matrix.columns, weights.matrix.rows, kScaleBlock, weights.matrix.batch);
-  const Factor result{made.values.transposed(), made.scales.value().transposed()};
-  lower_quantize(plan, {.source = weights, .first = {Span::block, Span::block, result.values, result.scales.value()}});
-  return result;
+  const Matrix& shape = weights.matrix;
+  const QuantizedOutput made =
+      take_quantized(plan, shape.columns, shape.rows, Span::block, Span::block, DType::e4m3, shape.batch).transposed();
+  lower_quantize(plan, {.source = weights, .first = made});
+  return factor_in(made);
 }
 
 LayerFactors::LayerFactors(PlanBuilder& plan, const Layer& layer)
@@ -75,33 +69,28 @@ PlacedTable LayerFactors::table_of(const TileTable& table, const char* items) {
   return tables_.emplace_back(PlacedTable{table, table_places_.at(tables_.size())});
 }
 
-bool LayerFactors::gate_moves_words() const {
-  const std::optional<PlacedMatrix> kept = layer_.find(LayerSlot::kept);
-  return size_of(layer_.type()) == 2 && layer_.width() > 0 && layer_.width() % 8 == 0 && layer_.columns() > 0 &&
-         (!kept || rows_are_aligned(kept->matrix));
+bool LayerFactors::can_fuse() const {
+  return can_fuse_gate(plan_, layer_[LayerSlot::x].matrix, layer_.width(), layer_.find(LayerSlot::kept));
 }
 
-bool LayerFactors::fuses() const {
-  return !layer_.in_fp8 && !plan_.on_cpu() && plan_.gpu().arch == 90 && gate_moves_words();
-}
+bool LayerFactors::fuses() const { return !layer_.in_fp8 && can_fuse(); }
 
 bool LayerFactors::quantizes_at_once() const { return layer_.in_fp8 && !plan_.on_cpu() && plan_.gpu().arch == 90; }
 
-bool LayerFactors::has_whole_blocks() const {
-  return gate_moves_words() && layer_.width() % (layer_.interleaved ? 16 : kScaleBlock) == 0;
+bool LayerFactors::gate_quantizes() const {
+  return layer_.in_fp8 && can_fuse() && layer_.width() % (layer_.interleaved ? 16 : kScaleBlock) == 0;
 }
 
 Forms LayerFactors::take_forms(std::int64_t columns, WantedForms wanted) {
   const PlacedMatrix plain = wanted.plain || !layer_.in_fp8 ? take_rows(columns) : PlacedMatrix{};
   if (!layer_.in_fp8) return {plain, {plain}, {plain}};
   Forms result{plain};
-  if (wanted.rows) result.rows = take_quantized(plan_, layer_.pairs(), columns, 1);
+  if (wanted.rows) result.rows = factor_in(take_quantized(plan_, layer_.pairs(), columns, Span::one, Span::block));
   if (wanted.columns) {
     const std::int64_t k = padded_extent(layer_.pairs(), layer_.count());
     if (k > kMaxExtent)
       refuse("the choices take up to {} rows once they are padded, but the limit is {}", k, kMaxExtent);
-    const Factor made = take_quantized(plan_, columns, k, 1);
-    result.columns = {made.values.transposed(), made.scales.value().transposed()};
+    result.columns = factor_in(take_quantized(plan_, columns, k, Span::one, Span::block).transposed());
   }
   return result;
 }

@@ -2,17 +2,10 @@
 #pragma once
 
 #include "kernels/moe_sort/host.hpp"
-#include "kernels/quantize/host.hpp"
+#include "src/ops/layer/gemms.hpp"
 #include "src/ops/moe/layer.hpp"
 
 namespace raddle::detail {
-
-/// A matrix, with its block scales if it is fp8.
-struct Factor {
-  PlacedMatrix values{};
-  std::optional<PlacedMatrix> scales{};
-  bool gathered = false;  // `values` has a row for each token, and the GEMM looks up those of the pairs
-};
 
 /// A matrix with a row for each pair, as its readers need it. Without fp8, all three are the same memory.
 struct Forms {
@@ -56,9 +49,8 @@ class LayerFactors {
   [[nodiscard]] bool fuses() const;
   /// Whether the kernel that makes a matrix also quantises it. The cpu's loops do not.
   [[nodiscard]] bool quantizes_at_once() const;
-  /// Whether a tile's 128 features fill whole blocks of the gate and up projections, in aligned words of 16-bit
-  /// elements.
-  [[nodiscard]] bool has_whole_blocks() const;
+  /// Whether the gate's kernels can: a tile's 128 features fill whole blocks of the gate and up projections.
+  [[nodiscard]] bool gate_quantizes() const;
 
   /// Scratch. Without fp8, there is always a plain form.
   Forms take_forms(std::int64_t columns, WantedForms wanted);
@@ -70,7 +62,7 @@ class LayerFactors {
   Sorting sorting_;
 
  private:
-  [[nodiscard]] bool gate_moves_words() const;
+  [[nodiscard]] bool can_fuse() const;
 
   std::array<Place, kSortTables> table_places_{};
   std::vector<PlacedTable> tables_;

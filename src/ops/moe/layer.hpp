@@ -2,7 +2,7 @@
 #pragma once
 
 #include "raddle/moe.hpp"
-#include "src/backend/run.hpp"
+#include "src/ops/layer/arguments.hpp"
 
 namespace raddle::detail {
 
@@ -30,18 +30,11 @@ enum class LayerSlot : unsigned char {
 };
 
 /// One pass of a valid layer.
-struct Layer {
+struct Layer : SlotMatrices<LayerSlot::alpha> {
   bool is_backward = false;
   Gate gate = Gate::swiglu;
   bool interleaved = false;
   bool in_fp8 = false;
-  std::array<std::optional<Matrix>, static_cast<std::size_t>(LayerSlot::alpha)> matrices{};  // by slot
-
-  [[nodiscard]] std::optional<PlacedMatrix> find(LayerSlot slot) const {
-    const std::optional<Matrix>& matrix = matrices.at(static_cast<std::size_t>(slot));
-    return matrix ? std::optional(PlacedMatrix{{slot}, *matrix}) : std::nullopt;
-  }
-  [[nodiscard]] PlacedMatrix operator[](LayerSlot slot) const { return find(slot).value(); }
 
   [[nodiscard]] DType type() const { return (*this)[LayerSlot::x].matrix.dtype; }
   [[nodiscard]] std::int64_t tokens() const { return (*this)[LayerSlot::x].matrix.rows; }

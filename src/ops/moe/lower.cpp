@@ -13,17 +13,6 @@ namespace {
 
 using enum LayerSlot;
 
-void list_operands(PlanBuilder& plan, const Layer& layer) {
-  for (std::size_t index = 0; index < layer.matrices.size(); ++index) {
-    const std::optional<Matrix>& matrix = layer.matrices[index];
-    if (!matrix) continue;
-    const auto slot = static_cast<LayerSlot>(index);
-    const bool written = slot >= (layer.is_backward ? x_gradient : kept);
-    plan.list(
-        {slot, name_of(slot, layer.is_backward), *matrix, written ? Operand::Role::output : Operand::Role::input});
-  }
-}
-
 void forward(PlanBuilder& plan, const Layer& layer, LayerParts& parts) {
   const Factor hidden = parts.activate();
   const PlacedMatrix rows = parts.take_rows(layer.columns());
@@ -92,7 +81,7 @@ Hash hash_of(const Layer& layer) {
 }
 
 void lower(PlanBuilder& plan, const Layer& layer) {
-  list_operands(plan, layer);
+  list_operands(plan, layer, layer.is_backward ? x_gradient : kept);
   plan.describe(fmt::format("the {} pass of {} of {}x{} for {} and {}, in {}",
                             layer.is_backward ? "backward" : "forward", counted(layer.count(), "expert"),
                             layer.columns(), layer.width(), counted(layer.tokens(), "token"),

@@ -1,18 +1,11 @@
 #include "src/ops/moe/parts.hpp"
 
 #include "kernels/moe_derivative/host.hpp"
-#include "src/core/refuse.hpp"
 
 namespace raddle::detail {
 namespace {
 
 using Role = GateConfig::Role;
-
-/// A single matrix is shared by the whole batch.
-Matrix in_batch(Matrix matrix, std::int64_t batch) {
-  matrix.batch = batch;
-  return matrix;
-}
 
 /// [E,N] as [E,1,N].
 PlacedMatrix as_batch_of_rows(const PlacedMatrix& rows) {
@@ -23,75 +16,30 @@ PlacedMatrix as_batch_of_rows(const PlacedMatrix& rows) {
 
 }  // namespace
 
-LayerParts::LayerGemm LayerParts::gemm(Grouped form, const Factor& left, const PlacedMatrix& b,
-                                       const PlacedMatrix& d) const {
+LayerGemm LayerParts::gemm(Grouped form, const Factor& left, const PlacedMatrix& b, const PlacedMatrix& d) const {
   Matrix a = left.values.matrix;
   if (left.gathered) {
     if (a.rows == 1) a.row_stride = a.columns;  // any would do
     a.rows = layer_.pairs();
     a = a.canonical();
   }
-  const std::int64_t count = layer_.count();
-  LayerGemm result{{in_batch(form == Grouped::k_grouped ? a.transposed() : a, count), in_batch(b.matrix, count),
-                    in_batch(d.matrix, count)},
-                   {},
-                   {}};
+  LayerGemm result({left.values.place, form == Grouped::k_grouped ? a.transposed() : a}, b, d, layer_.count());
   result.problem.groups = groups(form);
   result.problem.gathers = left.gathered;
   if (left.gathered) result.fusion = {.tokens = left.values, .token_of_row = sorting_.token_of_row};
-  result.places[Buffer::a] = left.values.place;
-  result.places[Buffer::b] = b.place;
-  result.places[Buffer::d] = d.place;
   result.places[Buffer::numbers] = sorting_.ends.place;
   return result;
 }
 
-void LayerParts::LayerGemm::set_scales(const PlacedMatrix& a, const PlacedMatrix& b, int b_block) {
-  problem.fp8.promotes = true;
-  if (problem.k() == 0) return;
-  problem.fp8.scaling = Scaling::block;
-  problem.fp8.a = {in_batch(a.matrix, problem.batch()), 1};
-  problem.fp8.b = {in_batch(b.matrix, problem.batch()).transposed(), b_block};
-  places[Buffer::a_scales] = a.place;
-  places[Buffer::b_scales] = b.place;
-}
-
-void LayerParts::LayerGemm::set_gate(const GateOperands& gate) {
-  problem.gate = gate.config;
-  fusion.gate = gate;
-}
-
-Assembly LayerParts::assemble(const Problem& problem) {
-  Preferences preferences = plan_.preferences();
-  try {
-    Assembly assembly = assemble_for(problem, plan_.gpu_or_null(), preferences);
-    has_forced_kernel_ = true;
-    return assembly;
-  } catch (const Error& error) {
-    if (error.kind() != Error::Kind::no_kernel || preferences.kernel.empty()) throw;
-    const std::string_view message = error.what();
-    if (first_refusal_.empty()) first_refusal_ = message.substr(message.find(": ") + 2);  // after the call's name
-  }
-  preferences.kernel.clear();
-  return assemble_for(problem, plan_.gpu_or_null(), preferences);
-}
-
-void LayerParts::check_forced_kernel() const {
-  const std::string& pattern = plan_.preferences().kernel;
-  if (pattern.empty() || has_forced_kernel_) return;
-  refuse<Error::Kind::no_kernel>("kernel is '{}', but no product of the layer has such a kernel; for the first, {}",
-                                 pattern, first_refusal_);
-}
-
 void LayerParts::add(LayerGemm gemm) {
   const PlanBuilder::Scope scope(plan_);
-  const Assembly assembly = assemble(gemm.problem);
+  const Assembly assembly = planner_.assemble(gemm.problem);
   if (assembly.gemm && gemm.problem.grouped() == Grouped::m_grouped)
     gemm.fusion.tiles = table_of(tile_table(assembly), "tiles");
   lower_gemm(plan_, assembly, gemm.places, gemm.fusion);
 }
 
-LayerParts::LayerGemm LayerParts::product(const Factor& rows, const Weights& weights, const PlacedMatrix& result) {
+LayerGemm LayerParts::product(const Factor& rows, const Weights& weights, const PlacedMatrix& result) {
   const Factor right = layer_.in_fp8 && !weights.scales ? quantized_weights(plan_, weights.values)
                                                         : Factor{weights.values, weights.scales};
   LayerGemm made = gemm(Grouped::m_grouped, rows, right.values, result);
@@ -99,7 +47,7 @@ LayerParts::LayerGemm LayerParts::product(const Factor& rows, const Weights& wei
     made.problem.bias = as_batch_of_rows(*weights.bias).matrix;
     made.places[Buffer::bias] = weights.bias->place;
   }
-  if (layer_.in_fp8) made.set_scales(rows.scales.value(), right.scales.value(), kScaleBlock);
+  if (layer_.in_fp8) made.set_scales(Scaling::block, rows.scales.value(), right.scales.value(), kScaleBlock);
   return made;
 }
 
@@ -114,17 +62,13 @@ void LayerParts::weight_gradient(const Factor& left, const Factor& right, const 
                                   : gemm(Grouped::k_grouped, left, right.values, result);
   if (layer_.in_fp8) {
     made.problem.groups.value().padded = true;
-    made.set_scales(left.scales.value().transposed(), right.scales.value(), 1);
+    made.set_scales(Scaling::block, left.scales.value().transposed(), right.scales.value(), 1);
   }
   add(made);
 }
 
 void LayerParts::bias_gradient(const PlacedMatrix& rows, bool weighted, const PlacedMatrix& result) {
   add(gemm(Grouped::k_grouped, {sorting_.factors.columns(weighted ? 0 : 1, 1)}, rows, as_batch_of_rows(result)));
-}
-
-PlacedMatrix LayerParts::unstored(std::int64_t columns) const {
-  return {{}, Matrix{layer_.type(), layer_.pairs(), columns, 1, round_up<std::int64_t>(columns, 8), 1}.canonical()};
 }
 
 GateOperands LayerParts::gate(Role role) const {
@@ -138,7 +82,7 @@ GateOperands LayerParts::gate(Role role) const {
 }
 
 bool LayerParts::runs_tokens_along_m(const Problem& problem) {
-  const std::optional<GemmLaunch> launch = assemble(problem).gemm;
+  const std::optional<GemmLaunch> launch = planner_.assemble(problem).gemm;
   return launch && launch->kernel.tokens_along_m();
 }
 
@@ -151,16 +95,15 @@ Factor LayerParts::activate() {
   LayerGemm first = product(
       sorted(layer_[LayerSlot::x], {.rows = true}).rows,
       {layer_[LayerSlot::gate_up], layer_.find(LayerSlot::gate_up_scales), layer_.find(LayerSlot::gate_up_bias)},
-      unstored(2 * layer_.width()));
-  if (fuses() || (quantizes_at_once() && has_whole_blocks() && runs_tokens_along_m(first.problem))) {
+      unstored(layer_.type(), layer_.pairs(), 2 * layer_.width()));
+  if (fuses() || (gate_quantizes() && runs_tokens_along_m(first.problem))) {
     first.set_gate(operands);
     add(first);
     return hidden.rows;
   }
   const std::optional<PlacedMatrix> kept = std::exchange(operands.kept, std::nullopt);
   const PlacedMatrix result = kept ? *kept : take_rows(2 * layer_.width());
-  first.problem.d = in_batch(result.matrix, layer_.count());
-  first.places[Buffer::d] = result.place;
+  first.set_result(result);
   add(first);
   add_gate(plan_, result, operands);
   if (!quantizes_at_once()) quantize(hidden);
@@ -168,7 +111,7 @@ Factor LayerParts::activate() {
 }
 
 Forms LayerParts::take_derived(std::int64_t columns, WantedForms wanted) {
-  wanted.plain = wanted.plain || !quantizes_at_once() || !has_whole_blocks();
+  wanted.plain = wanted.plain || !gate_quantizes();
   return take_forms(columns, wanted);
 }
 
@@ -187,13 +130,13 @@ void LayerParts::differentiate(const Factor& rows, const Derivative& derivative)
   operands.gradient = derivative.gradient.plain;
   operands.dots = derivative.dots;
   if (fuses()) {
-    LayerGemm fused = product(rows, down, unstored(layer_.width()));
+    LayerGemm fused = product(rows, down, unstored(layer_.type(), layer_.pairs(), layer_.width()));
     fused.set_gate(operands);
     return add(fused);
   }
   const PlacedMatrix result = take_rows(layer_.width());
   multiply(rows, down, result);
-  if (quantizes_at_once() && has_whole_blocks()) {
+  if (gate_quantizes()) {
     return add_quantized_derivative(plan_, result, operands,
                                     {derivative.gradient.quantized(), derivative.hidden.quantized()},
                                     table_of(block_table(groups(Grouped::m_grouped), layer_.pairs()), "blocks"));

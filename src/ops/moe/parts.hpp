@@ -2,7 +2,6 @@
 // Those of no expert come last, and no GEMM touches them.
 #pragma once
 
-#include "src/ops/gemm/lower.hpp"
 #include "src/ops/moe/factors.hpp"
 #include "src/ops/moe/layer.hpp"
 
@@ -36,8 +35,7 @@ class LayerParts : public LayerFactors {
  public:
   using LayerFactors::LayerFactors;
 
-  /// A forced kernel holds for the GEMMs that can run it. This throws if none could.
-  void check_forced_kernel() const;
+  void check_forced_kernel() const { planner_.check_forced_kernel(); }
 
   void multiply(const Factor& rows, const Weights& weights, const PlacedMatrix& result);
   /// Each expert's left' right.
@@ -55,32 +53,17 @@ class LayerParts : public LayerFactors {
   void differentiate(const Factor& rows, const Derivative& derivative);
 
  private:
-  /// A grouped GEMM, with a group for each expert.
-  struct LayerGemm {
-    Problem problem;
-    GemmPlaces places;
-    Fusion fusion;
-
-    void set_scales(const PlacedMatrix& a, const PlacedMatrix& b, int b_block);
-    /// The gate takes the accumulators, so D has a shape and no memory.
-    void set_gate(const GateOperands& gate);
-  };
-
-  /// Under groups of K, A is the transpose of `left`.
+  /// It has a group for each expert. Under groups of K, A is the transpose of `left`.
   [[nodiscard]] LayerGemm gemm(Grouped form, const Factor& left, const PlacedMatrix& b, const PlacedMatrix& d) const;
   /// It quantises weights that are not yet fp8.
   LayerGemm product(const Factor& rows, const Weights& weights, const PlacedMatrix& result);
-  Assembly assemble(const Problem& problem);
   void add(LayerGemm gemm);
 
-  /// A matrix with a row for each pair, and no memory.
-  [[nodiscard]] PlacedMatrix unstored(std::int64_t columns) const;
   /// In fp8, only such a GEMM can apply the gate.
   bool runs_tokens_along_m(const Problem& problem);
   [[nodiscard]] GateOperands gate(GateConfig::Role role) const;
 
-  bool has_forced_kernel_ = false;
-  std::string first_refusal_;
+  LayerPlanner planner_{plan_};
 };
 
 }  // namespace raddle::detail

@@ -2,44 +2,21 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
-#include "src/core/checks.hpp"
-#include "src/core/joined.hpp"
 #include "src/ops/groups/groups.hpp"
 
 namespace raddle::detail {
 namespace {
 
-using Shape = std::initializer_list<std::int64_t>;
-using Types = std::initializer_list<DType>;
-
-constexpr Types kReals{DType::f16, DType::bf16, DType::f32};
-
-void check_rank(Name name, const ConstView& view, int rank, const char* axes) {
-  if (view.rank != rank) refuse("{} has rank {}, but it must be {}", name, view.rank, axes);
-}
-
-void check_gate(const Experts& experts) {
-  check_enum("gate", experts.gate);
-  const Experts defaults;
-  const bool has_alpha = experts.gate == Gate::clamped_swiglu;
-  if (!has_alpha && experts.alpha != defaults.alpha) {
-    refuse("alpha is {}, but only clamped_swiglu has one, not {}", experts.alpha, name_of(experts.gate));
-  }
-  if (!has_alpha && experts.gate != Gate::limited_swiglu && experts.limit != defaults.limit) {
-    refuse("limit is {}, but only clamped_swiglu and limited_swiglu have one, not {}", experts.limit,
-           name_of(experts.gate));
-  }
-  if (!(experts.limit >= 0)) refuse("limit is {}, but it must not be negative", experts.limit);
-}
-
 /// Checks the arguments that both passes have, and then each that add() is given.
-class Validator {
+class Validator : public PassValidator<Layer> {
  public:
   Validator(bool is_backward, const ConstView& x, const Routing& routing, const Experts& experts,
             const Options& options)
-      : call{{is_backward, experts.gate, experts.interleaved, experts.recipe.has_value()}, {}, x.device},
+      : PassValidator{{{{}, is_backward, experts.gate, experts.interleaved, experts.recipe.has_value()}, {}, x.device},
+                      [this] {
+                        return fmt::format("x of {}, {} of {} and down of {}", shape_of(x_), Name("ids"),
+                                           shape_of(ids_), shape_of(down_));
+                      }},
         tokens(x.shape[0]),
         columns(x.shape[1]),
         choices(routing.ids.shape[1]),
@@ -52,7 +29,7 @@ class Validator {
     check_rank("x", x, 2, "[T,H]");
     check_rank("ids", routing.ids, 2, "[T,k]");
     check_rank("down", experts.down, 3, "[E,I,H]");
-    check_gate(experts);
+    check_gate("gate", experts.gate, experts.alpha, experts.limit);
     if (experts.recipe && experts.recipe != Recipe::block) {
       refuse("recipe is {}, but the layer takes only block", name_of(*experts.recipe));
     }
@@ -72,25 +49,6 @@ class Validator {
 
   [[nodiscard]] std::int64_t pairs() const { return tokens * choices; }
 
-  void add(LayerSlot slot, const std::optional<ConstView>& given, Shape shape, Types types) {
-    if (!given) return;
-    const ConstView& view = *given;
-    const Name name = name_of(slot, call.op.is_backward);
-    check_view(name, view, x_.device, "x");
-    if (!std::ranges::equal(std::span(view.shape).first(static_cast<std::size_t>(view.rank)), shape)) {
-      refuse("{} is {}, but with x of {}, `ids` of {} and down of {} it must be {}", name, shape_of(view), shape_of(x_),
-             shape_of(ids_), shape_of(down_), joined(shape, "x"));
-    }
-    if (std::ranges::find(types, view.dtype) == types.end()) {
-      std::string allowed;
-      for (const DType type : types) allowed += fmt::format("{}{}", allowed.empty() ? "" : " or ", name_of(type));
-      refuse<Error::Kind::unsupported_type>("{} is {}, but it must be {}", name, name_of(view.dtype), allowed);
-    }
-    call.op.matrices.at(static_cast<std::size_t>(slot)) = matrix_of(view);
-    call.arguments[slot].address = view.data;
-  }
-
-  ValidCall<Layer> call;
   const std::int64_t tokens, columns, choices, count, width;
 
  private:

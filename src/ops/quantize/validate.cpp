@@ -34,10 +34,6 @@ std::pair<Span, Span> spans_of(Block block) {
   return {*rows, *columns};
 }
 
-std::int64_t blocks_along(Span span, std::int64_t extent) {
-  return span == Span::one ? extent : span == Span::block ? ceil_div<std::int64_t>(extent, kScaleBlock) : 1;
-}
-
 Matrix output_of(const char* name, const View& view, const ConstView& x, std::int64_t rows, std::int64_t columns) {
   const Matrix matrix = checked_matrix(name, view, x.device, 2, "x");
   if (view.rank != x.rank || matrix.rows != rows || matrix.columns != columns ||
