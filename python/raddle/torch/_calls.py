@@ -51,6 +51,13 @@ class QuantizedResult(NamedTuple):
     form: Form
 
 
+class LowRank(NamedTuple):
+    """A term `a[e] @ b[e]` that adds to each expert's [K,N] matrix."""
+
+    a: Tensor  # [E,K,r]
+    b: Tensor  # [E,r,N]
+
+
 class Layer(NamedTuple):
     """An experts layer, with the weights and their scales in logical order."""
 

@@ -21,7 +21,7 @@ from ..torch._moe_unfused import Gate
 from ..torch._pairs import Pairs
 from . import _fp8
 from ._eager import Layer
-from ._plans import plan_of
+from ._plans import Plan, plan_of
 
 _NAMES = ("hidden_states", "top_k_index", "top_k_weights")
 # Any other subclass may give the operators of the eager pass a meaning of its own.
@@ -36,18 +36,33 @@ _NEITHER: Both = None, None
 
 
 def forward(module: Any, *arguments: Any, **keywords: Any) -> Tensor:
+    tokens, keywords = _by_position(arguments, keywords)
+    plan, result = _attempt(module, _NEITHER, tokens, keywords)
+    if result is not None:
+        return result
+    return plan.eager(_as_eager(module) if "forward" in plan.eager.__code__.co_names else module, *tokens, **keywords)
+
+
+def forward_adapted(module: Any, terms: Both, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Tensor | None:
+    """With a `LowRank` term beside one matrix or both. None if only the eager pass, on merged weights, will do."""
+    return _attempt(module, terms, *_by_position(arguments, keywords))[1]
+
+
+def _by_position(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if keywords and set(keywords) == set(_NAMES[len(arguments) :]):
+        return (*arguments, *[keywords[name] for name in _NAMES[len(arguments) :]]), {}
+    return arguments, keywords
+
+
+def _attempt(module: Any, terms: Both, tokens: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Plan, Tensor | None]:
     # Each is read once, since a parametrisation computes it anew.
     up: Any = getattr(module, "gate_up_proj" if module.has_gate else "up_proj", None)
     down: Any = getattr(module, "down_proj", None)
     plan = plan_of(module, _form(module, up, down))
-    tokens = arguments
-    if keywords and set(keywords) == set(_NAMES[len(arguments) :]):
-        tokens, keywords = (*arguments, *[keywords[name] for name in _NAMES[len(arguments) :]]), {}
-    if plan.layer is not None and len(tokens) == 3 and not keywords and _takes(up, down, *tokens):
-        result = _run(module, plan.layer, plan.gate, (up, down), *tokens)
-        if result is not None:
-            return result if result.dtype == tokens[0].dtype else result.to(tokens[0].dtype)
-    return plan.eager(_as_eager(module) if "forward" in plan.eager.__code__.co_names else module, *tokens, **keywords)
+    if plan.layer is None or len(tokens) != 3 or keywords or not _takes(up, down, *tokens):
+        return plan, None
+    result = _run(module, plan.layer, plan.gate, (up, down), terms, *tokens)
+    return plan, result if result is None or result.dtype == tokens[0].dtype else result.to(tokens[0].dtype)
 
 
 def _form(module: Any, up: object, down: object) -> tuple[int, int, bool, bool] | None:
@@ -67,10 +82,11 @@ def _as_eager(module: Any) -> Any:
 
 
 def _run(
-    module: Any, layer: Layer, gate: Gate | None, matrices: Both, x: Tensor, ids: Tensor, weights: Tensor
+    module: Any, layer: Layer, gate: Gate | None, matrices: Both, terms: Both, x: Tensor, ids: Tensor, weights: Tensor
 ) -> Tensor | None:
     """None if only the eager pass takes these weights."""
     (up, down), biases, scales = matrices, _NEITHER, _NEITHER
+    is_adapted = terms[0] is not None or terms[1] is not None
     if module.has_bias:
         biases = module.gate_up_proj_bias if module.has_gate else module.up_proj_bias, module.down_proj_bias
         if not all(type(bias) in _PLAIN and bias.dtype in FLOATS for bias in biases):
@@ -78,6 +94,8 @@ def _run(
     if up.dtype == down.dtype and up.dtype in FLOATS:
         dtype = autocast_type(down) if has_autocast() else down.dtype
         x = x if x.dtype == dtype else x.to(dtype)  # a norm may leave it wider than the weights
+    elif is_adapted:
+        return None
     else:
         # A checkpoint may leave one matrix unquantised. That one gets a gradient, so it cannot be fused with the other.
         if any(w.itemsize > 1 and autocast_type(w) != autocast_type(x) for w in matrices):
@@ -96,8 +114,8 @@ def _run(
         gate = gate if are_square and module.activation_scheme == "dynamic" else None
         up, down = up.detach(), down.detach()  # `layer` says that the eager pass gives them no gradient either
 
-    if gate is None or layer.has_norm or (any(_HOOKS) and _has_foreign_hooks()):
-        return _unfused(module, layer.has_norm, matrices, scales, biases, x, ids, weights)
+    if gate is None or is_adapted or layer.has_norm or (any(_HOOKS) and _has_foreign_hooks()):
+        return _unfused(module, layer.has_norm, matrices, terms, scales, biases, x, ids, weights)
     return moe_experts(
         x,
         ids,
@@ -152,7 +170,15 @@ def _stock_fp8(module: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor |
 
 
 def _unfused(
-    module: Any, has_norm: bool, matrices: Both, scales: Both, biases: Both, x: Tensor, ids: Tensor, weights: Tensor
+    module: Any,
+    has_norm: bool,
+    matrices: Both,
+    terms: Both,
+    scales: Both,
+    biases: Both,
+    x: Tensor,
+    ids: Tensor,
+    weights: Tensor,
 ) -> Tensor:
     """Two grouped GEMMs, around the module's own activation and before its own norm."""
     pairs = Pairs(ids, matrices[1].shape[0])
@@ -160,7 +186,11 @@ def _unfused(
     def project(rows: Tensor, index: int) -> Tensor:
         w, scale, bias = matrices[index], scales[index], biases[index]
         if scale is None:
-            return grouped_matmul(rows.to(x.dtype), w if module.is_transposed else w.mT, offsets=pairs.ends, bias=bias)
+            rows, term = rows.to(x.dtype), terms[index]
+            result = grouped_matmul(rows, w if module.is_transposed else w.mT, offsets=pairs.ends, bias=bias)
+            if term is None:
+                return result
+            return result + grouped_matmul(grouped_matmul(rows, term.a, offsets=pairs.ends), term.b, offsets=pairs.ends)
         static = None
         if module.activation_scheme == "static":
             static = getattr(module, _fp8.ACTIVATION_SCALES[index]).detach().float()[pairs.key_of_row()]
