@@ -1,7 +1,7 @@
 """Runs peft's LoRA on stacked experts from its factors.
 
-peft's `ParamWrapper` adds the whole delta to a matrix before the experts are called, so its forward pass is what must be
-replaced. The replacement changes no state, and leaves to peft whatever it does not recognise.
+peft's `ParamWrapper` adds the whole delta to a matrix before it calls the experts, so its forward pass is replaced.
+The replacement changes no state, and leaves to peft whatever it does not recognise.
 """
 
 import functools
