@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers.integrations import moe
 
+from ..torch._probing.probes import Operators
+from ..torch._probing.reads import Reader, UnwatchableError
 from ._fp8 import ACTIVATION_SCALES
-from ._probes import Operators
-from ._reads import Reader, UnwatchableError
 
 Forward = Callable[..., Tensor]
 

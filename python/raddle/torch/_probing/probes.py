@@ -1,4 +1,4 @@
-"""What the probes of the gate and of the whole forward pass share. They run on small CPU tensors of their own."""
+"""What all probes share. They run on small CPU tensors of their own."""
 
 import threading
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ._reads import UnwatchableError
+from .reads import UnwatchableError
 
 T = TypeVar("T")
 

@@ -11,17 +11,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..torch._moe_unfused import Gate, split
-from ._probes import Operators
-from ._reads import Reader, self_contained
+from .._moe_unfused import Gate, split
+from .probes import Operators
 
 _LARGEST = 1e12  # of the probe's points: its cube is still a finite float32
 _POINTS = [0.013, 0.11, 0.37, 0.83, 1.31, 1.93, 2.71, 3.9, 5.3, 8.9, 17.3, 61.0, 1.1e3, 1.3e5, 1.7e8, _LARGEST]
 
 
-def find_gate(reader: Reader, width: int) -> Gate | None:
+def find_gate(own: Callable[[Tensor], Tensor], width: int) -> Gate | None:
+    """`own` takes both projections, as [rows, 2 width]."""
     try:
-        own = reader.proxy(self_contained, {})._apply_gate
         numbers = _numbers_used(own, width)
         for interleaved in (False, True):
             both, tolerance = _points(numbers, width, interleaved)
