@@ -29,12 +29,6 @@ struct LayerCase {
   double tolerance = 0.02;  // of a matrix's root mean square, or of an element that is larger
 };
 
-/// Of those that are not zero.
-double root_mean_square(std::span<const double> values) {
-  const auto nonzero = static_cast<double>(std::ranges::count_if(values, [](double value) { return value != 0; }));
-  return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / std::max(nonzero, 1.0));
-}
-
 class LayerTrial {
  public:
   LayerTrial(Device device, LayerCase given)
@@ -55,12 +49,9 @@ class LayerTrial {
                            Index{batched ? extents.batch : 0, extents.row, extents.column});
     }
     std::mt19937 random(1);
-    const auto fill = [&](Tensor& tensor, double size) {
-      // Few bits, so that the first product is exact before it is rounded.
-      tensor.for_each([&](Index at) { tensor.set(at, (static_cast<double>(random() % 17) - 8) / 8 * size); });
-    };
-    for (Tensor* tensor : {&x, &weights, &gate_up_bias, &down_bias, &out_gradient}) fill(*tensor, 1);
-    for (Tensor* tensor : {&gate_up, &down}) fill(*tensor, 0.25);
+    for (Tensor* tensor : {&x, &weights, &gate_up_bias, &down_bias, &out_gradient})
+      fill_with_few_bits(*tensor, 1, random);
+    for (Tensor* tensor : {&gate_up, &down}) fill_with_few_bits(*tensor, 0.25, random);
     const std::array<double, 8> drawn{0, 0, 0, 0, 2, static_cast<double>(spec.count - 1), -1, 0x1p32};
     ids.for_each([&](Index at) { ids.set(at, drawn.at(random() % drawn.size())); });
   }
@@ -103,25 +94,8 @@ class LayerTrial {
     const auto expected = layer_reference({x, ids, weights, gate_up, down, spec.biased ? &gate_up_bias : nullptr,
                                            spec.biased ? &down_bias : nullptr, out_gradient, spec.experts});
     for (std::size_t which = 0; which < (spec.biased ? 7 : 5); ++which) {
-      const std::vector<double>& values = expected.at(which);
-      const std::int64_t matrices = results[which].extents().batch;
-      std::vector<double> typicals;
-      for (std::int64_t matrix = 0, size = std::ssize(values) / matrices; matrix < matrices; ++matrix) {
-        typicals.push_back(root_mean_square({values.begin() + matrix * size, values.begin() + (matrix + 1) * size}));
-      }
-      if (!results[which].padding_intact())
-        return testing::AssertionFailure() << "memory beside result " << which << " was written";
-      testing::AssertionResult verdict = testing::AssertionSuccess();
-      results[which].for_each([&, next = values.begin()](Index at) mutable {
-        const double value = *next++;
-        const double typical = typicals.at(static_cast<std::size_t>(at.batch));
-        const double found = results[which].get(at);
-        if (std::abs(found - value) <= spec.tolerance * std::max(typical, std::abs(value))) return;
-        verdict = testing::AssertionFailure()
-                  << "result " << which << " at " << at.batch << ',' << at.row << ',' << at.column << " is " << found
-                  << ", not " << value << "; typical is " << typical;
-      });
-      if (!verdict) return verdict;
+      testing::AssertionResult verdict = is_near(results[which], expected.at(which), spec.tolerance);
+      if (!verdict) return verdict << ", in result " << which;
     }
     return testing::AssertionSuccess();
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "tests/support/reference.hpp"
 
@@ -24,6 +25,12 @@ std::vector<double> packed(const Tensor& tensor) {
   std::vector<double> values;
   tensor.for_each([&](Index at) { values.push_back(tensor.get(at)); });
   return values;
+}
+
+/// Of those that are not zero.
+double root_mean_square(std::span<const double> values) {
+  const auto nonzero = static_cast<double>(std::ranges::count_if(values, [](double value) { return value != 0; }));
+  return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / std::max(nonzero, 1.0));
 }
 
 }  // namespace
@@ -90,6 +97,28 @@ std::array<std::vector<double>, 7> layer_reference(const LayerInputs& inputs) {
     }
   }
   return results;
+}
+
+void fill_with_few_bits(Tensor& tensor, double size, std::mt19937& random) {
+  tensor.for_each([&](Index at) { tensor.set(at, (static_cast<double>(random() % 17) - 8) / 8 * size); });
+}
+
+testing::AssertionResult is_near(const Tensor& result, std::span<const double> values, double tolerance) {
+  if (!result.padding_intact()) return testing::AssertionFailure() << "memory beside it was written";
+  std::vector<double> typicals;
+  const std::size_t size = values.size() / static_cast<std::size_t>(result.extents().batch);
+  for (std::size_t first = 0; first < values.size(); first += size)
+    typicals.push_back(root_mean_square(values.subspan(first, size)));
+  testing::AssertionResult verdict = testing::AssertionSuccess();
+  result.for_each([&, next = values.begin()](Index at) mutable {
+    const double value = *next++;
+    const double typical = typicals.at(static_cast<std::size_t>(at.batch));
+    const double found = result.get(at);
+    if (std::abs(found - value) <= tolerance * std::max(typical, std::abs(value))) return;
+    verdict = testing::AssertionFailure() << at.batch << ',' << at.row << ',' << at.column << " is " << found
+                                          << ", not " << value << "; typical is " << typical;
+  });
+  return verdict;
 }
 
 }  // namespace raddle::test

@@ -146,6 +146,7 @@ Hash hash_of(const MlpPass& pass) {
 
 void lower(PlanBuilder& plan, const MlpPass& pass) {
   list_operands(plan, pass, pass.is_backward ? MlpSlot::x_gradient : MlpSlot::kept);
+  plan.list({MlpSlot::one, "one", packed_row(DType::f32, 1), Operand::Role::scalar});
   const Matrix x = pass[MlpSlot::x].matrix;
   plan.describe(fmt::format("the {} pass of a gated MLP of {}x{} for {}, in {}",
                             pass.is_backward ? "backward" : "forward", x.columns, pass[MlpSlot::gate].matrix.rows,
