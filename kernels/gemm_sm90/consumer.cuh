@@ -55,6 +55,10 @@ RADDLE_DEVICE void consume(const HopperParams& params, const Pipeline<Parts::kMa
         static_cast<int>((Config.promotes && !Config.epilogue.gated() ? thread : arch::opaque(thread)) % kWarpSize)};
     const Reducer<kPart<TileConfig, Config>> reducer(params.gemm, work, cta_rank, team);
     const TileOrigin origin = uniform_origin<Parts::kProducer>(job.origin);
+    if (Config.tokens_along_m() && !kPingPong && origin.rows() <= first_row) {
+      mainloop.sit_out(work, lane.index);
+      continue;
+    }
     const int width = Config.width_for(origin.columns());
     prefetch_vectors<Parts::kStore>(jobs.epilogue(), origin.moved(first_row, 0));
 

@@ -32,6 +32,12 @@ class Mainloop {
   /// Passes over a tile of the other ping-pong consumer.
   RADDLE_DEVICE void skip(const Work& work) { state_.skip(work.k_blocks()); }
 
+  /// For a consumer that has no row of a cooperative tile. It leaves the tensor cores to the others.
+  RADDLE_DEVICE void sit_out(const Work& work, int lane) {
+    RADDLE_NO_UNROLL
+    for (int k_block = 0; k_block < work.k_blocks(); ++k_block) release(pipeline_.await(state_), lane);
+  }
+
   /// Returns the accumulators. It calls `between` with each k-block that it has issued, and `issued` after the last.
   template <class Between, class Issued>
   RADDLE_DEVICE auto run(const Job& job, const ConsumerTile& tile, Between between, Issued issued) {
