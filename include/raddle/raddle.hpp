@@ -6,6 +6,7 @@
 #include "raddle/error.hpp"
 #include "raddle/gemm.hpp"
 #include "raddle/grouped.hpp"
+#include "raddle/loss.hpp"
 #include "raddle/moe.hpp"
 #include "raddle/options.hpp"
 #include "raddle/quantize.hpp"

@@ -72,6 +72,7 @@ NB_MODULE(_native, module) {
   python::bind_torch_gemm(module);
   python::bind_torch_moves(module);
   python::bind_torch_moe(module);
+  python::bind_torch_loss(module);
 #ifdef RADDLE_WITH_XLA
   python::bind_xla(module);
 #endif

@@ -6,20 +6,6 @@ namespace raddle::detail::python {
 
 namespace {
 
-float* address_of_one(nb::handle tensor, Name name, Device device) {
-  const View view = view_of(tensor, name);
-  if (view.rank != 0 || view.dtype != DType::f32 || view.device != device) {
-    refuse("{} must be a float32 scalar on the operands' device", name);
-  }
-  return static_cast<float*>(view.data);
-}
-
-bool is_number(nb::handle value) { return PyFloat_Check(value.ptr()) || PyLong_Check(value.ptr()); }
-
-Scalar scalar_of(nb::handle value, Name name, Device device) {
-  return is_number(value) ? Scalar(nb::cast<double>(value)) : Scalar::on_device(address_of_one(value, name, device));
-}
-
 Expression expression_of(nb::handle given) {
   Expression expression{field<"text", std::string>(given)};
   for (const auto& [key, value] : field<"extras", nb::dict>(given)) {

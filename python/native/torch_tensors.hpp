@@ -38,6 +38,20 @@ std::optional<View> view_in(nb::handle structure) {
   return view_if_given(field<kName>(structure), kName.text);
 }
 
+inline float* address_of_one(nb::handle tensor, Name name, Device device) {
+  const View view = view_of(tensor, name);
+  if (view.rank != 0 || view.dtype != DType::f32 || view.device != device) {
+    refuse("{} must be a float32 scalar on the operands' device", name);
+  }
+  return static_cast<float*>(view.data);
+}
+
+inline bool is_number(nb::handle value) { return PyFloat_Check(value.ptr()) || PyLong_Check(value.ptr()); }
+
+inline Scalar scalar_of(nb::handle value, Name name, Device device) {
+  return is_number(value) ? Scalar(nb::cast<double>(value)) : Scalar::on_device(address_of_one(value, name, device));
+}
+
 inline Groups groups_of(const View& numbers, bool are_ends) {
   return {.numbers = numbers, .kind = are_ends ? Groups::Kind::ends : Groups::Kind::sizes};
 }

@@ -4,7 +4,7 @@ from types import ModuleType
 import torch
 
 from ._options import Options
-from .torch._calls import Gemm, Layer, LayerGradients, QuantizedResult
+from .torch._calls import Gemm, Layer, LayerGradients, Loss, LossResults, QuantizedResult
 
 version: str
 
@@ -72,6 +72,10 @@ def torch_copy(source: torch.Tensor, target: torch.Tensor, options: Options, /) 
 def torch_moe(layer: Layer, options: Options, out: torch.Tensor, kept: torch.Tensor | None, /) -> None: ...
 def torch_moe_backward(
     layer: Layer, options: Options, kept: torch.Tensor, grad: torch.Tensor, results: LayerGradients, /
+) -> None: ...
+def torch_loss(loss: Loss, options: Options, incoming: torch.Tensor | None, results: LossResults, /) -> None: ...
+def torch_scale_gradient(
+    source: torch.Tensor, factors: torch.Tensor, target: torch.Tensor, options: Options, /
 ) -> None: ...
 def xla_handlers() -> list[tuple[str, str, object]]:
     """The target's name, the platform and the capsule of each. A build without jaxlib lacks this function."""

@@ -8,6 +8,8 @@
 #include "src/ops/gemm/lower.hpp"
 #include "src/ops/gemm/planner/tuning.hpp"
 #include "src/ops/gemm/problem/validate.hpp"
+#include "src/ops/loss/loss.hpp"
+#include "src/ops/loss/scale.hpp"
 #include "src/ops/moe/layer.hpp"
 #include "src/ops/quantize/lower.hpp"
 // Compiling and launching kernels.

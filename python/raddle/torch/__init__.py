@@ -4,6 +4,7 @@ from ._copy import copy, permute, transpose
 from ._drop_ins import gmm, grouped_mm
 from ._grouped import check_groups, grouped_matmul, grouped_wgrad, masked_grouped_matmul
 from ._linear import Linear
+from ._loss import linear_cross_entropy
 from ._matmul import matmul
 from ._moe import moe_experts
 from ._moe_parallel import parallel_moe_experts
@@ -19,6 +20,7 @@ __all__ = [
     "grouped_matmul",
     "grouped_mm",
     "grouped_wgrad",
+    "linear_cross_entropy",
     "masked_grouped_matmul",
     "matmul",
     "moe_experts",

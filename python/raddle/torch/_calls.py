@@ -86,3 +86,29 @@ class LayerGradients(NamedTuple):
     down: Tensor | None
     gate_up_bias: Tensor | None
     down_bias: Tensor | None
+
+
+class Loss(NamedTuple):
+    """A head and its loss, with the tokens along one axis."""
+
+    x: Tensor
+    weight: Tensor
+    bias: Tensor | None
+    target: Tensor
+    divisor: Tensor | None
+    reduction: str
+    ignore_index: int
+    label_smoothing: float
+    softcap: float | None
+    logit_scale: float
+    chunk_tokens: int  # 0 leaves it to the library
+
+
+class LossResults(NamedTuple):
+    """None for one that is not wanted."""
+
+    loss: Tensor | None
+    token_losses: Tensor | None
+    x_gradient: Tensor | None
+    weight_gradient: Tensor | None
+    bias_gradient: Tensor | None

@@ -1,0 +1,142 @@
+"""The public head and loss: checks, autocast and the tokens' axes, in front of the operators."""
+
+import math
+import numbers
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from .._broadcast import text
+from .._groups import check_float, check_integer
+from ._autocast import autocast
+from ._calls import Loss
+from ._checks import INDEX_TYPES, check_all_dense, scalar, wants_gradient
+from ._kinds import is_sharded
+from ._loss_operators import NAME, run
+from ._moe import FLOATS
+from ._options import current
+
+_REDUCTIONS = ("mean", "sum", "none")
+
+
+def linear_cross_entropy(
+    x: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    *,
+    bias: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+    label_smoothing: float = 0.0,
+    softcap: float | None = None,
+    logit_scale: float = 1.0,
+    divisor: float | Tensor | None = None,
+    chunk_tokens: int | None = None,
+) -> Tensor:
+    """Returns `cross_entropy(linear(x, weight, bias), target)` in float32, without ever holding all the logits.
+
+    Args:
+        x: [..., H]; float16, bfloat16 or float32.
+        weight: [V,H], of x's type.
+        target: x's shape without H; int32 or int64. The host never reads it. A target outside 0 to V - 1 that is not
+            `ignore_index` gives NaN.
+        bias: [V], of any of the float types.
+        ignore_index, label_smoothing: As in `torch.nn.functional.cross_entropy`.
+        reduction: Likewise. "none" returns target's shape: each token's negated log-probability, or 0 if it is ignored.
+        softcap: The logits become `softcap * tanh(logits / softcap)`.
+        logit_scale: Multiplies the logits, bias included, before the cap.
+        divisor: With "sum", divides the loss. Unlike a division afterwards, it costs the backward pass nothing.
+        chunk_tokens: How many tokens' logits are held at once. More take more memory and less time.
+
+    Raises:
+        TypeError, ValueError: The call was refused.
+    """
+    _check_tensors(x, weight, target, bias)
+    x, weight = autocast(x), autocast(weight)
+    _check_types(x, weight, target, bias)
+    if not (isinstance(reduction, str) and reduction in _REDUCTIONS):
+        raise ValueError(f"{NAME}: reduction is {reduction!r}, but it must be one of {_REDUCTIONS}")
+    is_flat = x.ndim == 2
+    loss = Loss(
+        x if is_flat else x.reshape(target.numel(), x.shape[-1]),
+        weight,
+        bias,
+        target if is_flat else target.reshape(target.numel()),
+        None if divisor is None else _checked_divisor(divisor, reduction, x),
+        reduction,
+        _integer("ignore_index", ignore_index, -(2**63)),
+        *_checked_numbers(label_smoothing, softcap, logit_scale),
+        0 if chunk_tokens is None else _integer("chunk_tokens", chunk_tokens, 1),
+    )
+    result = run(loss, current.options)
+    return result if is_flat or reduction != "none" else result.reshape(target.shape)
+
+
+def _check_tensors(x: Tensor, weight: Tensor, target: Tensor, bias: Tensor | None) -> None:
+    check_all_dense(NAME, [("x", x), ("weight", weight), ("target", target)], [("bias", bias)])
+    if is_sharded(x, weight, target, bias):
+        raise TypeError(f"{NAME}: an argument is a DTensor, but all must be local; use full_tensor() or to_local()")
+    if x.ndim == 0 or weight.ndim != 2 or weight.shape[1] != x.shape[-1] or weight.shape[0] == 0:
+        raise ValueError(
+            f"{NAME}: x is {text(x.shape)} and weight is {text(weight.shape)}, but they must be [..., H] and [V,H], "
+            "with at least one class"
+        )
+    if target.shape != x.shape[:-1]:
+        raise ValueError(
+            f"{NAME}: target is {text(target.shape)} and x is {text(x.shape)}, but target must have x's shape without "
+            "its last axis"
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ValueError(
+            f"{NAME}: bias is {text(bias.shape)}, but it must have one element for each of weight's rows "
+            f"({weight.shape[0]})"
+        )
+
+
+def _check_types(x: Tensor, weight: Tensor, target: Tensor, bias: Tensor | None) -> None:
+    for name, tensor in (("x", x), ("bias", bias)):
+        if tensor is not None and tensor.dtype not in FLOATS:
+            check_float(NAME, name, tensor.dtype)
+    if weight.dtype != x.dtype:
+        raise TypeError(f"{NAME}: weight is {weight.dtype}, but it must have x's type, {x.dtype}")
+    if target.dtype not in INDEX_TYPES:
+        check_integer(NAME, "target", target.dtype)
+
+
+def _checked_divisor(divisor: object, reduction: str, x: Tensor) -> Tensor:
+    """A tensor, so that a compiled graph serves every value."""
+    if reduction != "sum":
+        raise ValueError(f"{NAME}: divisor is given and reduction is {reduction!r}, but only 'sum' takes a divisor")
+    if wants_gradient(divisor):
+        raise ValueError(f"{NAME}: divisor requires a gradient, but it gets none; divide the loss by it instead")
+    value = scalar(NAME, "divisor", divisor, x, "x")
+    return value if isinstance(value, Tensor) else x.new_ones((), dtype=torch.float32) * value
+
+
+def _checked_numbers(
+    label_smoothing: object, softcap: object, logit_scale: object
+) -> tuple[float, float | None, float]:
+    smoothing, scale = _real("label_smoothing", label_smoothing), _real("logit_scale", logit_scale)
+    cap = None if softcap is None else _real("softcap", softcap)
+    if not 0 <= smoothing <= 1:
+        raise ValueError(f"{NAME}: label_smoothing is {smoothing}, but it must be from 0 to 1")
+    if cap is not None and not 2.0**-120 <= cap <= 2.0**120:
+        raise ValueError(f"{NAME}: softcap is {cap}, but it must be None or positive, from 2^-120 to 2^120")
+    if not -math.inf < scale < math.inf:
+        raise ValueError(f"{NAME}: logit_scale is {scale}, but it must be finite")
+    return smoothing, cap, scale
+
+
+def _real(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, (float, int, numbers.Real)):
+        raise TypeError(f"{NAME}: {name} is {value!r}, but it must be a float")
+    return float(value)
+
+
+def _integer(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)):
+        raise TypeError(f"{NAME}: {name} is {value!r}, but it must be an int")
+    if not least <= int(value) < 2**63:
+        raise ValueError(f"{NAME}: {name} is {value}, but it must be from {least} to 2^63 - 1")
+    return int(value)
