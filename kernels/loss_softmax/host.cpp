@@ -59,7 +59,7 @@ class CpuSoftmaxRow {
   }
 
   [[nodiscard]] float rounded(float value) const {
-    u32 element = 0;
+    u64 element = 0;
     store_element(type_, &element, value);
     return static_cast<float>(load_element(type_, &element));
   }

@@ -100,9 +100,7 @@ class Slice {
     const BlockScale<DType::e4m3> scale(largest_among_lanes(amaxes.overall()));
     RADDLE_UNROLL
     for (u32& pair : input.values) {
-      const u32 bytes = arch::pack_pair<DType::e4m3>(scale.apply(widen<Config.type>(static_cast<u16>(pair))),
-                                                     scale.apply(widen_high<Config.type>(pair)));
-      pair = arch::widen_fp8_pair<DType::e4m3>(static_cast<u16>(bytes));
+      pair = arch::widen_fp8_pair<DType::e4m3>(static_cast<u16>(scale.template quantize_pair<Config.type>(pair)));
     }
     return scale.value();
   }

@@ -24,7 +24,7 @@ class Quantize {
     for (auto index = static_cast<u32>(arch::block_index()); index < tiles;
          index += static_cast<u32>(arch::block_count())) {
       // The passes go opposite ways, so that the second starts on what the first left in L2.
-      const Tile tile = find_tile(static_cast<int>(kMeasures ? tiles - 1 - index : index));
+      const Tile tile = find_tile(static_cast<int>(Config.measures() ? tiles - 1 - index : index));
       Square<Config.input> square = Config.gathers ? gather(tile) : load(tile);
       TileQuantizer<Config>::run(square, tile, params_.first, params_.second);
     }
@@ -39,8 +39,6 @@ class Quantize {
   using Tile = SourceTile;
   using First = TileScales<Config, 0>;
   using Second = TileScales<Config, 1>;
-
-  static constexpr bool kMeasures = Config.pass == QuantizeConfig::Pass::measure;
 
   [[nodiscard]] RADDLE_DEVICE Tile find_tile(int index) const {
     const int band = index / params_.tiles_across;
@@ -97,7 +95,7 @@ class Quantize {
   /// The rows before the first group and after the last. Half a warp takes a row, 128 columns at a time.
   template <const QuantizedConfig& Output>
   RADDLE_DEVICE void clear_rest(const QuantizedParams& output) const {
-    if constexpr (Config.grouped && is_fp8(Output.type) && Output.rows == Span::one && !kMeasures) {
+    if constexpr (Config.grouped && is_fp8(Output.type) && Output.rows == Span::one && !Config.measures()) {
       constexpr int kRowsAtOnce = kQuantizeThreads / kSquaresAcross;
       const GroupTable& table = params_.blocks;
       const u32 head = arch::load_global(&table.entries->begin);
@@ -121,7 +119,7 @@ class Quantize {
   /// The scales of blocks that span tiles, some of which may have no tile at all.
   template <const QuantizedConfig& Output>
   RADDLE_DEVICE void publish(const QuantizedParams& output) const {
-    if constexpr (!kMeasures && Output.spans_tiles()) {
+    if constexpr (!Config.measures() && Output.spans_tiles()) {
       for (i64 index = i64{arch::block_index()} * kQuantizeThreads + arch::thread_index(); index < output.amax_count;
            index += i64{arch::block_count()} * kQuantizeThreads) {
         const auto along = static_cast<u32>(index % output.amaxes_per_matrix);

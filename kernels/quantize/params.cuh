@@ -34,6 +34,8 @@ struct QuantizeConfig {
   QuantizedConfig second{};
   bool gathers = false;  // each row is looked up by an index
 
+  [[nodiscard]] constexpr bool measures() const { return pass == Pass::measure; }
+
   friend constexpr bool operator==(const QuantizeConfig&, const QuantizeConfig&) = default;
 };
 

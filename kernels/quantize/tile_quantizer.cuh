@@ -40,12 +40,10 @@ class TileQuantizer {
   using First = TileScales<Config, 0>;
   using Second = TileScales<Config, 1>;
 
-  static constexpr bool kMeasures = Config.pass == QuantizeConfig::Pass::measure;
-
   template <class Scales>
   static RADDLE_DEVICE void store(const Strided<void>& data, Tile tile, Square<Config.input>& square) {
     constexpr QuantizedConfig kOutput = Scales::kOutput;
-    if constexpr (is_fp8(kOutput.type) && !kMeasures) {
+    if constexpr (is_fp8(kOutput.type) && !Config.measures()) {
       if constexpr (Config.grouped && kOutput.rows != Span::one) {
         tile.origin.row = tile.down * kScaleBlock;
         tile.rows = kScaleBlock;

@@ -50,7 +50,7 @@ class TileScales {
   }
 
   static RADDLE_DEVICE void settle(const QuantizedParams& output, const SourceTile& tile) {
-    if constexpr (is_fp8(kOutput.type) && (kMeasured || !kOnlyMeasures)) {
+    if constexpr (is_fp8(kOutput.type) && (kMeasured || !Config.measures())) {
       if (arch::thread_index() / kScaleBlock != Index) return;
       const int line = kByRows || kByColumns ? arch::thread_index() % kScaleBlock : 0;
       const TileOrigin element = tile.origin.moved(line, line);
@@ -70,7 +70,7 @@ class TileScales {
       } else if (exists) {
         amax = arch::load_global(spanning);
       }
-      if constexpr (kOnlyMeasures) {
+      if constexpr (Config.measures()) {
         if (leads) arch::atomic_max(spanning, amax);
       } else {
         const Scale scale(amax);
@@ -100,9 +100,8 @@ class TileScales {
 
   static constexpr bool kByRows = kOutput.rows == Span::one;
   static constexpr bool kByColumns = kOutput.columns == Span::one;
-  static constexpr bool kOnlyMeasures = Config.pass == QuantizeConfig::Pass::measure;
   /// Whether this pass finds the amaxes.
-  static constexpr bool kMeasured = is_fp8(kOutput.type) && kOnlyMeasures == kOutput.spans_tiles();
+  static constexpr bool kMeasured = is_fp8(kOutput.type) && Config.measures() == kOutput.spans_tiles();
 
   static RADDLE_DEVICE int first_line() { return kByRows ? square_row() : square_column(); }
 

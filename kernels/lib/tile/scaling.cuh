@@ -27,6 +27,12 @@ class alignas(8) BlockScale {
     return arch::multiply_add(arch::multiply_add(guess, value_, -x), -reciprocal_, guess);
   }
 
+  /// Of a word of two 16-bit elements.
+  template <DType Source>
+  [[nodiscard]] RADDLE_DEVICE u32 quantize_pair(u32 pair) const {
+    return arch::pack_pair<Type>(apply(widen<Source>(static_cast<u16>(pair))), apply(widen_high<Source>(pair)));
+  }
+
  private:
   float value_;
   float reciprocal_;
