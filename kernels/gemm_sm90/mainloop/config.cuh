@@ -15,6 +15,11 @@ struct WgmmaConfig : MainloopConfig {
     const int widest = 2 * (registers - row_blocks() * width / 2) / 8 * 8;
     return widest <= 0 || !promotes ? 0 : round_up(ceil_div(width, ceil_div(width, widest)), 8);
   }
+
+  /// Whether a commit group runs while the one before it is promoted. A lone consumer has no other to fill that time.
+  [[nodiscard]] constexpr bool promotes_ahead() const {
+    return promotes && tile_k > kScaleBlock && consumers() == 1 && 3 * accumulators() <= registers;
+  }
 };
 
 /// The working registers of the mainloops that decide how many a consumer has, and 0 for the others.

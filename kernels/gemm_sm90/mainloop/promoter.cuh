@@ -57,17 +57,18 @@ class Promoter {
   /// as the stage has been read.
   template <class Early, class Late, class Done>
   RADDLE_DEVICE void add(ScaledStage<Config> stage, Early early, Late late, Done done) {
-    constexpr int kGroups = kChunks * kRowBlocks * Config.tile_k / kScaleBlock;
+    float parts[kGroups][kChunk / 2];  // of which kInFlight are live
+    if constexpr (kInFlight > 1) issue<0>(stage, parts[0]);
     unrolled(Between<0, kGroups>{}, [&]<int Group>(Constant<Group>) {
-      constexpr int kFirst = Group % kChunks * kChunk;
+      constexpr int kNewest = Group + kInFlight - 1;
+      if constexpr (kNewest < kGroups) issue<kNewest>(stage, parts[kNewest]);
       const auto meanwhile = [&] {
         if constexpr (Group == 0) early();
         if constexpr (Group + 1 == kGroups) late();
       };
-      promote<kFirst, min(kChunk, Width - kFirst)>(stage, Group / kChunks / kRowBlocks, Group / kChunks % kRowBlocks,
-                                                   meanwhile, [&] {
-                                                     if constexpr (Group + 1 == kGroups) done();
-                                                   });
+      promote<Group>(stage, parts[Group], meanwhile, [&] {
+        if constexpr (Group + 1 == kGroups) done();
+      });
     });
   }
 
@@ -75,30 +76,52 @@ class Promoter {
   static constexpr int kRowBlocks = Config.row_blocks();
   static constexpr int kChunk = Config.promoted_chunk(Width);
   static constexpr int kChunks = ceil_div(Width, kChunk);
+  static constexpr int kGroups = kChunks * kRowBlocks * Config.tile_k / kScaleBlock;
+  static constexpr int kInFlight = Config.promotes_ahead() ? 2 : 1;
 
-  template <int First, int Columns, class Meanwhile, class Done>
-  RADDLE_DEVICE void promote(const ScaledStage<Config>& stage, int block, int down, Meanwhile meanwhile, Done done) {
-    float part[Columns / 2];
-    float* const acc = &acc_.values[down][First / 2];
-    arch::pin_registers<Columns>(part);
+  /// What a commit group multiplies: a block of K, 64 rows, and a chunk of columns.
+  struct Piece {
+    int block;
+    int down;
+    int first;
+    int columns;
+  };
+
+  static constexpr Piece piece_of(int group) {
+    const int first = group % kChunks * kChunk;
+    return {group / kChunks / kRowBlocks, group / kChunks % kRowBlocks, first, min(kChunk, Width - first)};
+  }
+
+  template <int Group>
+  static RADDLE_DEVICE void issue(const ScaledStage<Config>& stage, float* part) {
+    constexpr Piece kPiece = piece_of(Group);
+    arch::pin_registers<kPiece.columns>(part);
     arch::wgmma_fence();
     RADDLE_UNROLL
     for (int k = 0; k < kScaleBlock; k += StageOperands<Config>::kSliceK) {
-      stage.operands.template multiply<Columns>(part, down * kWgmmaRows, First, block * kScaleBlock + k, k > 0);
+      stage.operands.template multiply<kPiece.columns>(part, kPiece.down * kWgmmaRows, kPiece.first,
+                                                       kPiece.block * kScaleBlock + k, k > 0);
     }
     arch::wgmma_commit();
+  }
+
+  template <int Group, class Meanwhile, class Done>
+  RADDLE_DEVICE void promote(const ScaledStage<Config>& stage, float* part, Meanwhile meanwhile, Done done) {
+    constexpr Piece kPiece = piece_of(Group);
+    constexpr int kColumns = kPiece.columns;
+    float* const acc = &acc_.values[kPiece.down][kPiece.first / 2];
     const auto await = [&] {
       meanwhile();
-      arch::wgmma_wait<0>();
-      arch::pin_registers<Columns>(part);
+      arch::wgmma_wait<min(kInFlight, kGroups - Group) - 1>();
+      arch::pin_registers<kColumns>(part);
     };
 
     if constexpr (Config.has_block_scales()) {
-      ChunkScales<Config, First, Columns> factors(stage.scales, block, down);
+      ChunkScales<Config, kPiece.first, kColumns> factors(stage.scales, kPiece.block, kPiece.down);
       await();
       if constexpr (!StageScales<Config>::kReadsLate) done();
       RADDLE_UNROLL
-      for (int i = 0; i < Columns / 2; i += 4) {
+      for (int i = 0; i < kColumns / 2; i += 4) {
         const AccFragment<float> frag = factors.of(i / 4);
         RADDLE_UNROLL
         for (int j = 0; j < 4; ++j) acc[i + j] = arch::multiply_add(part[i + j], frag[j], acc[i + j]);
@@ -108,10 +131,10 @@ class Promoter {
       await();
       done();
       RADDLE_UNROLL
-      for (int i = 0; i < Columns / 2; ++i) acc[i] = arch::add(acc[i], part[i]);
+      for (int i = 0; i < kColumns / 2; ++i) acc[i] = arch::add(acc[i], part[i]);
     }
     // Or the compiler puts the additions off until after the next commit group, and needs registers for both.
-    arch::pin_registers<Columns>(acc);
+    arch::pin_registers<kColumns>(acc);
   }
 
   Result acc_{};
