@@ -7,6 +7,7 @@
 #include "raddle/gemm.hpp"
 #include "raddle/grouped.hpp"
 #include "raddle/loss.hpp"
+#include "raddle/mlp.hpp"
 #include "raddle/moe.hpp"
 #include "raddle/options.hpp"
 #include "raddle/quantize.hpp"

@@ -9,6 +9,12 @@ namespace raddle::detail {
 struct KernelConfig : MainloopConfig {
   EpilogueConfig epilogue{};
 
+  /// Whether blocks may share a tile's K. Exponentials come before a reduction, and a gate that quantises has no
+  /// registers for one.
+  [[nodiscard]] constexpr bool can_split() const {
+    return grouped == Grouped::none && !epilogue.exponentiates() && !epilogue.quantizes_gate();
+  }
+
   friend constexpr bool operator==(const KernelConfig&, const KernelConfig&) = default;
 };
 

@@ -17,9 +17,10 @@ struct GemmParams {
   GroupTable groups;
 };
 
-/// Only a serial reduction ends in the kernel's own epilogue, and exponentials come before even that.
-constexpr bool suits_epilogue(const TileSchedule& tiles, const EpilogueConfig& epilogue) {
-  return tiles.shares == 0 || !(epilogue.exponentiates() || (epilogue.gated() && tiles.reduction != Reduction::serial));
+/// Only a serial reduction ends in the kernel's own epilogue, where a gate is.
+constexpr bool suits_epilogue(const TileSchedule& tiles, const KernelConfig& kernel) {
+  return tiles.shares == 0 ||
+         (kernel.can_split() && (!kernel.epilogue.gated() || tiles.reduction == Reduction::serial));
 }
 
 struct OperandHints {

@@ -69,7 +69,7 @@ BatchIndex bind_input(Bindings& launch, const TensorMap& field, const GemmLaunch
   TensorMapSpec spec =
       map_spec(empty ? Matrix{input.matrix.dtype, 1, 1} : input.matrix, operand_shape(gemm.kernel, side), lines);
   spec.round_to_tf32 = gemm.kernel.tf32 && !empty;
-  spec.ragged = gemm.kernel.grouped == Grouped::k_grouped && !gemm.kernel.pads_groups();
+  spec.ragged = ends_with_group(gemm.kernel, side);
   launch.bind(field, empty ? places[Buffer::d] : input.place, spec);
   return empty ? BatchIndex{1, 0} : BatchIndex{0, input.matrix.batch_stride == 0 ? 0 : 1};
 }
@@ -77,10 +77,11 @@ BatchIndex bind_input(Bindings& launch, const TensorMap& field, const GemmLaunch
 void bind_fusion(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, GemmPlaces places, const Fusion& fusion) {
   HopperParams& params = launch.params;
   if (fusion.gate) bind_gate(launch, params.gate, *fusion.gate);
-  if (is_two_matrices(gemm.kernel, gemm.kernel.epilogue.gate, Side::a)) {
+  const Side side = gemm.kernel.epilogue.feature_side();
+  if (is_two_matrices(gemm.kernel, gemm.kernel.epilogue.gate, side)) {
     places[Buffer::b] = fusion.up;
-    bind_input(launch, params.a_other, gemm, places, Side::a, box_lines(gemm, Side::a));
-    launch.allow(fusion.up, input_of(gemm, places, Side::a).matrix, Access::read);
+    bind_input(launch, side == Side::a ? params.a_other : params.b_other, gemm, places, side, box_lines(gemm, side));
+    launch.allow(fusion.up, input_of(gemm, places, side).matrix, Access::read);
   }
   if (const std::optional<ExponentialOperands>& operands = fusion.exponentials) {
     launch.bind(params.exponentials.references, operands->references);

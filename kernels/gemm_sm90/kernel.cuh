@@ -30,9 +30,11 @@ RADDLE_DEVICE void hopper_gemm(const HopperParams& params) {
   if (Config.grouped != Grouped::pointer_array && warp == 1 && arch::elect_one()) {
     arch::prefetch_tensor_map(params.a);
     arch::prefetch_tensor_map(params.b);
-    if (trims_boxes(Config) && params.a_edge_lines != 0) arch::prefetch_tensor_map(params.a_other);
-    if (trims_boxes(Config) && params.b_edge_lines != 0) arch::prefetch_tensor_map(params.b_other);
-    if (is_two_matrices(Config, Config.epilogue.gate, Side::a)) arch::prefetch_tensor_map(params.a_other);
+    const auto has_other = [](Side side, int edge_lines) {
+      return is_two_matrices(Config, Config.epilogue.gate, side) || (trims_boxes(Config) && edge_lines != 0);
+    };
+    if (has_other(Side::a, params.a_edge_lines)) arch::prefetch_tensor_map(params.a_other);
+    if (has_other(Side::b, params.b_edge_lines)) arch::prefetch_tensor_map(params.b_other);
     if constexpr (Parts::kStore.uses_tma()) arch::prefetch_tensor_map(params.d);
   }
 

@@ -37,12 +37,13 @@ const char* broken_grouped_rule(const KernelConfig& config) {
 
 const char* broken_gate_rule(const KernelConfig& config, const StoreConfig& store) {
   if (store.subtiles_per_stage < 2) return "a gate stages two subtiles at once";
-  if (config.grouped == Grouped::none) {
-    if (!config.swap_ab || config.cluster_n > 2) return "under a dense gate, tokens run along N, for at most 2 blocks";
-  } else if (is_fp8(config.input)) {
-    const bool fits = config.tokens_along_m() && config.row_blocks() == 1 && config.tile_n == 2 * kScaleBlock;
-    return fits ? nullptr : "under a gate in fp8, each consumer has 64 tokens and one block of features";
+  if (config.cluster_size() > 2) return "a gate's weights come in as few as two boxes, so at most 2 blocks share them";
+  if (config.has_block_scales()) {
+    const bool fits = config.epilogue.quantizes_gate() && config.epilogue.gate.role == GateConfig::Role::forward &&
+                      config.row_blocks() == 1 && config.tile_n == 2 * kScaleBlock;
+    return fits ? nullptr : "under a gate with block scales, each consumer has 64 tokens and one block of features";
   }
+  if (config.epilogue.quantizes_gate()) return "under a gate without block scales, tokens run along N";
   const bool fits = config.row_blocks() == 2 && store.subtile_columns() % 32 == 0;
   return fits ? nullptr : "under a gate, each consumer has 128 rows, and stages 32 columns or more";
 }

@@ -15,8 +15,8 @@ struct DerivativeOutputs {
 
 const Kernel& derivative_kernel(const DerivativeConfig& config, const Gpu& gpu);
 
-/// Applies the gate's derivative to a GEMM's result, and quantises. `blocks` is a block_table() of the experts.
+/// Applies the gate's derivative to a GEMM's result, and quantises. `blocks` is a block_table() of any experts.
 void add_quantized_derivative(PlanBuilder& plan, const PlacedMatrix& input, const GateOperands& gate,
-                              const DerivativeOutputs& outputs, const PlacedTable& blocks);
+                              const DerivativeOutputs& outputs, const std::optional<PlacedTable>& blocks);
 
 }  // namespace raddle::detail

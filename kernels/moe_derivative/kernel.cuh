@@ -1,5 +1,6 @@
-// The derivative of an expert's activation, for GEMMs in fp8. It quantises its results along their rows and down their
-// columns at once, so they never reach memory in 16 bits. A block takes 128 features of 128 rows of one expert.
+// The derivative of a gated activation, for GEMMs in fp8. It quantises its results along their rows and down their
+// columns at once, so they never reach memory in 16 bits. A block takes 128 features of 128 rows, of one expert if
+// there are any.
 //
 // Contract: all rows are aligned, and the width is a multiple of 8, and of 128 unless gate and up take turns. Only the
 // rows that have an expert are touched. In an output that runs down its columns, each expert's are padded with zeros.
@@ -24,7 +25,7 @@ class QuantizedDerivative {
          index += static_cast<u32>(arch::block_count())) {
       const auto down = static_cast<u32>(static_cast<int>(index) / params_.tiles_across);
       const u32 feature = static_cast<u32>(static_cast<int>(index) % params_.tiles_across) * kScaleBlock;
-      const GroupEntry block = find_block(params_.blocks, down);
+      const GroupEntry block = block_of(down);
       if (block.group == kEndOfTable) return;
       const SourceTile tile{{block.begin, feature},
                             static_cast<int>(block.end - block.begin),
@@ -51,6 +52,11 @@ class QuantizedDerivative {
   static RADDLE_DEVICE SharedAddress gradient_address(int row, int column) {
     return arch::shared_base() +
            static_cast<u32>(kQuantizeSharedBytes + (square_row() + row) * kGradientLd + column * 2);
+  }
+
+  [[nodiscard]] RADDLE_DEVICE GroupEntry block_of(u32 down) const {
+    if constexpr (kHidden.grouped) return find_block(params_.blocks, down);
+    return {.group = 0, .begin = down * kScaleBlock, .end = params_.gate.rows};
   }
 
   /// Returns this thread's square of the weighted activation, and leaves the gradient in shared memory.

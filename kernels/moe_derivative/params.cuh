@@ -17,7 +17,7 @@ inline constexpr int kDerivativeSharedBytes = kQuantizeSharedBytes + kScaleBlock
 
 struct DerivativeParams {
   GateParams gate;    // which has no `hidden`, and may have no `gradient`
-  GroupTable blocks;  // a ticket for each 128 rows of an expert
+  GroupTable blocks;  // if there are experts: a ticket for each 128 rows of one
   int tiles = 0;
   Divisor tiles_across;
   QuantizedParams gradient[2];

@@ -71,6 +71,7 @@ NB_MODULE(_native, module) {
   python::bind_torch_shortcuts(module);
   python::bind_torch_gemm(module);
   python::bind_torch_moves(module);
+  python::bind_torch_mlp(module);
   python::bind_torch_moe(module);
   python::bind_torch_loss(module);
 #ifdef RADDLE_WITH_XLA

@@ -27,6 +27,7 @@ void bind_torch_tensors(nb::module_& module);
 void bind_torch_shortcuts(nb::module_& module);
 void bind_torch_gemm(nb::module_& module);
 void bind_torch_moves(nb::module_& module);
+void bind_torch_mlp(nb::module_& module);
 void bind_torch_moe(nb::module_& module);
 void bind_torch_loss(nb::module_& module);
 void bind_xla(nb::module_& module);

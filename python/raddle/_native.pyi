@@ -5,6 +5,7 @@ import torch
 
 from ._options import Options
 from .torch._calls import Gemm, Layer, LayerGradients, Loss, LossResults, QuantizedResult
+from .torch._mlp_operators import Mlp, MlpGradients
 
 version: str
 
@@ -69,6 +70,10 @@ def torch_quantize(
     results: list[QuantizedResult], x: torch.Tensor, numbers: torch.Tensor | None, are_ends: bool, options: Options, /
 ) -> None: ...
 def torch_copy(source: torch.Tensor, target: torch.Tensor, options: Options, /) -> None: ...
+def torch_mlp(mlp: Mlp, options: Options, out: torch.Tensor, kept: torch.Tensor | None, /) -> None: ...
+def torch_mlp_backward(
+    mlp: Mlp, options: Options, kept: torch.Tensor, grad: torch.Tensor, results: MlpGradients, /
+) -> None: ...
 def torch_moe(layer: Layer, options: Options, out: torch.Tensor, kept: torch.Tensor | None, /) -> None: ...
 def torch_moe_backward(
     layer: Layer, options: Options, kept: torch.Tensor, grad: torch.Tensor, results: LayerGradients, /

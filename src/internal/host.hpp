@@ -10,6 +10,7 @@
 #include "src/ops/gemm/problem/validate.hpp"
 #include "src/ops/loss/loss.hpp"
 #include "src/ops/loss/scale.hpp"
+#include "src/ops/mlp/mlp.hpp"
 #include "src/ops/moe/layer.hpp"
 #include "src/ops/quantize/lower.hpp"
 // Compiling and launching kernels.

@@ -113,6 +113,11 @@ class MlpTrial {
   [[nodiscard]] Index x_extents() const { return {0, spec.tokens, spec.columns}; }
 };
 
+void expect_same_bits(MlpTrial& one, MlpTrial& other) {
+  for (std::size_t which = 0; which < 4; ++which)
+    EXPECT_TRUE(one.results().at(which)->image() == other.results().at(which)->image()) << "result " << which;
+}
+
 class Mlp : public OnTarget {
  protected:
   static void expect_right(const MlpCase& spec, std::int64_t gate_passes) {
@@ -145,8 +150,7 @@ TEST_P(Mlp, GivesTheSameBitsWhenAWeightOrWhatIsKeptIsUnaligned) {
   spec.kept_offset = 1;
   MlpTrial unfused(device(), spec);
   unfused.run(unfused.gradients());
-  for (std::size_t which = 0; which < 4; ++which)
-    EXPECT_EQ(fused.results().at(which)->image(), unfused.results().at(which)->image()) << "result " << which;
+  expect_same_bits(fused, unfused);
 }
 
 TEST_P(Mlp, RunsOddWidthsAndF32Unfused) {
@@ -159,17 +163,28 @@ TEST_P(Mlp, RunsOddWidthsAndF32Unfused) {
                2);
 }
 
-TEST_P(Mlp, FusesUnderEveryRecipe) {
+TEST_P(Mlp, Fp8GivesTheSameBitsWhetherOrNotItIsFused) {
   for (const Recipe recipe : {Recipe::tensor, Recipe::row, Recipe::block}) {
-    MlpTrial trial(device(), {.width = 256, .mlp = {.recipe = recipe}, .options = {.kernel = "256x72to128x*swiglu"}});
-    // A scale that went to the wrong half, or the wrong block, would show.
-    trial.up.for_each([&](Index at) { trial.up.set(at, trial.up.get(at) * (at.row < 128 ? 2 : 0.5)); });
-    trial.up.upload();
-    trial.spec.tolerance = recipe == Recipe::tensor ? 1 : 0.6;
-    EXPECT_TRUE(trial.passes()) << detail::name_of(recipe);
-    EXPECT_EQ(trial.gate_passes(), 0);
-    trial.spec.tolerance = 0.02;
-    EXPECT_FALSE(trial.passes()) << "it is as close as bf16";
+    MlpCase spec{.width = 256, .mlp = {.recipe = recipe}, .options = {.schedule = {Split::none}}, .tolerance = 1};
+    MlpTrial fused(device(), spec);
+    spec.kept_offset = 1;
+    MlpTrial unfused(device(), spec);
+    for (MlpTrial* trial : {&fused, &unfused}) {
+      // A scale that went to another token, feature or weight would show.
+      for (Tensor* tensor : {&trial->x, &trial->up, &trial->out_gradient}) {
+        tensor->for_each(
+            [&](Index at) { tensor->set(at, tensor->get(at) * (at.row % 3 == 0 || at.row >= 128 ? 0.5 : 1)); });
+        tensor->upload();
+      }
+    }
+    EXPECT_TRUE(fused.passes()) << detail::name_of(recipe);
+    unfused.run(unfused.gradients());
+    expect_same_bits(fused, unfused);
+    if (!on(Device::cpu())) {
+      EXPECT_EQ(fused.gate_passes(), recipe == Recipe::block ? 1 : 0);
+    }
+    fused.spec.tolerance = 0.02;
+    EXPECT_FALSE(fused.passes()) << "it is as close as bf16";
   }
 }
 

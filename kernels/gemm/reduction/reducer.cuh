@@ -6,8 +6,8 @@
 
 namespace raddle::detail {
 
-/// Made before the mainloop of each piece of work.
-template <const TileConfig& Config>
+/// Made before the mainloop of each piece of work. Without `Splits`, each is a whole tile.
+template <const TileConfig& Config, bool Splits = Config.grouped == Grouped::none>
 class Reducer {
  public:
   RADDLE_DEVICE Reducer(const GemmParams& params, const Work& work, int cta_rank, Team team)
@@ -16,7 +16,7 @@ class Reducer {
   }
 
   [[nodiscard]] RADDLE_DEVICE bool takes_pipeline() const {
-    return reduces_in_cluster(Config) && params_.schedule.reduction == Reduction::cluster;
+    return Splits && reduces_in_cluster(Config) && params_.schedule.reduction == Reduction::cluster;
   }
 
   /// Calls `store` with a WholeTile if this team is to store it, and otherwise `pass`. They are callbacks because a
@@ -31,7 +31,7 @@ class Reducer {
     if (!partial() || (serial && serial_.is_last(others, slot))) {
       return store(WholeTile<Config, Output, TileAcc>(acc, others, params_, cta_rank_, elementwise, origin, lane));
     }
-    if constexpr (Config.grouped == Grouped::none) {
+    if constexpr (Splits) {
       if (!takes_pipeline()) {
         write_partial<Config>(acc, lane, params_, slot, cta_rank_);
         if (serial) serial_.deliver();
@@ -43,9 +43,7 @@ class Reducer {
   }
 
  private:
-  [[nodiscard]] RADDLE_DEVICE bool partial() const {
-    return Config.grouped == Grouped::none && work_.k_blocks() != params_.schedule.k_blocks;
-  }
+  [[nodiscard]] RADDLE_DEVICE bool partial() const { return Splits && work_.k_blocks() != params_.schedule.k_blocks; }
 
   const GemmParams& params_;
   Work work_;

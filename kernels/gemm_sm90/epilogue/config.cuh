@@ -26,8 +26,6 @@ struct StoreConfig : ElementwiseConfig {
   int sink_offset = 0;
 
   [[nodiscard]] constexpr bool uses_tma() const { return d_aligned && !gated(); }
-  /// A gate whose tokens run along M quantises its result.
-  [[nodiscard]] constexpr bool quantizes_gate() const { return gated() && rows_end_early; }
   /// The widest subtile of at most 8 KB that divides the tile. A row-major subtile is a single slab.
   [[nodiscard]] constexpr int subtile_columns() const {
     int columns = 128 / size_of(d_type);

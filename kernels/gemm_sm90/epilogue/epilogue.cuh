@@ -64,6 +64,7 @@ class Epilogue {
       return finished[Index];
     };
     if constexpr (Config.quantizes_gate()) {
+      if constexpr (Config.grouped == Grouped::none) origin.row_end = epilogue_.m;
       QuantizingGateSink<Config>(params_.gate, buffer_, finished).apply(origin);
     } else {
       unrolled(Between<0, kFirstDeferred>{},

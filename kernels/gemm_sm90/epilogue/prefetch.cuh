@@ -15,8 +15,7 @@ RADDLE_DEVICE void prefetch_vector(const EpilogueParams& params, const Strided<c
   const int index = min(arch::thread_index() % kWarpgroupSize * (32 / size_of(Type)), kLength - 1);
   const TileOrigin element = origin.moved(index, index);
   const u32 extent = PerRow ? params.m : params.n;
-  const u32 wanted =
-      source_feature(Config.gate, PerRow ? Side::a : Side::b, PerRow ? element.row : element.column, extent);
+  const u32 wanted = Config.source_of(PerRow ? Side::a : Side::b, PerRow ? element.row : element.column, extent);
   const u32 place = max(min(wanted, extent - 1 - kMargin), kMargin);
   const auto address = __builtin_bit_cast(u64, EpilogueInputs<kPart<ElementwiseConfig, Config>>::template address<Type>(
                                                    vector, origin, PerRow ? place : 0, PerRow ? 0 : place));

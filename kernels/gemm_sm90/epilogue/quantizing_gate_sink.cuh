@@ -1,4 +1,4 @@
-// The sink that applies an expert's activation and quantises it. The tile's rows are tokens, and its columns the gates
+// The sink that applies a gated activation and quantises it. The tile's rows are tokens, and its columns the gates
 // and up projections of one block of features. So four lanes have all that a token's scale depends on in their
 // registers, and a warp waits for no other. The tensor cores wait for all of this, so its arithmetic has no branch.
 #pragma once
@@ -121,8 +121,7 @@ class QuantizingGateSink {
   RADDLE_DEVICE void stage_quantized(const Activations& values, Scale scale, int token) const {
     RADDLE_UNROLL
     for (int i = 0; i < kPairs; ++i) {
-      const u32 bytes = arch::pack_pair<DType::e4m3>(scale.apply(widen<kType>(static_cast<u16>(values[i]))),
-                                                     scale.apply(widen_high<kType>(values[i])));
+      const u32 bytes = scale.template quantize_pair<kType>(values[i]);
       if constexpr (kInterleaved) {
         arch::store_shared(hidden_address(token, 8 * i + lane_ % 4), static_cast<u8>(bytes));
         arch::store_shared(hidden_address(token, 8 * i + 4 + lane_ % 4), static_cast<u8>(bytes >> 8));

@@ -20,10 +20,7 @@ class ScaleLoader {
     const EpilogueParams& epilogue = params.gemm.epilogue;
     const Strided<const void>& scales = Which == Side::a ? epilogue.a_scales : epilogue.b_scales;
     const u32 first = (Which == Side::a ? job.origin.row : job.origin.column) + lane() * kStrip;
-    const u32 row = (Which == Config.token_side()
-                         ? first
-                         : source_feature(Config.gate, Which, first, Which == Side::a ? epilogue.m : epilogue.n)) /
-                    kBlock;
+    const u32 row = (Which == Side::b ? source_feature(Config.gate, Which, first, epilogue.n) : first) / kBlock;
     const u32 block_of_k = job.k_begin / kScaleBlock + static_cast<u32>(first_k_block) * kBlocks;
     source_ = reinterpret_cast<const u8*>(element_at<const float>(scales, {row, block_of_k, job.origin.batch}));
     down_ = 4 * kWarpSize * (Packed ? 1 : scales.row_stride);

@@ -73,6 +73,13 @@ struct EpilogueConfig {
   Exponentials exponentials = Exponentials::none;
 
   [[nodiscard]] constexpr bool gated() const { return gate.role != GateConfig::Role::none; }
+  /// Under a gate, a token's features are neighbours in memory. If they run along N, the gate quantises its result.
+  [[nodiscard]] constexpr Side feature_side() const { return d_column_major ? Side::a : Side::b; }
+  [[nodiscard]] constexpr bool quantizes_gate() const { return gated() && feature_side() == Side::b; }
+  /// Where row or column `index` of the tiles lies among the `count` of D.
+  [[nodiscard]] constexpr u32 source_of(Side side, u32 index, u32 count) const {
+    return side == feature_side() ? source_feature(gate, side, index, count) : index;
+  }
   [[nodiscard]] constexpr bool exponentiates() const { return exponentials != Exponentials::none; }
   /// Whether an element may take many instructions.
   [[nodiscard]] constexpr bool is_costly() const { return activation > Activation::relu || expression != 0; }

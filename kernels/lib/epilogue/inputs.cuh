@@ -71,7 +71,7 @@ class EpilogueInputs {
   [[nodiscard]] RADDLE_DEVICE Values<Type> per_row(const Strided<const void>& source, RowPlace fragment,
                                                    int lane) const {
     const auto load = [&](int index) {
-      const u32 row = source_feature(Config.gate, Side::a, frag_place(fragment.corner, lane, index).row, params_.m);
+      const u32 row = Config.source_of(Side::a, frag_place(fragment.corner, lane, index).row, params_.m);
       return u32{arch::load_global(address<Type>(source, fragment.corner, min(row, params_.m - 1), 0))};
     };
     const bool loads = fragment.kept == nullptr || fragment.across == 0;
@@ -87,8 +87,8 @@ class EpilogueInputs {
   [[nodiscard]] RADDLE_DEVICE Values<Type> per_column(const Strided<const void>& source, RowPlace fragment,
                                                       int lane) const {
     const int within = fragment.across % kWarpSize;
-    const u32 column = source_feature(
-        Config.gate, Side::b, fragment.corner.column + static_cast<u32>(fragment.across - within + lane), params_.n);
+    const u32 column = Config.source_of(
+        Side::b, fragment.corner.column + static_cast<u32>(fragment.across - within + lane), params_.n);
     const int own =
         static_cast<int>(arch::load_global(address<Type>(source, fragment.corner, 0, min(column, params_.n - 1))));
     const auto take = [&](int index) {

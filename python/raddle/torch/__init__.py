@@ -6,6 +6,7 @@ from ._grouped import check_groups, grouped_matmul, grouped_wgrad, masked_groupe
 from ._linear import Linear
 from ._loss import linear_cross_entropy
 from ._matmul import matmul
+from ._mlp import gated_mlp
 from ._moe import moe_experts
 from ._moe_parallel import parallel_moe_experts
 from ._options import options
@@ -16,6 +17,7 @@ __all__ = [
     "Linear",
     "check_groups",
     "copy",
+    "gated_mlp",
     "gmm",
     "grouped_matmul",
     "grouped_mm",

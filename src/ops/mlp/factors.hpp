@@ -14,6 +14,10 @@ struct DenseFactor : Factor {
 struct BothWays {
   DenseFactor rows;
   DenseFactor columns;
+  std::vector<QuantizedOutput> outputs{};  // of the quantiser that makes them
+
+  /// The left or the right half of a matrix under block scales, which must not span the two.
+  [[nodiscard]] BothWays half(int which) const;
 };
 
 /// Without a recipe, a factor is its source. With one, it is a quantised copy in scratch.
@@ -22,7 +26,9 @@ class DenseFactors {
   DenseFactors(PlanBuilder& plan, std::optional<Recipe> recipe) : plan_(plan), recipe_(recipe) {}
 
   DenseFactor activations(const PlacedMatrix& source);
-  /// The wanted forms come from one pass.
+  /// Scratch for the wanted forms of a gradient, or under block scales of any tokens.
+  BothWays take_both(const Matrix& shape, bool wants_rows, bool wants_columns);
+  /// Those, filled in one pass.
   BothWays gradient(const PlacedMatrix& source, bool wants_rows, bool wants_columns);
   DenseFactor weights(const PlacedMatrix& source);
   /// Under a recipe, `first` above `second`. Block scales must not span the two.

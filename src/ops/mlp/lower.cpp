@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "kernels/moe_derivative/host.hpp"
 #include "src/ops/gemm/planner/normalise.hpp"
 #include "src/ops/mlp/factors.hpp"
 #include "src/ops/mlp/mlp.hpp"
@@ -32,90 +33,136 @@ class MlpLowering {
  private:
   using Role = GateConfig::Role;
 
+  /// Of the gate and the up projection.
+  struct Gradient {
+    PlacedMatrix plain{};
+    BothWays quantized{};  // instead, if the gate quantises
+  };
+
   void forward() {
-    const PlacedMatrix hidden = take_rows(width_);
-    activate(hidden);
-    const DenseFactor rows = factors_.activations(hidden);
-    add(factors_.gemm(rows, factors_.weights(pass_[MlpSlot::down]), pass_[MlpSlot::out]));
+    const DenseFactor hidden = gate_quantizes() ? activate_and_quantize() : factors_.activations(activate());
+    add(factors_.gemm(hidden, factors_.weights(pass_[MlpSlot::down]), pass_[MlpSlot::out]));
   }
 
-  void activate(const PlacedMatrix& hidden) {
-    const PlanBuilder::Scope scope(plan_);
-    const PlacedMatrix gate = pass_[MlpSlot::gate];
-    const PlacedMatrix up = pass_[MlpSlot::up];
-    const DenseFactor rows = factors_.activations(x_);
+  DenseFactor activate_and_quantize() {
+    const DenseFactor hidden = factors_.take_both(shape_of_rows(width_).matrix, true, false).rows;
+    GateOperands operands = gate_operands(Role::forward, hidden.values);
+    operands.hidden_scales = hidden.scales;
+    add_gated_gemm(operands);
+    return hidden;
+  }
+
+  PlacedMatrix activate() {
+    const PlacedMatrix hidden = take_rows(width_);
+    const Matrix gate = pass_[MlpSlot::gate].matrix;
     GateOperands operands = gate_operands(Role::forward, hidden);
-    const bool reads_both = pass_.recipe ? pass_.recipe != Recipe::block || width_ % kScaleBlock == 0
-                                         : gate.matrix == up.matrix && rows_are_aligned(gate.matrix);
-    if (fuses() && reads_both) {
-      DenseFactor both = pass_.recipe ? factors_.stacked_weights(gate, up) : DenseFactor{{gate}};
-      both.values.matrix.rows = 2 * width_;
-      LayerGemm fused = factors_.gemm(rows, both, unstored(x_.matrix.dtype, x_.matrix.rows, 2 * width_));
-      fused.set_gate(operands);
-      fused.fusion.up = pass_.recipe ? both.values.place + both.values.matrix.byte_offset(0, width_, 0) : up.place;
-      return add(fused);
+    if (fuses() && (pass_.recipe || (gate == pass_[MlpSlot::up].matrix && rows_are_aligned(gate)))) {
+      add_gated_gemm(operands);
+      return hidden;
     }
+    const PlanBuilder::Scope scope(plan_);
+    const DenseFactor rows = factors_.activations(x_);
     const std::optional<PlacedMatrix> kept = std::exchange(operands.kept, std::nullopt);
     const PlacedMatrix both = kept ? *kept : take_rows(2 * width_);
     for (const int half : {0, 1}) {
       const PlanBuilder::Scope weights(plan_);
-      add(factors_.gemm(rows, factors_.weights(half == 0 ? gate : up), both.columns(half * width_, width_)));
+      add(factors_.gemm(rows, factors_.weights(weights_of(half)), both.columns(half * width_, width_)));
     }
     add_gate(plan_, both, operands);
+    return hidden;
+  }
+
+  /// One GEMM for the gate and the up projection.
+  void add_gated_gemm(const GateOperands& operands) {
+    const PlanBuilder::Scope scope(plan_);
+    const DenseFactor rows = factors_.activations(x_);
+    DenseFactor both =
+        pass_.recipe ? factors_.stacked_weights(weights_of(0), weights_of(1)) : DenseFactor{{weights_of(0)}};
+    both.values.matrix.rows = 2 * width_;
+    LayerGemm gemm = factors_.gemm(rows, both, shape_of_rows(2 * width_));
+    gemm.set_gate(operands);
+    gemm.fusion.up =
+        pass_.recipe ? both.values.place + both.values.matrix.byte_offset(0, width_, 0) : weights_of(1).place;
+    add(gemm);
   }
 
   void backward() {
     const auto of_x = pass_.find(MlpSlot::x_gradient);
-    const auto of_gate = pass_.find(MlpSlot::gate_gradient);
-    const auto of_up = pass_.find(MlpSlot::up_gradient);
-    const bool passes_gate = of_x || of_gate || of_up;
-    const auto gradient = passes_gate ? std::optional(take_rows(2 * width_)) : std::nullopt;
-    backward_down(gradient);
-    if (!gradient) return;
+    const std::array of_weights{pass_.find(MlpSlot::gate_gradient), pass_.find(MlpSlot::up_gradient)};
+    const bool wants_weights = of_weights[0] || of_weights[1];
+    if (!of_x && !wants_weights) return backward_to_down();
 
-    const DenseFactor x_columns = of_gate || of_up ? factors_.activations(x_.transposed()) : DenseFactor{};
+    const Gradient gradient = gate_quantizes()
+                                  ? Gradient{.quantized = factors_.take_both(shape_of_rows(2 * width_).matrix,
+                                                                             of_x.has_value(), wants_weights)}
+                                  : Gradient{take_rows(2 * width_)};
+    backward_through_gate(gradient);
+    const DenseFactor x_columns = wants_weights ? factors_.activations(x_.transposed()) : DenseFactor{};
     for (const int half : {0, 1}) {
       const PlanBuilder::Scope scope(plan_);
-      const std::optional<PlacedMatrix>& of_weights = half == 0 ? of_gate : of_up;
-      const BothWays own =
-          factors_.gradient(gradient->columns(half * width_, width_), of_x.has_value(), of_weights.has_value());
-      if (of_weights) add(factors_.gemm(own.columns, x_columns, *of_weights));
+      const std::optional<PlacedMatrix>& target = half == 0 ? of_weights[0] : of_weights[1];
+      const BothWays own = gate_quantizes() ? gradient.quantized.half(half)
+                                            : factors_.gradient(gradient.plain.columns(half * width_, width_),
+                                                                of_x.has_value(), target.has_value());
+      if (target) add(factors_.gemm(own.columns, x_columns, *target));
       if (!of_x) continue;
-      const PlacedMatrix weights = pass_[half == 0 ? MlpSlot::gate : MlpSlot::up];
-      LayerGemm share = factors_.gemm(own.rows, factors_.weights(weights.transposed()), *of_x);
+      LayerGemm share = factors_.gemm(own.rows, factors_.weights(weights_of(half).transposed()), *of_x);
       if (half == 1) share.add_to_result({MlpSlot::one});
       add(share);
     }
   }
 
-  /// From the output's gradient through the down projection, and through the gate if its `gradient` is wanted. The
-  /// activation is made again on the way.
-  void backward_down(const std::optional<PlacedMatrix>& gradient) {
-    const PlanBuilder::Scope scope(plan_);
+  /// Where no other gradient is wanted.
+  void backward_to_down() {
     const auto of_down = pass_.find(MlpSlot::down_gradient);
-    const BothWays given = factors_.gradient(pass_[MlpSlot::out], gradient.has_value(), of_down.has_value());
+    if (!of_down) return;
     const PlacedMatrix hidden = take_rows(width_);
-    if (gradient) {
-      differentiate(given.rows, hidden, *gradient);
-    } else if (of_down) {
-      GateOperands operands = gate_operands(Role::forward, hidden);
-      add_gate(plan_, std::exchange(operands.kept, std::nullopt).value(), operands);
-    }
-    if (of_down) add(factors_.gemm(given.columns, factors_.activations(hidden.transposed()), *of_down));
+    GateOperands operands = gate_operands(Role::forward, hidden);
+    const PlacedMatrix kept = std::exchange(operands.kept, std::nullopt).value();
+    add_gate(plan_, kept, operands);
+    const BothWays given = factors_.gradient(pass_[MlpSlot::out], false, true);
+    add(factors_.gemm(given.columns, factors_.activations(hidden.transposed()), *of_down));
   }
 
-  void differentiate(const DenseFactor& rows, const PlacedMatrix& hidden, const PlacedMatrix& gradient) {
+  /// The activation is made again on the way, for down's gradient.
+  void backward_through_gate(const Gradient& gradient) {
     const PlanBuilder::Scope scope(plan_);
-    GateOperands operands = gate_operands(Role::gradient, hidden);
-    operands.gradient = gradient;
-    const PlacedMatrix result = fuses() ? unstored(x_.matrix.dtype, x_.matrix.rows, width_) : take_rows(width_);
+    const auto of_down = pass_.find(MlpSlot::down_gradient);
+    const BothWays given = factors_.gradient(pass_[MlpSlot::out], true, of_down.has_value());
+    const BothWays hidden =
+        gate_quantizes() ? factors_.take_both(shape_of_rows(width_).matrix, false, of_down.has_value()) : BothWays{};
+    GateOperands operands = gate_operands(Role::gradient, gate_quantizes() ? PlacedMatrix{} : take_rows(width_));
+    operands.gradient = gradient.plain;
+    differentiate(given.rows, operands, {gradient.quantized.outputs, hidden.outputs});
+    if (!of_down) return;
+    add(factors_.gemm(given.columns,
+                      gate_quantizes() ? hidden.columns : factors_.activations(operands.hidden.transposed()),
+                      *of_down));
+  }
+
+  void differentiate(const DenseFactor& rows, const GateOperands& operands, const DerivativeOutputs& outputs) {
+    const PlanBuilder::Scope scope(plan_);
+    const PlacedMatrix result = fuses() ? shape_of_rows(width_) : take_rows(width_);
     LayerGemm gemm = factors_.gemm(rows, factors_.weights(pass_[MlpSlot::down].transposed()), result);
     if (fuses()) gemm.set_gate(operands);
     add(gemm);
+    if (gate_quantizes()) return add_quantized_derivative(plan_, result, operands, outputs, std::nullopt);
     if (!fuses()) add_gate(plan_, result, operands);
   }
 
-  [[nodiscard]] bool fuses() const { return can_fuse_gate(plan_, x_.matrix, width_, pass_.find(MlpSlot::kept)); }
+  [[nodiscard]] bool can_fuse() const { return can_fuse_gate(plan_, x_.matrix, width_, pass_.find(MlpSlot::kept)); }
+  /// Whether the GEMMs' epilogues make the activation and its derivative in 16 bits.
+  [[nodiscard]] bool fuses() const { return can_fuse() && pass_.recipe != Recipe::block; }
+  /// Under block scales, the first GEMM's epilogue quantises the activation. The derivative is quantised both ways,
+  /// which takes a square of tokens and features, so a pass of its own makes it.
+  [[nodiscard]] bool gate_quantizes() const {
+    return can_fuse() && pass_.recipe == Recipe::block && width_ % kScaleBlock == 0;
+  }
+
+  [[nodiscard]] PlacedMatrix weights_of(int half) const { return pass_[half == 0 ? MlpSlot::gate : MlpSlot::up]; }
+  [[nodiscard]] PlacedMatrix shape_of_rows(std::int64_t columns) const {
+    return unstored(x_.matrix.dtype, x_.matrix.rows, columns);
+  }
 
   [[nodiscard]] GateOperands gate_operands(Role role, const PlacedMatrix& hidden) const {
     return {.config = {role, pass_.activation},

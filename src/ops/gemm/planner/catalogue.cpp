@@ -143,8 +143,9 @@ constexpr std::array<StandardShape, 20> kShapesForGradients{{
     {half_sm(64, 16), Orientation::narrow},
 }};
 
-/// Under a dense gate, whose consumers need two blocks of rows each.
-constexpr std::array<StandardShape, 6> kShapesForGates{{
+/// Under a dense gate. The first is for block scales. In the others, a consumer has two blocks of rows.
+constexpr std::array<StandardShape, 7> kShapesForGates{{
+    {{128, 256, 2, 1}, Orientation::as_given},
     {pingpong(128, 192, 2, 1), Orientation::swapped},
     {pingpong(128, 128, 2, 1), Orientation::swapped},
     {with_dynamic_n({256, 128, 1, 2}, 72), Orientation::swapped},
@@ -177,6 +178,9 @@ std::vector<HopperShape> all_hopper_shapes(bool promotes) {
   for (const int n : {64, 96, 144, 160, 224}) clustered({128, n});
   for (const int n : {128, 192, 256}) fixed_and_dynamic({128, n}, n - 56);
   if (promotes) clustered(shallow({128, 256}));
+  if (promotes) {
+    for (const int n : {16, 32, 48, 64, 96}) clustered({64, n, 1, 1, false, 256});
+  }
   clustered({192, 96});
   for (const int n : {128, 192}) fixed_and_dynamic({192, n}, n - 56);
   fixed_and_dynamic({256, 128}, 72);
@@ -329,7 +333,8 @@ std::vector<KernelConfig> grouped_kernels(const Gemm& gemm, const Gpu& gpu) {
   constexpr std::array kForPromotedRows{with_dynamic_n({128, 192, 2, 1}, 16), with_dynamic_n({128, 128, 1, 1}, 16),
                                         with_dynamic_n({128, 64, 1, 1}, 16),
                                         with_dynamic_n({64, 32, 1, 1, false, 256}, 16)};
-  constexpr std::array<HopperShape, 3> kForTokensAlongM{{shallow({128, 256, 1, 2}), {128, 256}, {128, 192, 1, 2}}};
+  constexpr std::array<HopperShape, 4> kForTokensAlongM{
+      {shallow({128, 256, 1, 2}), {128, 256}, {128, 192, 1, 2}, {128, 128, 1, 2}}};
   constexpr std::array<HopperShape, 4> kForPromotedDepth{{{128, 256, 2, 1}, {128, 192, 2, 1}, {128, 128}, {64, 64}}};
   // A consumer needs two blocks of rows for a gate. Gathered tokens cannot be multicast.
   constexpr std::array kForGates{with_dynamic_n(pingpong(128, 192, 2, 1), 16),

@@ -47,8 +47,8 @@ void even_groups(const Grouping& groups, Grid& grid, std::int64_t& rows) {
   if (groups.form == Grouped::pointer_array) grid.m = grid.n = grid.k = kTypicalSide;
   if (groups.form == Grouped::k_grouped) grid.k = ceil_div(grid.k, grid.batch);
   if (groups.form != Grouped::m_grouped) return;
-  // A mask's capacity has room to spare.
-  const double tokens = real(rows) * (groups.counting == Counting::masked ? real(grid.batch) / 2 : 1);
+  // A mask's capacity is for the worst routing, so most of it is spare.
+  const double tokens = real(rows) * (groups.counting == Counting::masked ? real(grid.batch) / 4 : 1);
   const double busy = real(grid.batch) * (1 - std::exp(-tokens / real(grid.batch)));
   rows = std::llround(std::ceil(tokens / busy));
   grid.batch = std::llround(std::ceil(busy));
@@ -152,7 +152,7 @@ LaunchSchedule schedule_tiles(const Grid& grid, const KernelConfig& kernel, cons
                               : schedule.split == Split::parallel ? Reduction::parallel
                                                                   : Reduction::serial;
   tiles.share_out(static_cast<int>(cut.cluster_tiles), static_cast<int>(cut.shares), reduction);
-  if (!suits_epilogue(tiles, kernel.epilogue)) return {"the fused epilogue cannot finish that split"};
+  if (!suits_epilogue(tiles, kernel)) return {"the fused epilogue cannot finish that split"};
   if (reduction == Reduction::cluster) {
     if (const char* rule = broken_cluster_rule(grid, kernel, schedule.slices, gpu)) return {rule};
     tiles.clusters = tiles.shares;

@@ -28,7 +28,8 @@ class Verifier {
     require(kernel_.epilogue.gate == problem.gate && kernel_.gathers == problem.gathers &&
                 kernel_.epilogue.exponentials == problem.exponentials,
             "it gathers, applies a gate and stores exponentials as it was asked to");
-    require(!is_two_matrices(kernel_, problem.gate, Side::a) || repack_of(gemm_.a) == nullptr,
+    require(!is_two_matrices(kernel_, problem.gate, kernel_.epilogue.feature_side()) ||
+                repack_of(kernel_.swap_ab ? gemm_.a : gemm_.b) == nullptr,
             "a gate's two matrices are read in place");
     require(!kernel_.gathers || repack_of(kernel_.swap_ab ? gemm_.b : gemm_.a) == nullptr,
             "gathered tokens are read in place");
@@ -181,7 +182,7 @@ class Verifier {
     require(tiles.shares <= std::int64_t{tiles.shared_tiles} * tiles.k_blocks, "no share is empty");
     require(tiles.shares == 0 || !assembly_.preferences.batch_invariant, "a batch-invariant product is not split");
 
-    require(suits_epilogue(tiles, kernel_.epilogue), "its epilogue gets whole sums");
+    require(suits_epilogue(tiles, kernel_), "its epilogue gets whole sums");
 
     int slices = 1;
     if (tiles.reduction != Reduction::serial) {

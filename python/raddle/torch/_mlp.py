@@ -1,0 +1,73 @@
+"""The public gated MLP: checks and autocast, in front of the operators."""
+
+import torch
+from torch import Tensor
+
+from .._arguments import TrainingRecipe
+from .._broadcast import text
+from .._groups import check_float
+from ._autocast import autocast
+from ._checks import check_all_dense
+from ._context import PLAIN, has_autocast, has_func_transform, is_unobserved
+from ._kinds import is_foreign, is_sharded
+from ._mlp_operators import Mlp, run, unfused
+from ._moe import FLOATS, Gate, checked_gate
+from ._options import current
+from ._training import check_recipe
+
+
+def gated_mlp(
+    x: Tensor,
+    gate: Tensor,
+    up: Tensor,
+    down: Tensor,
+    *,
+    activation: Gate = "swiglu",
+    alpha: float | None = None,
+    limit: float | None = None,
+    recipe: TrainingRecipe | None = None,
+) -> Tensor:
+    """Returns `activation(x @ gate.T, x @ up.T) @ down.T`, in x's shape.
+
+    Args:
+        x: [..., H]; float16, bfloat16 or float32.
+        gate, up, down: [I,H], [I,H] and [H,I], as `nn.Linear` stores them; of x's type, with any strides.
+        activation: How the gate and the up projection are joined.
+        alpha, limit: Of "clamped_swiglu", by default 1.702 and 7. "limited_swiglu" needs a limit alone.
+        recipe: "tensor", "row" or "block" multiplies in fp8, in the backward pass too.
+
+    Raises:
+        TypeError, ValueError: The call was refused, and nothing was written.
+    """
+    check_all_dense("gated_mlp", [("x", x), ("gate", gate), ("up", up), ("down", down)], [])
+    check_recipe("gated_mlp", recipe)
+    alpha, limit = checked_gate("gated_mlp", activation, alpha, limit)
+    if has_autocast():
+        x, gate, up, down = autocast(x), autocast(gate), autocast(up), autocast(down)
+    _check_factors(x, gate, up, down)
+    rows = x if x.dim() == 2 else x.unsqueeze(0) if x.dim() == 1 else x.flatten(0, -2)
+    mlp = Mlp(rows, gate, up, down, activation, alpha, limit, recipe or "")
+    result = run(mlp, current.options) if _is_fused(x, gate, up, down) else unfused(mlp)
+    return result if x.dim() == 2 else result.view(x.shape)
+
+
+def _check_factors(x: Tensor, gate: Tensor, up: Tensor, down: Tensor) -> None:
+    if x.dtype not in FLOATS:
+        check_float("gated_mlp", "x", x.dtype)
+    for name, weight in (("gate", gate), ("up", up), ("down", down)):
+        if weight.dtype != x.dtype:
+            raise TypeError(f"gated_mlp: {name} is {weight.dtype}, but it must have x's type, {x.dtype}")
+    shape = gate.shape
+    if not (len(shape) == 2 and x.shape[-1:] == shape[1:] and up.shape == shape and down.shape == shape[::-1]):
+        raise ValueError(
+            f"gated_mlp: x is {text(x.shape)}, gate is {text(shape)}, up is {text(up.shape)} and down is "
+            f"{text(down.shape)}, but they must be [...,H], [I,H], [I,H] and [H,I]"
+        )
+
+
+def _is_fused(*tensors: Tensor) -> bool:
+    """Other tensors and transforms get three linear layers, which know what to do with them."""
+    if is_unobserved() and all(type(x) in PLAIN for x in tensors):
+        return True
+    is_transformed = not torch.compiler.is_compiling() and has_func_transform()
+    return not (is_transformed or is_sharded(*tensors) or is_foreign(*tensors))
