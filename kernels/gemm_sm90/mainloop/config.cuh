@@ -16,9 +16,10 @@ struct WgmmaConfig : MainloopConfig {
     return widest <= 0 || !promotes ? 0 : round_up(ceil_div(width, ceil_div(width, widest)), 8);
   }
 
-  /// Whether a commit group runs while the one before it is promoted. A lone consumer has no other to fill that time.
+  /// Whether a stage's second commit group runs while its first is promoted. No other consumer would fill that time.
   [[nodiscard]] constexpr bool promotes_ahead() const {
-    return promotes && tile_k > kScaleBlock && consumers() == 1 && 3 * accumulators() <= registers;
+    return promotes && tile_k == 2 * kScaleBlock && consumers() == 1 && row_blocks() == 1 &&
+           3 * accumulators() <= registers;
   }
 };
 

@@ -57,19 +57,29 @@ class Promoter {
   /// as the stage has been read.
   template <class Early, class Late, class Done>
   RADDLE_DEVICE void add(ScaledStage<Config> stage, Early early, Late late, Done done) {
-    float parts[kGroups][kChunk / 2];  // of which kInFlight are live
-    if constexpr (kInFlight > 1) issue<0>(stage, parts[0]);
-    unrolled(Between<0, kGroups>{}, [&]<int Group>(Constant<Group>) {
-      constexpr int kNewest = Group + kInFlight - 1;
-      if constexpr (kNewest < kGroups) issue<kNewest>(stage, parts[kNewest]);
+    const auto finish = [&]<int Group>(Constant<Group>, float* part) {
       const auto meanwhile = [&] {
         if constexpr (Group == 0) early();
         if constexpr (Group + 1 == kGroups) late();
       };
-      promote<Group>(stage, parts[Group], meanwhile, [&] {
+      promote<Group>(stage, part, meanwhile, [&] {
         if constexpr (Group + 1 == kGroups) done();
       });
-    });
+    };
+    if constexpr (Config.promotes_ahead()) {
+      static_assert(kGroups == 2);
+      float parts[2][Width / 2];
+      issue<0>(stage, parts[0]);
+      issue<1>(stage, parts[1]);
+      finish(Constant<0>{}, parts[0]);
+      finish(Constant<1>{}, parts[1]);
+    } else {
+      unrolled(Between<0, kGroups>{}, [&]<int Group>(Constant<Group> group) {
+        float part[piece_of(Group).columns / 2];
+        issue<Group>(stage, part);
+        finish(group, part);
+      });
+    }
   }
 
  private:
@@ -77,7 +87,6 @@ class Promoter {
   static constexpr int kChunk = Config.promoted_chunk(Width);
   static constexpr int kChunks = ceil_div(Width, kChunk);
   static constexpr int kGroups = kChunks * kRowBlocks * Config.tile_k / kScaleBlock;
-  static constexpr int kInFlight = Config.promotes_ahead() ? 2 : 1;
 
   /// What a commit group multiplies: a block of K, 64 rows, and a chunk of columns.
   struct Piece {
@@ -112,7 +121,7 @@ class Promoter {
     float* const acc = &acc_.values[kPiece.down][kPiece.first / 2];
     const auto await = [&] {
       meanwhile();
-      arch::wgmma_wait<min(kInFlight, kGroups - Group) - 1>();
+      arch::wgmma_wait<Config.promotes_ahead() && Group == 0 ? 1 : 0>();
       arch::pin_registers<kColumns>(part);
     };
 

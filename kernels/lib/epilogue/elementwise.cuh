@@ -30,7 +30,7 @@ class ElementwiseEpilogue {
   /// Reads alpha and beta, so it comes after wait_for_prior_grid().
   RADDLE_DEVICE explicit ElementwiseEpilogue(const EpilogueParams& params)
       : params_(params),
-        alpha_(read(params.alpha)),
+        alpha_(Config.gated() ? 1.0F : read(params.alpha)),
         beta_(Config.has_c ? read(params.beta) : 0.0F),
         output_scale_(is_fp8(Config.d_type) ? finite_or_nan(read(params.output_scale)) : 1.0F) {
     if constexpr (Config.scaling == Scaling::tensor) {
