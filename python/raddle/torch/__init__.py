@@ -1,5 +1,6 @@
 """raddle for PyTorch."""
 
+from ._accelerate import accelerate, acceleration_report, undo_acceleration
 from ._copy import copy, permute, transpose
 from ._drop_ins import gmm, grouped_mm
 from ._grouped import check_groups, grouped_matmul, grouped_wgrad, masked_grouped_matmul
@@ -15,6 +16,8 @@ from ._scaled import scaled_grouped_matmul, scaled_grouped_wgrad, scaled_masked_
 
 __all__ = [
     "Linear",
+    "accelerate",
+    "acceleration_report",
     "check_groups",
     "copy",
     "gated_mlp",
@@ -36,4 +39,5 @@ __all__ = [
     "scaled_masked_grouped_matmul",
     "scaled_matmul",
     "transpose",
+    "undo_acceleration",
 ]

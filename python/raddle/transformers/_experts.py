@@ -13,12 +13,14 @@ from transformers.integrations.finegrained_fp8 import ALL_FP8_EXPERTS_FUNCTIONS
 from transformers.utils.import_utils import is_kernels_available
 
 from ..torch import grouped_matmul, moe_experts
+from ..torch._accelerate.fp8 import is_faster_for_experts
 from ..torch._autocast import autocast_type
 from ..torch._checks import wants_gradient
 from ..torch._context import has_autocast, has_forward_mode, has_func_transform
 from ..torch._moe import FLOATS
 from ..torch._moe_unfused import Gate
 from ..torch._pairs import Pairs
+from ..torch._probing.hooks import has_foreign_hooks
 from . import _fp8
 from ._eager import Layer
 from ._plans import Plan, plan_of
@@ -26,9 +28,6 @@ from ._plans import Plan, plan_of
 _NAMES = ("hidden_states", "top_k_index", "top_k_weights")
 # Any other subclass may give the operators of the eager pass a meaning of its own.
 _PLAIN = (nn.Parameter, Tensor, FakeTensor, FunctionalTensor, AsyncCollectiveTensor)
-_HOOKS = [
-    getattr(nn.modules.module, f"_global_{way}{when}_hooks") for way in ("forward", "backward") for when in ("", "_pre")
-]
 _HAS_FP8_KERNELS = is_kernels_available()
 
 Both = tuple[Any, Any]  # of the first projection and of the second
@@ -114,8 +113,9 @@ def _run(
         gate = gate if are_square and module.activation_scheme == "dynamic" else None
         up, down = up.detach(), down.detach()  # `layer` says that the eager pass gives them no gradient either
 
-    if gate is None or is_adapted or layer.has_norm or (any(_HOOKS) and _has_foreign_hooks()):
+    if gate is None or is_adapted or layer.has_norm or has_foreign_hooks():  # which would reach the activation
         return _unfused(module, layer.has_norm, matrices, terms, scales, biases, x, ids, weights)
+    has_recipe = module.__dict__.get("_raddle_recipe") is not None  # from accelerate
     return moe_experts(
         x,
         ids,
@@ -128,7 +128,7 @@ def _run(
         alpha=gate.alpha,
         limit=gate.limit,
         interleaved=gate.interleaved,
-        recipe=None if scales[0] is None else "block",
+        recipe="block" if scales[0] is not None or (has_recipe and is_faster_for_experts(ids, down)) else None,
         gate_up_scale=scales[0],
         down_scale=scales[1],
     )
@@ -151,13 +151,6 @@ def _takes(up: Tensor, down: Tensor, x: Tensor, ids: Tensor, weights: Tensor) ->
         and weights.dtype in FLOATS
         and (x.is_cuda or x.is_cpu or x.is_meta)
         and (torch.compiler.is_dynamo_compiling() or not (has_func_transform() or has_forward_mode()))
-    )
-
-
-def _has_foreign_hooks() -> bool:
-    """Hooks on all modules reach the activation too. PyTorch's own, such as the FLOP counter's, only observe."""
-    return any(
-        not str(getattr(hook, "__module__", "")).startswith("torch.") for hooks in _HOOKS for hook in hooks.values()
     )
 
 

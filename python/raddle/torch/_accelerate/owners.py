@@ -1,0 +1,70 @@
+"""The hooks on a model that has a head. They only save time or errors: the logits are right without them."""
+
+from typing import Any
+
+from torch import nn
+
+from . import lazy_logits, traced_logits
+from .traced_logits import never_compiled_alone
+
+
+class _Call:
+    def __init__(self) -> None:
+        self.divisor: Any = None
+
+
+call = _Call()  # of the model that is running. Another thread's divisor would cost time, but change no result
+
+
+def attach(model: nn.Module, is_transformers: bool) -> None:
+    detach(model)
+    if is_transformers:
+        model.register_forward_pre_hook(_expect_divisor, with_kwargs=True)
+    model.register_forward_hook(_leave_transformers if is_transformers else _leave_plain)
+
+
+def detach(model: nn.Module) -> None:
+    for hooks in (model._forward_pre_hooks, model._forward_hooks):
+        for key in [key for key, hook in hooks.items() if hook in (_expect_divisor, _leave_transformers, _leave_plain)]:
+            del hooks[key]
+            model._forward_pre_hooks_with_kwargs.pop(key, None)
+
+
+@never_compiled_alone
+def _expect_divisor(model: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    if "num_items_in_batch" in keywords:
+        call.divisor = keywords["num_items_in_batch"]
+
+
+@never_compiled_alone
+def _leave_transformers(model: nn.Module, arguments: tuple[Any, ...], output: Any) -> Any:
+    """Without labels, the caller wants the logits."""
+    if call.divisor is not None:
+        call.divisor = None
+    return _leave(output, False)
+
+
+@never_compiled_alone
+def _leave_plain(model: nn.Module, arguments: tuple[Any, ...], output: Any) -> Any:
+    """The loss often follows outside the model."""
+    return _leave(output, True)
+
+
+def _leave(output: Any, may_stay_lazy: bool) -> Any:
+    if isinstance(output, dict):
+        for key, value in list(output.items()):
+            if type(value) in _LAZY:
+                output[key] = _left(value, may_stay_lazy)
+        return output
+    if type(output) in (tuple, list) and any(type(value) in _LAZY for value in output):
+        return type(output)([_left(value, may_stay_lazy) for value in output])
+    return _left(output, may_stay_lazy)
+
+
+_LAZY = (lazy_logits.LazyLogits, traced_logits.TracedLogits)
+
+
+def _left(value: Any, may_stay_lazy: bool) -> Any:
+    if type(value) is traced_logits.TracedLogits:
+        return traced_logits.on_leaving(value, may_stay_lazy)
+    return lazy_logits.on_leaving(value, may_stay_lazy) if type(value) is lazy_logits.LazyLogits else value
