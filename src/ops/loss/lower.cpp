@@ -82,10 +82,16 @@ class LossLowering {
     PlacedMatrix gradient = logits;
     gradient.matrix.dtype = pass_.type();
     gradient.matrix.row_stride *= size_of(strategy_.logits_type()) / size_of(pass_.type());
-    if (chunk.tokens > 0) add_logits(chunk, logits, softmax_operands(chunk, gradient));
-    if (const auto result = pass_.find(LossSlot::x_gradient)) add_x_gradient(chunk, gradient, chunk.rows(*result));
-    if (weight_sum_) add_weight_gradient(chunk, gradient, *weight_sum_);
-    if (bias_sum_) add_bias_gradient(chunk, gradient, *bias_sum_);
+    const auto of_x = pass_.find(LossSlot::x_gradient);
+    {
+      // The chunk's rows of x's gradient are written last, and until then they serve as scratch.
+      const PlanBuilder::Scope borrowing(plan_);
+      if (of_x) plan_.lend(chunk.rows(*of_x));
+      if (chunk.tokens > 0) add_logits(chunk, logits, softmax_operands(chunk, gradient));
+      if (weight_sum_) add_weight_gradient(chunk, gradient, *weight_sum_);
+      if (bias_sum_) add_bias_gradient(chunk, gradient, *bias_sum_);
+    }
+    if (of_x) add_x_gradient(chunk, gradient, chunk.rows(*of_x));
   }
 
   [[nodiscard]] RowFactors<PlacedMatrix> factors(const Chunk& chunk) const {
