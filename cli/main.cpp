@@ -61,7 +61,9 @@ CLI::Option* add_block(CLI::App& app, ProblemFlags& flags) {
 
 std::vector<CLI::Option*> add_any_operation(CLI::App& app, ProblemFlags& flags) {
   std::vector<CLI::Option*> options = add_problem(app, flags);
-  options.front()->description("gemm, grouped_gemm, transpose, quantize, moe_experts or moe_experts_backward (gemm)");
+  options.front()->description(
+      "gemm, grouped_gemm, transpose, quantize, or a layer: moe_experts, gated_mlp or linear_cross_entropy, with "
+      "_backward for training (gemm)");
   options.push_back(add_block(app, flags));
   options.push_back(add(app, "--top_k,--top-k", flags.top_k, "LIST", "For moe_experts: the experts of each token"));
   return options;

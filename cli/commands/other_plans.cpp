@@ -54,9 +54,38 @@ void add_plans(Plans& plans, const LayerShape& layer, Device device, const Optio
   plans.push_back(plan_of(validate_backward(x, routing, experts, *kept, x, gradients, options), options));
 }
 
+void add_mlp_plans(Plans& plans, const DenseLayerShape& layer, Device device, const Options& options) {
+  const CallName name("gated_mlp");
+  const View x = packed({layer.type}, {}, layer.tokens, layer.hidden, device);
+  const View up = packed({layer.type}, {}, layer.width, layer.hidden, device);
+  const View down = packed({layer.type}, {}, layer.hidden, layer.width, device);
+  const View kept = packed({layer.type}, {}, layer.tokens, 2 * layer.width, device);
+  const GatedMlp mlp{.gate = up, .up = up, .down = down, .recipe = layer.recipe};
+  plans.push_back(
+      plan_of(validate_forward(x, mlp, x, layer.trains ? std::optional(kept) : std::nullopt, options), options));
+  if (layer.trains) plans.push_back(plan_of(validate_backward(x, mlp, kept, x, {x, up, up, down}, options), options));
+}
+
+/// In training, the one call computes every gradient too.
+void add_loss_plan(Plans& plans, const DenseLayerShape& layer, Device device, const Options& options) {
+  const CallName name("linear_cross_entropy");
+  const auto row = [&](DType type, std::int64_t count) { return View(nullptr, type, {count}, {1}, device); };
+  const View x = packed({layer.type}, {}, layer.tokens, layer.hidden, device);
+  const View weight = packed({layer.type}, {}, layer.width, layer.hidden, device);
+  const std::optional<View> bias = layer.bias ? std::optional(row(*layer.bias, layer.width)) : std::nullopt;
+  const View loss(nullptr, DType::f32, std::span<const std::int64_t>(), {}, device);
+  const LossResults results = layer.trains ? LossResults{loss, {}, x, weight, bias} : LossResults{loss};
+  plans.push_back(
+      plan_of(validate_loss(x, {weight, bias}, {row(DType::i64, layer.tokens)}, results, options), options));
+}
+
+void add_plans(Plans& plans, const DenseLayerShape& layer, Device device, const Options& options) {
+  (layer.is_loss ? add_loss_plan : add_mlp_plans)(plans, layer, device, options);
+}
+
 }  // namespace
 
-bool is_gemm(const ProblemFlags& flags) { return !is_move(flags) && !is_layer(flags); }
+bool is_gemm(const ProblemFlags& flags) { return !is_move(flags) && !is_layer(flags) && !is_dense_layer(flags); }
 
 Plans other_plans(const Flags& flags, const Target& target) {
   Options options = parse_choice(flags.choice).options;
@@ -67,6 +96,8 @@ Plans other_plans(const Flags& flags, const Target& target) {
   };
   if (is_move(flags.problem)) {
     add_each(parse_moves(flags.problem, flags.choice));
+  } else if (is_dense_layer(flags.problem)) {
+    add_each(parse_dense_layers(flags.problem, flags.choice));
   } else {
     add_each(parse_layers(flags.problem, flags.choice));
   }

@@ -12,7 +12,7 @@ namespace raddle::detail::cli {
 /// Whether --operation is a GEMM, dense or grouped, or names no operation.
 bool is_gemm(const ProblemFlags& flags);
 
-/// Those of a transpose, a quantiser or an experts layer, for every combination of the flags' values.
+/// Those of a transpose, a quantiser or a layer, for every combination of the flags' values.
 std::vector<std::shared_ptr<const Plan>> other_plans(const Flags& flags, const Target& target);
 
 }  // namespace raddle::detail::cli

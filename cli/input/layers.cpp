@@ -6,16 +6,29 @@
 namespace raddle::detail::cli {
 namespace {
 
-LayerShape parse_layer(const ProblemFlags& flags) {
+constexpr std::string_view kBackward = "_backward";
+
+bool trains(const ProblemFlags& flags) { return operation_of(flags).ends_with(kBackward); }
+
+/// Whether --operation is `name`, or that operation's training.
+bool is_pass_of(std::string_view name, const ProblemFlags& flags) {
+  return operation_of(flags) == fmt::format("{}{}", name, trains(flags) ? kBackward : "");
+}
+
+DType parse_token_type(const ProblemFlags& flags) {
   const auto [type, order] = parse_tensor_or("--A", flags.a, {});
+  if (order != Order::row || !is_float(type) || lower_case(flags.a + flags.b).find("tf32") != std::string::npos) {
+    throw UsageError("--operation={} takes a row-major --A of f16, bf16 or f32, and no tf32", operation_of(flags));
+  }
+  return type;
+}
+
+LayerShape parse_layer(const ProblemFlags& flags) {
+  const DType type = parse_token_type(flags);
   const Tensor weights = parse_tensor_or("--B", flags.b, {type, Order::column});
   const std::string recipe = lower_case(trim(flags.recipe));
   if (!recipe.empty() && recipe != "none" && recipe != "block") {
     throw UsageError("--recipe is {}, but an experts layer takes none or block", quoted_text(flags.recipe));
-  }
-  if (order != Order::row || (type != DType::f16 && type != DType::bf16 && type != DType::f32) ||
-      lower_case(flags.a + flags.b).find("tf32") != std::string::npos) {
-    throw UsageError("an experts layer takes a row-major --A of f16, bf16 or f32, and no tf32");
   }
   if (is_fp8(weights.type) ? recipe == "none" : weights.type != type) {
     throw UsageError("--B is {}, but it must have --A's type, or be fp8 under --recipe=block", quoted_text(flags.b));
@@ -28,17 +41,49 @@ LayerShape parse_layer(const ProblemFlags& flags) {
                          .type = type,
                          .weights = weights,
                          .in_fp8 = recipe.empty() ? is_fp8(weights.type) : recipe == "block",
-                         .trains = operation_of(flags) == "moe_experts_backward"};
+                         .trains = trains(flags)};
   if (static_cast<double>(layer.experts) * static_cast<double>(layer.hidden * layer.intermediate) > 0x1p55) {
     throw UsageError("the weights are too large: an operand may have at most 2^56 elements");
   }
   return layer;
 }
 
+DenseLayerShape parse_dense_layer(const ProblemFlags& flags) {
+  DenseLayerShape layer{.is_loss = is_pass_of("linear_cross_entropy", flags),
+                        .tokens = parse_integer("--m", flags.m, 0, 0),
+                        .hidden = parse_integer("--k", flags.k, 0, 0),
+                        .width = parse_integer("--n", flags.n, 1, 0),
+                        .type = parse_token_type(flags),
+                        .trains = trains(flags)};
+  if (const std::string recipe = lower_case(trim(flags.recipe)); !recipe.empty() && recipe != "none") {
+    layer.recipe = parse_name<Recipe>(recipe);
+    if (!layer.recipe || layer.recipe == Recipe::block_1d) {
+      throw UsageError("--recipe is {}, but a gated MLP takes none, tensor, row or block", quoted_text(flags.recipe));
+    }
+  }
+  if (!flags.bias.empty() && lower_case(trim(flags.bias)) != "none") {
+    layer.bias = parse_tensor_or("--bias", flags.bias, {layer.type}).type;
+  }
+  return layer;
+}
+
+/// Of the flags that every layer takes.
+Lists<ProblemFlags> sizes_and_types(const ProblemFlags& flags, Census& census) {
+  Lists lists(flags, census);
+  lists.add_numbers("--m", &ProblemFlags::m);
+  lists.add_numbers("--n", &ProblemFlags::n);
+  lists.add_numbers("--k", &ProblemFlags::k);
+  lists.add_words("--A", &ProblemFlags::a);
+  lists.add_words("--recipe", &ProblemFlags::recipe);
+  return lists;
+}
+
 }  // namespace
 
-bool is_layer(const ProblemFlags& flags) {
-  return operation_of(flags) == "moe_experts" || operation_of(flags) == "moe_experts_backward";
+bool is_layer(const ProblemFlags& flags) { return is_pass_of("moe_experts", flags); }
+
+bool is_dense_layer(const ProblemFlags& flags) {
+  return is_pass_of("gated_mlp", flags) || is_pass_of("linear_cross_entropy", flags);
 }
 
 std::vector<LayerShape> parse_layers(const ProblemFlags& flags, const ChoiceFlags& choice) {
@@ -50,16 +95,24 @@ std::vector<LayerShape> parse_layers(const ProblemFlags& flags, const ChoiceFlag
         operation_of(flags));
   }
   Census census;
-  Lists lists(flags, census);
-  lists.add_numbers("--m", &ProblemFlags::m);
-  lists.add_numbers("--n", &ProblemFlags::n);
-  lists.add_numbers("--k", &ProblemFlags::k);
+  Lists lists = sizes_and_types(flags, census);
   lists.add_numbers("--num_groups", &ProblemFlags::num_groups);
   lists.add_numbers("--top_k", &ProblemFlags::top_k);
-  lists.add_words("--A", &ProblemFlags::a);
   lists.add_words("--B", &ProblemFlags::b);
-  lists.add_words("--recipe", &ProblemFlags::recipe);
   return lists.parsed(parse_layer, flags);
+}
+
+std::vector<DenseLayerShape> parse_dense_layers(const ProblemFlags& flags, const ChoiceFlags& choice) {
+  const bool is_mlp = is_pass_of("gated_mlp", flags);
+  refuse_flags_but(flags, choice, {"k", is_mlp ? "recipe" : "bias", "batch_invariant"});
+  if (flags.m.empty() || flags.n.empty() || flags.k.empty()) {
+    throw UsageError("--operation={} needs --m (tokens), --k (hidden size) and --n ({})", operation_of(flags),
+                     is_mlp ? "intermediate size" : "vocabulary size");
+  }
+  Census census;
+  Lists lists = sizes_and_types(flags, census);
+  lists.add_words("--bias", &ProblemFlags::bias);
+  return lists.parsed(parse_dense_layer, flags);
 }
 
 }  // namespace raddle::detail::cli

@@ -53,6 +53,19 @@ TEST(OtherPlans, ALargeLayerCopiesNoTokensBackwardAndQuantisesInItsGates) {
               AllOf(HasSubstr("_blockscales_swiglu"), HasSubstr("sm90_derivative"), Not(HasSubstr("sm90_gate"))));
 }
 
+TEST(OtherPlans, ADenseLayerShowsItsFusedEpilogues) {
+  const Scratch scratch;
+  const auto explain = [&](const std::string& flags) {
+    return scratch.succeed("explain --arch=sm_90 --m=512 --k=256 --n=4099 --operation=" + flags);
+  };
+  EXPECT_THAT(explain("linear_cross_entropy"), AllOf(HasSubstr("_exp"), Not(HasSubstr("gradient"))));
+  EXPECT_THAT(explain("linear_cross_entropy_backward --bias=f32"),
+              AllOf(HasSubstr("sm90_loss_scatter"), HasSubstr("the bias's gradient"), Not(HasSubstr("repack"))));
+  EXPECT_THAT(explain("linear_cross_entropy --A=f16"), HasSubstr("sm90_loss_softmax_logits_f16"));
+  EXPECT_THAT(explain("gated_mlp"), AllOf(HasSubstr("swiglu"), Not(HasSubstr("the backward pass"))));
+  EXPECT_THAT(explain("gated_mlp_backward --recipe=row"), AllOf(HasSubstr("e4m3"), HasSubstr("the backward pass")));
+}
+
 TEST(OtherPlans, WarmBuildsTheKernelsThatExplainShows) {
   const Scratch scratch;
   for (const std::string& flags : {std::string("transpose --arch=sm_90"), std::string("moe_experts") + kLayer}) {
@@ -78,6 +91,10 @@ TEST(OtherPlans, BadUsageNamesItsCause) {
   scratch.expect_refusal(layer + " --A=f16 --B=bf16", "it must have --A's type");
   scratch.expect_refusal(layer + " --B=e4m3 --recipe=none", "fp8 under --recipe=block");
   scratch.expect_refusal(layer + " --svg=plan.svg", "--svg is for --operation=gemm");
+  const std::string dense = "explain --arch=sm_90 --m=8 --k=8 --operation=";
+  scratch.expect_refusal(dense + "linear_cross_entropy", "--n (vocabulary size)");
+  scratch.expect_refusal(dense + "linear_cross_entropy --n=8 --recipe=row", "takes no such flag");
+  scratch.expect_refusal(dense + "gated_mlp --n=8 --recipe=block_1d", "takes none, tensor, row or block");
   scratch.expect_refusal("explain --arch=sm_90 --top_k=2", "--top_k is for --operation=moe_experts");
 }
 
