@@ -6,6 +6,12 @@
 #include "kernels/gemm_sm80/kernel.cuh"
 #include "kernels/gemm_sm90/kernel.cuh"
 #include "kernels/group_table/kernel.cuh"
+#include "kernels/loss_reference/kernel.cuh"
+#include "kernels/loss_scale/kernel.cuh"
+#include "kernels/loss_scatter/kernel.cuh"
+#include "kernels/loss_softmax/exponentials.cuh"
+#include "kernels/loss_softmax/logits.cuh"
+#include "kernels/loss_sums/kernel.cuh"
 #include "kernels/moe_derivative/kernel.cuh"
 #include "kernels/moe_few_tokens/kernel.cuh"
 #include "kernels/moe_gate/kernel.cuh"
@@ -91,6 +97,17 @@ void instantiate_layer(const HopperParams& hopper, const SortParams& sort, const
   combine<DType::bf16>(rows);
   scatter<DType::bf16>(rows);
   routing_gradient<DType::bf16>(routing);
+}
+
+void instantiate_loss(const TargetsParams& targets, const ReferenceParams& references, const SoftmaxParams& softmax,
+                      const ScaleRowsParams& rows, const DeferredParams& deferred, const TotalParams& total) {
+  read_targets(targets);
+  reference_logits(references);
+  softmax_rows<LogitsRow<DType::bf16>>(softmax);
+  softmax_rows<ExponentialsRow>(softmax);
+  scale_rows<DType::f32, DType::bf16, DType::bf16>(rows);
+  DeferredEntries<DType::bf16, DType::f32>::run(deferred);
+  total_loss(total);
 }
 
 void instantiate_kernels(const HopperParams& hopper, const MultistageParams& multistage, const ReduceParams& partials,

@@ -9,6 +9,11 @@
 
 #include "kernels/clear/host.hpp"
 #include "kernels/gemm/names.hpp"
+#include "kernels/loss_reference/host.hpp"
+#include "kernels/loss_scale/host.hpp"
+#include "kernels/loss_scatter/host.hpp"
+#include "kernels/loss_softmax/host.hpp"
+#include "kernels/loss_sums/host.hpp"
 #include "kernels/moe_derivative/host.hpp"
 #include "kernels/moe_few_tokens/host.hpp"
 #include "kernels/moe_gate/host.hpp"
@@ -159,6 +164,13 @@ std::set<const Kernel*> sample_kernels() {
   const QuantizedConfig by_columns{DType::e4m3, Span::block, Span::one, true};
   std::set<const Kernel*> kernels{
       &clear_kernel(gpu),
+      &targets_kernel(gpu),
+      &total_kernel(gpu),
+      &reference_kernel(gpu),
+      &logits_softmax_kernel(DType::bf16, gpu),
+      &exponentials_softmax_kernel(gpu),
+      &scale_rows_kernel(DType::f32, DType::bf16, DType::bf16, gpu),
+      &deferred_entries_kernel(DType::f32, DType::f32, gpu),
       &sort_kernel(gpu),
       &scatter_kernel(DType::bf16, false, gpu),
       &scatter_kernel(DType::bf16, true, gpu),

@@ -30,7 +30,8 @@ def run(loss: Loss, options: Options) -> Tensor:
         _refuse_transform()
     wanted = [torch.is_grad_enabled() and x is not None and x.requires_grad for x in (loss.x, loss.weight, loss.bias)]
     prepared = wanted if _can_prepare(loss, wanted) else [False] * _DIFFERENTIABLE
-    forward: Any = _kernel if not any(wanted) and may_bypass(*loss[:_TENSORS]) else _loss
+    tensors: tuple[Any, ...] = loss[:_TENSORS]
+    forward: Any = _kernel if not any(wanted) and may_bypass(*tensors) else _loss
     result: Tensor = forward(prepared, *loss, *options)[0]
     return result
 
