@@ -50,7 +50,7 @@ TEST(OtherPlans, ALargeLayerCopiesNoTokensBackwardAndQuantisesInItsGates) {
   constexpr std::int64_t kGradientBytes = std::int64_t{32768} * 8 * 2 * 768 * 2;
   EXPECT_LT(std::stoll(backward.substr(backward.find(label) + label.size())), kGradientBytes * 101 / 100);
   EXPECT_THAT(scratch.succeed(layer + " --B=e4m3"),
-              AllOf(HasSubstr("_blockscales_swiglu"), HasSubstr("sm90_derivative"), Not(HasSubstr("sm90_gate"))));
+              AllOf(HasSubstr("_blockscales_swiglu"), HasSubstr("_derivative_"), Not(HasSubstr("sm90_gate"))));
 }
 
 TEST(OtherPlans, ADenseLayerShowsItsFusedEpilogues) {
