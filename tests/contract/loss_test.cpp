@@ -73,6 +73,11 @@ class LossTrial {
         x_gradient(device, spec.storage, {0, spec.tokens, spec.columns}),
         weight_gradient(device, spec.storage, {0, spec.classes, spec.columns}),
         bias_gradient(device, {DType::f32}, {0, 1, spec.classes}) {
+    // With one tile the cases share their kernels, and compiling one for the simulator takes longer than most cases.
+    if (device == Device::sim() && spec.storage.dtype != DType::f32) {
+      spec.options.kernel = "pingpong_128x128x*_1x1_*_ab_";
+      spec.options.schedule.split = Split::none;
+    }
     std::mt19937 random(1);
     for (Tensor* tensor : {&x, &weight, &bias}) fill_with_few_bits(*tensor, 1, random);
     fill_with_few_bits(weights, spec.weight_size, random);

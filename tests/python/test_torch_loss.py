@@ -100,6 +100,14 @@ def test_the_fused_softmax_is_as_accurate_as_stock_bfloat16(simulator, size):
     assert max(ratios.values()) < (1.02 if size < 1 else 0.5), ratios
 
 
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_the_kernel_that_applies_the_incoming_gradient(simulator, reduction):
+    given = arguments("cpu", torch.bfloat16, 16, 40, 2307)
+    given["bias"].requires_grad_(False)
+    given["weight"].requires_grad_(reduction == "mean")
+    check(given | {"x": given["x"].detach().T.contiguous().T.requires_grad_()}, reduction=reduction)
+
+
 def test_batch_invariance(device):
     given = arguments(device, torch.bfloat16, 300, 32, 2100, size=1.0)
 
