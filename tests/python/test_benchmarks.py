@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 SUITES = BENCHMARKS / "suites"
@@ -245,6 +246,79 @@ def test_sides_chooses_the_peers_and_warming_times_nothing(main, tmp_path, capsy
     with pytest.raises(SystemExit, match="2"):
         main(*flags, "--sides=other")
     assert "--sides has other, but these rows have only all-weights, stock" in capsys.readouterr().err
+
+
+def test_the_loss_and_the_mlp_are_right_beside_their_bare_gemms(load, main, monkeypatch, tmp_path):
+    script = load("loss_and_mlp")
+    liger = types.SimpleNamespace(
+        liger_swiglu=script.swiglu,
+        liger_fused_linear_cross_entropy=lambda *given, chunk_mem_const: script.plain_loss(*given),
+    )
+    monkeypatch.setattr(load("rivals"), "installed", lambda *_: liger)
+    assert main("loss_and_mlp", "--rows=gpt2", *RIVAL_FLAGS, f"--output={tmp_path}/out.csv") == 0
+    found = collections.defaultdict(list)
+    for line in lines_of(tmp_path / "out.csv"):
+        assert line["right"] == "true"
+        found[line["part"]].append(line["contender"])
+    assert found.pop("loss") == ["bare", "compiled", "liger-1", "liger-4", "liger-16", "raddle"]
+    assert found.pop("mlp") == ["bare", "compiled", "liger", "raddle"]
+    assert found == {part: ["bare", "bf16", "raddle"] for part in ("mlp-tensor", "mlp-row", "mlp-block")}
+
+
+@pytest.mark.parametrize("part", ["loss", "mlp"])
+def test_the_bare_gemms_do_the_layers_work(part, load):
+    script = load("loss_and_mlp")
+    row = script.Row("", tokens=8, hidden=16, width=24, vocabulary=40)
+    trial = script.loss_trial(row, "cpu") if part == "loss" else script.mlp_trial(part, row, "cpu")
+    operands, bare = trial.operands(load("racing").random_operand("cpu")), trial.peers["bare"]
+    with FlopCounterMode(display=False) as counter:
+        bare.run(*bare.prepare(*operands))
+    assert counter.get_total_flops() == 2 * 8 * 16 * 3 * (40 if part == "loss" else 3 * 24)
+
+
+def test_a_wrong_gradient_of_the_loss_fails(load, main, monkeypatch, capsys):
+    script = load("loss_and_mlp")
+    monkeypatch.setattr(
+        script.raddle.torch, "linear_cross_entropy", lambda x, w, y: script.plain_loss(x, 2 * w - w.detach(), y)
+    )
+    assert main("loss_and_mlp", "--rows=gpt2", "--parts=loss", "--sides=", *RIVAL_FLAGS) == 1
+    assert "raddle WRONG RESULT" in capsys.readouterr().out
+
+
+def test_whole_models_are_right_on_each_side(main, capsys):
+    sides = ["stock-eager", "accelerated-eager", "accelerated-compiled", "block-eager"]
+    flags = "--models=qwen3-30b", "--layers=1", f"--sides={','.join(sides)}", "--profile=accelerated-eager", "--top=99"
+    assert main("whole_models", *flags, *RIVAL_FLAGS) == 0
+    printed = capsys.readouterr().out
+    timed = re.findall(r"^qwen3-30b +(\w+) +(\w+-\w+) +(\S+) +nan +(\S+) +(\S+)", printed, re.MULTILINE)
+    assert [(part, side) for part, side, *_ in timed] == [
+        *[("train", side) for side in sides],
+        *[("decode", side) for side in sides if "eager" in side],
+    ]
+    assert all(0 < float(error) < 0.05 for *_, error, _ in timed)
+    assert float(timed[1][-1]) == pytest.approx(float(timed[0][2]) / float(timed[1][2]), rel=0.02, abs=1e-3)
+    assert "graph breaks" not in printed
+    assert "RaddleMoe" in printed
+
+
+def test_a_model_with_a_wrong_gradient_fails(load, main, monkeypatch, capsys):
+    def spoil(model, recipe):
+        model.model.norm.register_forward_hook(lambda module, _, y: 1.1 * y - 0.1 * y.detach())
+        return model
+
+    monkeypatch.setattr(load("model_sides").raddle.torch, "accelerate", spoil)
+    flags = "--models=llama3-8b,qwen3-0.6b", "--parts=train", "--sides=accelerated-eager", *RIVAL_FLAGS
+    assert main("whole_models", *flags, "--warm") == 0
+    assert main("whole_models", *flags) == 1
+    assert capsys.readouterr().out.count("WRONG RESULT") == 2
+
+
+def test_the_whole_models_have_the_real_ones_sizes(load):
+    sides = load("model_sides")
+    layers = {"llama3-8b": 32, "qwen3-0.6b": None, "qwen3-30b": 48}
+    models = {name: sides.random_model(sides.config_of(name, "cuda", count), "meta") for name, count in layers.items()}
+    billions = {name: round(model.num_parameters() / 1e9, 1) for name, model in models.items()}
+    assert billions == {"llama3-8b": 8.0, "qwen3-0.6b": 0.6, "qwen3-30b": 30.5}
 
 
 def test_an_output_replaces_only_earlier_results(main, monkeypatch, tmp_path):
