@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers_cases import build, experts_classes, tokens
 
+from raddle.torch import accelerate
 from raddle.transformers import _lora
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch", "ignore::UserWarning:peft")
@@ -214,22 +215,27 @@ def test_it_compiles_whole_under_autocast_with_changing_token_counts(name, count
     assert_near(wants[0], exact, BOUNDS[torch.bfloat16])
 
 
-@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize(("peft_first", "reentrant"), [(False, False), (True, True)])
 @pytest.mark.parametrize("kind", MODELS)
-def test_models_under_checkpointing(device, kind, reentrant):
-    model, ids = small_model(kind, device), torch.randint(64, (2, 12)).to(device)
-    model.gradient_checkpointing_enable({"use_reentrant": reentrant})
-    model = peft.get_peft_model(model, lora(["experts.gate_up_proj", "experts.down_proj"], target_modules=["q_proj"]))
+def test_accelerated_models_under_checkpointing(device, kind, peft_first, reentrant):
+    base, ids = small_model(kind, device), torch.randint(64, (2, 12)).to(device)
+    base.set_experts_implementation("eager")
+    base.gradient_checkpointing_enable({"use_reentrant": reentrant})
 
-    def gradients():
-        model.zero_grad()
+    def with_lora(model):
+        torch.manual_seed(1)
+        config = lora(["experts.gate_up_proj", "experts.down_proj"], target_modules=["q_proj"])
+        return peft.get_peft_model(model, config)
+
+    def gradients(model):
         model(ids, labels=ids).loss.backward()
         return {name: x.grad for name, x in model.named_parameters() if x.requires_grad}
 
+    want = gradients(with_lora(copy.deepcopy(base)))
+    model = accelerate(with_lora(base)) if peft_first else with_lora(accelerate(base))
     with NewMatrices(model) as made:
-        got = gradients()
-    model.set_experts_implementation("eager")
-    assert_near(got, gradients(), 2**-16)
+        got = gradients(model)
+    assert_near(got, want, 2**-16)
     assert (len(got), made.count) == (12, 0)
 
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from ..torch import transpose
 from ..torch._calls import LowRank
 from ..torch._moe import FLOATS
+from ..torch._probing.hooks import is_hooked
 from . import _experts
 from ._eager import _is_wrapper
 
@@ -55,7 +56,7 @@ def _run(outermost: Any, kind: Any, /, *arguments: Any, **keywords: Any) -> Tens
             return None
         wrappers[module.parameter_name] = module
         module = module.base_layer
-        if "forward" in vars(module) or _has_hooks(module):
+        if is_hooked(module):
             return None
     if not _calls_raddle(module):
         return None
@@ -64,11 +65,6 @@ def _run(outermost: Any, kind: Any, /, *arguments: Any, **keywords: Any) -> Tens
         return None
     up, down = [_term_of(wrappers[name], module.is_transposed) if name in wrappers else None for name in names]
     return None if up is None and down is None else _experts.forward_adapted(module, (up, down), arguments, keywords)
-
-
-def _has_hooks(module: nn.Module) -> bool:
-    forward = len(module._forward_pre_hooks) + len(module._forward_hooks)
-    return forward + len(module._backward_pre_hooks) + len(module._backward_hooks) > 0
 
 
 def _calls_raddle(module: Any) -> bool:
