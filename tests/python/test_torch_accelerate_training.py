@@ -177,8 +177,8 @@ def test_compiled_it_has_no_break_and_no_logits(model_type, way):
     if way == "parts":
         for layer in model.model.layers:
             layer.compile(backend=backend, fullgraph=True)
-    for shape in ((2, 7), (2, 9), (2, 5)):
-        given = batch(*shape) | {"num_items_in_batch": torch.tensor(11), "use_cache": False}
+    for length in (7, 9, 5):
+        given = batch(2, length) | {"num_items_in_batch": 2 * length - 3, "use_cache": False}
         got, want = run(**given), stock(**given)
         assert_alike(gradients(model, got.loss), gradients(stock, want.loss))
         assert_alike(got.logits, want.logits)

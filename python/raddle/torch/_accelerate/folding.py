@@ -24,7 +24,7 @@ class Source(NamedTuple):
     dtype: torch.dtype  # of the GEMM, which under autocast is not the weight's
     has_gradient: bool  # the gradient mode
     options: tuple[Any, ...]
-    divisor: Any  # what the caller is expected to divide a summed loss by, or None
+    divisor: Tensor | None  # what the caller is expected to divide a summed loss by
     needs_copy: bool  # whether the weight may be gone before the logits are read
 
 
@@ -209,7 +209,8 @@ def loss_of(
 
     # The loss computes its gradients in the forward pass, and must rescale them unless its own gradient is exactly 1.
     # So it divides by the expected divisor itself. What undoes that here cancels the caller's division exactly.
-    divisor = _divisor(source) if reduction == "sum" else None
+    divisor = source.divisor if reduction == "sum" else None
+    divisor = None if divisor is None or divisor.device != rows.device else divisor.float().clamp(min=1)
     is_autocast = torch.is_autocast_enabled(rows.device.type)
     with torch.autocast(rows.device.type, enabled=False):
         loss = linear_cross_entropy(
@@ -228,15 +229,6 @@ def loss_of(
         loss = loss / divisor.reciprocal()
     loss = loss.view(target.shape) if reduction == "none" else loss
     return loss if is_autocast else loss.to(dtype)
-
-
-def _divisor(source: Source) -> Tensor | None:
-    given, device = source.divisor, source.x.device
-    if isinstance(given, (int, float)):
-        return torch.full((), given, dtype=torch.float32, device=device).clamp(min=1)
-    if isinstance(given, Tensor) and given.numel() == 1 and given.device == device:
-        return given.detach().reshape(()).float().clamp(min=1)
-    return None
 
 
 def is_loss(function: Callable[..., Any]) -> bool:

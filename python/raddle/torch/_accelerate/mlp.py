@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from .._context import PLAIN, is_unobserved
 from .._mlp import gated_mlp
 from .._moe_unfused import Gate
 from .._probing.findings import finding_of
 from .._probing.gates import find_gate
 from .._probing.hooks import has_foreign_hooks, is_hooked
 from .._probing.probes import Operators
-from .._probing.reads import Reader, self_contained
+from .._probing.reads import Given, Reader, self_contained
 from . import fp8
 from .layers import AcceleratedLinear, can_fuse
 from .swapping import Swapped
@@ -45,30 +46,34 @@ class GatedMLP(Swapped):
 
 
 def _fused(module: GatedMLP, roles: Roles, x: Tensor) -> Tensor | None:
-    weights = []
-    for name in roles[:3]:
-        child: Any = module._modules.get(name)
-        if obstacle(child):
-            return None
-        weights.append(child._parameters["weight"])
-    gate, up, down = weights
-    if not can_fuse(x, gate, up, down) or x.dim() == 0 or has_foreign_hooks():
+    """Decoding is bound by the host, so the checks that `gated_mlp` makes itself are not repeated."""
+    gate_name, up_name, down_name, width, is_gate_second = roles
+    children = module._modules
+    gate, up, down = _weight(children, gate_name), _weight(children, up_name), _weight(children, down_name)
+    if type(x) not in PLAIN or gate is None or up is None or down is None or down.shape[-1] != width:
         return None
-    hidden, width, has_halves = x.shape[-1], roles[3], roles[0] == roles[1]
-    if not (down.shape == (hidden, width) and gate.shape == up.shape == (2 * width if has_halves else width, hidden)):
+    if has_foreign_hooks() or not (is_unobserved() or can_fuse(x, gate, up, down)):
         return None
-    verdict, holds = finding_of(module, module._raddle_class.forward, roles, _probe)
-    found = verdict.gate
+    (found, _), holds = finding_of(module, module._raddle_class.forward, roles, _probe)
     if found is None or not holds:
         return None
-    if has_halves:
+    if gate_name == up_name:
         first, second = gate.chunk(2)
-        gate, up = (second, first) if roles[4] else (first, second)
+        gate, up = (second, first) if is_gate_second else (first, second)
     recipe = module._raddle_recipe
     if recipe is not None and not fp8.is_faster(x, down):
         recipe = None
     activation: Any = found.activation
-    return gated_mlp(x, gate, up, down, activation=activation, alpha=found.alpha, limit=found.limit, recipe=recipe)
+    try:
+        return gated_mlp(x, gate, up, down, activation=activation, alpha=found.alpha, limit=found.limit, recipe=recipe)
+    except (TypeError, ValueError):  # such as float64, which the module takes, or a shape that it refuses in its words
+        return None
+
+
+def _weight(children: dict[str, Any], name: str) -> Tensor | None:
+    child = children.get(name)
+    weight: Tensor | None = None if obstacle(child) else child._parameters["weight"]  # type: ignore[union-attr]
+    return weight if type(weight) in PLAIN else None
 
 
 def obstacle(child: Any) -> str:
@@ -78,7 +83,7 @@ def obstacle(child: Any) -> str:
     if is_hooked(child):
         return "has a hook"
     parameters = child._parameters
-    if parameters.get("weight") is None or "bias" not in parameters:
+    if "weight" not in parameters or "bias" not in parameters:
         return "does not hold its own parameters"
     return "" if parameters["bias"] is None else "has a bias"
 
@@ -153,7 +158,8 @@ def _between_projections(
         stand_ins = {gate_name: projection(g), up_name: projection(u)}
         if gate_name == up_name:
             stand_ins = {gate_name: projection(torch.cat([u, g] if is_gate_second else [g, u], -1))}
-        if forward(reader.proxy(self_contained, stand_ins | {down_name: down}), x) is not result or len(inner) != 1:
+        given = {name: Given(function) for name, function in (stand_ins | {down_name: down}).items()}
+        if forward(reader.proxy(self_contained, given), x) is not result or len(inner) != 1:
             raise TypeError("it returns something other than the down projection's result")
         if inner[0].shape != g.shape or inner[0].dtype != g.dtype:
             raise TypeError("it changes the shape or the type between the projections")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from . import lazy_logits, traced_logits
 from .traced_logits import never_compiled_alone
@@ -10,7 +10,7 @@ from .traced_logits import never_compiled_alone
 
 class _Call:
     def __init__(self) -> None:
-        self.divisor: Any = None
+        self.divisor: Tensor | None = None
 
 
 call = _Call()  # of the model that is running. Another thread's divisor would cost time, but change no result
@@ -32,8 +32,11 @@ def detach(model: nn.Module) -> None:
 
 @never_compiled_alone
 def _expect_divisor(model: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-    if "num_items_in_batch" in keywords:
-        call.divisor = keywords["num_items_in_batch"]
+    count, labels = keywords.get("num_items_in_batch"), keywords.get("labels")
+    if isinstance(count, Tensor) and count.numel() == 1:
+        call.divisor = count.detach().reshape(())
+    elif isinstance(count, int) and isinstance(labels, Tensor):  # a graph would be compiled for each number
+        call.divisor = labels.new_ones(()) * count
 
 
 @never_compiled_alone

@@ -173,8 +173,8 @@ def _output_layers(model: nn.Module) -> dict[nn.Module, nn.Module]:
     if heads:
         return heads
     tables = [module for module in model.modules() if isinstance(module, nn.Embedding)]
-    sizes = {table.num_embeddings for table in tables}
-    layers = [module for module in model.modules() if isinstance(module, nn.Linear) and module.out_features in sizes]
+    size = max((table.num_embeddings for table in tables), default=None)
+    layers = [module for module in model.modules() if isinstance(module, nn.Linear) and module.out_features == size]
     tied = [layer for layer in layers if any(layer.weight is table.weight for table in tables)]
     return {model: (tied or layers)[-1]} if layers else {}
 

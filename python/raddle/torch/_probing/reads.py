@@ -34,6 +34,12 @@ class Read(NamedTuple):
     expected: Any
 
 
+class Given(NamedTuple):
+    """A stand-in for something callable, whose read is not noted because the caller checks it in each call."""
+
+    function: Callable[..., Any]
+
+
 def still_hold(reads: tuple[Read, ...], module: Any) -> bool:
     """Runs in every call. torch.compile traces it, and so guards on just these attributes."""
     owners = [module]
@@ -114,7 +120,7 @@ class _Proxy:
         reader, index, prepare, stand_ins = self._proxy_state
         stand_in = stand_ins.get(name, ...)
         if stand_in is not ... and not callable(stand_in):
-            return stand_in
+            return stand_in.function if isinstance(stand_in, Given) else stand_in
         value, read = reader.note(index, name)
         if value is ...:
             raise AttributeError(name)
