@@ -13,6 +13,7 @@ from ._autocast import autocast
 from ._calls import Loss
 from ._checks import INDEX_TYPES, check_all_dense, scalar, wants_gradient
 from ._kinds import is_sharded
+from ._loss_chunks import Chunks
 from ._loss_operators import NAME, run
 from ._moe import FLOATS
 from ._options import current
@@ -67,7 +68,7 @@ def linear_cross_entropy(
         reduction,
         _integer("ignore_index", ignore_index, -(2**63)),
         *_checked_numbers(label_smoothing, softcap, logit_scale),
-        0 if chunk_tokens is None else _integer("chunk_tokens", chunk_tokens, 1),
+        _checked_chunks(chunk_tokens),
     )
     result = run(loss, current.options)
     return result if is_flat or reduction != "none" else result.reshape(target.shape)
@@ -126,6 +127,12 @@ def _checked_numbers(
     if not -math.inf < scale < math.inf:
         raise ValueError(f"{NAME}: logit_scale is {scale}, but it must be finite")
     return smoothing, cap, scale
+
+
+def _checked_chunks(chunk_tokens: object) -> int:
+    if chunk_tokens is Chunks.LARGE:
+        return Chunks.LARGE.value
+    return 0 if chunk_tokens is None else _integer("chunk_tokens", chunk_tokens, 1)
 
 
 def _real(name: str, value: object) -> float:

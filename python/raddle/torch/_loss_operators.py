@@ -14,6 +14,7 @@ from .._options import Options
 from ._calls import Loss, LossResults
 from ._context import PLAIN, has_func_transform, has_only_default_device, may_bypass
 from ._library import OPTIONS, define, differentiate, in_places, is_batch, options_in
+from ._loss_chunks import Chunks, large_chunk_tokens
 from ._tools import count_flops, describe_gemm
 
 NAME = "linear_cross_entropy"
@@ -59,8 +60,14 @@ def _gradients_like(wanted: list[bool], tensors: tuple[Any, ...], dtype: torch.d
     return [torch.empty_like(x, dtype=dtype) for x, is_wanted in zip(tensors, wanted, strict=False) if is_wanted]
 
 
-def _kernel(prepared: list[bool], *arguments: Any) -> list[Tensor]:
+def _loss_in(arguments: tuple[Any, ...]) -> Loss:
     loss = Loss._make(arguments[:-4])
+    is_large = loss.chunk_tokens == Chunks.LARGE.value
+    return loss._replace(chunk_tokens=large_chunk_tokens(*loss.x.shape)) if is_large else loss
+
+
+def _kernel(prepared: list[bool], *arguments: Any) -> list[Tensor]:
+    loss = _loss_in(arguments)
     result, *gradients = _allocate(prepared, *arguments)
     losses = (None, result) if loss.reduction == "none" else (result, None)
     torch_loss(loss, options_in(arguments), None, LossResults(*losses, *in_places(gradients, prepared)))
@@ -68,7 +75,7 @@ def _kernel(prepared: list[bool], *arguments: Any) -> list[Tensor]:
 
 
 def _backward_kernel(grad: Tensor, wanted: list[bool], *arguments: Any) -> list[Tensor]:
-    loss = Loss._make(arguments[:-4])
+    loss = _loss_in(arguments)
     gradients = _gradients_like(wanted, arguments)
     results = LossResults(None, None, *in_places(gradients, wanted))
     torch_loss(loss, options_in(arguments), grad.expand(loss.target.shape), results)

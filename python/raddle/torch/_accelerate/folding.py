@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from .._linear import linear
 from .._loss import linear_cross_entropy
+from .._loss_chunks import Chunks
 
 
 class Source(NamedTuple):
@@ -224,6 +225,7 @@ def loss_of(
             softcap=softcap,
             logit_scale=scale,
             divisor=divisor,
+            chunk_tokens=Chunks.LARGE,  # type: ignore[arg-type]
         )
     if divisor is not None:
         loss = loss / divisor.reciprocal()
