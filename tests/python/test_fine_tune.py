@@ -46,7 +46,7 @@ def test_a_pretrained_models_loss_and_gradients_are_stocks():
     want = results()
     report = raddle.torch.acceleration_report(raddle.torch.accelerate(model))
     assert all(entry.is_accelerated for entry in report)
-    assert {entry.kind for entry in report} == {"linear", "mlp", "loss"}
+    assert {entry.kind for entry in report} == {"linear", "mlp", "norm", "loss"}
     assert_near(results(), want, 2**-13)  # float32's rounding, through 30 layers
     assert want["loss"] < 3  # random weights have 10.8
 

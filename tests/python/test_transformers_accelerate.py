@@ -8,6 +8,7 @@ from accelerate_cases import assert_alike, batch, counts, eager_calls, gradients
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from raddle.torch import accelerate, acceleration_report
+from raddle.torch._accelerate import norm
 
 # These must build, and their gated MLPs and their experts modules must be this many and all be fused.
 COMMON = dict.fromkeys(["llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "olmo2"], (2, 0))
@@ -15,6 +16,9 @@ COMMON |= dict.fromkeys(["phi3", "glm4", "cohere", "cohere2", "granite", "smollm
 COMMON |= dict.fromkeys(["mixtral", "qwen3_moe", "olmoe", "gpt_oss", "granitemoe"], (0, 2))
 COMMON |= dict.fromkeys(["gpt2", "gpt_neox", "opt", "phi", "mamba2"], (0, 0))
 COMMON |= {"qwen2_moe": (2, 2), "qwen3_next": (2, 2), "deepseek_v3": (2, 1), "glm4_moe": (2, 1)}
+# Whether their norms are fused, unless all are. The others are layer norms, or need a gate.
+NORMS = {name: set() for name in ("gpt2", "gpt_neox", "opt", "phi")}
+NORMS |= {"cohere": {False}, "cohere2": {False}, "qwen3_next": {False, True}}
 UNFUSED_LOSSES = {"prophetnet", "dory", "ergo"}  # a loss that is no cross_entropy, and two heads of other classes
 # No small configuration is known for these, or text alone gives them no loss.
 UNBUILT = ("bailing_hybrid", "blt", "cohere_compass", "dots3_note", "git", "kolibri1_1", "musicgen", "qwen4_exp")
@@ -30,7 +34,8 @@ def step(model, given):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("model_type", sorted({*TYPES, *COMMON}))
-def test_the_loss_the_gradients_and_the_logits_are_stocks(model_type):
+def test_the_loss_the_gradients_and_the_logits_are_stocks(model_type, monkeypatch):
+    monkeypatch.setattr(norm, "has_kernel", lambda x: True)
     try:
         stock, given = language_model(model_type), batch()
         model = copy.deepcopy(stock)
@@ -49,7 +54,9 @@ def test_the_loss_the_gradients_and_the_logits_are_stocks(model_type):
         report = acceleration_report(model)
         experts = [entry for entry in report if entry.kind == "experts" and entry.detail.startswith("moe_experts")]
         assert (len(calls["mlp"]), len(experts)) == COMMON[model_type]
-        assert all(entry.is_accelerated for entry in report if entry.kind != "linear")
+        assert all(entry.is_accelerated for entry in report if entry.kind not in ("linear", "norm"))
+        norms = {entry.is_accelerated for entry in report if entry.kind == "norm"}
+        assert norms == NORMS.get(model_type, {True})
 
 
 @pytest.mark.parametrize(

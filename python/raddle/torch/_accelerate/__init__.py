@@ -14,6 +14,8 @@ Model = TypeVar("Model", bound=nn.Module)
 def accelerate(model: Model, *, recipe: TrainingRecipe | None = None) -> Model:
     """Makes the model's linear layers, gated MLPs, experts and cross-entropy loss run on raddle, in place.
 
+    In eager mode on a GPU, its RMS norms run as PyTorch's fused kernel.
+
     Parameters and the state dict stay as they are, and so does every module that raddle does not recognise.
     `acceleration_report` says which those are. A second call replaces the recipe, and takes in any new modules.
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 class Entry(NamedTuple):
     name: str  # as in `named_modules`
-    kind: str  # "linear", "mlp", "experts" or "loss"
+    kind: str  # "linear", "mlp", "norm", "experts" or "loss"
     is_accelerated: bool
     detail: str  # how it runs, or why it was left
 

@@ -12,9 +12,10 @@ from .._context import PLAIN
 from .._kinds import is_foreign, is_sharded
 from .._linear import Linear
 from .._probing.hooks import is_hooked
-from . import fp8, mlp, owners, swapping
+from . import fp8, mlp, norm, owners, swapping
 from .layers import AcceleratedLinear, Head
 from .mlp import GatedMLP
+from .norm import RMSNorm
 from .report import Entry, Report
 from .swapping import Swapped
 
@@ -36,6 +37,8 @@ def accelerate(model: nn.Module, recipe: str | None) -> None:
         roles, refusal = _judge_mlp(module)
         if roles is not None and not refusal:
             swapping.swap(module, GatedMLP, _raddle_roles=roles, _raddle_recipe=recipe)
+        if norm.is_candidate(module) and not _norm_obstacle(module):
+            swapping.swap(module, RMSNorm)
         if _is_experts(module):
             _experts().accelerate(module, recipe)
 
@@ -71,6 +74,10 @@ def _entries(model: nn.Module) -> Iterator[Entry]:
                 yield Entry(
                     name, "mlp", True, f"gated_mlp with {gate.activation}{_fp8_note(module, children[2], '; ')}"
                 )
+        if isinstance(module, RMSNorm) or norm.is_candidate(module):
+            refusal = _norm_obstacle(module) or _fusion_obstacle(module, module.weight)
+            refusal = refusal or ("" if isinstance(module, RMSNorm) else _NOT_YET)
+            yield Entry(name, "norm", not refusal, refusal or "rms_norm, in eager mode on a GPU")
         if _is_experts(module):
             yield Entry(name, "experts", *_experts().describe(module))
         if module in heads:
@@ -135,6 +142,12 @@ def _head_obstacle(module: Any) -> str:
     if not isinstance(module, Head):
         return _NOT_YET
     return "the head has a hook" if is_hooked(module) else ""
+
+
+def _norm_obstacle(module: nn.Module) -> str:
+    if "forward" in vars(module):
+        return "its forward pass has been replaced"
+    return norm.verdict_of(module).refusal if norm.is_candidate(module) else "it holds more than a plain weight"
 
 
 def _judge_mlp(module: nn.Module) -> tuple[mlp.Roles | None, str]:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .._moe_unfused import Gate, split
-from .probes import Operators
+from .probes import Operators, is_near
 
 _LARGEST = 1e12  # of the probe's points: its cube is still a finite float32
 _POINTS = [0.013, 0.11, 0.37, 0.83, 1.31, 1.93, 2.71, 3.9, 5.3, 8.9, 17.3, 61.0, 1.1e3, 1.3e5, 1.7e8, _LARGEST]
@@ -27,8 +27,8 @@ def find_gate(own: Callable[[Tensor], Tensor], width: int) -> Gate | None:
             with Operators(torch.Tag.data_dependent_output):
                 results = _results(own, both, interleaved)
             for gate in _candidates(numbers, interleaved):
-                is_close = _is_near(results[0], gate.apply(both), tolerance)  # which most fail, without a backward pass
-                if is_close and _is_near(results, _results(gate.apply, both, interleaved), tolerance):
+                is_close = is_near(results[0], gate.apply(both), tolerance)  # which most fail, without a backward pass
+                if is_close and is_near(results, _results(gate.apply, both, interleaved), tolerance):
                     return gate
     except Exception:  # whatever cannot be probed runs unfused, where a real error is raised again
         return None
@@ -78,7 +78,3 @@ def _results(gate: Callable[[Tensor], Any], both: Tensor, interleaved: bool) -> 
     values = gate(both.clone())
     (gradient,) = torch.autograd.grad(values.sum(), both)
     return torch.stack([values.detach().double(), *split(gradient, interleaved)])
-
-
-def _is_near(got: Tensor, want: Tensor, tolerance: Tensor) -> bool:
-    return bool(((got - want).abs() <= tolerance + 1e-5 * want.abs()).all())

@@ -35,6 +35,10 @@ def in_isolation(probe: Callable[[], T]) -> T:
     return result
 
 
+def is_near(got: torch.Tensor, want: torch.Tensor, tolerance: torch.Tensor) -> bool:
+    return bool(((got - want).abs() <= tolerance + 1e-5 * want.abs()).all())
+
+
 class Operators(TorchDispatchMode):
     """Collects the magnitudes of the numbers that operators are given, and stops before any with a `refused` tag."""
 
