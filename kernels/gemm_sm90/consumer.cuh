@@ -55,7 +55,7 @@ RADDLE_DEVICE void consume(const HopperParams& params, const Pipeline<Parts::kMa
         static_cast<int>((Config.promotes && !Config.epilogue.gated() ? thread : arch::opaque(thread)) % kWarpSize)};
     const Reducer<kPart<TileConfig, Config>, Config.can_split()> reducer(params.gemm, work, cta_rank, team);
     const TileOrigin origin = uniform_origin<Parts::kProducer>(job.origin);
-    if (Config.tokens_along_m() && !kPingPong && origin.rows() <= first_row) {
+    if (Config.tokens_along_m() && origin.rows() <= first_row) {
       mainloop.sit_out(work, lane.index);
       continue;
     }

@@ -36,7 +36,7 @@ TensorMapSpec map_spec(const Matrix& oriented, const TileShape& shape, int lines
 int box_lines(const GemmLaunch& gemm, Side side) {
   const KernelConfig& kernel = gemm.kernel;
   const int sharers = multicast_count(kernel, side);
-  if (side == Side::b && kernel.tokens_along_n()) return token_box_lines(kernel);
+  if (side == kernel.token_side() && kernel.grouped == Grouped::m_grouped) return token_box_lines(kernel);
   if (side != kernel.token_side() && kernel.epilogue.gate.pairs_halves() && operand_shape(kernel, side).rows_are_lines)
     return gate_run(side);
   if (side == Side::a || !kernel.dynamic_n()) return operand_shape(kernel, side).lines / sharers;

@@ -21,6 +21,9 @@ const char* broken_grouped_rule(const KernelConfig& config) {
   if (config.tokens_along_m() && !can_have_tokens_along_m(config)) {
     return "tokens run along M only for 1x128 by 128x128 scales, into an aligned row-major D with at most a bias";
   }
+  if (config.tokens_along_m() && (config.family != Family::cooperative || config.cluster_m > 1)) {
+    return "tokens along M are divided among cooperative consumers, and shared by a cluster";
+  }
   if (config.grouped == Grouped::pointer_array) {
     const bool copyable = kWarpgroupSize % (operand_shape(config, Side::a).length / 8) == 0 &&
                           kWarpgroupSize % (operand_shape(config, Side::b).length / 8) == 0;

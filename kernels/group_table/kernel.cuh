@@ -31,7 +31,8 @@ class Table {
 
     const bool adds = params_.counting == Counting::sizes;
     const auto join = [adds](i64 a, i64 b) { return adds ? a + b : max(a, b); };
-    const Totals<i64> ends = scan(walk(0, [](int, const Group&) {}), 0, join);
+    const bool is_masked = params_.counting == Counting::masked;  // then each group starts at 0
+    const Totals<i64> ends = is_masked ? Totals<i64>{} : scan(walk(0, [](int, const Group&) {}), 0, join);
     const i64 start = clamped(join(clamped(head, 0), ends.before), 0);
     const i64 end = clamped(join(clamped(head, 0), ends.all), 0);
 

@@ -23,7 +23,8 @@ class GateSink {
 
  private:
   using Part = Subtile<Config>;
-  using Features = Gating<Config.d_type, Config.gate.kind, Config.gate.interleaved, true>;
+  using Features =
+      Gating<Config.d_type, Config.gate.kind, Config.gate.interleaved, true, Config.grouped != Grouped::none>;
   using Values = typename Features::Values;
 
   static constexpr int kColumns = Config.subtile_columns();

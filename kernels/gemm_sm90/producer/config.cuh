@@ -23,8 +23,12 @@ constexpr int copying_warps(const MainloopConfig& config) {
   return config.consumers() > 1 && config.accumulators() >= 64 ? 2 : 1;
 }
 
-/// A grouped tile's tokens come in boxes of this many, so that a narrow tile loads little.
-constexpr int token_box_lines(const MainloopConfig& config) { return config.tile_n <= 64 ? 16 : 32; }
+/// A grouped tile's tokens come in boxes of this many, so that a narrow tile loads little. Along M, that is a
+/// consumer's.
+constexpr int token_box_lines(const MainloopConfig& config) {
+  if (config.tokens_along_m()) return config.row_blocks() * kWgmmaRows;
+  return config.tile_n <= 64 ? 16 : 32;
+}
 
 /// Whether loads stop at the edges of M and N. The TMA units would fill the rest with zeros, but all of them
 /// together do that to only some 12 lines a nanosecond, which is half as fast as DRAM.

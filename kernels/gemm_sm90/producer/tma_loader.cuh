@@ -32,6 +32,9 @@ class TmaLoader {
     if constexpr (kTokens) {
       box_lines_ = token_box_lines(Config);
       boxes_ = ceil_div(Config.width_for(job.origin.columns()), token_box_lines(Config));
+    } else if constexpr (kTokenRows) {
+      box_lines_ = token_box_lines(Config);
+      boxes_ = ceil_div(min(job.origin.rows(), Config.tile_m), token_box_lines(Config));
     } else if constexpr (Which == Side::b && Config.dynamic_n()) {
       box_lines_ = params.b_box_lines;
     } else if constexpr (kHalves && Tile::kKMajor) {
@@ -84,10 +87,11 @@ class TmaLoader {
   using Tile = OperandTile<Config, Which>;
   static constexpr int kSharers = multicast_count(Config, Which);
   static constexpr bool kTokens = Which == Side::b && Config.tokens_along_n();
+  static constexpr bool kTokenRows = Which == Side::a && Config.tokens_along_m();
   static constexpr bool kHalves = Which != Config.token_side() && Config.gate.pairs_halves();
   static constexpr bool kTwoMatrices = is_two_matrices(Config, Config.gate, Which);
   static constexpr bool kTrims = trims_boxes(Config) && !kTwoMatrices;
-  static constexpr bool kSeveralBoxes = kTokens || (kHalves && Tile::kKMajor);
+  static constexpr bool kSeveralBoxes = kTokens || kTokenRows || (kHalves && Tile::kKMajor);
 
   /// Leaves out the boxes that lie outside the operand. One that crosses its edge has a map of its own, if K-major.
   RADDLE_DEVICE void trim(const ProducerParams& params) {
