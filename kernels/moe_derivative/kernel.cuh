@@ -46,7 +46,7 @@ class QuantizedDerivative {
   static constexpr bool kInterleaved = Config.gate.interleaved;
   static constexpr int kRowsInFlight = 4;
 
-  using Features = Gating<kType, Config.gate.kind, kInterleaved, true>;
+  using Features = Gating<kType, Config.gate.kind, kInterleaved, true, kHidden.grouped>;
   using Word = typename Features::Values::Word;
 
   static RADDLE_DEVICE SharedAddress gradient_address(int row, int column) {

@@ -45,8 +45,9 @@ RADDLE_DEVICE Gated gated(float g, float u, const GateParams& params) {
   return {arch::multiply(opened, u), gate_moves ? (share + g * slope) * u : 0, up_moves ? opened : 0};
 }
 
-/// `Whole` promises that the width is a multiple of 8 and that all rows are aligned.
-template <DType Type, Gate Kind, bool Interleaved, bool Whole>
+/// `Whole` promises that the width is a multiple of 8 and that all rows are aligned. Without `Routed`, no row has a
+/// weight.
+template <DType Type, Gate Kind, bool Interleaved, bool Whole, bool Routed = true>
 class Gating {
  public:
   using Values = Vector8<Type>;
@@ -83,7 +84,7 @@ class Gating {
   }
 
   [[nodiscard]] RADDLE_DEVICE float load_weight() const {
-    return count_ > 0 && params_.weights != nullptr ? arch::load_global(params_.weights + place_.row) : 1;
+    return Routed && count_ > 0 && params_.weights != nullptr ? arch::load_global(params_.weights + place_.row) : 1;
   }
 
   RADDLE_DEVICE void store_pairs(const Strided<void>& matrix, const Pairs& pairs) const {
@@ -121,8 +122,8 @@ class Gating {
       const bool up = Interleaved ? index % 2 != 0 : index >= kVectorWidth;
       return weight * unweighted[feature] * (up ? results[feature].by_up : results[feature].by_gate);
     };
-    dot = sum_of_lanes<kFeatureBlock / kVectorWidth>(dot);
-    if (count_ > 0 && place_.column % kFeatureBlock == 0 && params_.dots != nullptr) {
+    if constexpr (Routed) dot = sum_of_lanes<kFeatureBlock / kVectorWidth>(dot);
+    if (Routed && count_ > 0 && place_.column % kFeatureBlock == 0 && params_.dots != nullptr) {
       const i64 blocks = ceil_div<u32>(params_.width, kFeatureBlock);
       arch::store_global(params_.dots + (place_.row * blocks + place_.column / kFeatureBlock), dot);
     }
