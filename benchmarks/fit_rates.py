@@ -96,6 +96,7 @@ def main() -> None:
     parser.add_argument("logs", type=Path, nargs="+")
     parser.add_argument("--predict", default="build/bin/predict")
     parser.add_argument("--write", action="store_true", help="put the result in rates.hpp")
+    parser.add_argument("--only", default="", help="a regular expression: the other rates stay as they are")
     flags = parser.parse_args()
 
     source = RATES.read_text()
@@ -103,11 +104,18 @@ def main() -> None:
     start = np.log(np.array(values, dtype=float))
     data = Measurements(flags.logs, flags.predict)
 
+    free = np.array([re.search(flags.only, name) is not None for name in names])
+
+    def rates_with(logs: Array) -> Array:
+        every = start.copy()
+        every[free] = logs
+        return np.exp(every)
+
     def residuals(logs: Array) -> Array:
         # A constant that the logs say nothing about stays where it was.
-        return np.concatenate([data.errors(np.exp(logs)), 0.04 * (logs - start)])
+        return np.concatenate([data.errors(rates_with(logs)), 0.04 * (logs - start[free])])
 
-    fitted = np.exp(fit(residuals, start))
+    fitted = rates_with(fit(residuals, start[free]))
     rounded = {name: f"{float(f'{value:.3g}'):g}" for name, value in zip(names, fitted, strict=True)}
     for name, before in zip(names, values, strict=True):
         print(f"{name:<20} {before:>8} -> {rounded[name]}")

@@ -46,6 +46,9 @@ constexpr HopperShape pingpong(int tile_m, int tile_n, int cluster_m, int cluste
   return {tile_m, tile_n, cluster_m, cluster_n, false, 128, Family::pingpong};
 }
 
+/// One consumer, whose k-blocks are long enough to promote ahead.
+constexpr HopperShape lone(int tile_n) { return {.tile_m = 64, .tile_n = tile_n, .k_bytes = 256}; }
+
 constexpr HopperShape with_dynamic_n(HopperShape shape, int least_n) {
   shape.least_n = least_n;
   return shape;
@@ -104,18 +107,42 @@ constexpr std::array<StandardShape, 20> kShapesForPromotion{{
     {{128, 192, 2, 1}, Orientation::as_given},
     {with_dynamic_n({128, 192, 2, 1}, 136), Orientation::swapped},
     {with_dynamic_n({128, 128, 1, 1}, 72), Orientation::swapped},
-    {{192, 96, 1, 2}, Orientation::as_given},
+    {{192, 192, 1, 2}, Orientation::as_given},
     {{192, 96, 1, 2}, Orientation::swapped},
     {{128, 256, 1, 2}, Orientation::as_given},
+    {{128, 160}, Orientation::as_given},
+    {{128, 96}, Orientation::as_given},
+    {{128, 96}, Orientation::swapped},
+    {{128, 64}, Orientation::swapped},
+    {lone(96), Orientation::swapped},
+    {lone(64), Orientation::swapped},
+    {lone(32), Orientation::swapped},
+    {lone(32), Orientation::as_given},
+    {lone(16), Orientation::narrow},
+    {half_sm(64, 16, 256), Orientation::narrow},
+}};
+
+/// Likewise under block scales. A scale for each token costs the least along M, so few of these are swapped.
+constexpr std::array<StandardShape, 20> kShapesForBlockScales{{
+    {shallow({128, 256, 2, 1}), Orientation::as_given},
+    {{128, 256, 1, 2}, Orientation::as_given},
+    {{192, 128, 1, 2}, Orientation::as_given},
+    {{192, 96, 1, 2}, Orientation::as_given},
+    {{128, 192, 2, 1}, Orientation::as_given},
+    {with_dynamic_n({128, 192, 2, 1}, 136), Orientation::swapped},
+    {with_dynamic_n({128, 128, 1, 1}, 72), Orientation::swapped},
     {{128, 160, 1, 2}, Orientation::as_given},
-    {{128, 128, 2, 1}, Orientation::as_given},
-    {{128, 96, 2, 1}, Orientation::as_given},
-    {{128, 96, 1, 2}, Orientation::swapped},
-    {{128, 64, 1, 2}, Orientation::as_given},
-    {{128, 64, 1, 1}, Orientation::swapped},
-    {{64, 64, 1, 2}, Orientation::swapped},
-    {half_sm(64, 64), Orientation::swapped},
-    {half_sm(64, 32), Orientation::narrow},
+    {{128, 128}, Orientation::as_given},
+    {{128, 96}, Orientation::as_given},
+    {{128, 64}, Orientation::as_given},
+    {{64, 128}, Orientation::as_given},
+    {{64, 96}, Orientation::as_given},
+    {{64, 96, 2, 1}, Orientation::as_given},
+    {{64, 64}, Orientation::as_given},
+    {{64, 64, 2, 1}, Orientation::as_given},
+    {lone(32), Orientation::as_given},
+    {lone(16), Orientation::as_given},
+    {half_sm(64, 32, 256), Orientation::narrow},
     {half_sm(64, 16, 256), Orientation::narrow},
 }};
 
@@ -179,7 +206,7 @@ std::vector<HopperShape> all_hopper_shapes(bool promotes) {
   for (const int n : {128, 192, 256}) fixed_and_dynamic({128, n}, n - 56);
   if (promotes) clustered(shallow({128, 256}));
   if (promotes) {
-    for (const int n : {16, 32, 48, 64, 96}) clustered({64, n, 1, 1, false, 256});
+    for (const int n : {16, 32, 48, 64, 96}) clustered(lone(n));
   }
   clustered({192, 96});
   for (const int n : {128, 192}) fixed_and_dynamic({192, n}, n - 56);
@@ -302,7 +329,7 @@ std::vector<KernelConfig> standard_kernels(const Gemm& gemm, const Gpu& gpu) {
 
   std::span<const StandardShape> shapes = kShapesForGradients;
   if ((gemm.kernel.swap_ab ? gemm.kernel.b_major : gemm.kernel.a_major) == Major::k) shapes = kShapesForTokens;
-  if (gemm.kernel.promotes) shapes = kShapesForPromotion;
+  if (gemm.kernel.promotes) shapes = gemm.kernel.has_block_scales() ? kShapesForBlockScales : kShapesForPromotion;
   if (gemm.kernel.epilogue.gated()) shapes = kShapesForGates;
   if (gemm.kernel.epilogue.exponentiates()) shapes = kShapesForExponentials;
   const std::size_t helpers = !gemm.repacks.empty() || is_fp8(gemm.kernel.input) ? 4 : 2;

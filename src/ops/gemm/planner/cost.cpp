@@ -209,8 +209,10 @@ class Model {
                           : kernel_.b_block == 1      ? rates_.column_scaling
                                                       : rates_.block_scaling;
     const double consumers = kernel_.warps_m / 4.0;
-    const double own = std::max(tensor, reads) / consumers + kernel_.row_blocks() * blocks * chunks * rates_.promotion +
-                       sums * weight * rates_.promoted_sum;
+    const double promoting =
+        kernel_.row_blocks() * blocks * chunks * rates_.promotion + sums * weight * rates_.promoted_sum;
+    const double own = std::max(tensor, reads) / consumers +
+                       promoting * (parts_.mainloop.promotes_ahead() ? rates_.promotion_ahead : 1);
     const double shared = std::max(tensor, reads) + consumers * sums * weight * rates_.promotion_contention +
                           scale_stage_bytes(kernel_) * rates_.scale_copy;
     return soft_maximum({own, shared}, rates_.promotion_sharpness);

@@ -16,6 +16,10 @@ constexpr std::int64_t kMostStreamingGroup = 32;
 constexpr double kIdleSeconds = 1.35e-6;
 /// From a release until the next launch is at its prefetch, less the time that the last loads take.
 constexpr double kStartSeconds = 0.9e-6;
+/// Where there is no launch to wait for, the first loads queue behind the prefetches. With more tokens, the consumer
+/// cannot make up for so late a start.
+constexpr std::int64_t kFewTokens = 16;
+constexpr int kShortPrefetch = 1;
 /// Operands this small cost nothing but their latency.
 constexpr double kSmallBytes = 1.5e6;
 constexpr int kSmallPrefetch = 4;
@@ -46,7 +50,8 @@ Hints hints_for(const KernelConfig& kernel, const Grid& grid, const LaunchSchedu
 
   const double k_block_seconds =
       real(scheduled.tiles.clusters) * operand_shape(kernel, side).bytes() / gpu.dram_bytes_per_second;
-  streamed.prefetch_k_blocks = std::min(kernel.stages, static_cast<int>(std::lround(kIdleSeconds / k_block_seconds)));
+  const int most = tokens > kFewTokens ? kShortPrefetch : kernel.stages;
+  streamed.prefetch_k_blocks = std::min(most, static_cast<int>(std::lround(kIdleSeconds / k_block_seconds)));
   hints.release_k_blocks = static_cast<int>(std::lround(kStartSeconds / k_block_seconds));
   return hints;
 }

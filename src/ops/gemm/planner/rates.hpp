@@ -29,6 +29,7 @@ struct Rates {
   // Accurate fp8.
   double promotion = 7.56;              // time from a batch's end to the next one's start, less the additions
   double promoted_sum = 0.113;          // time for a consumer to add one sum a thread
+  double promotion_ahead = 0.7;         // share of both that is left where the next commit group runs meanwhile
   double promotion_contention = 0.131;  // time that the tensor cores lose to that
   double block_scaling = 2.93;          // factor on both, under block scales
   double column_scaling = 10.5;         // likewise, with a scale for each column
