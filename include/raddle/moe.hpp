@@ -11,6 +11,12 @@ struct Routing {
   ConstView weights{};  ///< [T,k], f16, bf16 or f32.
 };
 
+/// A term `a b` that adds to each expert's [K,N] matrix, as in LoRA. The sum is never formed. Both have x's type.
+struct LowRank {
+  ConstView a{};  ///< [E,K,r]
+  ConstView b{};  ///< [E,r,N]
+};
+
 /// E experts of width I, for tokens of width H. Shapes are logical, and any strides are taken.
 struct Experts {
   ConstView gate_up{};                      ///< [E,H,2I]
@@ -26,6 +32,9 @@ struct Experts {
   std::optional<Recipe> recipe{};
   std::optional<ConstView> gate_up_scales{};  ///< One for each 128x128 of each expert's matrix.
   std::optional<ConstView> down_scales{};
+
+  std::optional<LowRank> gate_up_low_rank{};  ///< Not with a recipe.
+  std::optional<LowRank> down_low_rank{};
 };
 
 /// out[t] = the sum over j, in order, of weights[t,j] times what expert ids[t,j] makes of x[t]. `x` and `out` are
@@ -42,6 +51,10 @@ struct ExpertGradients {
   std::optional<View> down{};
   std::optional<View> gate_up_bias{};
   std::optional<View> down_bias{};
+  std::optional<View> gate_up_a{};  ///< This and the next three are of the low-rank terms' factors.
+  std::optional<View> gate_up_b{};
+  std::optional<View> down_a{};
+  std::optional<View> down_b{};
 };
 
 /// Takes the arguments of the forward call, what that kept, and the gradient of its `out`.

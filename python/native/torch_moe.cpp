@@ -10,6 +10,12 @@ constexpr Alias kAliases[]{{"ids", "expert_ids"},
                            {"gate_up_scales", "gate_up_scale"},
                            {"down_scales", "down_scale"}};
 
+template <FieldName kA, FieldName kB>
+std::optional<LowRank> term_in(nb::handle layer) {
+  const std::optional<View> a = view_in<kA>(layer);
+  return a ? std::optional(LowRank{*a, view_in<kB>(layer).value()}) : std::nullopt;
+}
+
 /// `layer` is a raddle.torch._calls.Layer. `pass` is given its x, routing, experts and options.
 template <class Pass>
 void run_layer(nb::handle layer, nb::handle option_fields, const Pass& pass) {
@@ -27,7 +33,9 @@ void run_layer(nb::handle layer, nb::handle option_fields, const Pass& pass) {
                         .limit = static_cast<float>(field<"limit", double>(layer)),
                         .recipe = field<"in_fp8", bool>(layer) ? std::optional(Recipe::block) : std::nullopt,
                         .gate_up_scales = view_in<"gate_up_scale">(layer),
-                        .down_scales = view_in<"down_scale">(layer)};
+                        .down_scales = view_in<"down_scale">(layer),
+                        .gate_up_low_rank = term_in<"gate_up_a", "gate_up_b">(layer),
+                        .down_low_rank = term_in<"down_a", "down_b">(layer)};
   TorchOptions options(option_fields, like, x.device);
   const nb::gil_scoped_release released;
   pass(x, routing, experts, options.get());
@@ -51,7 +59,11 @@ void backward(nb::handle layer, nb::handle option_fields, nb::handle kept_tensor
                                   .gate_up = view_in<"gate_up">(results),
                                   .down = view_in<"down">(results),
                                   .gate_up_bias = view_in<"gate_up_bias">(results),
-                                  .down_bias = view_in<"down_bias">(results)};
+                                  .down_bias = view_in<"down_bias">(results),
+                                  .gate_up_a = view_in<"gate_up_a">(results),
+                                  .gate_up_b = view_in<"gate_up_b">(results),
+                                  .down_a = view_in<"down_a">(results),
+                                  .down_b = view_in<"down_b">(results)};
   const View kept = view_of(kept_tensor, "kept");
   const View grad = view_of(grad_tensor, "the result's gradient");
   run_layer(layer, option_fields, [&](const View& x, const Routing& routing, const Experts& experts, auto& options) {

@@ -15,7 +15,7 @@ namespace raddle::detail {
 struct Slot {
   static constexpr int kNone = -1;
   static constexpr int kWorkspace = 0;
-  static constexpr int kCount = 24;
+  static constexpr int kCount = 32;
 
   constexpr Slot() = default;
   template <class Number, class = std::enable_if_t<std::is_enum_v<Number> || std::is_integral_v<Number>>>

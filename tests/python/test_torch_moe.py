@@ -102,7 +102,7 @@ def test_only_wanted_gradients_are_computed_with_the_calls_options(index):
         y = moe_experts(**given)
     with Calls() as seen:
         y.backward(torch.ones_like(y))
-    assert seen.calls["_moe_backward"][2] == [place == index for place in range(6)]
+    assert seen.calls["_moe_backward"][2] == [place == index for place in range(10)]
     assert seen.calls["_moe_backward"][-3] == 1
     assert not [call for call in seen.calls if "zeros" in call or "copy" in call]
     assert_same(results_of(moe_experts, given)[name], want[name])

@@ -67,6 +67,10 @@ class Layer(NamedTuple):
     down: Tensor
     gate_up_bias: Tensor | None
     down_bias: Tensor | None
+    gate_up_a: Tensor | None
+    gate_up_b: Tensor | None
+    down_a: Tensor | None
+    down_b: Tensor | None
     expert_ids: Tensor
     gate_up_scale: Tensor | None
     down_scale: Tensor | None
@@ -86,6 +90,10 @@ class LayerGradients(NamedTuple):
     down: Tensor | None
     gate_up_bias: Tensor | None
     down_bias: Tensor | None
+    gate_up_a: Tensor | None
+    gate_up_b: Tensor | None
+    down_a: Tensor | None
+    down_b: Tensor | None
 
 
 class Loss(NamedTuple):

@@ -39,6 +39,8 @@ def moe_experts(
     recipe: Literal["block"] | None = None,
     gate_up_scale: Tensor | None = None,
     down_scale: Tensor | None = None,
+    gate_up_low_rank: tuple[Tensor, Tensor] | None = None,
+    down_low_rank: tuple[Tensor, Tensor] | None = None,
 ) -> Tensor:
     """Returns [T,H]: the sum over j of `routing_weights[t, j]` times what expert `expert_ids[t, j]` makes of `x[t]`.
 
@@ -53,12 +55,15 @@ def moe_experts(
         interleaved: Gate and up take turns along 2I. Otherwise the gate is the first half.
         recipe: "block" multiplies in fp8, in the backward pass too.
         gate_up_scale, down_scale: For weights that are fp8 already: one for each 128x128, in the weights' order.
+        gate_up_low_rank, down_low_rank: A pair of [E,K,r] and [E,r,N], of x's type, whose product adds to a matrix
+            with K inputs and N outputs, as in LoRA. The sum is never formed. Not with a recipe.
 
     Raises:
         TypeError, ValueError: The call was refused, and nothing was written.
     """
+    settings = activation, alpha, limit, interleaved, recipe
     experts = Experts(
-        gate_up, down, gate_up_bias, down_bias, activation, alpha, limit, interleaved, recipe, gate_up_scale, down_scale
+        gate_up, down, gate_up_bias, down_bias, *settings, gate_up_scale, down_scale, gate_up_low_rank, down_low_rank
     )
     return run(checked("moe_experts", x, expert_ids, routing_weights, experts), current.options)
 
@@ -77,6 +82,8 @@ class Experts(NamedTuple):
     recipe: str | None = None
     gate_up_scale: Tensor | None = None
     down_scale: Tensor | None = None
+    gate_up_low_rank: tuple[Tensor, Tensor] | None = None
+    down_low_rank: tuple[Tensor, Tensor] | None = None
 
 
 def checked(operation: str, x: Tensor, expert_ids: Tensor, routing_weights: Tensor, experts: Experts) -> Layer:
@@ -111,8 +118,10 @@ def checked(operation: str, x: Tensor, expert_ids: Tensor, routing_weights: Tens
         down, down_scale = down.mT, None if down_scale is None else down_scale.mT
     _check_shape(operation, "gate_up_bias", experts.gate_up_bias, (gate_up.shape[0], gate_up.shape[2]), "[E,2I]")
     _check_shape(operation, "down_bias", experts.down_bias, (down.shape[0], down.shape[2]), "[E,H]")
-    differentiable = x, routing_weights, gate_up, down, experts.gate_up_bias, experts.down_bias
     settings = experts.activation, experts.interleaved, alpha, limit, recipe is not None
+    first = _factors(operation, "gate_up_low_rank", experts.gate_up_low_rank, gate_up, x, experts.recipe)
+    second = _factors(operation, "down_low_rank", experts.down_low_rank, down, x, experts.recipe)
+    differentiable = x, routing_weights, gate_up, down, experts.gate_up_bias, experts.down_bias, *first, *second
     return Layer(*differentiable, expert_ids, gate_up_scale, down_scale, *settings)
 
 
@@ -173,6 +182,29 @@ def _weights(
     if wants_gradient(values, scale):
         raise ValueError(f"{operation}: {name} or its scale requires a gradient, but fp8 weights get none; detach them")
     return values, scale.float()
+
+
+def _factors(
+    operation: str, name: str, term: object, weights: Tensor, x: Tensor, recipe: str | None
+) -> tuple[Tensor | None, Tensor | None]:
+    """`weights` are in logical order."""
+    if term is None:
+        return None, None
+    if not (isinstance(term, (tuple, list)) and len(term) == 2):
+        raise TypeError(f"{operation}: {name} is a {type(term).__name__}, but it must be a pair of tensors or None")
+    if recipe is not None:
+        raise ValueError(f"{operation}: {name} is given and recipe is {recipe!r}, but a recipe takes no low-rank term")
+    check_all_dense(operation, [("x", x), (f"{name}[0]", term[0]), (f"{name}[1]", term[1])], [])
+    a, b = autocast(term[0]), autocast(term[1])
+    if not a.dtype == b.dtype == x.dtype:
+        raise TypeError(f"{operation}: {name} is {a.dtype} and {b.dtype}, but it must have x's type, {x.dtype}")
+    count, k, n = weights.shape
+    if not (a.ndim == 3 and a.shape[:2] == (count, k) and b.shape == (count, a.shape[2], n)):
+        raise ValueError(
+            f"{operation}: {name} is {text(a.shape)} and {text(b.shape)}, but it must be [E,K,r] and [E,r,N], where "
+            f"[E,K,N] is {text(weights.shape)}"
+        )
+    return a, b
 
 
 def _check_shape(operation: str, name: str, tensor: Tensor | None, shape: tuple[int, ...], rule: str) -> None:

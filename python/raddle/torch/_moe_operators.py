@@ -16,10 +16,11 @@ from ._tools import count_flops, describe_gemm
 
 _SCHEMA = (
     "Tensor x, Tensor routing_weights, Tensor gate_up, Tensor down, Tensor? gate_up_bias, Tensor? down_bias, "
+    "Tensor? gate_up_a, Tensor? gate_up_b, Tensor? down_a, Tensor? down_b, "
     "Tensor expert_ids, Tensor? gate_up_scale, Tensor? down_scale, str activation, bool interleaved, float alpha, "
     f"float limit, bool in_fp8, {OPTIONS}"
 )
-_DIFFERENTIABLE, _TENSORS = 6, 9  # how many of the first arguments are
+_DIFFERENTIABLE, _TENSORS = 10, 13  # how many of the first arguments are
 
 
 def run(layer: Layer, options: Options) -> Tensor:
@@ -117,15 +118,19 @@ def _flops(keeps: bool, *arguments: Any) -> int:
 
 
 def _backward_flops(kept: list[Tensor], grad: Tensor, wanted: list[bool], *arguments: Any) -> int:
-    first, second = _flops_by_gemm(*arguments)
-    wants_x, wants_routing, wants_gate_up, wants_down, wants_gate_up_bias, _ = wanted
-    passes_down = wants_x or wants_routing or wants_gate_up or wants_gate_up_bias
-    return first * (wants_x + wants_gate_up) + second * (passes_down + wants_down)
+    """As autograd would count them for separate GEMMs."""
+    flops = _flops_by_gemm(*arguments)
+    wants_x, wants_routing, wants_gate_up, wants_down, wants_gate_up_bias, _, *factors = wanted
+    passes_down = wants_x or wants_routing or wants_gate_up or wants_gate_up_bias or factors[0] or factors[1]
+    to_weights = wants_gate_up, wants_down, *factors
+    to_rows = wants_x, passes_down, wants_x, wants_x or factors[0], passes_down, passes_down or factors[2]
+    return sum(count * (first + second) for count, first, second in zip(flops, to_weights, to_rows, strict=True))
 
 
-def _flops_by_gemm(x: Tensor, routing_weights: Tensor, gate_up: Tensor, down: Tensor, *_: Any) -> tuple[int, int]:
+def _flops_by_gemm(x: Tensor, routing_weights: Tensor, gate_up: Tensor, down: Tensor, *rest: Any) -> list[int]:
+    """By both matrices, and by the four factors that follow the biases."""
     rows = routing_weights.numel()
-    return 2 * rows * gate_up.shape[1] * gate_up.shape[2], 2 * rows * down.shape[1] * down.shape[2]
+    return [0 if w is None else 2 * rows * w.shape[1] * w.shape[2] for w in (gate_up, down, *rest[2:6])]
 
 
 _moe = define("_moe", f"(bool keeps, {_SCHEMA}) -> Tensor[]", _kernel, _fake)
@@ -136,5 +141,5 @@ _moe_backward = define(
     allocate_gradients,
 )
 differentiate("Moe", _moe, _shortest, _setup_context, _backward, _refuse_transform)
-describe_gemm(_moe, lambda keeps, *arguments: (arguments[0], arguments[2], arguments[6], None), _flops)
+describe_gemm(_moe, lambda keeps, *arguments: (arguments[0], arguments[2], arguments[_DIFFERENTIABLE], None), _flops)
 count_flops(_moe_backward, _backward_flops)

@@ -16,7 +16,7 @@ from ._checks import TYPES, wants_gradient
 from ._context import has_forward_mode, has_func_transform
 from ._library import Run, in_places
 from ._moe import Experts, checked
-from ._moe_operators import _moe, _moe_backward, saved
+from ._moe_operators import _DIFFERENTIABLE, _TENSORS, _moe, _moe_backward, saved
 from ._options import current
 from ._pairs import Pairs
 from ._ranks import Group, Ranks
@@ -32,7 +32,6 @@ _TERMS = (
     "whether routing_weights needs a gradient",
     "whether anything needs a gradient",
 )
-_DIFFERENTIABLE, _TENSORS = 6, 9  # how many of a Layer's first fields are
 
 
 def parallel_moe_experts(

@@ -1,6 +1,6 @@
 """The experts layer as separate operators, for the derivatives that its fused backward pass cannot give."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -37,16 +37,21 @@ def split(both: Tensor, interleaved: bool) -> tuple[Tensor, ...]:
 def gradients(
     grad: Tensor, wanted: list[bool], tensors: list[Tensor], ids: Tensor, gate: Gate, options: Options
 ) -> list[Tensor]:
-    """Of the `wanted` among x, the routing weights, both matrices in logical order, and both biases."""
+    """Of the `wanted` among x, the routing weights, both matrices in logical order, both biases and four factors."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # The routing weights depend on x. With an alias of each, autograd does not follow that way here too.
         aliases = [x.view_as(x) if is_wanted else x for x, is_wanted in zip(tensors, wanted, strict=True)]
-        x, weights, gate_up, down, gate_up_bias, down_bias = aliases
+        x, weights, gate_up, down, gate_up_bias, down_bias, *factors = aliases
         pairs = Pairs(ids, down.shape[0])
         groups = Groups(pairs.ends, True)
-        both = product(pairs.of_tokens(x), gate_up, groups, gate_up_bias, x.dtype, options)
-        rows = product(gate.apply(both.float()).to(x.dtype), down, groups, down_bias, x.dtype, options)
+
+        def project(rows: Tensor, w: Tensor, bias: Tensor | None, a: Tensor | None = None, b: Any = None) -> Tensor:
+            result = product(rows, w, groups, bias, x.dtype, options)
+            return result if a is None else result + project(project(rows, a, None), b, None)
+
+        both = project(pairs.of_tokens(x), gate_up, gate_up_bias, *factors[:2])
+        rows = project(gate.apply(both.float()).to(x.dtype), down, down_bias, *factors[2:])
         result = pairs.weighted_sum(rows, weights).to(x.dtype)
     inputs = [x for x, is_wanted in zip(aliases, wanted, strict=True) if is_wanted]
     return list(torch.autograd.grad(result, inputs, grad, create_graph=create_graph))

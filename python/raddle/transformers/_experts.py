@@ -113,9 +113,9 @@ def _run(
         gate = gate if are_square and module.activation_scheme == "dynamic" else None
         up, down = up.detach(), down.detach()  # `layer` says that the eager pass gives them no gradient either
 
-    if gate is None or is_adapted or layer.has_norm or has_foreign_hooks():  # which would reach the activation
+    if gate is None or layer.has_norm or has_foreign_hooks():  # which would reach the activation
         return _unfused(module, layer.has_norm, matrices, terms, scales, biases, x, ids, weights)
-    has_recipe = module.__dict__.get("_raddle_recipe") is not None  # from accelerate
+    has_recipe = not is_adapted and module.__dict__.get("_raddle_recipe") is not None  # from accelerate
     return moe_experts(
         x,
         ids,
@@ -131,6 +131,8 @@ def _run(
         recipe="block" if scales[0] is not None or (has_recipe and is_faster_for_experts(ids, down)) else None,
         gate_up_scale=scales[0],
         down_scale=scales[1],
+        gate_up_low_rank=terms[0],
+        down_low_rank=terms[1],
     )
 
 

@@ -17,6 +17,10 @@ enum class LayerSlot : unsigned char {
   down_scales,
   gate_up_bias,
   down_bias,
+  gate_up_a,  // this and the next three are the low-rank terms' factors
+  gate_up_b,
+  down_a,
+  down_b,
   kept,
   out,  // in the backward pass, its gradient
   x_gradient,
@@ -25,8 +29,13 @@ enum class LayerSlot : unsigned char {
   down_gradient,
   gate_up_bias_gradient,
   down_bias_gradient,
-  alpha,  // this and the next are numbers
+  gate_up_a_gradient,
+  gate_up_b_gradient,
+  down_a_gradient,
+  down_b_gradient,
+  alpha,  // this and the rest are numbers
   limit,
+  one,
 };
 
 /// One pass of a valid layer.

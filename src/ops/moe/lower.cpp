@@ -6,39 +6,42 @@
 #include "kernels/moe_rows/host.hpp"
 #include "src/core/names.hpp"
 #include "src/ops/moe/few_tokens.hpp"
-#include "src/ops/moe/parts.hpp"
+#include "src/ops/moe/low_rank.hpp"
 
 namespace raddle::detail {
 namespace {
 
 using enum LayerSlot;
 
-void forward(PlanBuilder& plan, const Layer& layer, LayerParts& parts) {
-  const Factor hidden = parts.activate();
+void forward(PlanBuilder& plan, const Layer& layer, LowRankParts& parts) {
+  const Factor hidden = parts.activate_with_term();
   const PlacedMatrix rows = parts.take_rows(layer.columns());
-  parts.multiply(hidden, {layer[down], layer.find(down_scales), layer.find(down_bias)}, rows);
+  parts.multiply_with(hidden, {layer[down], layer.find(down_scales), layer.find(down_bias)},
+                      parts.share_of(hidden, down_a, false), rows);
   add_combine(plan, rows, layer[out], parts.sorting(), true, layer.find(kept));
 }
 
 /// From the output's gradient, through the down projection and the gate.
-void backward_down(PlanBuilder& plan, const Layer& layer, LayerParts& parts, const Forms& gradient) {
+void backward_down(PlanBuilder& plan, const Layer& layer, LowRankParts& parts, const Forms& gradient) {
   const PlanBuilder::Scope scope(plan);
   const auto wanted = layer.find(down_gradient);
   const auto bias = layer.find(down_bias_gradient);
   const Derivative derivative = parts.take_derivative(gradient, wanted.has_value());
   const Forms rows = parts.sorted(layer[out], {.plain = bias.has_value(), .rows = true, .columns = wanted.has_value()});
   if (bias) parts.bias_gradient(rows.plain, true, *bias);
-  parts.differentiate(rows.rows, derivative);
+  const auto share = parts.share_of(rows.rows, down_a, true);
+  parts.differentiate_with(rows.rows, share, derivative);
   if (const auto target = layer.find(routing_gradient)) {
     add_routing_gradient(plan, {layer[ids], derivative.dots, layer[out], layer.find(down_bias), *target},
                          parts.sorting());
   }
   if (wanted) parts.weight_gradient(derivative.hidden.columns, rows.columns, *wanted);
+  parts.term_gradients(down_a, derivative.hidden, rows.columns, share);
 }
 
 /// Each pair's share of x's gradient is the pass's largest matrix. So it comes in strips of columns that fit `room`.
-void backward_to_x(PlanBuilder& plan, const Layer& layer, LayerParts& parts, const Factor& gradient,
-                   std::int64_t room) {
+void backward_to_x(PlanBuilder& plan, const Layer& layer, LowRankParts& parts, const Factor& gradient,
+                   const std::optional<LowRankShare>& share, std::int64_t room) {
   constexpr std::int64_t kWidestTile = 256;
   constexpr std::int64_t kMostStrips = 4;
   const std::int64_t tiles = ceil_div(layer.columns(), kWidestTile);
@@ -51,12 +54,14 @@ void backward_to_x(PlanBuilder& plan, const Layer& layer, LayerParts& parts, con
     const PlanBuilder::Scope scope(plan);
     const PlacedMatrix strip = layer[x_gradient].columns(first, width);
     const PlacedMatrix rows = parts.take_rows(strip.matrix.columns);
-    parts.multiply(gradient, weights.columns(first, width), rows);
+    std::optional<LowRankShare> part = share;
+    if (part) part->weights = part->weights.columns(first, width);
+    parts.multiply_with(gradient, weights.columns(first, width), part, rows);
     add_combine(plan, rows, strip, parts.sorting(), false);
   }
 }
 
-void backward(PlanBuilder& plan, const Layer& layer, LayerParts& parts) {
+void backward(PlanBuilder& plan, const Layer& layer, LowRankParts& parts) {
   const auto of_weights = layer.find(gate_up_gradient);
   const auto of_bias = layer.find(gate_up_bias_gradient);
   const bool wants_x = layer.find(x_gradient).has_value();
@@ -67,7 +72,11 @@ void backward(PlanBuilder& plan, const Layer& layer, LayerParts& parts) {
     const PlanBuilder::Scope scope(plan);
     const std::int64_t room = of_weights ? plan.lend(*of_weights) : 0;
     backward_down(plan, layer, parts, gradient);
-    if (wants_x) backward_to_x(plan, layer, parts, gradient.rows, room);
+    const bool wants_share = wants_x || layer.find(gate_up_a_gradient);
+    const auto share = wants_share ? parts.share_of(gradient.rows, gate_up_a, true) : std::nullopt;
+    if (wants_x) backward_to_x(plan, layer, parts, gradient.rows, share, room);
+    if (parts.trains(gate_up_a))
+      parts.term_gradients(gate_up_a, parts.sorted(layer[x], {.rows = true, .columns = true}), gradient.columns, share);
   }
   if (of_bias) parts.bias_gradient(gradient.plain, false, *of_bias);
   if (of_weights)
@@ -82,12 +91,14 @@ Hash hash_of(const Layer& layer) {
 
 void lower(PlanBuilder& plan, const Layer& layer) {
   list_operands(plan, layer, layer.is_backward ? x_gradient : kept);
+  plan.list({one, name_of(one, false), packed_row(DType::f32, 1), Operand::Role::scalar});
   plan.describe(fmt::format("the {} pass of {} of {}x{} for {} and {}, in {}",
                             layer.is_backward ? "backward" : "forward", counted(layer.count(), "expert"),
                             layer.columns(), layer.width(), counted(layer.tokens(), "token"),
                             counted(layer.pairs(), "choice"), layer.in_fp8 ? "fp8" : name_of(layer.type())));
-  if (suits_few_tokens(plan, layer)) return lower_few_tokens(plan, layer);
-  LayerParts parts(plan, layer);
+  const bool has_terms = layer.find(gate_up_a) || layer.find(down_a);
+  if (!has_terms && suits_few_tokens(plan, layer)) return lower_few_tokens(plan, layer);
+  LowRankParts parts(plan, layer);
   {
     const PlanBuilder::Scope scope(plan);
     (layer.is_backward ? backward : forward)(plan, layer, parts);

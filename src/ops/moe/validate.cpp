@@ -41,13 +41,23 @@ class Validator : public PassValidator<Layer> {
                 2 * width);
     add(LayerSlot::gate_up_bias, experts.gate_up_bias, {count, 2 * width}, kReals);
     add(LayerSlot::down_bias, experts.down_bias, {count, columns}, kReals);
+    add_term(LayerSlot::gate_up_a, LayerSlot::gate_up_b, experts.gate_up_low_rank, columns, 2 * width);
+    add_term(LayerSlot::down_a, LayerSlot::down_b, experts.down_low_rank, width, columns);
     if (count < 1 || count > kMaxGroups) refuse("there are {} experts, but there must be 1 to {}", count, kMaxGroups);
     if (pairs() > kMaxExtent) refuse("`ids` has {} elements, but the limit is {}", pairs(), kMaxExtent);
     call.arguments[LayerSlot::alpha].number = experts.alpha;
     call.arguments[LayerSlot::limit].number = experts.limit;
+    call.arguments[LayerSlot::one].number = 1;
   }
 
   [[nodiscard]] std::int64_t pairs() const { return tokens * choices; }
+
+  void add_factor_gradient(LayerSlot slot, const std::optional<View>& gradient, LayerSlot of) {
+    if (!gradient) return;
+    const auto factor = call.op.find(of);
+    if (!factor) refuse("{} is set, but there is no {}", Name(name_of(slot, true)), Name(name_of(of, true)));
+    add(slot, gradient, {count, factor->matrix.rows, factor->matrix.columns}, kReals);
+  }
 
   const std::int64_t tokens, columns, choices, count, width;
 
@@ -59,6 +69,15 @@ class Validator : public PassValidator<Layer> {
     if (!call.op.in_fp8) refuse("{} is set, but scales take the recipe block", Name(name_of(scales_slot, false)));
     const auto blocks = [](std::int64_t extent) { return ceil_div<std::int64_t>(extent, kScaleBlock); };
     add(scales_slot, scales, {count, blocks(k), blocks(n)}, {DType::f32});
+  }
+
+  void add_term(LayerSlot a, LayerSlot b, const std::optional<LowRank>& term, std::int64_t k, std::int64_t n) {
+    if (!term) return;
+    const Name name = name_of(a, false);
+    if (call.op.in_fp8) refuse("{} is set, but a recipe takes no low-rank term", name);
+    check_rank(name, term->a, 3, "[E,K,r]");
+    add(a, term->a, {count, k, term->a.shape[2]}, {x_.dtype});
+    add(b, term->b, {count, term->a.shape[2], n}, {x_.dtype});
   }
 
   const ConstView& x_;
@@ -79,6 +98,10 @@ const char* name_of(LayerSlot slot, bool is_backward) {
                               "down_scales",
                               "gate_up_bias",
                               "down_bias",
+                              "gate_up_low_rank's a",
+                              "gate_up_low_rank's b",
+                              "down_low_rank's a",
+                              "down_low_rank's b",
                               "kept",
                               "out",
                               "x's gradient",
@@ -87,8 +110,13 @@ const char* name_of(LayerSlot slot, bool is_backward) {
                               "down's gradient",
                               "gate_up_bias's gradient",
                               "down_bias's gradient",
+                              "gate_up_a's gradient",
+                              "gate_up_b's gradient",
+                              "down_a's gradient",
+                              "down_b's gradient",
                               "alpha",
-                              "limit"};
+                              "limit",
+                              "one"};
   return slot == LayerSlot::out && is_backward ? "out_gradient" : kNames.at(static_cast<std::size_t>(slot));
 }
 
@@ -112,6 +140,10 @@ ValidCall<Layer> validate_backward(const ConstView& x, const Routing& routing, c
   layer.add(LayerSlot::down_gradient, gradients.down, {layer.count, layer.width, layer.columns}, kReals);
   layer.add(LayerSlot::gate_up_bias_gradient, gradients.gate_up_bias, {layer.count, 2 * layer.width}, kReals);
   layer.add(LayerSlot::down_bias_gradient, gradients.down_bias, {layer.count, layer.columns}, kReals);
+  layer.add_factor_gradient(LayerSlot::gate_up_a_gradient, gradients.gate_up_a, LayerSlot::gate_up_a);
+  layer.add_factor_gradient(LayerSlot::gate_up_b_gradient, gradients.gate_up_b, LayerSlot::gate_up_b);
+  layer.add_factor_gradient(LayerSlot::down_a_gradient, gradients.down_a, LayerSlot::down_a);
+  layer.add_factor_gradient(LayerSlot::down_b_gradient, gradients.down_b, LayerSlot::down_b);
   return layer.call;
 }
 

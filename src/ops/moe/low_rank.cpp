@@ -1,0 +1,103 @@
+#include "src/ops/moe/low_rank.hpp"
+
+namespace raddle::detail {
+namespace {
+
+using enum LayerSlot;
+
+struct TermSlots {
+  LayerSlot b;
+  LayerSlot a_gradient;
+  LayerSlot b_gradient;
+};
+
+TermSlots slots_of(LayerSlot a) {
+  return a == gate_up_a ? TermSlots{gate_up_b, gate_up_a_gradient, gate_up_b_gradient}
+                        : TermSlots{down_b, down_a_gradient, down_b_gradient};
+}
+
+}  // namespace
+
+std::optional<LowRankShare> LowRankParts::share_of(const Factor& rows, LayerSlot a, bool transposed) {
+  if (!layer_.find(a)) return std::nullopt;
+  const PlacedMatrix first = transposed ? layer_[slots_of(a).b].transposed() : layer_[a];
+  const PlacedMatrix second = transposed ? layer_[a].transposed() : layer_[slots_of(a).b];
+  const PlacedMatrix narrow = take_rows(first.matrix.columns);
+  multiply(rows, {first}, narrow);
+  return LowRankShare{narrow, second};
+}
+
+void LowRankParts::accumulate(const PlacedMatrix& rows, const PlacedMatrix& weights, const PlacedMatrix& result) {
+  const PlanBuilder::Scope scope(plan_);
+  LayerGemm made(rows, weights, result, layer_.count());
+  made.problem.groups = groups(Grouped::m_grouped);
+  made.places[Buffer::numbers] = sorting_.ends.place;
+  made.add_to_result({one});
+  const Assembly assembly = accumulating_planner_.assemble(made.problem);
+  if (assembly.gemm) made.fusion.tiles = table_of(tile_table(assembly), "tiles");
+  lower_gemm(plan_, assembly, made.places, made.fusion);
+}
+
+void LowRankParts::multiply_with(const Factor& rows, const Weights& weights, const std::optional<LowRankShare>& share,
+                                 const PlacedMatrix& result) {
+  if (!share) return multiply(rows, weights, result);
+  if (rows.gathered) {
+    multiply(rows, weights, result);
+    return accumulate(share->rows, share->weights, result);
+  }
+  // In this order, the long GEMM hides the reading of C, and only the small part is rounded twice.
+  multiply({share->rows}, {.values = share->weights, .bias = weights.bias}, result);
+  accumulate(rows.values, weights.values, result);
+}
+
+GateOperands LowRankParts::gate_pass(GateConfig::Role role, const PlacedMatrix& hidden) const {
+  const bool forward = role == GateConfig::Role::forward;
+  GateOperands operands{.config = {role, layer_.gate, layer_.interleaved},
+                        .kept = forward ? std::nullopt : layer_.find(kept),
+                        .width = layer_.width(),
+                        .hidden = hidden,
+                        .alpha = {alpha},
+                        .limit = {limit}};
+  operands.weights = sorting_.weights;
+  operands.used_rows = sorting_.used_rows();
+  return operands;
+}
+
+Factor LowRankParts::activate_with_term() {
+  if (!layer_.find(gate_up_a)) return activate();
+  const PlacedMatrix hidden = take_rows(layer_.width());
+  const PlanBuilder::Scope scope(plan_);
+  const PlacedMatrix both = layer_.find(kept) ? layer_[kept] : take_rows(2 * layer_.width());
+  const Factor rows = sorted(layer_[x], {.rows = true}).rows;
+  multiply_with(rows, {.values = layer_[gate_up], .bias = layer_.find(gate_up_bias)}, share_of(rows, gate_up_a, false),
+                both);
+  add_gate(plan_, both, gate_pass(GateConfig::Role::forward, hidden));
+  return {hidden};
+}
+
+void LowRankParts::differentiate_with(const Factor& rows, const std::optional<LowRankShare>& share,
+                                      const Derivative& derivative) {
+  if (!share) return differentiate(rows, derivative);
+  const PlanBuilder::Scope scope(plan_);
+  const PlacedMatrix unweighted = take_rows(layer_.width());
+  multiply_with(rows, {layer_[down].transposed()}, share, unweighted);
+  GateOperands operands = gate_pass(GateConfig::Role::gradient, derivative.hidden.plain);
+  operands.gradient = derivative.gradient.plain;
+  operands.dots = derivative.dots;
+  add_gate(plan_, unweighted, operands);
+}
+
+bool LowRankParts::trains(LayerSlot a) const {
+  return layer_.find(slots_of(a).a_gradient) || layer_.find(slots_of(a).b_gradient);
+}
+
+void LowRankParts::term_gradients(LayerSlot a, const Forms& input, const Factor& gradient,
+                                  const std::optional<LowRankShare>& share) {
+  const PlanBuilder::Scope scope(plan_);
+  if (const auto target = layer_.find(slots_of(a).a_gradient))
+    weight_gradient(input.columns, {share.value().rows}, *target);
+  if (const auto target = layer_.find(slots_of(a).b_gradient))
+    weight_gradient({share_of(input.rows, a, false).value().rows}, gradient, *target);
+}
+
+}  // namespace raddle::detail
