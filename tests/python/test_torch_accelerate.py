@@ -228,6 +228,19 @@ def test_pytorchs_tools_take_the_model(name):
     assert_alike(TOOLS[name](model, ids), TOOLS[name](stock, ids))
 
 
+def test_fx_keeps_the_weights_of_an_mlp_whose_input_is_constant():
+    class Shifted(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.mlp, self.shift = MLP(), nn.Buffer(torch.randn(HIDDEN))
+
+        def forward(self, x):
+            return x + self.mlp(self.shift)
+
+    (stock, model), x = twins(Shifted()), torch.randn(5, HIDDEN)
+    assert_alike(results(model, x, torch.fx.symbolic_trace(model)), results(stock, x))
+
+
 def test_it_is_the_same_model_through_copies_and_a_second_call_and_can_be_undone():
     model, given = Plain(cross_entropy), batch()
     parameters, text = list(model.state_dict(keep_vars=True).items()), repr(model)

@@ -8,9 +8,9 @@ from .._broadcast import text
 from .._groups import check_float
 from ._autocast import autocast
 from ._checks import check_all_dense
-from ._context import PLAIN, has_autocast, has_func_transform, is_unobserved
+from ._context import PLAIN, has_autocast, has_func_transform, may_bypass
 from ._kinds import is_foreign, is_sharded
-from ._mlp_operators import Mlp, run, unfused
+from ._mlp_operators import Mlp, run, run_directly, unfused
 from ._moe import FLOATS, Gate, checked_gate
 from ._options import current
 from ._training import check_recipe
@@ -39,26 +39,48 @@ def gated_mlp(
     Raises:
         TypeError, ValueError: The call was refused, and nothing was written.
     """
-    check_all_dense("gated_mlp", [("x", x), ("gate", gate), ("up", up), ("down", down)], [])
-    check_recipe("gated_mlp", recipe)
+    is_direct = _is_direct(x, gate, up, down)
+    if not is_direct:
+        check_all_dense("gated_mlp", [("x", x), ("gate", gate), ("up", up), ("down", down)], [])
+    if recipe is not None:
+        check_recipe("gated_mlp", recipe)
     alpha, limit = checked_gate("gated_mlp", activation, alpha, limit)
     if has_autocast():
         x, gate, up, down = autocast(x), autocast(gate), autocast(up), autocast(down)
     _check_factors(x, gate, up, down)
-    rows = x if x.dim() == 2 else x.unsqueeze(0) if x.dim() == 1 else x.flatten(0, -2)
+    rank = x.dim()
+    rows = x if rank == 2 else x.unsqueeze(0) if rank == 1 else x.flatten(0, -2)
     mlp = Mlp(rows, gate, up, down, activation, alpha, limit, recipe or "")
-    result = run(mlp, current.options) if _is_fused(x, gate, up, down) else unfused(mlp)
-    return result if x.dim() == 2 else result.view(x.shape)
+    if is_direct:
+        result = run_directly(mlp, current.options)
+    else:
+        result = run(mlp, current.options) if _is_fused(x, gate, up, down) else unfused(mlp)
+    return result if rank == 2 else result.view_as(x)
+
+
+def _is_direct(x: Tensor, gate: Tensor, up: Tensor, down: Tensor) -> bool:
+    """Whether they are dense tensors on one device, which may bypass the dispatcher."""
+    if not (type(x) in PLAIN and type(gate) in PLAIN and type(up) in PLAIN and type(down) in PLAIN):
+        return False
+    if not may_bypass(x, gate, up, down):
+        return False
+    device, strided = x.device, torch.strided
+    for tensor in (x, gate, up, down):
+        if tensor.layout is not strided or tensor.is_nested or tensor.device != device:
+            return False
+    return True
 
 
 def _check_factors(x: Tensor, gate: Tensor, up: Tensor, down: Tensor) -> None:
-    if x.dtype not in FLOATS:
-        check_float("gated_mlp", "x", x.dtype)
+    dtype = x.dtype
+    if dtype not in FLOATS:
+        check_float("gated_mlp", "x", dtype)
     for name, weight in (("gate", gate), ("up", up), ("down", down)):
-        if weight.dtype != x.dtype:
-            raise TypeError(f"gated_mlp: {name} is {weight.dtype}, but it must have x's type, {x.dtype}")
+        if weight.dtype is not dtype:
+            raise TypeError(f"gated_mlp: {name} is {weight.dtype}, but it must have x's type, {dtype}")
     shape = gate.shape
-    if not (len(shape) == 2 and x.shape[-1:] == shape[1:] and up.shape == shape and down.shape == shape[::-1]):
+    fits_x = len(shape) == 2 and x.dim() > 0 and x.shape[-1] == shape[1]
+    if not (fits_x and up.shape == shape and down.shape == (shape[1], shape[0])):
         raise ValueError(
             f"gated_mlp: x is {text(x.shape)}, gate is {text(shape)}, up is {text(up.shape)} and down is "
             f"{text(down.shape)}, but they must be [...,H], [I,H], [I,H] and [H,I]"
@@ -67,7 +89,5 @@ def _check_factors(x: Tensor, gate: Tensor, up: Tensor, down: Tensor) -> None:
 
 def _is_fused(*tensors: Tensor) -> bool:
     """Other tensors and transforms get three linear layers, which know what to do with them."""
-    if is_unobserved() and all(type(x) in PLAIN for x in tensors):
-        return True
     is_transformed = not torch.compiler.is_compiling() and has_func_transform()
     return not (is_transformed or is_sharded(*tensors) or is_foreign(*tensors))

@@ -9,7 +9,7 @@ from .._native import torch_mlp, torch_mlp_backward
 from .._options import Options
 from ._checks import wants_gradient
 from ._context import may_bypass
-from ._library import OPTIONS, allocate_gradients, define, differentiate, in_places, is_batch, options_in
+from ._library import OPTIONS, allocate_gradients, define, differentiate, in_places, is_batch, options_in, recorder
 from ._linear import linear
 from ._moe_unfused import Gate
 from ._tools import count_flops, describe_gemm
@@ -43,13 +43,16 @@ class MlpGradients(NamedTuple):
 
 
 def run(mlp: Mlp, options: Options) -> Tensor:
-    tensors = mlp.x, mlp.gate, mlp.up, mlp.down
-    keeps = wants_gradient(*tensors)
-    if not keeps and may_bypass(*tensors):
-        out = mlp.x.new_empty(mlp.x.shape)
-        torch_mlp(mlp, options, out, None)
-        return out
-    result: Tensor = _mlp(keeps, *mlp, *options)[0]
+    result: Tensor = _mlp(wants_gradient(mlp.x, mlp.gate, mlp.up, mlp.down), *mlp, *options)[0]
+    return result
+
+
+def run_directly(mlp: Mlp, options: Options) -> Tensor:
+    """For tensors that may bypass the dispatcher."""
+    if torch.is_grad_enabled() and wants_gradient(mlp.x, mlp.gate, mlp.up, mlp.down):
+        return _record(True, *mlp, *options)[0]
+    result = _result_like(mlp.x)
+    torch_mlp(mlp, options, result, None)
     return result
 
 
@@ -60,13 +63,17 @@ def unfused(mlp: Mlp) -> Tensor:
     return linear(hidden.to(both.dtype), mlp.down, None, recipe)
 
 
+def _result_like(x: Tensor) -> Tensor:
+    return torch.empty_like(x, memory_format=torch.contiguous_format)  # in half the time of `new_empty`
+
+
 def _allocate(keeps: bool, x: Tensor, gate: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     """The result, and the gate and up projections that the backward pass needs."""
-    return x.new_empty(x.shape), x.new_empty((x.shape[0] if keeps else 0, 2 * gate.shape[0]))
+    return _result_like(x), x.new_empty(x.shape[0] if keeps else 0, 2 * gate.shape[0])
 
 
 def _kernel(keeps: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
-    result, kept = _allocate(keeps, *arguments)
+    result, kept = _allocate(keeps, arguments[0], arguments[1])
     torch_mlp(Mlp._make(arguments[:-4]), options_in(arguments), result, kept if keeps else None)
     return result, kept
 
@@ -87,6 +94,12 @@ def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tens
     ctx.save_for_backward(output[1], *inputs[1 : 1 + _TENSORS])
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
+
+
+def _run_and_keep(ctx: Any, *inputs: Any) -> Any:
+    output = _kernel(*inputs)
+    _setup_context(ctx, inputs, output)
+    return output
 
 
 def _backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
@@ -136,6 +149,7 @@ _mlp_backward = define(
     allocate_gradients,
 )
 differentiate("Mlp", _mlp, _shortest, _setup_context, _backward, _refuse_transform)
+_record = recorder("Mlp", _run_and_keep, _backward)
 describe_gemm(
     _mlp,
     lambda keeps, x, gate, *_: (x, gate.mT, None, None),

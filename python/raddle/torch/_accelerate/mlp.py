@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.fx._symbolic_trace import is_fx_symbolic_tracing
 
 from .._context import PLAIN, is_unobserved
 from .._mlp import gated_mlp
@@ -53,6 +54,8 @@ def _fused(module: GatedMLP, roles: Roles, x: Tensor) -> Tensor | None:
     if type(x) not in PLAIN or gate is None or up is None or down is None or down.shape[-1] != width:
         return None
     if has_foreign_hooks() or not (is_unobserved() or can_fuse(x, gate, up, down)):
+        return None
+    if is_fx_symbolic_tracing():  # of a constant input, whose result would become a constant too
         return None
     (found, _), holds = finding_of(module, module._raddle_class.forward, roles, _probe)
     if found is None or not holds:

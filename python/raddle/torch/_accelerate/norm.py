@@ -41,7 +41,7 @@ def has_kernel(x: Tensor) -> bool:
 
 def _fused(module: RMSNorm, x: Tensor) -> Tensor | None:
     """Modes do not decide: a checkpoint must save the same tensors in its second pass, which may run outside them."""
-    weight: Any = module._parameters.get("weight")
+    weight: Any = module.weight if "weight" in module._parameters else None  # a proxy under torch.fx
     if type(x) not in PLAIN or type(weight) not in PLAIN or not (has_kernel(x) and has_kernel(weight)):
         return None
     if has_func_transform() or has_forward_mode() or torch._C._is_tracing() or not is_strided(x):

@@ -25,9 +25,10 @@ class Norm(NamedTuple):
 
     def apply(self, x: Tensor, weight: Tensor) -> Tensor:
         """Both have one type. In 16 bits, the sum with 1 would lose most of a small weight."""
+        shape = [weight.numel()]  # which PyTorch parses faster than a torch.Size
         if self.adds_one:
-            return functional.rms_norm(x.float(), weight.shape, weight.float() + 1, self.eps).to(x.dtype)
-        return functional.rms_norm(x, weight.shape, weight, self.eps)
+            return functional.rms_norm(x.float(), shape, weight.float() + 1, self.eps).to(x.dtype)
+        return functional.rms_norm(x, shape, weight, self.eps)
 
 
 def find_norm(own: Function) -> Norm:
