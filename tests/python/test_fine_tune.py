@@ -19,35 +19,20 @@ PRETRAINED = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def test_a_pretrained_models_loss_and_gradients_are_stocks():
-    """It downloads the model, and fails if it cannot.
-
-    The head's input gradient is one float32 sum over the vocabulary, whose rounding the layers magnify fifty times.
-    So that gradient is compared first, and then both models take the same one through their layers.
-    """
-    model = transformers.AutoModelForCausalLM.from_pretrained(PRETRAINED, dtype=torch.float32)
+    """It downloads the model, and fails if it cannot. Stock runs in float64, since its float32 softmax is off by more."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(PRETRAINED, dtype=torch.float64)
     text = "The capital of France is Paris, and the capital of Italy is Rome."
     ids = transformers.AutoTokenizer.from_pretrained(PRETRAINED)(text, return_tensors="pt").input_ids
 
-    of_hidden = []
+    def results(loss):
+        names, parameters = zip(*model.named_parameters(), strict=True)
+        return {"loss": loss.detach()} | dict(zip(names, torch.autograd.grad(loss, parameters), strict=True))
 
-    def share(gradient):
-        of_hidden.append(gradient)
-        return of_hidden[0]
-
-    def watch(norm, _, hidden):
-        hidden.register_hook(share)
-
-    def results():
-        loss, (names, parameters) = model(ids, labels=ids).loss, zip(*model.named_parameters(), strict=True)
-        gradients = dict(zip(names, torch.autograd.grad(loss, parameters), strict=True))
-        return {"loss": loss.detach(), "hidden": of_hidden[-1]} | gradients
-
-    model.model.norm.register_forward_hook(watch)
-    want = results()
-    report = raddle.torch.acceleration_report(raddle.torch.accelerate(model))
+    want = results(torch.nn.functional.cross_entropy(model(ids).logits[0, :-1], ids[0, 1:]))
+    report = raddle.torch.acceleration_report(raddle.torch.accelerate(model.float()))
     assert all(entry.is_accelerated for entry in report)
     assert {entry.kind for entry in report} == {"linear", "mlp", "norm", "loss"}
-    assert_near(results(), want, 2**-13)  # float32's rounding, through 30 layers
+    assert_near(results(model(ids, labels=ids).loss), want, 2**-13)  # float32's rounding, through 30 layers
     assert want["loss"] < 3  # random weights have 10.8
 
 

@@ -148,11 +148,26 @@ class LossLowering {
       const PlanBuilder::Scope scope(plan_);
       const PlacedMatrix weight = weight_.columns(first, width);
       const PlacedMatrix sums = plan_.scratch(DType::f32, chunk.tokens, weight.matrix.columns);
-      add(gemm_of(gradient, weight, sums));
+      sum_over_classes(gradient, weight, sums);
       add_scale_rows(plan_,
                      {sums, result.columns(first, width), factors(chunk).x,
                       RowAddends{weight, chunk.part(targets_.ids), factors(chunk).x_remainder}},
                      "finishes x's gradient");
+    }
+  }
+
+  /// Most classes are so improbable that one long sum would round their terms away. In f32 that would show.
+  void sum_over_classes(const PlacedMatrix& gradient, const PlacedMatrix& weight, const PlacedMatrix& sums) {
+    constexpr std::int64_t kLeastRun = 512;
+    constexpr std::int64_t kMostRuns = 64;
+    const std::int64_t classes = pass_.classes();
+    const bool is_exact = pass_.type() == DType::f32 && !pass_.tf32;
+    const std::int64_t run = is_exact ? round_up(ceil_div(classes, kMostRuns), kLeastRun) : classes;
+    for (std::int64_t first = 0; first < classes; first += run) {
+      LayerGemm gemm =
+          gemm_of(gradient.columns(first, run), weight.transposed().columns(first, run).transposed(), sums);
+      if (first > 0) gemm.add_to_result({LossSlot::one});
+      add(gemm);
     }
   }
 
