@@ -28,14 +28,9 @@ std::optional<LowRankShare> LowRankParts::share_of(const Factor& rows, LayerSlot
 }
 
 void LowRankParts::accumulate(const PlacedMatrix& rows, const PlacedMatrix& weights, const PlacedMatrix& result) {
-  const PlanBuilder::Scope scope(plan_);
-  LayerGemm made(rows, weights, result, layer_.count());
-  made.problem.groups = groups(Grouped::m_grouped);
-  made.places[Buffer::numbers] = sorting_.ends.place;
+  LayerGemm made = gemm(Grouped::m_grouped, {rows}, weights, result);
   made.add_to_result({one});
-  const Assembly assembly = accumulating_planner_.assemble(made.problem);
-  if (assembly.gemm) made.fusion.tiles = table_of(tile_table(assembly), "tiles");
-  lower_gemm(plan_, assembly, made.places, made.fusion);
+  add(made);
 }
 
 void LowRankParts::multiply_with(const Factor& rows, const Weights& weights, const std::optional<LowRankShare>& share,
@@ -50,19 +45,6 @@ void LowRankParts::multiply_with(const Factor& rows, const Weights& weights, con
   accumulate(rows.values, weights.values, result);
 }
 
-GateOperands LowRankParts::gate_pass(GateConfig::Role role, const PlacedMatrix& hidden) const {
-  const bool forward = role == GateConfig::Role::forward;
-  GateOperands operands{.config = {role, layer_.gate, layer_.interleaved},
-                        .kept = forward ? std::nullopt : layer_.find(kept),
-                        .width = layer_.width(),
-                        .hidden = hidden,
-                        .alpha = {alpha},
-                        .limit = {limit}};
-  operands.weights = sorting_.weights;
-  operands.used_rows = sorting_.used_rows();
-  return operands;
-}
-
 Factor LowRankParts::activate_with_term() {
   if (!layer_.find(gate_up_a)) return activate();
   const PlacedMatrix hidden = take_rows(layer_.width());
@@ -71,7 +53,10 @@ Factor LowRankParts::activate_with_term() {
   const Factor rows = sorted(layer_[x], {.rows = true}).rows;
   multiply_with(rows, {.values = layer_[gate_up], .bias = layer_.find(gate_up_bias)}, share_of(rows, gate_up_a, false),
                 both);
-  add_gate(plan_, both, gate_pass(GateConfig::Role::forward, hidden));
+  GateOperands operands = gate(GateConfig::Role::forward);
+  operands.kept.reset();
+  operands.hidden = hidden;
+  add_gate(plan_, both, operands);
   return {hidden};
 }
 
@@ -81,7 +66,8 @@ void LowRankParts::differentiate_with(const Factor& rows, const std::optional<Lo
   const PlanBuilder::Scope scope(plan_);
   const PlacedMatrix unweighted = take_rows(layer_.width());
   multiply_with(rows, {layer_[down].transposed()}, share, unweighted);
-  GateOperands operands = gate_pass(GateConfig::Role::gradient, derivative.hidden.plain);
+  GateOperands operands = gate(GateConfig::Role::gradient);
+  operands.hidden = derivative.hidden.plain;
   operands.gradient = derivative.gradient.plain;
   operands.dots = derivative.dots;
   add_gate(plan_, unweighted, operands);

@@ -35,9 +35,6 @@ class LowRankParts : public LayerParts {
  private:
   /// `rows` are not gathered.
   void accumulate(const PlacedMatrix& rows, const PlacedMatrix& weights, const PlacedMatrix& result);
-  [[nodiscard]] GateOperands gate_pass(GateConfig::Role role, const PlacedMatrix& hidden) const;
-
-  LayerPlanner accumulating_planner_{plan_};
 };
 
 }  // namespace raddle::detail

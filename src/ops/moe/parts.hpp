@@ -52,16 +52,18 @@ class LayerParts : public LayerFactors {
   /// From the output's gradient, sorted, back through the second GEMM and the activation.
   void differentiate(const Factor& rows, const Derivative& derivative);
 
- private:
+ protected:
   /// It has a group for each expert. Under groups of K, A is the transpose of `left`.
   [[nodiscard]] LayerGemm gemm(Grouped form, const Factor& left, const PlacedMatrix& b, const PlacedMatrix& d) const;
   /// It quantises weights that are not yet fp8.
   LayerGemm product(const Factor& rows, const Weights& weights, const PlacedMatrix& result);
   void add(LayerGemm gemm);
 
+  [[nodiscard]] GateOperands gate(GateConfig::Role role) const;
+
+ private:
   /// In fp8, only such a GEMM can apply the gate.
   bool runs_tokens_along_m(const Problem& problem);
-  [[nodiscard]] GateOperands gate(GateConfig::Role role) const;
 
   LayerPlanner planner_{plan_};
 };
