@@ -16,8 +16,11 @@ def kernels_of(step: Callable[[], object], steps: int, on_gpu: bool) -> list[tup
         if on_gpu:
             torch.cuda.synchronize()
     events = [x for x in profiler.events() if (x.device_type == DeviceType.CUDA if on_gpu else x.cpu_parent is None)]
-    events.sort(key=lambda event: event.time_range.start)
-    return [(event.name, event.time_range.elapsed_us() / steps) for event in events]
+    events.sort(key=lambda event: event.time_range.end)
+    # A dependent launch starts early and waits, so its time counts from the end of the one before.
+    ends = [0.0, *[event.time_range.end for event in events]]
+    pairs = zip(events, ends, strict=False)
+    return [(event.name, (event.time_range.end - max(event.time_range.start, end)) / steps) for event, end in pairs]
 
 
 def print_kernels(title: str, step: Callable[[], object], on_gpu: bool) -> None:
