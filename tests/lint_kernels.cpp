@@ -74,6 +74,9 @@ constexpr KernelConfig gated_kernel(GateConfig gate, bool gathers) {
 }
 constexpr KernelConfig kGated = gated_kernel({GateConfig::Role::forward, Gate::geglu}, true);
 constexpr KernelConfig kGateGradient = gated_kernel(kGradient, false);
+constexpr KernelConfig kExponentials{
+    {{Family::cooperative, 90, false, Grouped::none, 64, 64, 64, 1, 1, 4, 1}, {.stages = 4}},
+    {.d_type = DType::bf16, .d_aligned = true, .bias = Bias::per_column, .exponentials = Exponentials::capped}};
 constexpr ElementwiseConfig kReduce{{.activation = Activation::silu}, DType::f32, Grouped::none, true};
 constexpr RepackConfig kRepack{.type = DType::bf16};
 constexpr RepackConfig kPadding{.transposes = true, .whole_words = true, .pads_groups = true};
@@ -87,6 +90,7 @@ void instantiate_layer(const HopperParams& hopper, const SortParams& sort, const
   hopper_gemm<kGated>(hopper);
   hopper_gemm<kGateGradient>(hopper);
   hopper_gemm<kTokensAlongM>(hopper);
+  hopper_gemm<kExponentials>(hopper);
   gate_pass<kGradient, DType::bf16, false>(hopper.gate);
   gate_pass<kSwiglu, DType::bf16, true>(hopper.gate);
   QuantizedDerivative<kDerivative>(derivative).run();

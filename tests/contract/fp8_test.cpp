@@ -147,6 +147,19 @@ TEST_P(Fp8Unforced, AmaxSeesOnlyFinishedSums) {
   }
 }
 
+TEST_P(Fp8Unforced, ALoneConsumerPromotesAheadAndKeepsTheBits) {
+  if (on(Device::cpu())) GTEST_SKIP() << "no kernels";
+  for (const std::int64_t k : {100, 384, 2900}) {
+    const auto bits_of = [k](const char* kernel) {
+      const Options options{.kernel = kernel, .schedule = {Split::none}};
+      Trial product = trial(scaled(Recipe::block, {.m = 70, .n = 168, .k = k, .options = options}));
+      EXPECT_TRUE(product.passes()) << kernel << " at a K of " << k;
+      return product.d.image();
+    };
+    EXPECT_EQ(bits_of("cooperative_64x32x256_1x1_*_ab_"), bits_of("cooperative_128x256x128_2x1_*_ab_"));
+  }
+}
+
 TEST_P(Fp8Unforced, StorageOrderNeverChangesTheBits) {
   const auto bits_of = [&](const Storage& a, const Storage& b, Order d) {
     Trial product = trial(scaled(

@@ -48,6 +48,7 @@ struct Sample {
   Fp8Problem fp8{};
   GateConfig gate{};
   bool gathers = false;
+  Exponentials exponentials = Exponentials::none;
 };
 
 Matrix matrix(DType type, std::int64_t rows, std::int64_t columns, char order) {
@@ -70,6 +71,7 @@ Problem problem_of(const Sample& sample) {
   problem.fp8 = sample.fp8;
   problem.gate = sample.gate;
   problem.gathers = sample.gathers;
+  problem.exponentials = sample.exponentials;
   return problem;
 }
 
@@ -124,8 +126,17 @@ std::vector<Assembly> sample_gemms() {
        .gate = {GateConfig::Role::gradient, Gate::geglu, true},
        .gathers = true},
       {.kernel = "cooperative_128x256x", .orders = "crc", .grouped = Grouped::k_grouped, .gathers = true},
+      {.kernel = "pingpong_128x192x64_2x1", .orders = "rrr", .gate = {GateConfig::Role::gradient}},
+      {.kernel = "cooperative_64x64x256_1x1*_ab_",
+       .input = DType::e4m3,
+       .fp8 = {Scaling::block, {{}, 1}, {{}, 128}, true}},
       // These have the fewest registers to spare.
       {.kernel = "pingpong_128x136to192x", .c = true, .bias = Bias::per_column, .activation = Activation::gelu},
+      {.kernel = "pingpong_128x192x64_2x1", .bias = Bias::per_column, .exponentials = Exponentials::capped},
+      {.kernel = "cooperative_128x256x128_2x1",
+       .input = DType::e4m3,
+       .fp8 = {Scaling::block, {{}, 1}, {{}, 128}, true},
+       .gate = {GateConfig::Role::forward}},
       {.kernel = "cooperative_192x128x", .input = DType::e4m3, .fp8 = {Scaling::block, {{}, 1}, {{}, 128}, true}},
       {.kernel = "pingpong_128x192x64_2x1_s4", .c = true, .bias = Bias::per_column},
       {.kernel = "cooperative_192x96x128_1x2",
