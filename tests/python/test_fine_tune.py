@@ -19,7 +19,7 @@ PRETRAINED = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def test_a_pretrained_models_loss_and_gradients_are_stocks():
-    """It downloads the model, and fails if it cannot. Stock runs in float64, since its float32 softmax is off by more."""
+    """It downloads the model, and fails if it cannot. Stock runs in float64: in float32 its own error is larger."""
     model = transformers.AutoModelForCausalLM.from_pretrained(PRETRAINED, dtype=torch.float64)
     text = "The capital of France is Paris, and the capital of Italy is Rome."
     ids = transformers.AutoTokenizer.from_pretrained(PRETRAINED)(text, return_tensors="pt").input_ids
