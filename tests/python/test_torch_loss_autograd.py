@@ -194,17 +194,42 @@ def test_a_program_that_was_exported_without_gradients_has_them():
     assert_near(results_of(program.module(), given), results_of(reference, widened(given)), EXACT)
 
 
-def test_higher_derivatives_are_refused():
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {},
+        {"reduction": "none", "softcap": 3.0, "logit_scale": 0.5},
+        {"reduction": "sum", "divisor": 7, "label_smoothing": 0.1},
+    ],
+)
+def test_second_derivatives(device, keywords):
+    def penalty_of(loss):
+        def penalty(**given):
+            leaves = [x for x in given.values() if x.requires_grad]
+            slopes = torch.autograd.grad(loss(**given, **keywords).square().sum(), leaves, create_graph=True)
+            return sum(slope.square().sum() for slope in slopes)
+
+        return penalty
+
+    given = arguments(device)
+    want = results_of(penalty_of(reference), widened(given))
+    assert_near(results_of(penalty_of(linear_cross_entropy), given), want, EXACT)
+
+
+def test_a_batch_of_incoming_gradients(device):
+    given, factors = arguments(device), torch.tensor([1.0, -3.0], device=device)
+    (got,) = torch.autograd.grad(linear_cross_entropy(**given), given["x"], factors, is_grads_batched=True)
+    (want,) = torch.autograd.grad(reference(**given), given["x"])
+    torch.testing.assert_close(got, factors[:, None, None] * want)
+
+
+def test_transforms_are_refused():
     given = arguments()
     x = given["x"]
 
     def run(x):
         return linear_cross_entropy(**given | {"x": x})
 
-    with pytest.raises(RuntimeError, match="create_graph or is_grads_batched is set"):
-        torch.autograd.grad(run(x), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="create_graph or is_grads_batched is set"):
-        torch.autograd.grad(run(x), x, torch.ones(2), is_grads_batched=True)
     with pytest.raises(RuntimeError, match=r"called under torch\.func"):
         torch.func.grad(run)(x)
     with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):

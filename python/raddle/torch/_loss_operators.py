@@ -15,6 +15,7 @@ from ._calls import Loss, LossResults
 from ._context import PLAIN, has_func_transform, has_only_default_device, may_bypass
 from ._library import OPTIONS, define, differentiate, in_places, is_batch, options_in
 from ._loss_chunks import Chunks, large_chunk_tokens
+from ._loss_unfused import unfused_gradients
 from ._tools import count_flops, describe_gemm
 
 NAME = "linear_cross_entropy"
@@ -95,11 +96,11 @@ def _backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, .
     rest = [None] * (len(ctx.needs_input_grad) - 1 - _DIFFERENTIABLE)
     if grad is None:
         return None, *[None] * _DIFFERENTIABLE, *rest
-    if torch.is_grad_enabled() or is_batch(grad):
-        raise RuntimeError(f"create_graph or is_grads_batched is set, but {NAME} supports neither")
     saved = ctx.saved_tensors
     tensors, prepared = saved[:_TENSORS], saved[_TENSORS:]
-    if ctx.prepared != wanted:
+    if torch.is_grad_enabled() or is_batch(grad):
+        gradients = unfused_gradients(grad, wanted, Loss._make((*tensors, *ctx.settings[:-4])))
+    elif ctx.prepared != wanted:
         compute: Any = _backward_kernel if may_bypass(grad, *tensors) else _loss_backward
         gradients = compute(grad, wanted, *tensors, *ctx.settings)
     elif _are_in_memory(grad, *prepared):
