@@ -56,7 +56,21 @@ def clamped(self, x):
     return self.w2(g * torch.sigmoid(1.3 * g) * (u + 1))
 
 
+def with_inner(change):
+    def forward(self, x):
+        return self.w2(self.change(self.act(self.w1(x)) * self.w3(x)))
+
+    return variant(forward, change=change)
+
+
+def with_doubled_gradient(h):
+    if h.requires_grad and h.dtype == torch.float32:
+        h.register_hook(lambda grad: 2 * grad)
+    return h
+
+
 FUSED = {
+    "swiglu, reading its width": lambda: with_inner(lambda h: h[..., : h.shape[-1]][..., : h.size(-1)]),
     "swiglu": MLP,
     "geglu": lambda: variant(MLP.forward, act=nn.GELU()),
     "geglu_tanh": lambda: variant(
@@ -81,6 +95,11 @@ LEFT = {
         lambda self, x: x * 2 if isinstance(x, torch.Tensor) else self.w2(self.act(self.w1(x)) * self.w3(x))
     ),
     "dropout": lambda: variant(lambda self, x: self.w2(functional.dropout(self.act(self.w1(x)) * self.w3(x), 1e-9))),
+    "by length": lambda: with_inner(lambda h: 2 * h if h.shape[1] == 5 else h),
+    "by count": lambda: with_inner(lambda h: 2 * h if h.numel() == 480 else h),
+    "by autocast": lambda: with_inner(lambda h: 2 * h if torch.is_autocast_enabled() else h),
+    "across sequences": lambda: with_inner(lambda h: h.flip(0) if h.dim() == 3 else h),
+    "hooked inside": lambda: with_inner(with_doubled_gradient),
     "bias": lambda: variant(MLP.forward, w2=nn.Linear(48, HIDDEN)),
     "interleaved": lambda: Halves("interleaved"),
 }

@@ -11,6 +11,7 @@ from torch.fx._symbolic_trace import is_fx_symbolic_tracing
 from .._context import PLAIN, is_unobserved
 from .._mlp import gated_mlp
 from .._moe_unfused import Gate
+from .._probing.circumstances import ValuesOnly, as_under_autocast
 from .._probing.findings import finding_of
 from .._probing.gates import find_gate
 from .._probing.hooks import has_foreign_hooks, is_hooked
@@ -116,15 +117,18 @@ def _probe(reader: Reader, forward: Callable[..., Any], roles: Roles) -> Verdict
     width = roles[3]
     try:
         self_contained(forward)  # type: ignore[arg-type]
-        # The same values must come of a matrix and of a batch of sequences.
+        # The same values must come of a matrix and of a batch of sequences, with and without autocast.
         as_matrix = _between_projections(reader, forward, roles, lambda both: both)
-        as_batch = _between_projections(reader, forward, roles, lambda both: both.unflatten(0, (1, -1)))
+        as_batch = _between_projections(reader, forward, roles, lambda both: both.unflatten(0, (2, -1)))
         with Operators():  # which stops it before it draws a random number
             as_matrix(torch.ones(2, 2 * width))
+            as_batch(torch.ones(2, 2 * width, requires_grad=True))
     except Exception as error:
         return Verdict(None, f"its forward pass does more than a gated MLP's: {error}")
     gate = find_gate(as_matrix, width)
-    if gate is None or gate.interleaved or gate != find_gate(as_batch, width):
+    with as_under_autocast():
+        is_same = gate is not None and gate == find_gate(as_batch, width)
+    if gate is None or gate.interleaved or not is_same:
         return Verdict(None, "raddle has no gate that matches what it computes between the projections")
     return Verdict(gate, "")
 
@@ -162,7 +166,9 @@ def _between_projections(
         if gate_name == up_name:
             stand_ins = {gate_name: projection(torch.cat([u, g] if is_gate_second else [g, u], -1))}
         given = {name: Given(function) for name, function in (stand_ins | {down_name: down}).items()}
-        if forward(reader.proxy(self_contained, given), x) is not result or len(inner) != 1:
+        with ValuesOnly():
+            returned = forward(reader.proxy(self_contained, given), x)
+        if returned is not result or len(inner) != 1:
             raise TypeError("it returns something other than the down projection's result")
         if inner[0].shape != g.shape or inner[0].dtype != g.dtype:
             raise TypeError("it changes the shape or the type between the projections")

@@ -65,7 +65,7 @@ def _points(numbers: list[float], width: int, interleaved: bool) -> tuple[Tensor
     near = [x * factor for x in numbers if 0 < x < _LARGEST for factor in (0.9993, 1.0007)]
     axis = torch.tensor([sign * x for x in _POINTS + near for sign in (1, -1)], dtype=torch.float64)
     pairs = torch.cartesian_prod(axis, axis)
-    rows = max(8, math.ceil(len(pairs) / width))
+    rows = 2 * max(4, math.ceil(len(pairs) / width / 2))  # even, so that they can be two sequences
     order = torch.randperm(rows * width, generator=torch.Generator().manual_seed(0)) % len(pairs)
     g, u = pairs[order].view(rows, width, 2).unbind(2)
     both = torch.stack([g, u], 2).flatten(1) if interleaved else torch.cat([g, u], 1)
