@@ -8,6 +8,7 @@ import weakref
 import pytest
 import torch
 from accelerate_cases import (
+    HIDDEN,
     VOCABULARY,
     Plain,
     assert_alike,
@@ -212,7 +213,7 @@ def test_any_other_change_of_the_weight_is_an_error_at_the_read(through_data):
     with torch.no_grad():
         (model.head.weight.data if through_data else model.head.weight).mul_(-2)
     torch.optim.SGD(model.parameters()).step()
-    with pytest.raises(RuntimeError, match="the head's weight or input has changed since the forward pass"):
+    with pytest.raises(RuntimeError, match="the head's weight has changed since the forward pass"):
         logits.sum()
 
 
@@ -248,7 +249,7 @@ def test_evaluation_computes_logits_only_for_a_reader(name, mode):
     assert_alike({"loss": loss, "logits": got}, dict(zip(("loss", "logits"), want, strict=True)))
 
 
-def test_a_hook_on_the_logits_sees_the_gradient_or_warns():
+def test_a_hook_on_the_logits_sees_the_gradient():
     (stock, model), given = twins(Plain()), batch()
 
     def step(each):
@@ -260,9 +261,66 @@ def test_a_hook_on_the_logits_sees_the_gradient_or_warns():
         return gradients(each, loss)
 
     assert_alike(step(model), step(stock))
-    model.loss = cross_entropy
-    with pytest.warns(UserWarning, match="retain_grad: the loss was fused"):
-        model(**given)[1].retain_grad()
+
+
+@pytest.mark.parametrize("is_read_first", [False, True])
+def test_so_does_one_that_comes_after_the_loss(is_read_first):
+    def shifted(logits, labels):
+        return cross_entropy(logits[:, :-1].contiguous() / 2, labels[:, 1:])
+
+    (stock, model), given = twins(Plain(shifted, bias=True)), batch()
+
+    def step(each):
+        loss, logits = each(**given)
+        if is_read_first:
+            logits.sum()
+        logits.register_hook(lambda grad: grad.clamp(min=0))
+        logits.retain_grad()
+        loss /= 4
+        return gradients(each, loss) | {"logits": logits.grad}
+
+    with eager_calls() as calls:
+        assert_alike(step(model), step(stock))
+    assert len(calls["loss"]) == 1
+
+
+@pytest.mark.parametrize("way", ["backward", "grad", "compiled"])
+def test_the_logits_outlast_an_update_by_hand(way):
+    torch.compiler.reset()
+    (stock, model), given = twins(Plain(cross_entropy)), batch()
+    loss, logits = (torch.compile(model, backend="aot_eager") if way == "compiled" else model)(**given)
+    weight = model.head.weight
+    with eager_calls() as calls:
+        weight.data -= torch.autograd.grad(loss, weight)[0] if way == "grad" else gradients(model, loss)["head.weight"]
+    assert not calls["logits"]
+    assert_alike(logits, stock(**given)[1])
+
+
+def test_kept_logits_outlast_loading_and_share_one_copy_of_the_weight():
+    (stock, model), given = twins(Plain(cross_entropy)), batch()
+    with torch.no_grad():
+        kept = [model(**given)[1] for _ in range(3)]
+    model.load_state_dict(Plain().state_dict())
+    assert len({logits._member.family.source.weight.data_ptr() for logits in kept}) == 1
+    assert_alike(torch.stack(kept), stock(**given)[1].expand(3, -1, -1, -1))
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_the_logits_ignore_later_changes_to_the_input_and_to_what_is_frozen(mode):
+    stock, model = twins(Plain().requires_grad_(False))
+    with mode():
+        x = torch.randn(2, 7, HIDDEN)
+        got, want = model.head(x), stock.head(x)
+        x += 1
+    model.requires_grad_()
+    assert not (got + 0).requires_grad
+    assert_alike(got, want)
+
+
+def test_a_loss_takes_its_settings_as_tensors_too():
+    settings = {"ignore_index": torch.tensor(-100), "label_smoothing": torch.tensor(0.1)}
+    (stock, model), given = twins(Plain(lambda *both: cross_entropy(*both, **settings))), batch()
+    assert_alike(gradients(model, model(**given)[0]), gradients(stock, stock(**given)[0]))
 
 
 def test_a_function_refuses_logits_that_were_changed_in_place():

@@ -166,6 +166,12 @@ def computed(source: Source, paths: Sequence[Path]) -> list[Tensor]:
     return results
 
 
+def followed(value: Tensor, path: Path) -> Tensor:
+    for step in path:
+        value = _apply(value, step)
+    return value
+
+
 def _apply(value: Tensor, step: Step) -> Tensor:
     result: Tensor = (
         value[step.arguments[0]] if step.method == "__getitem__" else getattr(value, step.method)(*step.arguments)
@@ -187,6 +193,8 @@ def loss_of(
     """Takes the arguments of `cross_entropy` that follow the logits. None if it does not fold."""
     shape, dtype = form_of(source, path)
     if not (weight is None and size_average is None and reduce is None and reduction in ("mean", "sum", "none")):
+        return None
+    if not (isinstance(ignore_index, int) and isinstance(label_smoothing, (int, float)) and 0 <= label_smoothing <= 1):
         return None
     if type(target) is not Tensor or target.dtype != torch.int64 or target.device != source.x.device:
         return None

@@ -3,7 +3,7 @@
 import contextlib
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from .._library import Run
 from .._options import _opened
 from .._probing.hooks import is_pytorchs
 from . import folding
+from .detours import Detour
 from .folding import Path, Source
 
 _SAMPLED_ROWS = 32
@@ -46,48 +47,76 @@ class Family:
         self.members: list[weakref.ref[_Member]] = []
         self.steps = steps
         self.has_loss = has_loss
+        self.has_compiled_loss = has_loss
+        self.detours: list[Detour] = []
         self.is_hooked = self.has_copy = self.is_stale = False
         self.is_trained = source.weight.requires_grad
         with torch.set_grad_enabled(source.has_gradient):
-            # A view keeps the memory if the parameter is moved or cast.
+            # An alias keeps the memory if the parameter is moved or cast. A view would follow it if it is unfrozen.
+            is_tracked = self.is_trained and source.has_gradient
+            weight = source.weight.view_as(source.weight) if is_tracked else source.weight.detach()
             bias = None if source.bias is None else source.bias.clone()
-            self.source = source._replace(weight=source.weight.view_as(source.weight), bias=bias)
-        self.versions = self._versions()
+            self.source = source._replace(x=source.x.clone(), weight=weight, bias=bias)
+        self.version = self._version()
         self.sample = self._sampled().clone()
         _unread.add(self)
         if source.needs_copy:
             self.copy_weight()
+        elif weight.grad_fn is not None:
+            self._copy_after_backward(weight.grad_fn)
 
-    def _versions(self) -> list[int]:
-        return [0 if x.is_inference() else x._version for x in (self.source.x, self.source.weight)]
+    def _copy_after_backward(self, view: Any) -> None:
+        """An update is likely to follow, and not all come through an optimizer's hooks."""
+        reference = weakref.ref(self)
+
+        def copy() -> None:
+            if (family := reference()) is not None:
+                family.copy_weight()
+
+        def enqueue(_: object) -> None:
+            if not torch.compiler.is_dynamo_compiling():
+                torch.autograd.Variable._execution_engine.queue_callback(copy)
+
+        for node in (view, view.next_functions[0][0]):  # a compiled loss's gradient passes only through the second
+            weakref.finalize(self, node.register_prehook(enqueue).remove)
+
+    def _version(self) -> int:
+        return _version_of(self.source.weight)
 
     def _sampled(self) -> Tensor:
         """Writes through `.data` leave the version alone, but an update of a head changes all its rows."""
         weight = self.source.weight
         return weight.detach()[:: max(1, len(weight) // _SAMPLED_ROWS)]
 
-    def copy_weight(self) -> None:
-        if self in _unread and not self.has_copy:
-            self.has_copy, self.is_stale = True, self._versions() != self.versions or self._is_freed()
-            if not self.is_stale:
+    def copy_weight(self, copies: dict[object, Tensor] | None = None) -> None:
+        """Logits without a gradient share those in `copies`."""
+        if self not in _unread or self.has_copy:
+            return
+        self.has_copy, self.is_stale = True, self._version() != self.version or self._is_freed()
+        if not self.is_stale:
+            weight = self.source.weight
+            copies = {} if copies is None or self.source.has_gradient else copies
+            key = weight.untyped_storage(), weight.storage_offset(), weight.shape, weight.stride(), weight.dtype
+            if key not in copies:
                 with self.as_in_the_head():
-                    self.source = self.source._replace(weight=self.source.weight.clone())
-                self.versions = self._versions()
+                    copies[key] = weight.clone()
+            self.source = self.source._replace(weight=copies[key])
+            self.version = self._version()
 
     def _is_freed(self) -> bool:
-        return any(x.numel() and not x.untyped_storage().size() for x in (self.source.x, self.source.weight))
+        return self.source.weight.numel() > 0 and not self.source.weight.untyped_storage().size()
 
     def check_unchanged(self) -> None:
         is_captured = self.sample.is_cuda and torch.cuda.is_current_stream_capturing()
         if (
             self.is_stale
-            or self._versions() != self.versions
+            or self._version() != self.version
             or self._is_freed()
             or not (is_captured or torch.allclose(self._sampled(), self.sample, rtol=0, atol=0, equal_nan=True))
         ):
             raise RuntimeError(
-                "accelerate: the logits are computed when they are first read, but the head's weight or input has "
-                "changed since the forward pass; read them before the change, or update through a torch.optim.Optimizer"
+                "accelerate: the logits are computed when they are first read, but the head's weight has "
+                "changed since the forward pass; read them before the change"
             )
 
     @contextlib.contextmanager
@@ -106,18 +135,30 @@ class Family:
         with self.as_in_the_head():
             values = folding.computed(self.source, [member.path for member in members])
         for member, value in zip(members, values, strict=True):
-            member.value, member.history = value, value.grad_fn
+            member.value, member.history, member.version = value, value.grad_fn, _version_of(value)
             if member.hooks is not None:  # shared, so that their handles still remove them
                 value._backward_hooks = member.hooks
                 value.grad_fn._register_hook_dict(value)  # type: ignore[union-attr]
         _unread.discard(self)
 
 
+def _version_of(x: Tensor) -> int:
+    return 0 if x.is_inference() else x._version
+
+
+def _copy_weights(families: Iterable[Family]) -> None:
+    copies: dict[object, Tensor] = {}
+    for family in list(families):
+        family.copy_weight(copies)
+
+
+def before_loading(*_: object) -> None:
+    _copy_weights(_unread)
+
+
 def _before_step(*_: object) -> None:
     if not torch.compiler.is_dynamo_compiling():
-        for family in list(_unread):
-            if family.is_trained:
-                family.copy_weight()
+        _copy_weights(family for family in _unread if family.is_trained)
 
 
 register_optimizer_step_pre_hook(_before_step)
@@ -128,6 +169,7 @@ class _Member:
         self.family, self.path = family, path
         self.value: Tensor | None = None
         self.history: object = None  # the value's first grad_fn
+        self.version = 0  # and its first version
         self.hooks: Any = None
         family.members.append(weakref.ref(self))
 
@@ -148,6 +190,8 @@ class LazyLogits(Tensor):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
+        if function is Tensor.retain_grad or function is Tensor.register_hook:
+            _before_observing(function.__name__, arguments[0]._member, [*arguments[1:], *keywords.values()])
         if arguments and type(arguments[0]) is LazyLogits and arguments[0]._member.value is None:
             result = _without_values(function, arguments[0], arguments[1:], keywords)
             if result is not NotImplemented:
@@ -160,6 +204,22 @@ class LazyLogits(Tensor):
         with _above_autograd():
             tree_map_only(LazyLogits, lambda logits: logits._member.read(), (arguments, keywords))
         return _with_values(function, arguments, keywords or {})
+
+
+def _before_observing(name: str, member: _Member, hooks: list[object]) -> None:
+    family = member.family
+    if any(map(is_pytorchs, hooks)):  # FSDP2 hooks every output
+        return
+    if family.has_compiled_loss:
+        warnings.warn(
+            f"{name}: the loss was compiled with the head, so its gradient does not pass through these logits",
+            stacklevel=2,
+        )
+    # A loss does not depend on what was written to its logits afterwards.
+    if family.detours and _version_of(value := member.read()) == member.version:
+        with family.as_in_the_head():
+            for detour in family.detours:
+                detour.open(family.source, member.path, value)
 
 
 def _above_autograd() -> Any:
@@ -179,27 +239,25 @@ def _without_values(function: Any, logits: LazyLogits, others: tuple[Any, ...], 
     if function in folding.METADATA or (name == "__get__" and _property_name(function) in folding.PROPERTIES):
         with torch._C.DisableTorchFunctionSubclass():
             return function(logits, *others, **keywords)
-    if function is Tensor.retain_grad or function is Tensor.register_hook:
-        if family.has_loss and not (others and is_pytorchs(others[0])):
-            warnings.warn(
-                f"{name}: the loss was fused with the head, so its gradient does not pass through these logits; "
-                "a forward hook on the head prevents that",
-                stacklevel=2,
-            )
-        if function is Tensor.register_hook:  # FSDP2 hooks every output
-            with torch._C.DisableTorchFunctionSubclass():
-                handle = function(logits, *others, **keywords)  # type: ignore[no-untyped-call]
-                member.hooks, family.is_hooked = logits._backward_hooks, True
-            return handle
+    if function is Tensor.register_hook:
+        with torch._C.DisableTorchFunctionSubclass():
+            handle = function(logits, *others, **keywords)  # type: ignore[no-untyped-call]
+            member.hooks, family.is_hooked = logits._backward_hooks, True
+        return handle
     if _context() != family.context:
         return NotImplemented
     if folding.is_loss(function):
-        if family.is_hooked or family.is_stale or family.versions != family._versions():
+        if family.is_hooked or family.is_stale or family.version != family._version():
             return NotImplemented
         with _opened(Options._make(family.source.options)):
             loss = folding.loss_of(family.source, member.path, *others, **keywords)
-        family.has_loss |= loss is not None
-        return NotImplemented if loss is None else loss
+        if loss is None:
+            return NotImplemented
+        family.has_loss = True
+        if not loss.requires_grad:
+            return loss
+        family.detours.append(Detour(member.path, lambda values: function(values, *others, **keywords)))
+        return family.detours[-1].attached(loss, family.source)
     step = folding.step_of(family.source, member.path, family.steps, folding.name_of(function), others, keywords)
     if step is None:
         return NotImplemented

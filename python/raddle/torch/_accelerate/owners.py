@@ -21,6 +21,7 @@ def attach(model: nn.Module, is_transformers: bool) -> None:
     if is_transformers:
         model.register_forward_pre_hook(_expect_divisor, with_kwargs=True)
     model.register_forward_hook(_leave_transformers if is_transformers else _leave_plain)
+    model._register_load_state_dict_pre_hook(lazy_logits.before_loading)
 
 
 def detach(model: nn.Module) -> None:
@@ -28,6 +29,9 @@ def detach(model: nn.Module) -> None:
         for key in [key for key, hook in hooks.items() if hook in (_expect_divisor, _leave_transformers, _leave_plain)]:
             del hooks[key]
             model._forward_pre_hooks_with_kwargs.pop(key, None)
+    for key, hook in list(model._load_state_dict_pre_hooks.items()):
+        if getattr(hook, "hook", None) is lazy_logits.before_loading:
+            del model._load_state_dict_pre_hooks[key]
 
 
 @never_compiled_alone
