@@ -284,6 +284,21 @@ def test_so_does_one_that_comes_after_the_loss(is_read_first):
     assert len(calls["loss"]) == 1
 
 
+@pytest.mark.parametrize("has_z_loss", [False, True])
+def test_autograd_grad_takes_the_logits_as_an_input(has_z_loss):
+    (stock, model), given = twins(Plain(cross_entropy)), batch()
+
+    def step(each):
+        loss, logits = each(**given)
+        loss = 3 * loss + logits.logsumexp(-1).square().mean() if has_z_loss else loss
+        found = torch.autograd.grad(loss, [logits, each.head.weight], create_graph=True)
+        with pytest.raises(RuntimeError, match="used in the graph"):
+            torch.autograd.grad(loss, [logits, torch.ones(1, requires_grad=True)], retain_graph=True)
+        return gradients(each, loss + found[0].square().sum()) | dict(zip(("logits", "weight"), found, strict=True))
+
+    assert_alike(step(model), step(stock))
+
+
 @pytest.mark.parametrize("way", ["backward", "grad", "compiled"])
 def test_the_logits_outlast_an_update_by_hand(way):
     torch.compiler.reset()

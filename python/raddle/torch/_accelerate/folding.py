@@ -160,19 +160,13 @@ def computed(source: Source, paths: Sequence[Path]) -> list[Tensor]:
         value = root
         for step in path:
             if step.number not in done:
-                done[step.number] = _apply(value, step)
+                done[step.number] = apply(value, step)
             value = done[step.number]
         results.append(value)
     return results
 
 
-def followed(value: Tensor, path: Path) -> Tensor:
-    for step in path:
-        value = _apply(value, step)
-    return value
-
-
-def _apply(value: Tensor, step: Step) -> Tensor:
+def apply(value: Tensor, step: Step) -> Tensor:
     result: Tensor = (
         value[step.arguments[0]] if step.method == "__getitem__" else getattr(value, step.method)(*step.arguments)
     )

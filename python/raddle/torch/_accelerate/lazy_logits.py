@@ -57,6 +57,7 @@ class Family:
             weight = source.weight.view_as(source.weight) if is_tracked else source.weight.detach()
             bias = None if source.bias is None else source.bias.clone()
             self.source = source._replace(x=source.x.clone(), weight=weight, bias=bias)
+        self.tracked = [x for x in (self.source.x, weight, bias) if x is not None and x.requires_grad][:1]
         self.version = self._version()
         self.sample = self._sampled().clone()
         _unread.add(self)
@@ -190,6 +191,8 @@ class LazyLogits(Tensor):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
+        if function is torch.autograd.grad and any(_has_fused_loss(x) for x in arguments[1]):
+            return _gradients_through_detours(*arguments, **keywords)
         if function is Tensor.retain_grad or function is Tensor.register_hook:
             _before_observing(function.__name__, arguments[0]._member, [*arguments[1:], *keywords.values()])
         if arguments and type(arguments[0]) is LazyLogits and arguments[0]._member.value is None:
@@ -217,9 +220,32 @@ def _before_observing(name: str, member: _Member, hooks: list[object]) -> None:
         )
     # A loss does not depend on what was written to its logits afterwards.
     if family.detours and _version_of(value := member.read()) == member.version:
-        with family.as_in_the_head():
-            for detour in family.detours:
-                detour.open(family.source, member.path, value)
+        for detour in family.detours:
+            detour.open(family.source, member.path, value)
+
+
+def _has_fused_loss(x: object) -> bool:
+    return type(x) is LazyLogits and bool(x._member.family.detours)
+
+
+def _gradients_through_detours(outputs: Any, inputs: Any, **keywords: Any) -> tuple[Tensor | None, ...]:
+    """`torch.autograd.grad` does not see a detour's own backward pass, so hooks gather what reaches such logits."""
+    parts: dict[int, list[Tensor]] = {index: [] for index, x in enumerate(inputs) if _has_fused_loss(x)}
+    with contextlib.ExitStack() as hooks:
+        for index, found in parts.items():
+            hooks.enter_context(inputs[index].register_hook(found.append))
+        # Asking for a source's gradient makes its detours run.
+        sources = [x for index in parts for x in inputs[index]._member.family.tracked]
+        lenient = keywords | {"allow_unused": True, "materialize_grads": False}
+        results = list(_with_values(torch.autograd.grad, (outputs, (*inputs, *sources)), lenient)[: len(inputs)])
+    for index, found in parts.items():
+        results[index] = sum(found[1:], found[0]) if found else None
+    for index, x in enumerate(inputs):
+        if results[index] is None and not keywords["allow_unused"]:
+            raise RuntimeError(f"torch.autograd.grad: input {index} was not used in the graph, and allow_unused is off")
+        if results[index] is None and keywords["materialize_grads"]:
+            results[index] = torch.zeros_like(x, requires_grad=keywords["create_graph"])
+    return tuple(results)
 
 
 def _above_autograd() -> Any:
