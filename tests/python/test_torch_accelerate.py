@@ -98,6 +98,7 @@ LEFT = {
     "by length": lambda: with_inner(lambda h: 2 * h if h.shape[1] == 5 else h),
     "by count": lambda: with_inner(lambda h: 2 * h if h.numel() == 480 else h),
     "by autocast": lambda: with_inner(lambda h: 2 * h if torch.is_autocast_enabled() else h),
+    "by autocast on the CPU": lambda: with_inner(lambda h: 2 * h if torch.is_autocast_enabled("cpu") else h),
     "across sequences": lambda: with_inner(lambda h: h.flip(0) if h.dim() == 3 else h),
     "hooked inside": lambda: with_inner(with_doubled_gradient),
     "bias": lambda: variant(MLP.forward, w2=nn.Linear(48, HIDDEN)),

@@ -1,5 +1,6 @@
 """Recognises a gated MLP by what its forward pass computes, and runs it as one call."""
 
+import contextlib
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -118,17 +119,17 @@ def _probe(reader: Reader, forward: Callable[..., Any], roles: Roles) -> Verdict
     try:
         self_contained(forward)  # type: ignore[arg-type]
         # The same values must come of a matrix and of a batch of sequences, with and without autocast.
-        as_matrix = _between_projections(reader, forward, roles, lambda both: both)
-        as_batch = _between_projections(reader, forward, roles, lambda both: both.unflatten(0, (2, -1)))
+        as_matrix = _between_projections(reader, forward, roles, lambda both: both, contextlib.nullcontext)
+        as_batch = _between_projections(
+            reader, forward, roles, lambda both: both.unflatten(0, (2, -1)), as_under_autocast
+        )
         with Operators():  # which stops it before it draws a random number
             as_matrix(torch.ones(2, 2 * width))
             as_batch(torch.ones(2, 2 * width, requires_grad=True))
     except Exception as error:
         return Verdict(None, f"its forward pass does more than a gated MLP's: {error}")
     gate = find_gate(as_matrix, width)
-    with as_under_autocast():
-        is_same = gate is not None and gate == find_gate(as_batch, width)
-    if gate is None or gate.interleaved or not is_same:
+    if gate is None or gate.interleaved or gate != find_gate(as_batch, width):
         return Verdict(None, "raddle has no gate that matches what it computes between the projections")
     return Verdict(gate, "")
 
@@ -141,7 +142,11 @@ class _Opaque:
 
 
 def _between_projections(
-    reader: Reader, forward: Callable[..., Any], roles: Roles, shaped: Callable[[Tensor], Tensor]
+    reader: Reader,
+    forward: Callable[..., Any],
+    roles: Roles,
+    shaped: Callable[[Tensor], Tensor],
+    context: Callable[[], contextlib.AbstractContextManager[None]],
 ) -> Callable[[Tensor], Tensor]:
     """The function from the results of the gate and up projections to the input of the down projection."""
     gate_name, up_name, down_name, width, is_gate_second = roles
@@ -166,7 +171,7 @@ def _between_projections(
         if gate_name == up_name:
             stand_ins = {gate_name: projection(torch.cat([u, g] if is_gate_second else [g, u], -1))}
         given = {name: Given(function) for name, function in (stand_ins | {down_name: down}).items()}
-        with ValuesOnly():
+        with context(), ValuesOnly():
             returned = forward(reader.proxy(self_contained, given), x)
         if returned is not result or len(inner) != 1:
             raise TypeError("it returns something other than the down projection's result")

@@ -45,10 +45,12 @@ class ValuesOnly(TorchFunctionMode):
 
 @contextlib.contextmanager
 def as_under_autocast() -> Iterator[None]:
-    """Code that asks is told that a GPU's autocast is on. Operators on the CPU are unaffected."""
-    was_enabled = torch.is_autocast_enabled("cuda")
-    torch.set_autocast_enabled("cuda", True)
+    """Unlike `torch.autocast`, it needs no GPU."""
+    before = {device: torch.is_autocast_enabled(device) for device in ("cpu", "cuda")}
     try:
+        for device in before:
+            torch.set_autocast_enabled(device, True)
         yield
     finally:
-        torch.set_autocast_enabled("cuda", was_enabled)
+        for device, was_enabled in before.items():
+            torch.set_autocast_enabled(device, was_enabled)
