@@ -183,7 +183,7 @@ constexpr std::array<StandardShape, 7> kShapesForGates{{
 
 constexpr std::array<StandardShape, 4> kShapesForExponentials{{
     {{128, 256, 2, 1}, Orientation::as_given},
-    {pingpong(128, 192, 2, 1), Orientation::as_given},
+    {deep(pingpong(128, 192, 2, 1)), Orientation::as_given},
     {pingpong(128, 128, 2, 1), Orientation::as_given},
     {{64, 128, 1, 2}, Orientation::as_given},
 }};

@@ -6,64 +6,64 @@ namespace raddle::detail {
 
 struct Rates {
   // One k-block of one block.
-  double cycle = 0.469;             // time of a tensor-core cycle, under load
-  double shared_read = 219;         // rate of WGMMA's operand reads
+  double cycle = 0.417;             // time of a tensor-core cycle, under load
+  double shared_read = 270;         // rate of WGMMA's operand reads
   double ingress = 135;             // rate from L2 into one SM, by cp.async
-  double load_latency = 590;        // from a stage's release until it is full again
-  double queueing = 76.1;           // more when DRAM is busy all the time
-  double k_block_overhead = 41.9;   // time for barriers and descriptors
-  double lone_consumer = 12.2;      // more time in a ping-pong block with one tile, whose other consumer idles
+  double load_latency = 903;        // from a stage's release until it is full again
+  double queueing = 28.1;           // more when DRAM is busy all the time
+  double k_block_overhead = 62.5;   // time for barriers and descriptors
+  double lone_consumer = 8.56;      // more time in a ping-pong block with one tile, whose other consumer idles
   double multicast_latency = 63.9;  // more latency when a stage also waits for a neighbour
-  double dynamic_n_k_block = 4.37;  // more time to choose a width
-  double request = 0.646;           // time for TMA to ask for one line of a box
-  double straddle = 1.38;           // share more, for a line that crosses a 128-byte border
-  double split_sector = 1.63;       // likewise, for lines that start in the middle of a sector
-  double crowded_copies = 0.128;    // share more, where half-SM blocks fill the GPU
-  double crowded_parallel = 0.446;  // likewise, with a reduce kernel among them
-  double hot_line = 0.0588;         // time for L2 to serve one line to one cluster
-  double hot_split_line = 1.94;     // likewise, if it starts in the middle of a sector
-  double k_block_sharpness = 3.48;  // exponent of the soft maximum over a k-block's limits
-  double l2_straddle = 1.21;        // the same share for L2
-  double l2_sector = 0.113;         // likewise, for lines that start in the middle of a sector
+  double dynamic_n_k_block = 2.63;  // more time to choose a width
+  double request = 0.572;           // time for TMA to ask for one line of a box
+  double straddle = 0.492;          // share more, for a line that crosses a 128-byte border
+  double split_sector = 3.1;        // likewise, for lines that start in the middle of a sector
+  double crowded_copies = 0.265;    // share more, where half-SM blocks fill the GPU
+  double crowded_parallel = 1.2;    // likewise, with a reduce kernel among them
+  double hot_line = 0.0146;         // time for L2 to serve one line to one cluster
+  double hot_split_line = 2.95;     // likewise, if it starts in the middle of a sector
+  double k_block_sharpness = 7.36;  // exponent of the soft maximum over a k-block's limits
+  double l2_straddle = 0.611;       // the same share for L2
+  double l2_sector = 0.0979;        // likewise, for lines that start in the middle of a sector
 
   // Accurate fp8.
-  double promotion = 7.56;              // time from a batch's end to the next one's start, less the additions
-  double promoted_sum = 0.113;          // time for a consumer to add one sum a thread
-  double promotion_ahead = 0.7;         // share of both that is left where the next commit group runs meanwhile
-  double promotion_contention = 0.131;  // time that the tensor cores lose to that
-  double block_scaling = 2.93;          // factor on both, under block scales
-  double column_scaling = 10.5;         // likewise, with a scale for each column
+  double promotion = 2.66;              // time from a batch's end to the next one's start, less the additions
+  double promoted_sum = 0.24;           // time for a consumer to add one sum a thread
+  double promotion_ahead = 0.252;       // share of both that is left where the next commit group runs meanwhile
+  double promotion_contention = 0.152;  // time that the tensor cores lose to that
+  double block_scaling = 2.66;          // factor on both, under block scales
+  double column_scaling = 9.88;         // likewise, with a scale for each column
   double scale_copy = 0.0293;           // time that the tensor cores lose to a byte of scales
-  double promotion_sharpness = 2.23;    // exponent of the soft maximum over a consumer's time and the tensor cores'
+  double promotion_sharpness = 3.13;    // exponent of the soft maximum over a consumer's time and the tensor cores'
 
   // The whole GPU. It runs at its power limit, so work costs some clock even where it overlaps: the "energy" shares.
-  double l2_read = 9940;           // rate
-  double merging_sms = 4.71;       // neighbours whose requests for one line can be merged
-  double unmerged = 0.234;         // share of the requests that neighbouring SMs could merge, but do not
-  double line_end_fill = 0.00604;  // time to fill the rest of a line with zeros, past the end of M or N
-  double l2_write = 9470;          // rate
-  double dram_efficiency = 1.06;   // factor on the bus's peak
-  double shared_miss = 0.601;      // share more, for a line that several clusters miss
+  double l2_read = 19500;         // rate
+  double merging_sms = 4.71;      // neighbours whose requests for one line can be merged
+  double unmerged = 0.234;        // share of the requests that neighbouring SMs could merge, but do not
+  double line_end_fill = 0.0032;  // time to fill the rest of a line with zeros, past the end of M or N
+  double l2_write = 9470;         // rate
+  double dram_efficiency = 1.06;  // factor on the bus's peak
+  double shared_miss = 0.198;     // share more, for a line that several clusters miss
   double l2_energy = 0.127;
-  double dram_energy = 0.0189;
-  double work_energy = 0.0725;
-  double sharpness = 7.59;  // exponent of the soft maximum over limits that overlap
+  double dram_energy = 0.0442;
+  double work_energy = 0.107;
+  double sharpness = 7.47;  // exponent of the soft maximum over limits that overlap
 
   // Times, once a launch.
-  double launch = 452;
-  double first_load = 218;           // more without a prefetch
-  double first_stage = 46.9;         // rate at which the first stage fills
-  double first_copies = 0.134;       // share of a k-block's requests that nothing hides
-  double first_hot_lines = 23.2;     // factor on the time of lines that many clusters read, while they all miss
-  double turnover = 2790;            // the least between launches whose half-SM blocks take every SM
-  double turnover_sharpness = 3.35;  // exponent of the soft maximum with it
-  double late_launch = 391;          // more when the next launch cannot start up beside it
-  double cluster_launch = 223;       // more in clusters
+  double launch = 1590;
+  double first_load = 59.9;          // more without a prefetch
+  double first_stage = 46.1;         // rate at which the first stage fills
+  double first_copies = 0.126;       // share of a k-block's requests that nothing hides
+  double first_hot_lines = 8.42;     // factor on the time of lines that many clusters read, while they all miss
+  double turnover = 4470;            // the least between launches whose half-SM blocks take every SM
+  double turnover_sharpness = 5.66;  // exponent of the soft maximum with it
+  double late_launch = 105;          // more when the next launch cannot start up beside it
+  double cluster_launch = 442;       // more in clusters
 
   // Once a tile.
   double tile_overhead = 285;   // time to drain and restart the tensor cores
-  double dynamic_n_tile = 184;  // more time to zero the sums
-  double exposed_end = 0.969;   // share of the last stores and the reduction during which DRAM idles
+  double dynamic_n_tile = 292;  // more time to zero the sums
+  double exposed_end = 0.967;   // share of the last stores and the reduction during which DRAM idles
   double finish = 368;          // rate from sums to the staging buffer
   double store = 49.9;          // rate of one SM's TMA stores
   double store_stage = 373;     // time for a store stage
@@ -85,22 +85,22 @@ struct Rates {
   double drawn_pingpong = 0.11;  // share more for ping-pong consumers
 
   // Splits. The rates are one SM's.
-  double partial_write = 43.3;        // rate
-  double partial_read = 1160;         // rate
-  double serial_latency = 1280;       // to deliver sums and be seen to
-  double gather_latency = 302;        // for each batch of loads from each sharer
-  double cluster_latency = 140;       // of the two cluster barriers
-  double lone_cluster_latency = 551;  // likewise, where a block fills its SM
-  double cluster_exchange = 26.2;     // rate through distributed shared memory
-  double direct_store = 4.48;         // rate of stores straight from registers
-  double reduce_launch = 805;         // time
-  double reduce_latency = 4.33;       // for each slice
-  double reduce_round = 973;          // for each batch of slices
-  double stream_gather = 2990;        // rate of the whole GPU, when every block gathers at once
-  double stream_k_skew = 0.0921;      // share more for a k-block, when blocks are at different K
+  double partial_write = 48.8;        // rate
+  double partial_read = 463;          // rate
+  double serial_latency = 1550;       // to deliver sums and be seen to
+  double gather_latency = 346;        // for each batch of loads from each sharer
+  double cluster_latency = 79.9;      // of the two cluster barriers
+  double lone_cluster_latency = 256;  // likewise, where a block fills its SM
+  double cluster_exchange = 21.7;     // rate through distributed shared memory
+  double direct_store = 3.41;         // rate of stores straight from registers
+  double reduce_launch = 783;         // time
+  double reduce_latency = 3.25;       // for each slice
+  double reduce_round = 987;          // for each batch of slices
+  double stream_gather = 3620;        // rate of the whole GPU, when every block gathers at once
+  double stream_k_skew = 0.0931;      // share more for a k-block, when blocks are at different K
   double hybrid_skew = 0.0209;        // likewise, after waves of whole tiles
-  double partial_spill = 0.792;       // share of the partial sums that L2 writes back to DRAM
-  double stream_skew = 0.509;         // share of L2 reads that misses when blocks are at different K
+  double partial_spill = 1.06;        // share of the partial sums that L2 writes back to DRAM
+  double stream_skew = 0.418;         // share of L2 reads that misses when blocks are at different K
 };
 
 }  // namespace raddle::detail
