@@ -69,7 +69,7 @@ BatchIndex bind_input(Bindings& launch, const TensorMap& field, const GemmLaunch
   TensorMapSpec spec =
       map_spec(empty ? Matrix{input.matrix.dtype, 1, 1} : input.matrix, operand_shape(gemm.kernel, side), lines);
   spec.round_to_tf32 = gemm.kernel.tf32 && !empty;
-  spec.ragged = ends_with_group(gemm.kernel, side);
+  spec.ragged = gemm.kernel.grouped == Grouped::k_grouped && !gemm.kernel.pads_groups();
   launch.bind(field, empty ? places[Buffer::d] : input.place, spec);
   return empty ? BatchIndex{1, 0} : BatchIndex{0, input.matrix.batch_stride == 0 ? 0 : 1};
 }

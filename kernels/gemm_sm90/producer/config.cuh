@@ -34,12 +34,6 @@ constexpr int token_box_lines(const MainloopConfig& config) {
 /// together do that to only some 12 lines a nanosecond, which is half as fast as DRAM.
 constexpr bool trims_boxes(const MainloopConfig& config) { return config.grouped == Grouped::none; }
 
-/// Whether TMA loads zeros in place of the lines past a group's end. Along K they must be. Along M they take less power
-/// to multiply than the next group's tokens.
-constexpr bool ends_with_group(const MainloopConfig& config, Side side) {
-  return config.tokens_along_m() ? side == Side::a : config.grouped == Grouped::k_grouped && !config.pads_groups();
-}
-
 /// Whether an operand is two matrices, a dense gate's weights and its up projection's. Their boxes are not trimmed.
 constexpr bool is_two_matrices(const MainloopConfig& config, const GateConfig& gate, Side side) {
   return config.grouped == Grouped::none && gate.pairs_halves() && side != config.token_side();

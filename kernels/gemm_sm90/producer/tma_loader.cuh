@@ -23,7 +23,7 @@ class TmaLoader {
         first_(Which == Side::a ? job.origin.row : job.origin.column),
         extent_(Which == Side::a ? params.gemm.epilogue.m : params.gemm.epilogue.n),
         k_begin_(job.k_begin),
-        group_end_(Config.tokens_along_m() ? job.origin.row_end : job.k_end) {
+        k_end_(job.k_end) {
     const BatchIndex index = Which == Side::a ? params.a_batch : params.b_batch;
     const bool reads_nothing = Config.pads_groups()
                                    ? job.k_begin == job.k_end
@@ -64,8 +64,8 @@ class TmaLoader {
     const u16 ranks = kSharers == 1 ? 0 : pipeline_.template multicast_ranks<Which>();
     for_each_box(k_block, [&](const TensorMap& map, int offset, int x, int y) {
       const SharedAddress target = pipeline_.data(stage) + static_cast<u32>(offset);
-      if constexpr (ends_with_group(Config, Which)) {
-        arch::tma_load_until(target, map, pipeline_.full(stage), x, y, batch_, static_cast<int>(group_end_), ranks);
+      if constexpr (Config.grouped == Grouped::k_grouped && !Config.pads_groups()) {
+        arch::tma_load_until(target, map, pipeline_.full(stage), x, y, batch_, static_cast<int>(k_end_), ranks);
       } else if constexpr (kSharers == 1) {
         arch::tma_load(target, map, pipeline_.full(stage), x, y, batch_, policy);
       } else {
@@ -145,7 +145,7 @@ class TmaLoader {
   u32 first_;
   u32 extent_;
   u32 k_begin_;
-  u32 group_end_;
+  u32 k_end_;
   int batch_;
   int box_lines_ = Tile::kShape.lines / kSharers;
   int boxes_ = kSharers;
