@@ -76,7 +76,8 @@ class Model {
     const double running = start() +
                            overlapped({work + power + drawn + end, l2 + end, dram + rates_.exposed_end * end}) +
                            (grouped() ? rates_.table + rates_.last_tiles * dram / std::max(whole - 0.5, 1.0) : 0) +
-                           rates_.work_energy * work + fill_time(Side::a) + fill_time(Side::b);
+                           rates_.work_energy * work + rates_.tensor_energy * k_blocks * tensor_time() +
+                           fill_time(Side::a) + fill_time(Side::b);
     return soft_maximum({running, rates_.turnover * std::sqrt(crowding())}, rates_.turnover_sharpness) +
            1000 * repack_microseconds(gemm_, gpu_, rates_);
   }
@@ -193,6 +194,11 @@ class Model {
     return std::max<double>(kernel_.least_n, cut.width + wide * cut.increment);
   }
 
+  /// Of a k-block. Hopper's tensor cores take 4096 products of a byte a cycle.
+  [[nodiscard]] double tensor_time() const {
+    return kernel_.tile_m * width() * kernel_.tile_k * size_of(kernel_.input) / 4096 * rates_.cycle;
+  }
+
   /// For which a k-block keeps a block's consumers busy.
   [[nodiscard]] double wgmma_time(double tensor, double k_bytes) const {
     const double chunks =
@@ -220,8 +226,7 @@ class Model {
 
   [[nodiscard]] double k_block_time(double blocks_per_sm, double dram) const {
     const double k_bytes = kernel_.tile_k * size_of(kernel_.input);
-    // Hopper's tensor cores take 4096 products of a byte a cycle.
-    const double tensor = kernel_.tile_m * width() * k_bytes / 4096 * rates_.cycle;
+    const double tensor = tensor_time();
     const double dram_load = dram / overlapped({dram, tensor});
     const double latency =
         (rates_.load_latency + dram_load * rates_.queueing + (grid_.cluster_ctas > 1 ? rates_.multicast_latency : 0)) /

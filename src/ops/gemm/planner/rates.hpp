@@ -47,7 +47,8 @@ struct Rates {
   double l2_energy = 0.127;
   double dram_energy = 0.0442;
   double work_energy = 0.107;
-  double sharpness = 7.47;  // exponent of the soft maximum over limits that overlap
+  double tensor_energy = 0.04;  // the tensor cores spend it on a tile's padding too
+  double sharpness = 7.47;      // exponent of the soft maximum over limits that overlap
 
   // Times, once a launch.
   double launch = 1590;
