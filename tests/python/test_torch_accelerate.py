@@ -23,8 +23,8 @@ from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn import functional
 from torch.nn.utils import parametrize, prune
-from torchao.quantization import Int8WeightOnlyConfig, quantize_
 
+import raddle.torch
 from raddle.torch import Linear, accelerate, acceleration_report, undo_acceleration
 from raddle.torch._accelerate import fp8, layers
 
@@ -151,6 +151,11 @@ def replace_layer(model, name):
     setattr(model.get_submodule(parent), child, new)
 
 
+def quantise(layer):
+    torchao = pytest.importorskip("torchao.quantization")
+    torchao.quantize_(layer, torchao.Int8WeightOnlyConfig(version=2))
+
+
 CHANGES = {
     "hook": lambda layer: layer.register_forward_hook(lambda _, x, y: 2 * y),
     "pre-hook": lambda layer: layer.register_forward_pre_hook(lambda _, x: 2 * x[0]),
@@ -159,7 +164,7 @@ CHANGES = {
     "pruning": lambda layer: prune.l1_unstructured(layer, "weight", 0.5),
     "forward": replace_forward,
     "bias": lambda layer: setattr(layer, "bias", nn.Parameter(torch.arange(layer.out_features) / 9)),
-    "quantisation": lambda layer: quantize_(layer, Int8WeightOnlyConfig(version=2)),
+    "quantisation": quantise,
     "subclass": None,
 }
 
@@ -320,6 +325,7 @@ def test_it_needs_no_transformers():
     [
         ((2, 4096, 4096), (14336, 4096), True),
         ((8192, 4096), (4096, 4096), True),
+        ((4096, 4096), (4096, 4096), False),
         ((2, 64, 4096), (14336, 4096), False),
         ((8192, 1, 4096), (14336, 4096), False),
         ((2, 4096, 1024), (3072, 1024), False),
@@ -331,7 +337,7 @@ def test_fp8_is_for_large_layers_and_many_tokens(x, weight, is_faster):
 
 @pytest.mark.parametrize("recipe", ["tensor", "row", "block"])
 def test_a_recipe_applies_by_the_call_and_never_to_the_head(device, recipe, monkeypatch):
-    for name, value in {"MIN_TOKENS": 14, "MIN_EXTENT": HIDDEN, "MIN_ELEMENTS": HIDDEN**2}.items():
+    for name, value in {"MIN_TOKENS": 14, "MIN_PRODUCTS": 0, "MIN_EXTENT": HIDDEN, "MIN_ELEMENTS": HIDDEN**2}.items():
         monkeypatch.setattr(fp8, name, value)
     stock = Plain(cross_entropy)
     stock.mlp = nn.Sequential(MLP(), nn.Linear(HIDDEN, HIDDEN), nn.Linear(HIDDEN, 8), nn.Linear(8, HIDDEN))
@@ -351,6 +357,7 @@ def test_a_recipe_applies_by_the_call_and_never_to_the_head(device, recipe, monk
 
 def test_only_a_layer_that_may_take_fp8_compiles_again_for_it(monkeypatch):
     monkeypatch.setattr(fp8, "MIN_TOKENS", 10)
+    monkeypatch.setattr(fp8, "MIN_PRODUCTS", 0)
     for extent, graphs in ((2048, 1), (HIDDEN, 2)):
         torch.compiler.reset()
         monkeypatch.setattr(fp8, "MIN_EXTENT", extent)
@@ -362,3 +369,15 @@ def test_only_a_layer_that_may_take_fp8_compiles_again_for_it(monkeypatch):
             torch._dynamo.maybe_mark_dynamic(x, 0)
             assert_alike(compiled(x), model(x))
         assert counter.frame_count == graphs
+
+
+def test_a_compiled_graph_keeps_its_own_small_gemms_unless_options_are_set(monkeypatch):
+    monkeypatch.setattr(layers, "has_slow_calls", lambda weight: True)
+    monkeypatch.setattr(layers, "MIN_COMPILED_ELEMENTS", 8 * HIDDEN + 1)
+    stock, model = twins(nn.Sequential(nn.Linear(HIDDEN, HIDDEN), nn.Linear(HIDDEN, 8)))
+    counter, x = CompileCounterWithBackend("aot_eager"), torch.randn(5, HIDDEN)
+    compiled = torch.compile(model, backend=counter, fullgraph=True)
+    for is_invariant, raddles in ((False, 1), (True, 2)):
+        with raddle.torch.options(batch_invariant=is_invariant):
+            assert_alike(compiled(x), stock(x))
+        assert counter.graphs[-1].code.count("torch.ops.raddle._matmul") == raddles

@@ -221,7 +221,9 @@ def test_experts_take_fp8_only_with_many_tokens_each(device, monkeypatch):
 @pytest.mark.parametrize("mode", ["eager", "default", "reduce-overhead"])
 def test_bf16_is_no_further_from_float32_than_stock(model_type, mode):
     torch.compiler.reset()
-    wide, given = language_model(model_type).cuda().bfloat16().float(), batch(8, 64, "cuda")
+    # With every expert chosen, no rounding changes the routing, which would swamp the errors that are compared.
+    routing = {"num_experts": 4, "num_experts_per_tok": 4} if model_type == "qwen2_moe" else {}
+    wide, given = language_model(model_type, **routing).cuda().bfloat16().float(), batch(8, 64, "cuda")
     stock, model = twins(copy.deepcopy(wide).bfloat16())
     want = step(wide, given)
 
@@ -247,7 +249,7 @@ def test_a_large_model_trains_in_fp8(recipe, is_compiled):
     config.update(sizes | {"num_hidden_layers": 1})
     with torch.device("cuda"):
         stock, model = twins(AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16), recipe=recipe)
-    given = batch(2, fp8.MIN_TOKENS, "cuda")
+    given = batch(2, 3072, "cuda")
     assert f"gated_mlp with swiglu; fp8 ({recipe})" in str(acceleration_report(model))
     got = step(model, given, torch.compile(model, fullgraph=True) if is_compiled else None)
     assert_alike(got, step(stock, given), 0.25)

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 MIN_TOKENS = 2048
-MIN_EXTENT = 2048  # of both axes of a weight
+MIN_PRODUCTS = 10**11  # tokens times a weight's elements; less is over before the host has launched the quantisers
+MIN_EXTENT = 1536  # of both axes of a weight
 MIN_ELEMENTS = 12_000_000  # of a weight
 MIN_EXPERT_TOKENS = 2048  # of the average expert
 MIN_EXPERT_EXTENT = 2048  # of both axes of an expert's down projection
@@ -15,7 +16,11 @@ def is_faster(x: Tensor, weight: Tensor) -> bool:
 
     The tokens come last, so that a compiled graph guards on their number only if that decides.
     """
-    return suits(weight) and not is_decoding(x) and x.numel() >= MIN_TOKENS * x.shape[-1]
+    return suits(weight) and not is_decoding(x) and x.numel() >= least_tokens(weight) * x.shape[-1]
+
+
+def least_tokens(weight: Tensor) -> int:
+    return max(MIN_TOKENS, -(-MIN_PRODUCTS // weight.numel()))
 
 
 def suits(weight: Tensor) -> bool:

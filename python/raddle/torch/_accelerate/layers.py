@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
+from ..._options import Options
 from .._autocast import autocast_type
 from .._checks import FLOAT_TYPES
 from .._context import PLAIN, has_autocast, has_func_transform
@@ -16,6 +17,19 @@ from .._probing.hooks import has_foreign_hooks, is_hooked
 from . import fp8, lazy_logits, owners, traced_logits
 from .folding import Source
 from .swapping import Swapped
+
+MIN_COMPILED_ELEMENTS = 8_000_000
+_NO_OPTIONS = tuple(Options())
+
+
+def is_left_to_inductor(weight: Tensor) -> bool:
+    """A compiled graph takes longer to call a custom operator than a small GEMM would gain. Options need raddle's."""
+    return has_slow_calls(weight) and weight.numel() < MIN_COMPILED_ELEMENTS and tuple(current.options) == _NO_OPTIONS
+
+
+def has_slow_calls(weight: Tensor) -> bool:
+    """Only a GPU can be left waiting for the host."""
+    return weight.is_cuda
 
 
 class AcceleratedLinear(Swapped, Linear):
@@ -29,7 +43,10 @@ class AcceleratedLinear(Swapped, Linear):
         weight, recipe = self.weight, self._raddle_recipe
         if recipe is not None and not (type(x) in PLAIN and weight.dim() == 2 and fp8.is_faster(x, weight)):
             recipe = None
-        return linear(x, weight, self.bias, recipe or self.recipe)
+        recipe = recipe or self.recipe
+        if recipe is None and torch.compiler.is_dynamo_compiling() and is_left_to_inductor(weight):
+            return torch.nn.functional.linear(x, weight, self.bias)
+        return linear(x, weight, self.bias, recipe)
 
     def _raddle_role(self) -> str:
         return "linear"

@@ -94,7 +94,7 @@ def _fp8_note(module: Any, projection: Any, separator: str) -> str:
         return ""
     if not fp8.suits(projection.weight):
         return f"{separator}no fp8, which would not be faster"
-    return f"{separator}fp8 ({module._raddle_recipe}) from {fp8.MIN_TOKENS} tokens"
+    return f"{separator}fp8 ({module._raddle_recipe}) from {fp8.least_tokens(projection.weight)} tokens"
 
 
 def _is_linear(module: nn.Module) -> bool:
