@@ -47,7 +47,7 @@ struct Rates {
   double l2_energy = 0.127;
   double dram_energy = 0.0442;
   double work_energy = 0.107;
-  double tensor_energy = 0.04;  // the tensor cores spend it on a tile's padding too
+  double tensor_energy = 0.05;  // the tensor cores spend it on a tile's padding too
   double sharpness = 7.47;      // exponent of the soft maximum over limits that overlap
 
   // Times, once a launch.
