@@ -66,6 +66,13 @@ TEST(OtherPlans, ADenseLayerShowsItsFusedEpilogues) {
   EXPECT_THAT(explain("gated_mlp_backward --recipe=row"), AllOf(HasSubstr("e4m3"), HasSubstr("the backward pass")));
 }
 
+TEST(OtherPlans, TheLossNeverHoldsAllOfManyLogits) {
+  const Scratch scratch;
+  const std::string loss = "explain --arch=sm_90 --operation=linear_cross_entropy --k=64 --m=2048 --n=";
+  EXPECT_THAT(scratch.succeed(loss + "32000"), HasSubstr("in chunks of 1024"));
+  EXPECT_THAT(scratch.succeed(loss + "1000"), HasSubstr("in chunks of 2048"));
+}
+
 TEST(OtherPlans, WarmBuildsTheKernelsThatExplainShows) {
   const Scratch scratch;
   for (const std::string& flags : {std::string("transpose --arch=sm_90"), std::string("moe_experts") + kLayer}) {

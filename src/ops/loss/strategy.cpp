@@ -20,12 +20,15 @@ std::int64_t chunk_tokens_for(const LossPass& pass, DType logits) {
   constexpr std::int64_t kTile = 256;
   constexpr std::int64_t kLeastTokens = 1024;
   constexpr std::int64_t kLeastBytes = std::int64_t{256} << 20;
+  constexpr std::int64_t kSmallBytes = std::int64_t{32} << 20;  // of logits that may all be held at once
   constexpr std::int64_t kMostChunks = 32;
   const std::int64_t tokens = std::max<std::int64_t>(pass.tokens(), 1);
   if (pass.chunk_tokens > 0) return std::min(pass.chunk_tokens, tokens);
   const std::int64_t most = std::max({kLeastTokens, kLeastBytes / (pass.classes() * size_of(logits)),
                                       pass.columns() * size_of(pass.type()) / (2 * size_of(logits))});
-  const std::int64_t chunks = std::min(ceil_div(tokens, most / kTile * kTile), kMostChunks);
+  const bool is_small = tokens <= kLeastTokens || tokens * pass.classes() <= kSmallBytes / size_of(logits);
+  const std::int64_t chunks =
+      std::clamp<std::int64_t>(ceil_div(tokens, most / kTile * kTile), is_small ? 1 : 2, kMostChunks);
   return std::min(round_up(ceil_div(tokens, chunks), kTile), tokens);
 }
 
