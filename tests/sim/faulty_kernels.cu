@@ -43,10 +43,11 @@ struct Specimen {
     }
   }
 
+  u64 descriptor() const { return u64{1} << 62 | u64{1024 >> 4} << 32 | stage >> 4; }
+
   /// The stage's first 16 columns times their transpose.
   void multiply() {
-    const u64 descriptor = u64{1} << 62 | u64{1024 >> 4} << 32 | stage >> 4;
-    wgmma<DType::bf16, 64, false, false>(sums, descriptor, descriptor, true);  // [wgmma]
+    wgmma<DType::bf16, 64, false, false>(sums, descriptor(), descriptor(), true);  // [wgmma]
     wgmma_commit();
   }
 
@@ -214,6 +215,16 @@ struct Specimen {
     if (faulty) sums[5] *= 2;
     wgmma_wait<0>();  // [touch_accumulator]
     sums[5] *= 2;
+  }
+
+  void touch_fragment() {
+    fill_stage();
+    Word fragment{kOnes, kOnes, kOnes, kOnes};
+    wgmma_fence();
+    wgmma_from_registers<DType::bf16, 64>(sums, fragment, descriptor());  // [wgmma_from_registers]
+    wgmma_commit();
+    if (faulty) fragment[2] = 0;
+    wgmma_wait<0>();  // [touch_fragment]
   }
 
   void skip_wgmma_fence() {

@@ -135,6 +135,7 @@ std::vector<Case> cases() {
       CASE(exit_before_peer, "exited while a peer could still reach it", {}, kSometimes, kTwoPeers),
       CASE(arrive_before_init, "finds no mbarrier", {}, kSometimes, kTwoPeers),
       CASE(touch_accumulator, "changed an accumulator", {"touch_accumulator", "wgmma"}),
+      CASE(touch_fragment, "changed its fragment of A", {"touch_fragment", "wgmma_from_registers"}),
       CASE(skip_wgmma_fence, "no wgmma_fence()", {"wgmma"}),
       CASE(skip_grid_wait, "wait_for_prior_grid()", {}, kAlways, {1, 1, kWarpSize, 0, true}),
       CASE(diverge, "needs the whole warp"),

@@ -12,7 +12,7 @@
   X(expect_too_many_arrivals) X(skip_named_barrier) X(wait_for_a_later_block) X(take_too_many_registers) \
   X(exit_before_peer) X(arrive_before_init) X(touch_accumulator) X(skip_wgmma_fence) \
   X(skip_grid_wait) X(diverge) X(use_hopper_on_ampere) X(read_sums_early) \
-  X(skip_block_barrier) X(use_undefined) X(take_tickets)
+  X(skip_block_barrier) X(use_undefined) X(take_tickets) X(touch_fragment)
 // clang-format on
 
 namespace raddle::detail::specimens {

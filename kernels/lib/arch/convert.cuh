@@ -43,6 +43,28 @@ RADDLE_DEVICE u32 widen_fp8_pair(u16 bytes) {
   return pair;
 }
 
+/// a b + c for each of two 16-bit elements, rounded once. Subnormals are kept.
+template <DType Type>
+RADDLE_DEVICE u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
+  u32 pair;
+  if constexpr (Type == DType::f16) {
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+  }
+  return pair;
+}
+
+/// (word & mask) | bits. The compiler makes two instructions of that if both are constants.
+RADDLE_DEVICE u32 mask_and_set(u32 word, u32 mask, u32 bits) {
+  u32 result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(word), "r"(mask), "r"(bits));
+  return result;
+}
+
+/// Each of the four nibbles of `choice` picks a byte: 0 to 3 of `low`, or 4 to 7 of `high`.
+RADDLE_DEVICE u32 pick_bytes(u32 low, u32 high, u32 choice) { return __byte_perm(low, high, choice); }
+
 /// Saturates; NaN gives 0.
 RADDLE_DEVICE int round_to_int(double value) { return value == value ? __double2int_rn(value) : 0; }
 

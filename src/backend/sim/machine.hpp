@@ -108,6 +108,9 @@ struct WgmmaInFlight {
   int commit_group = 0;
   int issuers = 0;
   int retired_warps = 0;
+  // If A is in registers: its words, as in OperandWords, and where each lane holds its four.
+  std::vector<u32> a{};
+  std::vector<const u32*> a_lanes{};
 };
 
 struct Warpgroup {

@@ -72,9 +72,30 @@ class Tile {
   bool mn_major_;
 };
 
-std::array<Tile, 2> tiles_of(const Wgmma& instruction) {
-  return {Tile(instruction.a, kRows, instruction.transpose_a),
-          Tile(instruction.b, instruction.n, instruction.transpose_b)};
+Tile a_tile(const Wgmma& instruction) { return {instruction.a, kRows, instruction.transpose_a}; }
+Tile b_tile(const Wgmma& instruction) { return {instruction.b, instruction.n, instruction.transpose_b}; }
+
+/// Calls `visit` with the address of each chunk of shared memory that the instruction reads.
+template <class Visit>
+void for_each_read(const Wgmma& instruction, Visit visit) {
+  const auto each = [&](SharedAddress address, u32 /*row*/, u32 /*k*/) { visit(address); };
+  if (!instruction.a_in_registers) a_tile(instruction).for_each_chunk(each);
+  b_tile(instruction).for_each_chunk(each);
+}
+
+/// The copy of a register of the fragment of A that the thread at `place` holds.
+u32& a_word(WgmmaInFlight& work, std::size_t place, std::size_t index) {
+  return work.a[(index / 2 * 4 + place % 4) * kRows + place / kWarpSize * 16 + place % kWarpSize / 4 + index % 2 * 8];
+}
+
+void check_a_is_unchanged(WgmmaInFlight& work, std::size_t warp) {
+  for (std::size_t place = warp * kWarpSize; place < (warp + 1) * kWarpSize; ++place) {
+    for (std::size_t index = 0; index < 4; ++index) {
+      if (work.a_lanes[place][index] == a_word(work, place, index)) continue;
+      fault("finds that lane {} changed its fragment of A while the batch of the wgmma at {}:{} was in flight",
+            place % kWarpSize, work.acc->site.file, work.acc->site.line);
+    }
+  }
 }
 
 std::size_t place_in_group(const Thread& thread) {
@@ -140,12 +161,13 @@ void start(Thread& thread, void* own, const Wgmma& instruction) {
   enter_hopper("wgmma", thread.actor.site);
   SharedMemory& shared = thread.block->shared;
   const SharedMemory::Tag tag = shared.tag(thread.actor);
-  for (const Tile& tile : tiles_of(instruction)) {
-    tile.for_each_chunk([&](SharedAddress address, u32, u32) { shared.begin_read(address, kChunkBytes, tag); });
-  }
+  for_each_read(instruction, [&](SharedAddress address) { shared.begin_read(address, kChunkBytes, tag); });
   LentAcc& acc = find_sums(thread, own, instruction.n);
   acc.site = thread.actor.site;
-  group_of(thread).in_flight.push_back({instruction, &acc, thread.wgmma_groups, 0, 0});
+  WgmmaInFlight& work = group_of(thread).in_flight.emplace_back(WgmmaInFlight{instruction, &acc, thread.wgmma_groups});
+  if (!instruction.a_in_registers) return;
+  work.a.resize(std::size_t{kDepthWords} * kRows);
+  work.a_lanes.resize(kWarpgroupSize);
 }
 
 void compute(SharedMemory& shared, const WgmmaInFlight& work) {
@@ -153,14 +175,17 @@ void compute(SharedMemory& shared, const WgmmaInFlight& work) {
   u32* const a = words.data();
   u32* const b = a + static_cast<std::ptrdiff_t>(kDepthWords) * kRows;
   const Wgmma& instruction = work.instruction;
-  const auto tiles = tiles_of(instruction);
-  tiles[0].gather(shared, a);
-  tiles[1].gather(shared, b);
+  if (instruction.a_in_registers) {
+    std::ranges::copy(work.a, a);
+  } else {
+    a_tile(instruction).gather(shared, a);
+  }
+  b_tile(instruction).gather(shared, b);
   multiply_tiles({a, kRows, instruction.input}, {b, instruction.n, instruction.input_b}, instruction.accumulate,
                  work.acc->values.data());
 }
 
-void wgmma(Site site, void* own, const Wgmma& instruction) {
+void wgmma(Site site, void* own, const Wgmma& instruction, const u32* a) {
   Thread& thread = enter("wgmma", site);
   Warpgroup& group = group_of(thread);
   const int number = thread.wgmmas++;
@@ -172,6 +197,10 @@ void wgmma(Site site, void* own, const Wgmma& instruction) {
   }
   const std::size_t place = place_in_group(thread);
   if (work.acc->lanes[place] != own) lend(thread, *work.acc, own);
+  if (instruction.a_in_registers) {
+    work.a_lanes[place] = a;
+    for (std::size_t word = 0; word < 4; ++word) a_word(work, place, word) = a[word];
+  }
   work.acc->latest[place / kWarpSize] = number;
   if (++work.issuers < kWarpgroupSize) return;
   compute(thread.block->shared, work);
@@ -183,14 +212,13 @@ void retire(Thread& leader, WgmmaInFlight& work) {
   Warpgroup& group = group_of(leader);
   while (work.issuers < kWarpgroupSize) wait_among(group.waiters, leader, {Wait::Kind::warpgroup, 0, 0});
   const std::size_t warp = place_in_group(leader) / kWarpSize;
+  if (work.instruction.a_in_registers) check_a_is_unchanged(work, warp);
   if (work.acc->latest[warp] == leader.warp->wgmmas_retired++) {
     for (std::size_t lane = 0; lane < kWarpSize; ++lane) give_back(leader, *work.acc, warp * kWarpSize + lane);
   }
   if (++work.retired_warps < kWarpgroupSize / kWarpSize) return;
   SharedMemory& shared = leader.block->shared;
-  for (const Tile& tile : tiles_of(work.instruction)) {
-    tile.for_each_chunk([&](SharedAddress address, u32, u32) { shared.end_read(address); });
-  }
+  for_each_read(work.instruction, [&](SharedAddress address) { shared.end_read(address); });
   group.in_flight.pop_front();
   ++group.first_in_flight;
 }

@@ -44,6 +44,7 @@ struct Wgmma {
   bool transpose_b = false;
   bool accumulate = false;
   DType input_b = DType::f16;
+  bool a_in_registers = false;
 
   friend constexpr bool operator==(const Wgmma&, const Wgmma&) = default;
 };
@@ -93,7 +94,7 @@ struct Hardware {
   void (*wgmma_fence)();
   void (*wgmma_commit)();
   void (*wgmma_wait)(Site, int pending);
-  void (*wgmma)(Site, void* acc, const Wgmma&);
+  void (*wgmma)(Site, void* acc, const Wgmma&, const u32* a);
 
   u32 (*pack_pair)(DType, float low, float high);
   float (*widen_f16)(u16 bits);

@@ -99,6 +99,25 @@ u32 widen_fp8_pair(u16 bytes) {
   };
   return pack_pair<DType::f16>(value(bytes & 0xff), value(bytes >> 8));
 }
+/// It rounds to f32 on the way, which changes nothing where the exact result has at most 24 bits.
+template <DType Type>
+u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
+  const auto result = [&](int shift) {
+    const auto value = [shift](u32 pair) {
+      return Type == DType::f16 ? widen_f16(static_cast<u16>(pair >> shift))
+                                : __builtin_bit_cast(float, pair >> shift << 16);
+    };
+    return __builtin_fmaf(value(a), value(b), value(c));
+  };
+  return pack_pair<Type>(result(0), result(16));
+}
+inline u32 mask_and_set(u32 word, u32 mask, u32 bits) { return (word & mask) | bits; }
+inline u32 pick_bytes(u32 low, u32 high, u32 choice) {
+  u32 result = 0;
+  for (int i = 0; i < 4; ++i)
+    result |= static_cast<u32>((u64{high} << 32 | low) >> (choice >> 4 * i & 7) * 8 & 0xff) << 8 * i;
+  return result;
+}
 inline int round_to_int(double value) { return hardware.round_to_int(value); }
 inline float multiply(float a, float b) { return a * b; }
 inline float add(float a, float b) { return a + b; }
@@ -288,7 +307,12 @@ void wgmma(AccType<Input>* acc, u64 a, u64 b, bool accumulate, Site site = Site:
   static_assert(N % 8 == 0 && N >= 8 && N <= 256);
   static_assert(Input != DType::i8 || N <= 24 || N % 16 == 0, "int8 has no WGMMA of this width");
   static_assert(size_of(Input) == 2 || !(TransposeA || TransposeB));
-  hardware.wgmma(site, acc, {a, b, N, Input, TransposeA, TransposeB, accumulate, InputB});
+  hardware.wgmma(site, acc, {a, b, N, Input, TransposeA, TransposeB, accumulate, InputB}, nullptr);
+}
+template <DType Input, int N>
+void wgmma_from_registers(float* acc, const Vector<u32, 4>& a, u64 b, Site site = Site::here()) {
+  static_assert(N % 8 == 0 && N >= 8 && N <= 256 && size_of(Input) == 2);
+  hardware.wgmma(site, acc, {0, b, N, Input, false, false, true, Input, true}, a.values);
 }
 
 }  // namespace raddle::detail::arch
