@@ -19,6 +19,9 @@
 #include "kernels/moe_rows/combine.cuh"
 #include "kernels/moe_rows/scatter.cuh"
 #include "kernels/moe_sort/kernel.cuh"
+#include "kernels/packed_convert/kernel.cuh"
+#include "kernels/packed_expand/kernel.cuh"
+#include "kernels/packed_order/kernel.cuh"
 #include "kernels/quantize/kernel.cuh"
 #include "kernels/quantize/rows_kernel.cuh"
 
@@ -74,6 +77,9 @@ constexpr KernelConfig gated_kernel(GateConfig gate, bool gathers) {
 }
 constexpr KernelConfig kGated = gated_kernel({GateConfig::Role::forward, Gate::geglu}, true);
 constexpr KernelConfig kGateGradient = gated_kernel(kGradient, false);
+constexpr KernelConfig kDecoding{{{Family::cooperative, 90, true, Grouped::none, 128, 16, 128, 1, 1, 8, 1},
+                                  {.stages = 4, .packing = {{WeightFormat::int4, ScaleType::f16, true}, 32}}},
+                                 kTransposed};
 constexpr KernelConfig kExponentials{
     {{Family::cooperative, 90, false, Grouped::none, 64, 64, 64, 1, 1, 4, 1}, {.stages = 4}},
     {.d_type = DType::bf16, .d_aligned = true, .bias = Bias::per_column, .exponentials = Exponentials::capped}};
@@ -101,6 +107,17 @@ void instantiate_layer(const HopperParams& hopper, const SortParams& sort, const
   combine<DType::bf16>(rows);
   scatter<DType::bf16>(rows);
   routing_gradient<DType::bf16>(routing);
+}
+
+void instantiate_packed(const DecodingHopperParams& hopper, const ConvertParams<true>& pack,
+                        const ConvertParams<false>& unpack, const ExpandParams& expand, const OrderParams& order,
+                        const u32* words) {
+  hopper_gemm<kDecoding>(hopper);
+  static_cast<void>(E2m1Decoder<DType::bf16>().decode(words, 0, 0));
+  convert_weight(pack);
+  convert_weight(unpack);
+  expand_weight<DType::bf16>(expand);
+  order_columns(order);
 }
 
 void instantiate_loss(const TargetsParams& targets, const ReferenceParams& references, const SoftmaxParams& softmax,

@@ -19,6 +19,19 @@ enum class Gate : unsigned char {
   limited_swiglu,  ///< silu(g) u, with g and u clamped likewise, as in DeepSeek-V4.
 };
 
+/// What the codes of a packed weight stand for, before their scales.
+enum class WeightFormat : unsigned char {
+  int4,   ///< The code less its zero point, which is 8 by default.
+  int8,   ///< Likewise, by default 128.
+  fp8,    ///< e4m3
+  mxfp4,  ///< e2m1: 0, 0.5, 1, 1.5, 2, 3, 4 and 6, and then their negatives.
+  nvfp4,  ///< Likewise.
+  nf4,    ///< QLoRA's 16 quantiles of the normal distribution, from -1 to 1.
+};
+
+/// Of a packed weight's scales. An `e8m0` byte b stands for 2^(b - 127).
+enum class ScaleType : unsigned char { f16, bf16, f32, e4m3, e8m0 };
+
 /// Bytes in one element.
 constexpr int size_of(DType type) {
   switch (type) {

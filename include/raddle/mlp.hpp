@@ -2,6 +2,7 @@
 #pragma once
 
 #include "raddle/gemm.hpp"
+#include "raddle/packed.hpp"
 
 namespace raddle {
 
@@ -16,6 +17,11 @@ struct GatedMlp {
 
   /// `tensor`, `row` or `block` multiplies in fp8. The weights are quantised in each call.
   std::optional<Recipe> recipe{};
+
+  /// Each takes the place of its view, which stays unset. They get no gradient, and take no recipe.
+  std::optional<PackedWeight> packed_gate{};
+  std::optional<PackedWeight> packed_up{};
+  std::optional<PackedWeight> packed_down{};
 };
 
 /// out = activation(x gate', x up') down'. `x` and `out` are [T,H], and f16, bf16 or f32. `kept`, of [T,2I] and their

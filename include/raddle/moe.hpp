@@ -2,6 +2,7 @@
 #pragma once
 
 #include "raddle/gemm.hpp"
+#include "raddle/packed.hpp"
 
 namespace raddle {
 
@@ -35,6 +36,10 @@ struct Experts {
 
   std::optional<LowRank> gate_up_low_rank{};  ///< Not with a recipe.
   std::optional<LowRank> down_low_rank{};
+
+  /// Each takes the place of its view, which stays unset. They get no gradient, and take no recipe.
+  std::optional<PackedWeight> packed_gate_up{};  ///< E matrices of [2I,H]
+  std::optional<PackedWeight> packed_down{};     ///< E matrices of [H,I]
 };
 
 /// out[t] = the sum over j, in order, of weights[t,j] times what expert ids[t,j] makes of x[t]. `x` and `out` are

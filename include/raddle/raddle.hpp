@@ -10,5 +10,6 @@
 #include "raddle/mlp.hpp"
 #include "raddle/moe.hpp"
 #include "raddle/options.hpp"
+#include "raddle/packed.hpp"
 #include "raddle/quantize.hpp"
 #include "raddle/view.hpp"

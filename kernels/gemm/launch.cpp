@@ -98,11 +98,13 @@ const Kernel& kernel_of(KernelDescription description, const EpilogueConfig& epi
 const Kernel& gemm_kernel(const KernelConfig& config, KernelDescription description) {
   const auto& [family, arch, swap_ab, grouped, m, n, k, cluster_m, cluster_n, warps_m, warps_n, least_n] =
       TileConfig(config);
-  const auto& [input, b_input, tf32, a_major, b_major, stages, promotes, a_block, b_block, gathers] =
+  const auto& [input, b_input, tf32, a_major, b_major, stages, promotes, a_block, b_block, gathers, packing] =
       OperandConfig(config);
-  const std::string mainloop =
-      initialiser(initialiser(family, arch, swap_ab, grouped, m, n, k, cluster_m, cluster_n, warps_m, warps_n, least_n),
-                  initialiser(input, b_input, tf32, a_major, b_major, stages, promotes, a_block, b_block, gathers));
+  const auto& [format, scale_type, has_zeros, rows_share_scales] = WeightCoding(packing);
+  const std::string packed = initialiser(initialiser(format, scale_type, has_zeros, rows_share_scales), packing.group);
+  const std::string mainloop = initialiser(
+      initialiser(family, arch, swap_ab, grouped, m, n, k, cluster_m, cluster_n, warps_m, warps_n, least_n),
+      initialiser(input, b_input, tf32, a_major, b_major, stages, promotes, a_block, b_block, gathers, packed));
   description.name = kernel_name(config);
   description.arch = arch;
   description.config = "KernelConfig" + initialiser(mainloop, initialiser_of(config.epilogue));

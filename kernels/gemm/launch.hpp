@@ -7,6 +7,7 @@
 
 #include "kernels/copy/host.hpp"
 #include "kernels/gemm/params.cuh"
+#include "raddle/packed.hpp"
 #include "src/core/plan_builder.hpp"
 
 namespace raddle::detail {
@@ -71,6 +72,7 @@ struct Gemm {
   std::vector<std::optional<Matrix>> extras{};  // nothing for a number
   std::optional<Grouping> groups{};
   std::vector<Repack> repacks{};
+  std::optional<PackedLayout> packed{};  // of `a`, which then gives only its shape and the type that it is decoded to
 };
 
 /// The launch that multiplies. Its scratch is the counters of a split, and then the partial sums.

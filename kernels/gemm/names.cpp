@@ -12,6 +12,10 @@ std::string input_name(const KernelConfig& config) {
   if (config.tf32) return "tf32";
   if (config.widens()) return "i8wide";
   std::string name(name_of(config.input));
+  if (const PackingConfig& packing = config.packing; config.decodes()) {
+    return fmt::format("{}{}by{}x{}{}_{}", name_of(packing.format), packing.has_zeros ? "z" : "",
+                       packing.rows_share_scales ? kScaleBlock : 1, packing.group, name_of(packing.scale_type), name);
+  }
   if (config.b_input != config.input) name += name_of(config.b_input);
   if (config.has_block_scales()) name += fmt::format("by{}x{}", config.a_block, config.b_block);
   return is_fp8(config.input) && !config.promotes ? name + "fast" : name;

@@ -11,6 +11,8 @@ inline constexpr int kHopperSharedPerBlock = 232448;
 inline constexpr int kHopperSharedPerHalfSm = 115712;
 
 struct HopperParams : ProducerParams, StoreParams {};
+/// Apart, since the size of its parameters adds to every launch's time.
+struct DecodingHopperParams : DecodingProducerParams, StoreParams {};
 
 /// Shared memory holds the stages, then each consumer's buffer for D, then the stages' block scales, then a grouped
 /// kernel's queue of jobs, then the barriers and a sink.
@@ -41,13 +43,13 @@ constexpr HopperConfig hopper_config(const KernelConfig& config) {
 
   // An SM's four register files each hold 512 registers a lane, for a quarter of the warps.
   const int beside_another = consumers == 1 ? 168 : 96;
-  const bool half_sm = fixed_bytes + subtile_for_each <= kHopperSharedPerHalfSm && consumers <= 2 &&
-                       config.grouped == Grouped::none &&
-                       config.accumulators() * (config.promotes ? 2 : 1) + 64 <= beside_another;
+  const bool half_sm =
+      fixed_bytes + subtile_for_each <= kHopperSharedPerHalfSm && consumers <= 2 && config.grouped == Grouped::none &&
+      config.accumulators() * (config.promotes ? 2 : 1) + (config.decodes() ? 80 : 64) <= beside_another;
   const bool rebalances = consumers > 1 && !half_sm;
   const int registers = is_list ? 208 : half_sm ? beside_another : consumers == 3 ? 160 : 232;
-  const int for_promotion = promotion_registers(config, store.has_c);
-  WgmmaConfig mainloop{config, {}, registers - (for_promotion != 0 ? for_promotion : epilogue_registers(config))};
+  const int working = working_registers(config, store.has_c);
+  WgmmaConfig mainloop{config, {}, registers - (working != 0 ? working : epilogue_registers(config))};
 
   // The epilogue gets what is left of both. A gate takes two blocks of rows at once.
   const int room = max((half_sm ? kHopperSharedPerHalfSm : kHopperSharedPerBlock) - fixed_bytes, 0);

@@ -25,8 +25,8 @@ struct HopperParts {
 };
 
 template <const KernelConfig& Config, class Parts = HopperParts<Config>>
-RADDLE_DEVICE void consume(const HopperParams& params, const Pipeline<Parts::kMainloop.pipeline>& pipeline,
-                           int cta_rank, int consumer, int warp_in_group) {
+RADDLE_DEVICE void consume(const auto& params, const Pipeline<Parts::kMainloop.pipeline>& pipeline, int cta_rank,
+                           int consumer, int warp_in_group) {
   constexpr bool kPingPong = Mainloop<Parts::kMainloop>::kPingPong;
   constexpr bool kInOrder = Mainloop<Parts::kMainloop>::kInOrder;
   constexpr int kRows = Config.row_blocks() * kWgmmaRows;

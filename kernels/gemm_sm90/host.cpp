@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "kernels/gemm_sm90/host.hpp"
+#include "kernels/packed/host.hpp"
 
 namespace raddle::detail {
 namespace {
@@ -43,11 +44,13 @@ int box_lines(const GemmLaunch& gemm, Side side) {
   return ceil_div(gemm.schedule.columns.widest(), 8 * sharers) * 8;
 }
 
+bool is_packed(const KernelConfig& kernel, Side side) { return kernel.decodes() && side == Side::a; }
+
 /// The lines inside the operand of the last tile's box that crosses its edge, if that gets a map of its own.
 int edge_lines(const GemmLaunch& gemm, Side side) {
   const KernelConfig& kernel = gemm.kernel;
   if (!trims_boxes(kernel) || !operand_shape(kernel, side).rows_are_lines ||
-      is_two_matrices(kernel, kernel.epilogue.gate, side))
+      is_two_matrices(kernel, kernel.epilogue.gate, side) || is_packed(kernel, side))
     return 0;
   const bool dynamic_n = side == Side::b && kernel.dynamic_n();
   const std::int64_t extent = side == Side::a ? gemm.d.matrix.rows : gemm.d.matrix.columns;
@@ -74,11 +77,28 @@ BatchIndex bind_input(Bindings& launch, const TensorMap& field, const GemmLaunch
   return empty ? BatchIndex{1, 0} : BatchIndex{0, input.matrix.batch_stride == 0 ? 0 : 1};
 }
 
-void bind_fusion(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, GemmPlaces places, const Fusion& fusion) {
-  HopperParams& params = launch.params;
+void bind_weight(Bindings& launch, const TensorMap& codes, const TensorMap& records, const PlacedWeight& weight,
+                 const KernelConfig& kernel) {
+  const PackedSections sections = sections_of(weight.layout);
+  const auto spec = [&](std::uint64_t line_bytes, std::uint64_t lines, int box_lines) {
+    return TensorMapSpec{.dtype = DType::i32,
+                         .extents = {line_bytes / 4, lines, static_cast<std::uint64_t>(sections.all_panels())},
+                         .stride_bytes = {line_bytes, lines * line_bytes},
+                         .box = {static_cast<std::uint32_t>(line_bytes / 4), static_cast<std::uint32_t>(box_lines), 1}};
+  };
+  launch.bind(codes, weight.place,
+              spec(kCodeLineBytes, static_cast<std::uint64_t>(sections.unit(1, 0) / kCodeLineBytes),
+                   kernel.packing.code_bytes(kernel.tile_k) / kCodeLineBytes));
+  launch.bind(records, weight.place + sections.record(0, 0),
+              spec(static_cast<std::uint64_t>(sections.record_bytes()), static_cast<std::uint64_t>(sections.groups),
+                   kernel.packing.records(kernel.tile_k)));
+  launch.allow(weight.place, weight.bytes().matrix, Access::read);
+}
+
+void bind_fusion(Bindings& launch, auto& params, const GemmLaunch& gemm, GemmPlaces places, const Fusion& fusion) {
   if (fusion.gate) bind_gate(launch, params.gate, *fusion.gate);
   const Side side = gemm.kernel.epilogue.feature_side();
-  if (is_two_matrices(gemm.kernel, gemm.kernel.epilogue.gate, side)) {
+  if (is_two_matrices(gemm.kernel, gemm.kernel.epilogue.gate, side) && !is_packed(gemm.kernel, side)) {
     places[Buffer::b] = fusion.up;
     bind_input(launch, side == Side::a ? params.a_other : params.b_other, gemm, places, side, box_lines(gemm, side));
     launch.allow(fusion.up, input_of(gemm, places, side).matrix, Access::read);
@@ -92,27 +112,9 @@ void bind_fusion(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, Ge
   }
 }
 
-}  // namespace
-
-Resources hopper_resources(const KernelConfig& config) {
-  const HopperConfig parts = hopper_config(config);
-  // Consumers that ask for more registers than the block was launched with would wait for ever.
-  const int registers = config.consumers() * parts.consumer_registers + parts.producer.registers;
-  return {parts.threads, parts.shared_bytes, parts.blocks_per_sm,
-          parts.producer.registers != 0 ? ceil_div(registers, config.consumers() + 1) : 0};
-}
-
-const Kernel& hopper_kernel(const KernelConfig& config) {
-  return gemm_kernel(config, {.resources = hopper_resources(config),
-                              .header = "kernels/gemm_sm90/kernel.cuh",
-                              .body = "hopper_gemm<kConfig>(params)",
-                              .params = "HopperParams",
-                              .macros = wgmma_widths(config)});
-}
-
-void bind_hopper(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, const GemmPlaces& places,
-                 const Fusion& fusion) {
-  HopperParams& params = launch.params;
+/// All but packed weights.
+void bind_plain_parts(Bindings& launch, auto& params, const GemmLaunch& gemm, const GemmPlaces& places,
+                      const Fusion& fusion) {
   bind_epilogue(launch, params.gemm, gemm, places);
   if (gemm.kernel.grouped == Grouped::pointer_array) return;
   params.d_batch_step = gemm.d.matrix.batch_stride == 0 ? 0 : 1;
@@ -121,7 +123,8 @@ void bind_hopper(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, co
   params.b_box_lines = box_lines(gemm, Side::b);
   params.a_edge_lines = edge_lines(gemm, Side::a);
   params.b_edge_lines = edge_lines(gemm, Side::b);
-  params.a_batch = bind_input(launch, params.a, gemm, places, Side::a, box_lines(gemm, Side::a));
+  if (!gemm.kernel.decodes())
+    params.a_batch = bind_input(launch, params.a, gemm, places, Side::a, box_lines(gemm, Side::a));
   params.b_batch = bind_input(launch, params.b, gemm, places, Side::b, params.b_box_lines);
   if (params.a_edge_lines != 0) bind_input(launch, params.a_other, gemm, places, Side::a, params.a_edge_lines);
   if (params.b_edge_lines != 0) bind_input(launch, params.b_other, gemm, places, Side::b, params.b_edge_lines);
@@ -141,11 +144,46 @@ void bind_hopper(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, co
     if (fusion.tokens && side == gemm.kernel.token_side()) {
       launch.bind(params.tokens, *fusion.tokens);
       launch.bind(params.token_of_row, fusion.token_of_row);
-    } else {
+    } else if (!is_packed(gemm.kernel, side)) {
       launch.allow(input.place, input.matrix, Access::read);
     }
   }
-  bind_fusion(launch, gemm, places, fusion);
+  bind_fusion(launch, params, gemm, places, fusion);
+}
+
+}  // namespace
+
+Resources hopper_resources(const KernelConfig& config) {
+  const HopperConfig parts = hopper_config(config);
+  // Consumers that ask for more registers than the block was launched with would wait for ever.
+  const int registers = config.consumers() * parts.consumer_registers + parts.producer.registers;
+  return {parts.threads, parts.shared_bytes, parts.blocks_per_sm,
+          parts.producer.registers != 0 ? ceil_div(registers, config.consumers() + 1) : 0};
+}
+
+const Kernel& hopper_kernel(const KernelConfig& config) {
+  return gemm_kernel(config, {.resources = hopper_resources(config),
+                              .header = "kernels/gemm_sm90/kernel.cuh",
+                              .body = "hopper_gemm<kConfig>(params)",
+                              .params = config.decodes() ? "DecodingHopperParams" : "HopperParams",
+                              .macros = wgmma_widths(config)});
+}
+
+void bind_hopper(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, const GemmPlaces& places,
+                 const Fusion& fusion) {
+  bind_plain_parts(launch, launch.params, gemm, places, fusion);
+}
+
+void bind_hopper(LaunchBuilder<DecodingHopperParams>& launch, const GemmLaunch& gemm, const GemmPlaces& places,
+                 const Fusion& fusion) {
+  DecodingHopperParams& params = launch.params;
+  const PackedLayout& layout = gemm.packed.value();
+  bind_plain_parts(launch, params, gemm, places, fusion);
+  bind_weight(launch, params.a, params.records, {places[Buffer::b], layout}, gemm.kernel);
+  if (is_two_matrices(gemm.kernel, gemm.kernel.epilogue.gate, Side::a))
+    bind_weight(launch, params.a_other, params.other_records, {fusion.up, layout}, gemm.kernel);
+  params.group_size = sections_of(layout).group_size;
+  params.panels = sections_of(layout).panels;
 }
 
 }  // namespace raddle::detail

@@ -38,5 +38,7 @@ const Kernel& hopper_kernel(const KernelConfig& config);
 /// The caller binds the groups.
 void bind_hopper(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, const GemmPlaces& places,
                  const Fusion& fusion);
+void bind_hopper(LaunchBuilder<DecodingHopperParams>& launch, const GemmLaunch& gemm, const GemmPlaces& places,
+                 const Fusion& fusion);
 
 }  // namespace raddle::detail

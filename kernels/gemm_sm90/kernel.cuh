@@ -7,7 +7,7 @@
 // Every piece of work has at least one k-block: for a K of 0 that k-block lies outside the tensor maps, so it reads
 // nothing and multiplies zeros. A grouped kernel follows the table kernel. If groups divide its columns, its N is
 // dynamic; if they divide K, both operands are MN-major, or fp8 and padded with zeros. The operands of a list may lie
-// anywhere.
+// anywhere. A packed A lies as kernels/lib/packed/ says, beside a K-major B and a K that is not 0.
 #pragma once
 
 #include "kernels/gemm_sm90/consumer.cuh"
@@ -16,7 +16,7 @@
 namespace raddle::detail {
 
 template <const KernelConfig& Config>
-RADDLE_DEVICE void hopper_gemm(const HopperParams& params) {
+RADDLE_DEVICE void hopper_gemm(const auto& params) {
   using Parts = HopperParts<Config>;
   const Pipeline<Parts::kMainloop.pipeline> pipeline;
   const int cta_rank = arch::block_index() % Config.cluster_size();
@@ -35,6 +35,9 @@ RADDLE_DEVICE void hopper_gemm(const HopperParams& params) {
     };
     if (has_other(Side::a, params.a_edge_lines)) arch::prefetch_tensor_map(params.a_other);
     if (has_other(Side::b, params.b_edge_lines)) arch::prefetch_tensor_map(params.b_other);
+    if constexpr (Config.decodes()) arch::prefetch_tensor_map(params.records);
+    if constexpr (Config.decodes() && is_two_matrices(Config, Config.epilogue.gate, Side::a))
+      arch::prefetch_tensor_map(params.other_records);
     if constexpr (Parts::kStore.uses_tma()) arch::prefetch_tensor_map(params.d);
   }
 

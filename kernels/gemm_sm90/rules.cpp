@@ -60,6 +60,12 @@ const char* broken_gather_rule(const KernelConfig& config) {
   return fits ? nullptr : "gathered tokens are not multicast, and come in 3 stages or more of 128 bytes of K";
 }
 
+const char* broken_decoding_rule(const KernelConfig& config) {
+  if (!config.swap_ab || config.cluster_n > 1) return "packed weights are A, and are not multicast";
+  if (size_of(config.input) != 2 || config.b_major != Major::k) return "packed weights take K-major tokens of 16 bits";
+  return config.tile_k % kUnitColumns == 0 ? nullptr : "packed weights come in units of 64 columns";
+}
+
 }  // namespace
 
 bool can_have_tokens_along_m(const KernelConfig& config) {
@@ -83,6 +89,7 @@ const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
     return "WGMMA's width is a multiple of 8 up to 256 (of 16, for int8 past 32)";
   }
   if (const char* rule = config.grouped == Grouped::none ? nullptr : broken_grouped_rule(config)) return rule;
+  if (const char* rule = config.decodes() ? broken_decoding_rule(config) : nullptr) return rule;
   if (config.dynamic_n()) {
     if (config.b_major != Major::k || (config.epilogue.d_aligned && !config.epilogue.d_column_major)) {
       return "a dynamic-N tile's columns are lines in memory, of B and of D";

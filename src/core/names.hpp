@@ -29,6 +29,10 @@ template <>
 inline constexpr std::string_view kNames<Gate>[] {
   "swiglu", "geglu", "geglu_tanh", "clamped_swiglu", "limited_swiglu"
 };
+template <>
+inline constexpr std::string_view kNames<WeightFormat>[] { "int4", "int8", "fp8", "mxfp4", "nvfp4", "nf4" };
+template <>
+inline constexpr std::string_view kNames<ScaleType>[] { "f16", "bf16", "f32", "e4m3", "e8m0" };
 
 template <class Enum>
 constexpr std::span<const std::string_view> names() {

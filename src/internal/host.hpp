@@ -12,6 +12,7 @@
 #include "src/ops/loss/scale.hpp"
 #include "src/ops/mlp/mlp.hpp"
 #include "src/ops/moe/layer.hpp"
+#include "src/ops/packed/linear.hpp"
 #include "src/ops/quantize/lower.hpp"
 // Compiling and launching kernels.
 #include "src/backend/cuda/backend.hpp"

@@ -20,6 +20,9 @@
 #include "kernels/moe_routing/host.hpp"
 #include "kernels/moe_rows/host.hpp"
 #include "kernels/moe_sort/host.hpp"
+#include "kernels/packed_convert/host.hpp"
+#include "kernels/packed_expand/host.hpp"
+#include "kernels/packed_order/host.hpp"
 #include "kernels/quantize/host.hpp"
 #include "raddle/error.hpp"
 #include "src/backend/cuda/compiler.hpp"
@@ -49,6 +52,7 @@ struct Sample {
   GateConfig gate{};
   bool gathers = false;
   Exponentials exponentials = Exponentials::none;
+  std::optional<PackedLayout> packed{};
 };
 
 Matrix matrix(DType type, std::int64_t rows, std::int64_t columns, char order) {
@@ -72,6 +76,7 @@ Problem problem_of(const Sample& sample) {
   problem.gate = sample.gate;
   problem.gathers = sample.gathers;
   problem.exponentials = sample.exponentials;
+  problem.packed = sample.packed;
   return problem;
 }
 
@@ -130,6 +135,16 @@ std::vector<Assembly> sample_gemms() {
       {.kernel = "cooperative_64x64x256_1x1*_ab_",
        .input = DType::e4m3,
        .fp8 = {Scaling::block, {{}, 1}, {{}, 128}, true}},
+      {.kernel = "_128x16x",
+       .bias = Bias::per_column,
+       .packed = {{WeightFormat::nf4, 1, 4096, 4096, 64, 1, ScaleType::f32}}},
+      {.kernel = "_128x200to256x", .packed = {{WeightFormat::int4, 1, 4096, 4096, 128, 1, ScaleType::f16, true}}},
+      {.kernel = "_256x16to128x",
+       .bias = Bias::per_column,
+       .grouped = Grouped::m_grouped,
+       .gate = {GateConfig::Role::forward, Gate::clamped_swiglu, true},
+       .gathers = true,
+       .packed = {{WeightFormat::mxfp4, 1, 4096, 4096, 32, 1, ScaleType::e8m0}}},
       // These have the fewest registers to spare.
       {.kernel = "pingpong_128x136to192x", .c = true, .bias = Bias::per_column, .activation = Activation::gelu},
       {.kernel = "pingpong_128x192x64_2x1", .bias = Bias::per_column, .exponentials = Exponentials::capped},
@@ -182,6 +197,9 @@ std::set<const Kernel*> sample_kernels() {
       &exponentials_softmax_kernel(gpu),
       &scale_rows_kernel(DType::f32, DType::bf16, DType::bf16, gpu),
       &deferred_entries_kernel(DType::f32, DType::f32, gpu),
+      &convert_kernel(true, gpu),
+      &expand_kernel(DType::bf16, gpu),
+      &order_kernel(gpu),
       &sort_kernel(gpu),
       &scatter_kernel(DType::bf16, false, gpu),
       &scatter_kernel(DType::bf16, true, gpu),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/gemm_sm90/mainloop/accumulator.cuh"
+#include "kernels/gemm_sm90/mainloop/decoding_accumulator.cuh"
 #include "kernels/gemm_sm90/mainloop/promoter.cuh"
 #include "kernels/lib/pipeline/pipeline.cuh"
 #include "kernels/lib/schedule/scheduler.cuh"
@@ -23,11 +24,13 @@ class Mainloop {
  public:
   static constexpr bool kPingPong = Config.family == Family::pingpong;
   /// Whether the consumers end a tile one after the other, so that one's epilogue overlaps another's last WGMMAs. A
-  /// lone consumer that promotes would leave the tensor cores idle half of the time.
-  static constexpr bool kInOrder = !kPingPong && Config.consumers() > 1 && !Config.promotes;
+  /// lone consumer that promotes would leave the tensor cores idle half of the time, and so would one that decodes for
+  /// few tokens.
+  static constexpr bool kInOrder =
+      !kPingPong && Config.consumers() > 1 && !Config.promotes && !(Config.decodes() && Config.tile_n <= 64);
 
   RADDLE_DEVICE Mainloop(const Pipeline<Config.pipeline>& pipeline, int consumer)
-      : pipeline_(Config.promotes ? pipeline.pinned() : pipeline), consumer_(consumer) {}
+      : pipeline_(Config.promotes || Config.decodes() ? pipeline.pinned() : pipeline), consumer_(consumer) {}
 
   /// Passes over a tile of the other ping-pong consumer.
   RADDLE_DEVICE void skip(const Work& work) { state_.skip(work.k_blocks()); }
@@ -74,7 +77,8 @@ class Mainloop {
   }
 
  private:
-  using TileMma = Conditional<Config.promotes, Promoter<Config>, Accumulator<Config>>;
+  using TileMma = Conditional<Config.promotes, Promoter<Config>,
+                              Conditional<Config.decodes(), DecodingAccumulator<Config>, Accumulator<Config>>>;
   /// Whether a promoted stage is released during the next one's first commit group. That pays only where another group
   /// hides the wait for the stage after.
   static constexpr bool kReleasesLate = Config.promotes && !Config.dynamic_n() &&
@@ -85,10 +89,11 @@ class Mainloop {
   RADDLE_DEVICE int accumulate_all(TileMma& mma, int k_blocks, int last_half, int lane, Await await,
                                    Between between) const {
     int stage = 0;
-    // With a dynamic N, a k-block is too much code to have twice.
-    if constexpr (!Config.dynamic_n()) mma.start(pipeline_.data(stage = await(0)));
+    // With a dynamic N or a decoder, a k-block is too much code to have twice.
+    constexpr bool kStartsApart = !Config.dynamic_n() && !Config.decodes();
+    if constexpr (kStartsApart) mma.start(pipeline_.data(stage = await(0)));
     RADDLE_NO_UNROLL
-    for (int k_block = Config.dynamic_n() ? 0 : 1; k_block < k_blocks; ++k_block) {
+    for (int k_block = kStartsApart ? 1 : 0; k_block < k_blocks; ++k_block) {
       const int next = await(k_block);
       mma.add(pipeline_.data(next), Config.grouped != Grouped::k_grouped || 2 * k_block != last_half,
               [&] { pipeline_.release(stage, k_block > 0 ? lane : kWarpSize); });

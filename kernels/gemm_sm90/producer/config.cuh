@@ -75,4 +75,15 @@ struct ProducerParams {
   const int* token_of_row = nullptr;
 };
 
+/// The lines in which TMA moves the codes of packed weights, which are the longest that a box of words can have.
+inline constexpr int kCodeLineBytes = 1024;
+
+/// `a` and `a_other` are the codes, as (word, line, panel). The records are (word, group, panel).
+struct DecodingProducerParams : ProducerParams {
+  TensorMap records;
+  TensorMap other_records;
+  Divisor group_size;
+  int panels = 0;  // of one matrix
+};
+
 }  // namespace raddle::detail

@@ -4,6 +4,7 @@
 #include "kernels/gemm/async_loader.cuh"
 #include "kernels/gemm_sm90/producer/gather_loader.cuh"
 #include "kernels/gemm_sm90/producer/job_queue.cuh"
+#include "kernels/gemm_sm90/producer/packed_loader.cuh"
 #include "kernels/gemm_sm90/producer/scale_loader.cuh"
 #include "kernels/gemm_sm90/producer/tma_loader.cuh"
 
@@ -42,7 +43,7 @@ class JobLoader {
 
   Pipeline<Config.pipeline> pipeline_;
   Work work_;
-  TmaLoader<Config, Side::a> a_;
+  Conditional<Config.decodes(), PackedLoader<Config>, TmaLoader<Config, Side::a>> a_;
   TmaLoader<Config, Side::b> b_;
 };
 

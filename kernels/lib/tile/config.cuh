@@ -1,7 +1,7 @@
 // What is fixed of a mainloop when it is compiled. M, N, A, B, rows and columns are the kernel's own.
 #pragma once
 
-#include "kernels/lib/base.cuh"
+#include "kernels/lib/packed/config.cuh"
 
 namespace raddle::detail {
 
@@ -71,7 +71,10 @@ struct OperandConfig {
   u8 a_block = 0;         // with block scales: the rows of A, and the columns of B, that share one
   u8 b_block = 0;
   bool gathers = false;  // each token of a grouped GEMM is looked up by an index
+  PackingConfig packing{};
 
+  /// Whether A is packed weights, which the mainloop decodes to `input`.
+  [[nodiscard]] constexpr bool decodes() const { return packing.group != 0; }
   [[nodiscard]] constexpr bool has_block_scales() const { return a_block != 0; }
   [[nodiscard]] constexpr bool is_exact_f32() const { return input == DType::f32 && !tf32; }
   /// Whether the tensor cores' int32 accumulators are promoted to 64 bits, because they could wrap over all of K.

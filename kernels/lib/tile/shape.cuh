@@ -38,10 +38,12 @@ constexpr TileShape operand_shape(const MainloopConfig& config, Side side) {
 
 /// A stage holds A's tile, then B's.
 constexpr int offset_in_stage(const MainloopConfig& config, Side side) {
-  return side == Side::a ? 0 : operand_shape(config, Side::a).bytes();
+  if (side == Side::a) return 0;
+  if (!config.decodes()) return operand_shape(config, Side::a).bytes();
+  return round_up(config.tile_m / kPanelRows * config.packing.panel_bytes(config.tile_k), 1024);
 }
 constexpr int stage_bytes(const MainloopConfig& config) {
-  return operand_shape(config, Side::a).bytes() + operand_shape(config, Side::b).bytes();
+  return offset_in_stage(config, Side::b) + operand_shape(config, Side::b).bytes();
 }
 
 /// How many blocks need the same tile of an operand. Each loads its part of the lines for all of them.

@@ -100,18 +100,22 @@ void lower_listed(PlanBuilder& plan, const Assembly& assembly) {
   GemmPlaces places;
   for (std::size_t slot = 0; slot < places.list.size(); ++slot) places[slot] = {slot};
   lower_gemm(plan, assembly, places);
+  describe(plan, summary_of(problem), assembly);
+}
 
+}  // namespace
+
+void describe(PlanBuilder& plan, const std::string& summary, const Assembly& assembly) {
+  const Problem& problem = assembly.problem;
   if (!assembly.choice) {
     const bool multiplies = plan.on_cpu() && (!problem.d.empty() || problem.grouped() == Grouped::pointer_array);
-    return plan.describe(summary_of(problem), multiplies ? "cpu" : "");
+    return plan.describe(summary, multiplies ? "cpu" : "");
   }
-  plan.describe(summary_of(problem), kernel_name(assembly.choice->kernel),
+  plan.describe(summary, kernel_name(assembly.choice->kernel),
                 [problem, gpu = assembly.gpu, preferences = assembly.preferences, choice = *assembly.choice] {
                   return ranking(problem, *gpu, preferences, choice);
                 });
 }
-
-}  // namespace
 
 Assembly assemble_for(const Problem& problem, const Gpu* gpu, const Preferences& preferences) {
   if (gpu != nullptr) return assemble_tuned(problem, *gpu, preferences);
@@ -173,7 +177,11 @@ void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, 
     }
     plan.add(launch, kernel_of(gemm.kernel), gemm.launch, purpose_of(gemm));
   };
-  if (gemm.kernel.uses_wgmma()) {
+  if (gemm.kernel.decodes()) {
+    LaunchBuilder<DecodingHopperParams> launch;
+    bind_hopper(launch, gemm, places, fusion);
+    add(launch);
+  } else if (gemm.kernel.uses_wgmma()) {
     LaunchBuilder<HopperParams> launch;
     bind_hopper(launch, gemm, places, fusion);
     add(launch);

@@ -24,6 +24,9 @@ void lower(PlanBuilder& plan, const Problem& problem);
 /// A part of a call, whose operands are listed already. The workspace among `places` is ignored.
 void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, const Fusion& fusion = {});
 
+/// For a plan whose work is this GEMM: its kernel, and why that was chosen.
+void describe(PlanBuilder& plan, const std::string& summary, const Assembly& assembly);
+
 /// The plan of a whole call, apart from the cache.
 Plan plan_of(const Assembly& assembly);
 

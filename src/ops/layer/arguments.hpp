@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "kernels/packed/host.hpp"
 #include "src/backend/run.hpp"
 #include "src/core/checks.hpp"
 
@@ -14,7 +15,14 @@ struct SlotMatrices {
   using Key = decltype(End);
 
   std::array<std::optional<Matrix>, static_cast<std::size_t>(End)> matrices{};
+  /// The weights that are packed. Their matrices have only a shape, and the type that they are decoded to.
+  std::array<PlacedWeight, 3> weights{};
+  std::size_t packed_count = 0;
 
+  [[nodiscard]] std::optional<PlacedWeight> packed(Key slot) const {
+    const auto found = std::ranges::find(weights, Place{slot}, &PlacedWeight::place);
+    return found == weights.end() ? std::nullopt : std::optional(*found);
+  }
   [[nodiscard]] std::optional<PlacedMatrix> find(Key slot) const {
     const std::optional<Matrix>& matrix = matrices.at(static_cast<std::size_t>(slot));
     return matrix ? std::optional(PlacedMatrix{{slot}, *matrix}) : std::nullopt;
@@ -30,7 +38,9 @@ void list_operands(PlanBuilder& plan, const Pass& pass, typename Pass::Key first
   for (std::size_t index = 0; index < pass.matrices.size(); ++index) {
     const auto slot = static_cast<typename Pass::Key>(index);
     const Operand::Role role = slot >= first_output ? Operand::Role::output : Operand::Role::input;
-    if (const auto found = pass.find(slot)) plan.list({slot, name_of(slot, pass.is_backward), found->matrix, role});
+    const std::optional<PlacedWeight> packed = pass.packed(slot);
+    if (const auto found = packed ? packed->bytes() : pass.find(slot))
+      plan.list({slot, name_of(slot, pass.is_backward), found->matrix, role});
   }
 }
 
@@ -48,6 +58,17 @@ void check_gate(Name name, Gate gate, float alpha, float limit);
 void check_argument(Name name, const ConstView& view, Device device, Extents extents, Types types,
                     const std::function<std::string()>& basis);
 
+void check_layout(Name name, const PackedLayout& layout);
+/// `device` is that of the operand named `other`.
+void check_packed(Name name, const PackedWeight& weight, Device device, Name other);
+
+/// Likewise for a weight beside x. It must be E matrices of [N,K] as `shape` is, and the `view` in its place unset.
+void check_packed_argument(Name name, const PackedWeight& weight, const ConstView& view, Device device,
+                           const Matrix& shape, const std::function<std::string()>& basis);
+
+/// The shape of E matrices of [N,K] that are decoded to `type`, with strides that any GEMM takes as they are.
+Matrix decoded_shape(DType type, std::int64_t matrices, std::int64_t rows, std::int64_t columns);
+
 /// Builds a valid call of a `Pass`, whose first argument is x.
 template <class Pass>
 struct PassValidator {
@@ -56,6 +77,21 @@ struct PassValidator {
     check_argument(name_of(slot, call.op.is_backward), *view, call.device, extents, types, basis);
     call.op.matrices.at(static_cast<std::size_t>(slot)) = matrix_of(*view);
     call.arguments[slot].address = view->data;
+  }
+
+  /// With `transposed`, the slot's matrix is [K,N].
+  void add_packed(typename Pass::Key slot, const PackedWeight& weight, const ConstView& view, const Matrix& shape,
+                  bool transposed = false) {
+    check_packed_argument(name_of(slot, call.op.is_backward), weight, view, call.device, shape, basis);
+    call.op.matrices.at(static_cast<std::size_t>(slot)) = transposed ? shape.transposed() : shape;
+    call.op.weights.at(call.op.packed_count++) = {{slot}, weight.layout};
+    call.arguments[slot].address = weight.data;
+  }
+
+  /// A packed weight has no gradient.
+  void check_trainable(typename Pass::Key slot, const std::optional<View>& gradient) const {
+    if (gradient && call.op.packed(slot))
+      refuse("{0}'s gradient is set, but {0} is packed and has none", Name(name_of(slot, true)));
   }
 
   ValidCall<Pass> call;

@@ -2,6 +2,7 @@
 
 #include "kernels/moe_derivative/host.hpp"
 #include "src/ops/gemm/planner/normalise.hpp"
+#include "src/ops/layer/packed.hpp"
 #include "src/ops/mlp/factors.hpp"
 #include "src/ops/mlp/mlp.hpp"
 
@@ -41,7 +42,30 @@ class MlpLowering {
 
   void forward() {
     const DenseFactor hidden = gate_quantizes() ? activate_and_quantize() : factors_.activations(activate());
-    add(factors_.gemm(hidden, factors_.weights(pass_[MlpSlot::down]), pass_[MlpSlot::out]));
+    project(hidden, MlpSlot::down, pass_[MlpSlot::out]);
+  }
+
+  void project(const DenseFactor& rows, MlpSlot weights, const PlacedMatrix& result) {
+    const PlanBuilder::Scope scope(plan_);
+    LayerGemm gemm = factors_.gemm(rows, factors_.weights(pass_[weights]), result);
+    if (const auto packed = pass_.packed(weights)) multiply_by_packed(plan_, gemm, *packed);
+    add(gemm);
+  }
+
+  /// For the backward pass. It may take scratch.
+  DenseFactor transposed_weights(MlpSlot slot) {
+    const auto packed = pass_.packed(slot);
+    const bool expands = packed && !x_.matrix.empty();
+    return factors_.weights((expands ? expanded(plan_, *packed, x_.matrix.dtype) : pass_[slot]).transposed());
+  }
+
+  /// Whether one GEMM can read the gate's weights and the up projection's where they are.
+  [[nodiscard]] bool reads_both_in_place() const {
+    const auto gate = pass_.packed(MlpSlot::gate);
+    const auto up = pass_.packed(MlpSlot::up);
+    if (!gate && !up) return weights_of(0).matrix == weights_of(1).matrix && rows_are_aligned(weights_of(0).matrix);
+    return gate && up && gate->layout == up->layout && !gate->layout.has_global_scale && !gate->layout.has_order &&
+           width_ % kPanelRows == 0 && decodes_in_place(plan_, gate->layout, x_.matrix.dtype);
   }
 
   DenseFactor activate_and_quantize() {
@@ -54,9 +78,8 @@ class MlpLowering {
 
   PlacedMatrix activate() {
     const PlacedMatrix hidden = take_rows(width_);
-    const Matrix gate = pass_[MlpSlot::gate].matrix;
     GateOperands operands = gate_operands(Role::forward, hidden);
-    if (fuses() && (pass_.recipe || (gate == pass_[MlpSlot::up].matrix && rows_are_aligned(gate)))) {
+    if (fuses() && (pass_.recipe || reads_both_in_place())) {
       add_gated_gemm(operands);
       return hidden;
     }
@@ -64,10 +87,7 @@ class MlpLowering {
     const DenseFactor rows = factors_.activations(x_);
     const std::optional<PlacedMatrix> kept = std::exchange(operands.kept, std::nullopt);
     const PlacedMatrix both = kept ? *kept : take_rows(2 * width_);
-    for (const int half : {0, 1}) {
-      const PlanBuilder::Scope weights(plan_);
-      add(factors_.gemm(rows, factors_.weights(weights_of(half)), both.columns(half * width_, width_)));
-    }
+    for (const int half : {0, 1}) project(rows, slot_of(half), both.columns(half * width_, width_));
     add_gate(plan_, both, operands);
     return hidden;
   }
@@ -80,6 +100,7 @@ class MlpLowering {
         pass_.recipe ? factors_.stacked_weights(weights_of(0), weights_of(1)) : DenseFactor{{weights_of(0)}};
     both.values.matrix.rows = 2 * width_;
     LayerGemm gemm = factors_.gemm(rows, both, shape_of_rows(2 * width_));
+    if (const auto packed = pass_.packed(MlpSlot::gate)) multiply_by_packed(plan_, gemm, *packed);
     gemm.set_gate(operands);
     gemm.fusion.up =
         pass_.recipe ? both.values.place + both.values.matrix.byte_offset(0, width_, 0) : weights_of(1).place;
@@ -106,7 +127,7 @@ class MlpLowering {
                                                                 of_x.has_value(), target.has_value());
       if (target) add(factors_.gemm(own.columns, x_columns, *target));
       if (!of_x) continue;
-      LayerGemm share = factors_.gemm(own.rows, factors_.weights(weights_of(half).transposed()), *of_x);
+      LayerGemm share = factors_.gemm(own.rows, transposed_weights(slot_of(half)), *of_x);
       if (half == 1) share.add_to_result({MlpSlot::one});
       add(share);
     }
@@ -143,7 +164,7 @@ class MlpLowering {
   void differentiate(const DenseFactor& rows, const GateOperands& operands, const DerivativeOutputs& outputs) {
     const PlanBuilder::Scope scope(plan_);
     const PlacedMatrix result = fuses() ? shape_of_rows(width_) : take_rows(width_);
-    LayerGemm gemm = factors_.gemm(rows, factors_.weights(pass_[MlpSlot::down].transposed()), result);
+    LayerGemm gemm = factors_.gemm(rows, transposed_weights(MlpSlot::down), result);
     if (fuses()) gemm.set_gate(operands);
     add(gemm);
     if (gate_quantizes()) return add_quantized_derivative(plan_, result, operands, outputs, std::nullopt);
@@ -159,7 +180,8 @@ class MlpLowering {
     return can_fuse() && pass_.recipe == Recipe::block && width_ % kScaleBlock == 0;
   }
 
-  [[nodiscard]] PlacedMatrix weights_of(int half) const { return pass_[half == 0 ? MlpSlot::gate : MlpSlot::up]; }
+  static MlpSlot slot_of(int half) { return half == 0 ? MlpSlot::gate : MlpSlot::up; }
+  [[nodiscard]] PlacedMatrix weights_of(int half) const { return pass_[slot_of(half)]; }
   [[nodiscard]] PlacedMatrix shape_of_rows(std::int64_t columns) const {
     return unstored(x_.matrix.dtype, x_.matrix.rows, columns);
   }

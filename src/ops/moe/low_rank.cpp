@@ -27,8 +27,10 @@ std::optional<LowRankShare> LowRankParts::share_of(const Factor& rows, LayerSlot
   return LowRankShare{narrow, second};
 }
 
-void LowRankParts::accumulate(const PlacedMatrix& rows, const PlacedMatrix& weights, const PlacedMatrix& result) {
-  LayerGemm made = gemm(Grouped::m_grouped, {rows}, weights, result);
+void LowRankParts::accumulate(const PlacedMatrix& rows, Weights weights, const PlacedMatrix& result) {
+  const PlanBuilder::Scope scope(plan_);
+  weights.bias.reset();
+  LayerGemm made = product({rows}, weights, result);
   made.add_to_result({one});
   add(made);
 }
@@ -38,11 +40,11 @@ void LowRankParts::multiply_with(const Factor& rows, const Weights& weights, con
   if (!share) return multiply(rows, weights, result);
   if (rows.gathered) {
     multiply(rows, weights, result);
-    return accumulate(share->rows, share->weights, result);
+    return accumulate(share->rows, {share->weights}, result);
   }
   // In this order, the long GEMM hides the reading of C, and only the small part is rounded twice.
   multiply({share->rows}, {.values = share->weights, .bias = weights.bias}, result);
-  accumulate(rows.values, weights.values, result);
+  accumulate(rows.values, weights, result);
 }
 
 Factor LowRankParts::activate_with_term() {
@@ -51,8 +53,7 @@ Factor LowRankParts::activate_with_term() {
   const PlanBuilder::Scope scope(plan_);
   const PlacedMatrix both = layer_.find(kept) ? layer_[kept] : take_rows(2 * layer_.width());
   const Factor rows = sorted(layer_[x], {.rows = true}).rows;
-  multiply_with(rows, {.values = layer_[gate_up], .bias = layer_.find(gate_up_bias)}, share_of(rows, gate_up_a, false),
-                both);
+  multiply_with(rows, weights(gate_up), share_of(rows, gate_up_a, false), both);
   GateOperands operands = gate(GateConfig::Role::forward);
   operands.kept.reset();
   operands.hidden = hidden;
@@ -65,7 +66,7 @@ void LowRankParts::differentiate_with(const Factor& rows, const std::optional<Lo
   if (!share) return differentiate(rows, derivative);
   const PlanBuilder::Scope scope(plan_);
   const PlacedMatrix unweighted = take_rows(layer_.width());
-  multiply_with(rows, {layer_[down].transposed()}, share, unweighted);
+  multiply_with(rows, transposed_weights(down), share, unweighted);
   GateOperands operands = gate(GateConfig::Role::gradient);
   operands.hidden = derivative.hidden.plain;
   operands.gradient = derivative.gradient.plain;

@@ -33,8 +33,8 @@ class LowRankParts : public LayerParts {
                       const std::optional<LowRankShare>& share);
 
  private:
-  /// `rows` are not gathered.
-  void accumulate(const PlacedMatrix& rows, const PlacedMatrix& weights, const PlacedMatrix& result);
+  /// `rows` are not gathered, and the bias is not added.
+  void accumulate(const PlacedMatrix& rows, Weights weights, const PlacedMatrix& result);
 };
 
 }  // namespace raddle::detail

@@ -16,8 +16,7 @@ using enum LayerSlot;
 void forward(PlanBuilder& plan, const Layer& layer, LowRankParts& parts) {
   const Factor hidden = parts.activate_with_term();
   const PlacedMatrix rows = parts.take_rows(layer.columns());
-  parts.multiply_with(hidden, {layer[down], layer.find(down_scales), layer.find(down_bias)},
-                      parts.share_of(hidden, down_a, false), rows);
+  parts.multiply_with(hidden, parts.weights(down), parts.share_of(hidden, down_a, false), rows);
   add_combine(plan, rows, layer[out], parts.sorting(), true, layer.find(kept));
 }
 
@@ -49,7 +48,8 @@ void backward_to_x(PlanBuilder& plan, const Layer& layer, LowRankParts& parts, c
   const std::int64_t strips =
       room == 0 ? 1 : std::clamp<std::int64_t>(ceil_div(tiles, std::max<std::int64_t>(fitting, 1)), 1, kMostStrips);
   const std::int64_t width = ceil_div(tiles, strips) * kWidestTile;
-  const Weights weights = Weights{layer[gate_up], layer.find(gate_up_scales)}.transposed();
+  const PlanBuilder::Scope whole(plan);
+  const Weights weights = parts.transposed_weights(gate_up);
   for (std::int64_t first = 0; first < layer.columns(); first += width) {
     const PlanBuilder::Scope scope(plan);
     const PlacedMatrix strip = layer[x_gradient].columns(first, width);
@@ -97,7 +97,7 @@ void lower(PlanBuilder& plan, const Layer& layer) {
                             layer.columns(), layer.width(), counted(layer.tokens(), "token"),
                             counted(layer.pairs(), "choice"), layer.in_fp8 ? "fp8" : name_of(layer.type())));
   const bool has_terms = layer.find(gate_up_a) || layer.find(down_a);
-  if (!has_terms && suits_few_tokens(plan, layer)) return lower_few_tokens(plan, layer);
+  if (!has_terms && layer.packed_count == 0 && suits_few_tokens(plan, layer)) return lower_few_tokens(plan, layer);
   LowRankParts parts(plan, layer);
   {
     const PlanBuilder::Scope scope(plan);

@@ -1,6 +1,7 @@
 #include "src/ops/moe/parts.hpp"
 
 #include "kernels/moe_derivative/host.hpp"
+#include "src/ops/layer/packed.hpp"
 
 namespace raddle::detail {
 namespace {
@@ -15,6 +16,21 @@ PlacedMatrix as_batch_of_rows(const PlacedMatrix& rows) {
 }
 
 }  // namespace
+
+Weights LayerParts::weights(LayerSlot slot) const {
+  using enum LayerSlot;
+  return {layer_[slot], layer_.find(slot == down ? down_scales : gate_up_scales),
+          layer_.find(slot == down ? down_bias : gate_up_bias), layer_.packed(slot)};
+}
+
+Weights LayerParts::transposed_weights(LayerSlot slot) {
+  const Weights given = weights(slot);
+  return given.packed ? Weights{expanded(plan_, *given.packed, layer_.type(), sorting_.ends)} : given.transposed();
+}
+
+bool LayerParts::can_pair_halves() const {
+  return !layer_.packed(LayerSlot::gate_up) || layer_.interleaved || layer_.width() % kPanelRows == 0;
+}
 
 LayerGemm LayerParts::gemm(Grouped form, const Factor& left, const PlacedMatrix& b, const PlacedMatrix& d) const {
   Matrix a = left.values.matrix;
@@ -48,6 +64,7 @@ LayerGemm LayerParts::product(const Factor& rows, const Weights& weights, const 
     made.places[Buffer::bias] = weights.bias->place;
   }
   if (layer_.in_fp8) made.set_scales(Scaling::block, rows.scales.value(), right.scales.value(), kScaleBlock);
+  if (weights.packed) multiply_by_packed(plan_, made, *weights.packed, sorting_.ends);
   return made;
 }
 
@@ -92,11 +109,9 @@ Factor LayerParts::activate() {
   GateOperands operands = gate(Role::forward);
   operands.hidden = quantizes_at_once() ? hidden.rows.values : hidden.plain;
   if (quantizes_at_once()) operands.hidden_scales = hidden.rows.scales;
-  LayerGemm first = product(
-      sorted(layer_[LayerSlot::x], {.rows = true}).rows,
-      {layer_[LayerSlot::gate_up], layer_.find(LayerSlot::gate_up_scales), layer_.find(LayerSlot::gate_up_bias)},
-      unstored(layer_.type(), layer_.pairs(), 2 * layer_.width()));
-  if (fuses() || (gate_quantizes() && runs_tokens_along_m(first.problem))) {
+  LayerGemm first = product(sorted(layer_[LayerSlot::x], {.rows = true}).rows, weights(LayerSlot::gate_up),
+                            unstored(layer_.type(), layer_.pairs(), 2 * layer_.width()));
+  if ((fuses() && can_pair_halves()) || (gate_quantizes() && runs_tokens_along_m(first.problem))) {
     first.set_gate(operands);
     add(first);
     return hidden.rows;
@@ -124,7 +139,7 @@ Derivative LayerParts::take_derivative(const Forms& gradient, bool wants_hidden)
 
 void LayerParts::differentiate(const Factor& rows, const Derivative& derivative) {
   const PlanBuilder::Scope scope(plan_);
-  const Weights down = Weights{layer_[LayerSlot::down], layer_.find(LayerSlot::down_scales)}.transposed();
+  const Weights down = transposed_weights(LayerSlot::down);
   GateOperands operands = gate(Role::gradient);
   operands.hidden = derivative.hidden.plain;
   operands.gradient = derivative.gradient.plain;

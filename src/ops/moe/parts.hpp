@@ -12,7 +12,9 @@ struct Weights {
   PlacedMatrix values;
   std::optional<PlacedMatrix> scales{};
   std::optional<PlacedMatrix> bias{};
+  std::optional<PlacedWeight> packed{};  // if set, `values` is only their shape
 
+  /// Of weights that are not packed, as is columns().
   [[nodiscard]] Weights transposed() const {
     return {values.transposed(), scales ? std::optional(scales->transposed()) : std::nullopt};
   }
@@ -37,6 +39,11 @@ class LayerParts : public LayerFactors {
 
   void check_forced_kernel() const { planner_.check_forced_kernel(); }
 
+  /// Of `gate_up` or `down`, with their scales and bias.
+  [[nodiscard]] Weights weights(LayerSlot slot) const;
+  /// Likewise for the backward pass, without the bias. It may take scratch.
+  Weights transposed_weights(LayerSlot slot);
+
   void multiply(const Factor& rows, const Weights& weights, const PlacedMatrix& result);
   /// Each expert's left' right.
   void weight_gradient(const Factor& left, const Factor& right, const PlacedMatrix& result);
@@ -58,6 +65,8 @@ class LayerParts : public LayerFactors {
   /// It quantises weights that are not yet fp8.
   LayerGemm product(const Factor& rows, const Weights& weights, const PlacedMatrix& result);
   void add(LayerGemm gemm);
+  /// Whether the first GEMM can find a gate beside its up projection. Packed halves must be whole panels.
+  [[nodiscard]] bool can_pair_halves() const;
 
   [[nodiscard]] GateOperands gate(GateConfig::Role role) const;
 

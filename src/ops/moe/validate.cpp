@@ -7,6 +7,14 @@
 namespace raddle::detail {
 namespace {
 
+/// [E,I,H], whether or not it is packed.
+ConstView down_of(const Experts& experts) {
+  if (!experts.packed_down) return experts.down;
+  const PackedLayout& layout = experts.packed_down->layout;
+  check_layout("down", layout);
+  return {nullptr, DType::i8, {layout.matrices, layout.columns, layout.rows}, {0, 0, 0}, {}};
+}
+
 /// Checks the arguments that both passes have, and then each that add() is given.
 class Validator : public PassValidator<Layer> {
  public:
@@ -20,15 +28,15 @@ class Validator : public PassValidator<Layer> {
         tokens(x.shape[0]),
         columns(x.shape[1]),
         choices(routing.ids.shape[1]),
-        count(experts.down.shape[0]),
-        width(experts.down.shape[1]),
+        count(down_of(experts).shape[0]),
+        width(down_of(experts).shape[1]),
         x_(x),
         ids_(routing.ids),
-        down_(experts.down) {
+        down_(down_of(experts)) {
     check_options(options);
     check_rank("x", x, 2, "[T,H]");
     check_rank("ids", routing.ids, 2, "[T,k]");
-    check_rank("down", experts.down, 3, "[E,I,H]");
+    check_rank("down", down_, 3, "[E,I,H]");
     check_gate("gate", experts.gate, experts.alpha, experts.limit);
     if (experts.recipe && experts.recipe != Recipe::block) {
       refuse("recipe is {}, but the layer takes only block", name_of(*experts.recipe));
@@ -36,9 +44,10 @@ class Validator : public PassValidator<Layer> {
     add(LayerSlot::x, x, {tokens, columns}, kReals);
     add(LayerSlot::ids, routing.ids, {tokens, choices}, {DType::i32, DType::i64});
     add(LayerSlot::routing_weights, routing.weights, {tokens, choices}, kReals);
-    add_weights(LayerSlot::down, experts.down, LayerSlot::down_scales, experts.down_scales, width, columns);
-    add_weights(LayerSlot::gate_up, experts.gate_up, LayerSlot::gate_up_scales, experts.gate_up_scales, columns,
-                2 * width);
+    add_weights(LayerSlot::down, experts.down, experts.packed_down, LayerSlot::down_scales, experts.down_scales, width,
+                columns);
+    add_weights(LayerSlot::gate_up, experts.gate_up, experts.packed_gate_up, LayerSlot::gate_up_scales,
+                experts.gate_up_scales, columns, 2 * width);
     add(LayerSlot::gate_up_bias, experts.gate_up_bias, {count, 2 * width}, kReals);
     add(LayerSlot::down_bias, experts.down_bias, {count, columns}, kReals);
     add_term(LayerSlot::gate_up_a, LayerSlot::gate_up_b, experts.gate_up_low_rank, columns, 2 * width);
@@ -62,8 +71,13 @@ class Validator : public PassValidator<Layer> {
   const std::int64_t tokens, columns, choices, count, width;
 
  private:
-  void add_weights(LayerSlot slot, const ConstView& weights, LayerSlot scales_slot,
-                   const std::optional<ConstView>& scales, std::int64_t k, std::int64_t n) {
+  void add_weights(LayerSlot slot, const ConstView& weights, const std::optional<PackedWeight>& packed,
+                   LayerSlot scales_slot, const std::optional<ConstView>& scales, std::int64_t k, std::int64_t n) {
+    if (packed) {
+      if (call.op.in_fp8 || scales)
+        refuse("{} is packed, and takes neither a recipe nor scales", Name(name_of(slot, false)));
+      return add_packed(slot, *packed, weights, decoded_shape(x_.dtype, count, n, k), true);
+    }
     if (!scales) return add(slot, weights, {count, k, n}, {x_.dtype});
     add(slot, weights, {count, k, n}, {DType::e4m3, DType::e5m2});
     if (!call.op.in_fp8) refuse("{} is set, but scales take the recipe block", Name(name_of(scales_slot, false)));
@@ -82,7 +96,7 @@ class Validator : public PassValidator<Layer> {
 
   const ConstView& x_;
   const ConstView& ids_;
-  const ConstView& down_;
+  ConstView down_;
 };
 
 }  // namespace
@@ -136,6 +150,8 @@ ValidCall<Layer> validate_backward(const ConstView& x, const Routing& routing, c
   layer.add(LayerSlot::out, out_gradient, {layer.tokens, layer.columns}, {x.dtype});
   layer.add(LayerSlot::x_gradient, gradients.x, {layer.tokens, layer.columns}, {x.dtype});
   layer.add(LayerSlot::routing_gradient, gradients.routing_weights, {layer.tokens, layer.choices}, kReals);
+  layer.check_trainable(LayerSlot::gate_up, gradients.gate_up);
+  layer.check_trainable(LayerSlot::down, gradients.down);
   layer.add(LayerSlot::gate_up_gradient, gradients.gate_up, {layer.count, layer.columns, 2 * layer.width}, kReals);
   layer.add(LayerSlot::down_gradient, gradients.down, {layer.count, layer.width, layer.columns}, kReals);
   layer.add(LayerSlot::gate_up_bias_gradient, gradients.gate_up_bias, {layer.count, 2 * layer.width}, kReals);

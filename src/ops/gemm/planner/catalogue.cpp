@@ -267,7 +267,8 @@ KernelConfig hopper_tile(const HopperShape& shape, const Gemm& gemm, const Gpu& 
   config.tile_k = shape.k_bytes / size_of(config.input);
   config.cluster_m = shape.cluster_m;
   config.cluster_n = shape.cluster_n;
-  const bool one_warpgroup = shape.family == Family::pingpong || shape.tile_m == 64 || shape.half_sm;
+  const bool one_warpgroup =
+      shape.family == Family::pingpong || shape.tile_m == 64 || (shape.half_sm && !config.decodes());
   config.warps_m = one_warpgroup ? 4 : shape.tile_m == 192 ? 12 : 8;
   config.warps_n = 1;
   if (shape.least_n != 0 && allows_dynamic_n(config)) {
@@ -389,6 +390,38 @@ std::vector<KernelConfig> grouped_kernels(const Gemm& gemm, const Gpu& gpu) {
   return kernels;
 }
 
+std::vector<KernelConfig> decoding_kernels(const Gemm& gemm, const Gpu& gpu) {
+  // Decoding takes a scheduler's time, so a tile has two or three consumers even for one token. Many tokens want many
+  // rows, or a multicast: their bytes soon outweigh the weights'.
+  constexpr auto kLong = [](int tile_m, int tile_n) { return HopperShape{tile_m, tile_n, 1, 1, false, 256}; };
+  constexpr std::array kDense{half_sm(128, 8, 256),
+                              half_sm(128, 16, 256),
+                              half_sm(128, 32, 256),
+                              kLong(192, 16),
+                              kLong(192, 32),
+                              kLong(128, 64),
+                              kLong(192, 64),
+                              HopperShape{256, 64},
+                              with_dynamic_n({128, 128, 2, 1, false, 256}, 72),
+                              with_dynamic_n({192, 128}, 72),
+                              with_dynamic_n({256, 128}, 72),
+                              HopperShape{256, 128, 2, 1},
+                              with_dynamic_n({128, 192, 2, 1}, 136),
+                              with_dynamic_n({128, 256, 2, 1}, 200)};
+  constexpr std::array kGrouped{with_dynamic_n(kLong(128, 32), 16), with_dynamic_n(kLong(192, 32), 16),
+                                with_dynamic_n(kLong(192, 64), 16), with_dynamic_n({256, 128}, 16),
+                                with_dynamic_n({128, 256, 2, 1}, 16)};
+  // A gate takes two blocks of rows, and a gather short k-blocks.
+  constexpr std::array kFused{with_dynamic_n({256, 32}, 16), with_dynamic_n({256, 64}, 16),
+                              with_dynamic_n({256, 128}, 16)};
+  std::span<const HopperShape> shapes = kDense;
+  if (gemm.groups) shapes = kGrouped;
+  if (gemm.kernel.epilogue.gated() || gemm.kernel.gathers) shapes = kFused;
+  std::vector<KernelConfig> kernels;
+  for (const HopperShape& shape : shapes) add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gpu);
+  return kernels;
+}
+
 KernelConfig with_epilogue(KernelConfig kernel, const EpilogueConfig& epilogue) {
   kernel.epilogue = epilogue;
   if (!allows_dynamic_n(kernel)) kernel.least_n = 0;
@@ -428,6 +461,7 @@ const char* broken_rule(const KernelConfig& config, const Gpu& gpu) {
   }
   const int k_bytes = config.tile_k * size_of(config.input);
   if (k_bytes != 64 && k_bytes != 128 && k_bytes != 256) return "a step covers 64, 128 or 256 bytes of K";
+  if (config.decodes() && !config.uses_wgmma()) return "only the Hopper kernel decodes packed weights";
   if (const char* rule = config.uses_wgmma() ? broken_hopper_rule(config, gpu) : broken_multistage_rule(config)) {
     return rule;
   }

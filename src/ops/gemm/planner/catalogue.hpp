@@ -19,6 +19,9 @@ std::vector<KernelConfig> all_kernels(const Gemm& gemm, const Gpu& gpu);
 /// Every kernel for a grouped GEMM.
 std::vector<KernelConfig> grouped_kernels(const Gemm& gemm, const Gpu& gpu);
 
+/// Every kernel for packed weights, with or without groups.
+std::vector<KernelConfig> decoding_kernels(const Gemm& gemm, const Gpu& gpu);
+
 /// The same tile for another storage of C and D, with a dynamic N only if that allows it.
 KernelConfig with_epilogue(KernelConfig kernel, const EpilogueConfig& epilogue);
 

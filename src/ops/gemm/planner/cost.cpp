@@ -131,6 +131,7 @@ class Model {
 
   /// In bytes.
   [[nodiscard]] std::int64_t ld(Side side) const {
+    if (kernel_.decodes() && side == Side::a) return kCodeLineBytes;
     const Matrix& matrix = (side == Side::a ? gemm_.a : gemm_.b).matrix;
     return (operand_shape(kernel_, side).rows_are_lines ? matrix.row_stride : matrix.column_stride) *
            size_of(matrix.dtype);
@@ -164,6 +165,7 @@ class Model {
 
   /// The lines of one k-block of an operand that the busiest block asks for.
   [[nodiscard]] double requests(Side side) const {
+    if (kernel_.decodes() && side == Side::a) return offset_in_stage(kernel_, Side::b) / 128.0;
     const TileShape shape = operand_shape(kernel_, side);
     const double lines = real(shape.lines) / multicast_count(kernel_, side);
     if (!shape.rows_are_lines)
@@ -201,6 +203,12 @@ class Model {
 
   /// For which a k-block keeps a block's consumers busy.
   [[nodiscard]] double wgmma_time(double tensor, double k_bytes) const {
+    if (kernel_.decodes()) {
+      // The fewer warps a scheduler has, the more of their latency shows.
+      const double decoding =
+          kernel_.tile_m * kernel_.tile_k * rates_.decode * (1 + rates_.decode_latency / (kernel_.warps_m / 4.0));
+      return soft_maximum({tensor, decoding}, rates_.promotion_sharpness);
+    }
     const double chunks =
         kernel_.promotes ? std::ceil(width() / parts_.mainloop.promoted_chunk(round_up(static_cast<int>(width()), 8)))
                          : 1;

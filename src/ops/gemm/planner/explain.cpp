@@ -56,7 +56,9 @@ std::string describe_groups(const KernelConfig& kernel) {
 std::string summary_of(const Problem& problem) {
   const std::string types = fmt::format(
       "{}{} to {}{}", problem.tf32 ? "tf32" : name_of(problem.a.dtype),
-      problem.b.dtype == problem.a.dtype ? "" : fmt::format(" and {}", name_of(problem.b.dtype)),
+      problem.packed                       ? fmt::format(" and {}", name_of(problem.packed->format))
+      : problem.b.dtype == problem.a.dtype ? ""
+                                           : fmt::format(" and {}", name_of(problem.b.dtype)),
       name_of(problem.d.dtype),
       problem.fp8.scaling == Scaling::none ? "" : fmt::format(", with {} scales", name_of(problem.fp8.scaling)));
   const std::string groups = counted(problem.groups ? problem.groups->count : 0, "group");

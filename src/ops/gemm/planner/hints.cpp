@@ -35,7 +35,8 @@ Hints hints_for(const KernelConfig& kernel, const Grid& grid, const LaunchSchedu
   hints.b.read_once = kernel.tokens_along_m() && grid.m <= kMostStreamingGroup;
   if (!kernel.uses_wgmma() || kernel.grouped != Grouped::none) return hints;
   const bool overlaps = hopper_config(kernel).blocks_per_sm == 2 && grid.cluster_tiles <= grid.max_clusters;
-  const double bytes = real(grid.m + grid.n) * real(grid.k * grid.batch) * size_of(kernel.input);
+  const double bytes = (real(grid.m) * element_bytes(kernel, Side::a) + real(grid.n) * element_bytes(kernel, Side::b)) *
+                       real(grid.k * grid.batch);
   if (bytes <= kSmallBytes) {
     hints.a.prefetch_k_blocks = hints.b.prefetch_k_blocks = overlaps ? kSmallPrefetch : 0;
     return hints;
@@ -48,8 +49,8 @@ Hints hints_for(const KernelConfig& kernel, const Grid& grid, const LaunchSchedu
       tokens <= kMostStreamingTokens && features > 4 * tokens && (side == Side::a ? grid.tiles_n : grid.tiles_m) == 1;
   if (!streamed.read_once || !overlaps || grid.cluster_ctas > 1 || bytes > 2 * real(gpu.l2_bytes)) return hints;
 
-  const double k_block_seconds =
-      real(scheduled.tiles.clusters) * operand_shape(kernel, side).bytes() / gpu.dram_bytes_per_second;
+  const double k_block_seconds = real(scheduled.tiles.clusters) * (side == Side::a ? kernel.tile_m : kernel.tile_n) *
+                                 kernel.tile_k * element_bytes(kernel, side) / gpu.dram_bytes_per_second;
   const int most = tokens > kFewTokens ? kShortPrefetch : kernel.stages;
   streamed.prefetch_k_blocks = std::min(most, static_cast<int>(std::lround(kIdleSeconds / k_block_seconds)));
   hints.release_k_blocks = static_cast<int>(std::lround(kStartSeconds / k_block_seconds));

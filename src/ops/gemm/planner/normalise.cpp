@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "kernels/gemm/names.hpp"
+#include "kernels/packed/host.hpp"
 #include "src/core/refuse.hpp"
 
 namespace raddle::detail {
@@ -55,6 +56,7 @@ Major normalise_input(PlacedMatrix& input, std::optional<Major> needed, std::int
 std::optional<Major> needed_major(const Problem& problem, Buffer buffer) {
   // The tensor cores transpose only 16-bit elements as they read them.
   if (problem.tf32 || size_of(problem.a.dtype) == 1) return Major::k;
+  if (problem.packed) return Major::k;
   // A group starts anywhere, and a box only on a multiple of 16 bytes. So groups must divide an operand between lines.
   if (problem.grouped() == Grouped::k_grouped) return Major::mn;
   if (problem.grouped() == Grouped::m_grouped && buffer == Buffer::a) return Major::k;
@@ -141,7 +143,8 @@ Gemm normalise(const Problem& given, bool swap) {
             .d = {{Buffer::d}, oriented(problem.d)},
             .a_scales = {{Buffer::a_scales}, fp8.a.matrix},
             .b_scales = {{Buffer::b_scales}, fp8.b.matrix},
-            .groups = problem.groups};
+            .groups = problem.groups,
+            .packed = problem.packed};
   const bool pads = problem.pads_groups() && !problem.groups.value().padded;
   const std::int64_t padded_k = pads ? problem.padded_k() : 0;
   KernelConfig& kernel = gemm.kernel;
@@ -162,6 +165,7 @@ Gemm normalise(const Problem& given, bool swap) {
   kernel.tf32 = problem.tf32;
   kernel.promotes = fp8.promotes;
   kernel.gathers = problem.gathers;
+  if (problem.packed) kernel.packing = packing_of(*problem.packed);
 
   const bool row_major =
       rows_are_aligned(problem.d) || (!rows_are_aligned(problem.d.transposed()) && problem.d.runs_along_rows());

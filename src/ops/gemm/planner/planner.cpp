@@ -13,12 +13,14 @@
 namespace raddle::detail {
 namespace {
 
-/// The problem as it is, and transposed. Groups of rows mostly need the transpose, and a list never has it.
+/// The problem as it is, and transposed. Packed weights need the transpose, groups of rows mostly do, and a list never
+/// has it.
 class Orientations {
  public:
   explicit Orientations(const Problem& problem) {
     Gemm given = normalise(problem, false);
-    if (!given.kernel.tokens_along_m() || can_have_tokens_along_m(given.kernel)) products_.push_back(std::move(given));
+    if (!problem.packed && (!given.kernel.tokens_along_m() || can_have_tokens_along_m(given.kernel)))
+      products_.push_back(std::move(given));
     if (problem.grouped() != Grouped::pointer_array) products_.push_back(normalise(problem, true));
   }
 
@@ -35,7 +37,9 @@ class Orientations {
     }
     std::vector<KernelConfig> found;
     for (const Gemm& gemm : products_) {
-      const auto more = gemm.kernel.grouped == Grouped::none ? list(gemm, gpu) : grouped_kernels(gemm, gpu);
+      const auto more = gemm.packed   ? decoding_kernels(gemm, gpu)
+                        : gemm.groups ? grouped_kernels(gemm, gpu)
+                                      : list(gemm, gpu);
       found.insert(found.end(), more.begin(), more.end());
     }
     return found;

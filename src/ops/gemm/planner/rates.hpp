@@ -36,6 +36,10 @@ struct Rates {
   double scale_copy = 0.0293;           // time that the tensor cores lose to a byte of scales
   double promotion_sharpness = 3.13;    // exponent of the soft maximum over a consumer's time and the tensor cores'
 
+  // Packed weights. Estimated from counts of instructions, not fitted.
+  double decode = 0.009;        // time for an SM to decode one weight
+  double decode_latency = 1.0;  // share more for a lone consumer
+
   // The whole GPU. It runs at its power limit, so work costs some clock even where it overlaps: the "energy" shares.
   double l2_read = 19500;         // rate
   double merging_sms = 4.71;      // neighbours whose requests for one line can be merged

@@ -13,6 +13,12 @@ inline constexpr std::int64_t kMaxScratchBytes = 32'000'000;
 
 inline double real(std::int64_t value) { return static_cast<double>(value); }
 
+/// In memory, with an element's share of the scales if it is packed.
+inline double element_bytes(const KernelConfig& kernel, Side side) {
+  if (side == Side::b || !kernel.decodes()) return size_of(kernel.input);
+  return kernel.packing.bits() / 8.0 + real(kernel.packing.record_bytes()) / (kPanelRows * kernel.packing.group);
+}
+
 /// A GEMM cut into one kernel's cluster tiles and k-blocks. The host knows only how many groups and tokens there are,
 /// so a grouped one counts as a batch of even groups.
 struct Grid {

@@ -24,10 +24,11 @@ struct Panels {
 }  // namespace
 
 double dram_read_bytes(const KernelConfig& kernel, const Grid& grid, const Schedule& schedule, const Gpu& gpu) {
-  const double depth = real(grid.k) * size_of(kernel.input);
-  if (kernel.grouped != Grouped::none) return real(grid.batch) * real(grid.m + grid.n) * depth;
-  Panels across{real(grid.tiles_m), real(grid.m) * depth / real(grid.tiles_m)};
-  Panels along{real(grid.tiles_n), real(grid.n) * depth / real(grid.tiles_n)};
+  const double a_bytes = real(grid.m) * real(grid.k) * element_bytes(kernel, Side::a);
+  const double b_bytes = real(grid.n) * real(grid.k) * element_bytes(kernel, Side::b);
+  if (kernel.grouped != Grouped::none) return real(grid.batch) * (a_bytes + b_bytes);
+  Panels across{real(grid.tiles_m), a_bytes / real(grid.tiles_m)};
+  Panels along{real(grid.tiles_n), b_bytes / real(grid.tiles_n)};
   if (sweeps_m(kernel, schedule)) std::swap(across, along);
 
   // The blocks of a wave walk K together, so L2 serves all but the first read of each panel that the wave touches.
@@ -50,8 +51,9 @@ double dram_read_bytes(const KernelConfig& kernel, const Grid& grid, const Sched
 }
 
 PerOperand l2_read_bytes(const KernelConfig& kernel, const Grid& grid) {
-  const double depth = real(grid.k) * real(grid.batch) * size_of(kernel.input);
-  return {real(grid.m) * real(grid.tiles_n) * depth, real(grid.n) * real(grid.tiles_m) * depth};
+  const double depth = real(grid.k) * real(grid.batch);
+  return {real(grid.m) * real(grid.tiles_n) * depth * element_bytes(kernel, Side::a),
+          real(grid.n) * real(grid.tiles_m) * depth * element_bytes(kernel, Side::b)};
 }
 
 PerOperand merged_shares(const KernelConfig& kernel, const Grid& grid, const Schedule& schedule, const Rates& rates) {

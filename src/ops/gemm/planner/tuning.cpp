@@ -235,7 +235,7 @@ Assembly Tuning::assembly_for(const Problem& problem, const Gpu& gpu, const Pref
 }
 
 Assembly assemble_tuned(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
-  if (preferences != Preferences{} || problem.groups || problem.expression != 0 || problem.is_fused())
+  if (preferences != Preferences{} || problem.groups || problem.expression != 0 || problem.is_fused() || problem.packed)
     return assemble(problem, gpu, preferences);
   // Never destroyed, since other threads may still plan while the process exits.
   static const Tuning& tuning = *new Tuning(environment(kTuningFileVariable), [](const std::string& message) {

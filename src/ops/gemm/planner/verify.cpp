@@ -5,6 +5,7 @@
 
 #include "kernels/gemm/names.hpp"
 #include "kernels/gemm_sm90/config.cuh"
+#include "kernels/packed/host.hpp"
 #include "raddle/error.hpp"
 #include "src/ops/gemm/planner/planner.hpp"
 
@@ -33,6 +34,7 @@ class Verifier {
             "a gate's two matrices are read in place");
     require(!kernel_.gathers || repack_of(kernel_.swap_ab ? gemm_.b : gemm_.a) == nullptr,
             "gathered tokens are read in place");
+    check_packing();
     require(kernel_.grouped == problem.grouped(), "it takes the kind of groups that the call has");
     if (kernel_.grouped != Grouped::none) return check_groups();
     check_schedule();
@@ -94,6 +96,21 @@ class Verifier {
     const auto found =
         std::ranges::find(gemm_.repacks, operand.place, [](const Repack& repack) { return repack.source.place; });
     return found == gemm_.repacks.end() ? nullptr : &*found;
+  }
+
+  void check_packing() const {
+    const std::optional<PackedLayout>& layout = assembly_.problem.packed;
+    require(kernel_.decodes() == layout.has_value() && gemm_.packed == layout, "it decodes weights that are packed");
+    if (!layout) return;
+    const Matrix& a = gemm_.a.matrix;
+    const int matrices = is_two_matrices(kernel_, kernel_.epilogue.gate, Side::a) ? 2 : 1;
+    require(kernel_.packing == packing_of(*layout) && repack_of(gemm_.a) == nullptr,
+            "packed weights are read in place, with their own coding");
+    require(
+        a.batch == layout->matrices && a.rows == matrices * layout->rows && a.columns == layout->columns && !a.empty(),
+        "packed weights have A's shape, and are not empty");
+    require(!kernel_.epilogue.gate.pairs_halves() || a.rows / 2 % kPanelRows == 0,
+            "the halves of a gate's packed weights are whole panels");
   }
 
   void check_extras() const {

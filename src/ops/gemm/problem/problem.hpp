@@ -7,6 +7,7 @@
 
 #include "kernels/group_table/host.hpp"
 #include "raddle/grouped.hpp"
+#include "raddle/packed.hpp"
 
 namespace raddle::detail {
 
@@ -48,7 +49,8 @@ struct Problem {
   GateConfig gate{};
   bool gathers = false;
   Exponentials exponentials = Exponentials::none;
-  u64 expression = 0;                           // see expression.hpp
+  std::optional<PackedLayout> packed{};  // of B's transpose, which then gives only its shape and the decoded type
+  u64 expression = 0;                    // see expression.hpp
   std::vector<std::optional<Matrix>> extras{};  // nothing for a number
 
   [[nodiscard]] std::int64_t m() const { return d.rows; }

@@ -1,0 +1,114 @@
+// A thread's part of one unit of packed weights, from shared memory to WGMMA's fragments. Each element is its exact
+// value times its scale, rounded once, so it has the bits that expanding the weights gives.
+#pragma once
+
+#include "kernels/gemm_sm90/mainloop/config.cuh"
+#include "kernels/gemm_sm90/mainloop/decoders.cuh"
+
+namespace raddle::detail {
+
+template <const WgmmaConfig& Config>
+class PackedUnit {
+ public:
+  using Decoder = DecoderOf<Config.packing.format, Config.input>;
+
+  /// Unit `index` of the panel at `panel` in a stage.
+  RADDLE_DEVICE void load(SharedAddress panel, int index) {
+    const int thread = arch::thread_index() % kWarpgroupSize;
+    RADDLE_UNROLL
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      const int offset = index * kUnitBytes + WeightCoding::word_offset(thread, 4 * chunk);
+      codes_[chunk] = arch::load_shared<Vector<u32, 4>>(panel + static_cast<u32>(offset));
+    }
+    const int slot = kShared ? 0 : thread / 4 * 2;
+    RADDLE_UNROLL
+    for (int group = 0; group < kGroups; ++group) {
+      const SharedAddress record =
+          panel + static_cast<u32>(kRecords + (index * kUnitColumns / kGroup + group) * kRecordBytes);
+      scales_[group] = arch::load_shared<Scales>(record + static_cast<u32>(slot * kScaleBytes));
+      if constexpr (kHasZeros) zeros_[group] = arch::load_shared<u16>(record + static_cast<u32>(kZeros + slot));
+    }
+  }
+
+  /// The whole warp calls this. It stays behind the wait before it, which frees the registers that it writes.
+  [[nodiscard]] RADDLE_DEVICE Vector<u32, 4> fragment(const Decoder& decoder, int step) const {
+    u32 words[kChunks];
+    RADDLE_UNROLL
+    for (int i = 0; i < kChunks; ++i) words[i] = arch::opaque(codes_[step * kChunks / 4][(step * kChunks + i) % 4]);
+    const int group = step * kStepColumns / kGroup;
+    Vector<u32, 4> result;
+    RADDLE_UNROLL
+    for (int pair = 0; pair < 4; ++pair) {
+      const u32 zero = kHasZeros ? zeros_[group] >> pair % 2 * 8 & 0xff : kZeroCode;
+      result[pair] = scaled(decoder.decode(words, pair, zero), scales_[group], kShared ? 0 : pair % 2);
+    }
+    return result;
+  }
+
+ private:
+  static constexpr DType kInput = Config.input;
+  static constexpr ScaleType kScaleType = Config.packing.scale_type;
+  static constexpr bool kHasZeros = Config.packing.has_zeros;
+  static constexpr bool kShared = Config.packing.rows_share_scales;
+  static constexpr u32 kZeroCode = Config.packing.zero_code();
+  static constexpr int kChunks = Config.packing.step_words();
+  static constexpr int kGroup = Config.packing.group;
+  static constexpr int kGroups = ceil_div(kUnitColumns, kGroup);
+  static constexpr int kUnitBytes = Config.packing.unit_bytes();
+  static constexpr int kScaleBytes = Config.packing.scale_bytes();
+  static constexpr int kRecords = Config.packing.code_bytes(Config.tile_k);
+  static constexpr int kRecordBytes = Config.packing.record_bytes();
+  static constexpr int kZeros = Config.packing.zeros_offset();
+  static constexpr bool kScalesAreInputs = kScaleType == (kInput == DType::f16 ? ScaleType::f16 : ScaleType::bf16);
+  static constexpr bool kInputHoldsScales =
+      kScalesAreInputs || kScaleType == ScaleType::e4m3 || (kScaleType == ScaleType::e8m0 && kInput == DType::bf16);
+
+  /// Of the thread's two rows.
+  using Scales = Conditional<kScaleBytes == 4, Vector<float, 2>, Bits<2 * kScaleBytes>>;
+
+  static RADDLE_DEVICE float scale_of(Scales scales, int row) {
+    if constexpr (kScaleType == ScaleType::f32) {
+      return scales[row];
+    } else if constexpr (kScaleType == ScaleType::e8m0) {
+      return e8m0_value(scales >> 8 * row & 0xff);
+    } else if constexpr (kScaleType == ScaleType::e4m3) {
+      return widened<DType::f16>(arch::widen_fp8_pair<DType::e4m3>(scales))[row];
+    } else {
+      return widened<(kScaleType == ScaleType::f16 ? DType::f16 : DType::bf16)>(scales)[row];
+    }
+  }
+
+  template <DType Type>
+  static RADDLE_DEVICE Vector<float, 2> widened(u32 pair) {
+    return {widen<Type>(static_cast<u16>(pair)), widen_high<Type>(pair)};
+  }
+
+  /// What follows from the scale alone is the same for many pairs, and the compiler works it out once.
+  template <class Values>
+  static RADDLE_DEVICE u32 scaled(Values values, Scales scales, int row) {
+    const float scale = scale_of(scales, row);
+    const auto both = [](float value) { return arch::pack_pair<kInput>(value, value); };
+    const auto in_f32 = [scale](Vector<float, 2> wide) {
+      return arch::pack_pair<kInput>(arch::multiply(wide[0], scale), arch::multiply(wide[1], scale));
+    };
+    if constexpr (Decoder::kType == DType::f32) {
+      return in_f32(values);
+    } else if constexpr (Decoder::kType == kInput && kScalesAreInputs) {
+      return multiply_pairs<kInput>(values, arch::pick_bytes(scales, 0, row == 0 ? 0x1010 : 0x3232));
+    } else if constexpr (Decoder::kType == kInput && kInputHoldsScales) {
+      return multiply_pairs<kInput>(values, both(scale));
+    } else if constexpr (Decoder::kType == DType::bf16 && kScaleType == ScaleType::f16) {
+      // The three bits that bf16 lacks, times a value of four, are exact.
+      const float high = __builtin_bit_cast(float, __builtin_bit_cast(u32, scale) & 0xffff0000);
+      return arch::multiply_add_pairs<kInput>(values, both(high), multiply_pairs<kInput>(values, both(scale - high)));
+    } else {
+      return in_f32(widened<Decoder::kType>(values));
+    }
+  }
+
+  Vector<u32, 4> codes_[kChunks];
+  Scales scales_[kGroups];
+  u32 zeros_[kGroups];
+};
+
+}  // namespace raddle::detail

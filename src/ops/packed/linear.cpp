@@ -1,0 +1,74 @@
+#include "src/ops/packed/linear.hpp"
+
+#include <fmt/format.h>
+
+#include "src/ops/layer/packed.hpp"
+
+namespace raddle {
+namespace detail {
+
+const char* name_of(LinearSlot slot, bool is_backward) {
+  constexpr std::array kNames{"the workspace", "x", "weight", "bias", "out"};
+  constexpr std::array kBackwardNames{"the workspace", "out_gradient", "weight", "bias", "x_gradient"};
+  return (is_backward ? kBackwardNames : kNames).at(static_cast<std::size_t>(slot));
+}
+
+ValidCall<LinearPass> validate_linear(bool is_backward, const ConstView& x, const PackedWeight& weight, const View& out,
+                                      const std::optional<ConstView>& bias, const Options& options) {
+  const Name name = name_of(LinearSlot::x, is_backward);
+  const std::int64_t n = weight.layout.rows;
+  const std::int64_t k = weight.layout.columns;
+  check_options(options);
+  check_rank(name, x, 2, is_backward ? "[T,N]" : "[T,K]");
+  check_packed("weight", weight, x.device, name);
+  if (weight.layout.matrices != 1) refuse("weight has {} matrices, but it must have one", weight.layout.matrices);
+  PassValidator<LinearPass> pass{{{{}, is_backward}, {}, x.device},
+                                 [&] { return fmt::format("{} tokens and a weight of {}x{}", x.shape[0], n, k); }};
+  pass.add(LinearSlot::x, x, {x.shape[0], is_backward ? n : k}, kReals);
+  pass.add_packed(LinearSlot::weight, weight, {}, decoded_shape(x.dtype, 1, n, k));
+  pass.add(LinearSlot::bias, bias, {n}, kReals);
+  pass.add(LinearSlot::out, out, {x.shape[0], is_backward ? k : n}, {x.dtype});
+  return pass.call;
+}
+
+Hash hash_of(const LinearPass& pass) {
+  return Hash().add(pass[LinearSlot::x].matrix).add(pass[LinearSlot::weight].matrix).add(pass.is_backward);
+}
+
+void lower(PlanBuilder& plan, const LinearPass& pass) {
+  list_operands(plan, pass, LinearSlot::out);
+  const PlacedMatrix x = pass[LinearSlot::x];
+  const PlacedWeight weight = pass.packed(LinearSlot::weight).value();
+  const PackedLayout& layout = weight.layout;
+  const std::string summary = fmt::format(
+      "the {} pass of a linear layer of {}x{} in {} for {} in {}", pass.is_backward ? "backward" : "forward",
+      layout.rows, layout.columns, name_of(layout.format), counted(x.matrix.rows, "token"), name_of(x.matrix.dtype));
+  if (pass[LinearSlot::out].matrix.empty()) return plan.describe(summary);
+
+  LayerGemm gemm(x, pass.is_backward ? expanded(plan, weight, x.matrix.dtype) : pass[LinearSlot::weight].transposed(),
+                 pass[LinearSlot::out]);
+  if (const auto bias = pass.find(LinearSlot::bias)) {
+    gemm.problem.bias = bias->matrix;
+    gemm.places[Buffer::bias] = bias->place;
+  }
+  if (!pass.is_backward) multiply_by_packed(plan, gemm, weight);
+  const Assembly assembly = assemble_for(gemm.problem, plan.gpu_or_null(), plan.preferences());
+  lower_gemm(plan, assembly, gemm.places);
+  describe(plan, summary, assembly);
+}
+
+}  // namespace detail
+
+void linear(const ConstView& x, const PackedWeight& weight, const View& out, const std::optional<ConstView>& bias,
+            const Options& options) {
+  const detail::CallName name("linear");
+  detail::run(detail::validate_linear(false, x, weight, out, bias, options), options);
+}
+
+void linear_backward(const ConstView& out_gradient, const PackedWeight& weight, const View& x_gradient,
+                     const Options& options) {
+  const detail::CallName name("linear_backward");
+  detail::run(detail::validate_linear(true, out_gradient, weight, x_gradient, {}, options), options);
+}
+
+}  // namespace raddle

@@ -1,0 +1,33 @@
+// A pass of a linear layer with a packed weight: its checks and its lowering.
+#pragma once
+
+#include "src/ops/layer/arguments.hpp"
+
+namespace raddle::detail {
+
+enum class LinearSlot : unsigned char {
+  workspace,
+  x,  // in the backward pass, the output's gradient
+  weight,
+  bias,
+  out,  // there, x's gradient
+  end,
+};
+
+/// One pass of a valid linear layer.
+struct LinearPass : SlotMatrices<LinearSlot::end> {
+  bool is_backward = false;
+
+  friend bool operator==(const LinearPass&, const LinearPass&) = default;
+};
+
+/// As the caller knows it.
+const char* name_of(LinearSlot slot, bool is_backward);
+
+ValidCall<LinearPass> validate_linear(bool is_backward, const ConstView& x, const PackedWeight& weight, const View& out,
+                                      const std::optional<ConstView>& bias, const Options& options);
+
+Hash hash_of(const LinearPass& pass);
+void lower(PlanBuilder& plan, const LinearPass& pass);
+
+}  // namespace raddle::detail
