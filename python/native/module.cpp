@@ -73,6 +73,7 @@ NB_MODULE(_native, module) {
   python::bind_torch_moves(module);
   python::bind_torch_mlp(module);
   python::bind_torch_moe(module);
+  python::bind_torch_packed(module);
   python::bind_torch_loss(module);
 #ifdef RADDLE_WITH_XLA
   python::bind_xla(module);

@@ -1,5 +1,5 @@
 // The gated MLP on PyTorch's tensors. Python has made the results.
-#include "python/native/torch_tensors.hpp"
+#include "python/native/torch_packed.hpp"
 
 namespace raddle::detail::python {
 namespace {
@@ -10,13 +10,13 @@ void run_mlp(nb::handle call, nb::handle option_fields, const Pass& pass) {
   const nb::object like = field<"x">(call);
   const View x = view_of(like, "x");
   const auto recipe = field<"recipe", std::string>(call);
-  const GatedMlp mlp{.gate = view_in<"gate">(call).value(),
-                     .up = view_in<"up">(call).value(),
-                     .down = view_in<"down">(call).value(),
-                     .activation = named<Gate>(field<"activation", std::string>(call)),
-                     .alpha = static_cast<float>(field<"alpha", double>(call)),
-                     .limit = static_cast<float>(field<"limit", double>(call)),
-                     .recipe = recipe.empty() ? std::nullopt : std::optional(named<Recipe>(recipe))};
+  GatedMlp mlp{.activation = named<Gate>(field<"activation", std::string>(call)),
+               .alpha = static_cast<float>(field<"alpha", double>(call)),
+               .limit = static_cast<float>(field<"limit", double>(call)),
+               .recipe = recipe.empty() ? std::nullopt : std::optional(named<Recipe>(recipe))};
+  read_weight<"gate", "gate_layout">(call, mlp.gate, mlp.packed_gate);
+  read_weight<"up", "up_layout">(call, mlp.up, mlp.packed_up);
+  read_weight<"down", "down_layout">(call, mlp.down, mlp.packed_down);
   TorchOptions options(option_fields, like, x.device);
   const nb::gil_scoped_release released;
   pass(x, mlp, options.get());

@@ -1,5 +1,5 @@
 // The experts layer on PyTorch's tensors. Python has put the weights in logical order and made the results.
-#include "python/native/torch_tensors.hpp"
+#include "python/native/torch_packed.hpp"
 
 namespace raddle::detail::python {
 
@@ -23,19 +23,19 @@ void run_layer(nb::handle layer, nb::handle option_fields, const Pass& pass) {
   const View x = view_of(like, "x");
   const Routing routing{.ids = view_in<"expert_ids">(layer).value(),
                         .weights = view_in<"routing_weights">(layer).value()};
-  const Experts experts{.gate_up = view_in<"gate_up">(layer).value(),
-                        .down = view_in<"down">(layer).value(),
-                        .gate_up_bias = view_in<"gate_up_bias">(layer),
-                        .down_bias = view_in<"down_bias">(layer),
-                        .gate = named<Gate>(field<"activation", std::string>(layer)),
-                        .interleaved = field<"interleaved", bool>(layer),
-                        .alpha = static_cast<float>(field<"alpha", double>(layer)),
-                        .limit = static_cast<float>(field<"limit", double>(layer)),
-                        .recipe = field<"in_fp8", bool>(layer) ? std::optional(Recipe::block) : std::nullopt,
-                        .gate_up_scales = view_in<"gate_up_scale">(layer),
-                        .down_scales = view_in<"down_scale">(layer),
-                        .gate_up_low_rank = term_in<"gate_up_a", "gate_up_b">(layer),
-                        .down_low_rank = term_in<"down_a", "down_b">(layer)};
+  Experts experts{.gate_up_bias = view_in<"gate_up_bias">(layer),
+                  .down_bias = view_in<"down_bias">(layer),
+                  .gate = named<Gate>(field<"activation", std::string>(layer)),
+                  .interleaved = field<"interleaved", bool>(layer),
+                  .alpha = static_cast<float>(field<"alpha", double>(layer)),
+                  .limit = static_cast<float>(field<"limit", double>(layer)),
+                  .recipe = field<"in_fp8", bool>(layer) ? std::optional(Recipe::block) : std::nullopt,
+                  .gate_up_scales = view_in<"gate_up_scale">(layer),
+                  .down_scales = view_in<"down_scale">(layer),
+                  .gate_up_low_rank = term_in<"gate_up_a", "gate_up_b">(layer),
+                  .down_low_rank = term_in<"down_a", "down_b">(layer)};
+  read_weight<"gate_up", "gate_up_layout">(layer, experts.gate_up, experts.packed_gate_up);
+  read_weight<"down", "down_layout">(layer, experts.down, experts.packed_down);
   TorchOptions options(option_fields, like, x.device);
   const nb::gil_scoped_release released;
   pass(x, routing, experts, options.get());

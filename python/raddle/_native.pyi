@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 
 import torch
@@ -6,6 +6,7 @@ import torch
 from ._options import Options
 from .torch._calls import Gemm, Layer, LayerGradients, Loss, LossResults, QuantizedResult
 from .torch._mlp_operators import Mlp, MlpGradients
+from .torch._packed.codec import Parts
 
 version: str
 
@@ -78,6 +79,22 @@ def torch_moe(layer: Layer, options: Options, out: torch.Tensor, kept: torch.Ten
 def torch_moe_backward(
     layer: Layer, options: Options, kept: torch.Tensor, grad: torch.Tensor, results: LayerGradients, /
 ) -> None: ...
+def packed_bytes(layout: Sequence[int], /) -> int: ...
+def torch_convert_weight(
+    data: torch.Tensor, layout: Sequence[int], parts: Parts, packs: bool, options: Options, /
+) -> None:
+    """Writes `data` if it packs, and otherwise the parts."""
+
+def torch_expand_weight(data: torch.Tensor, layout: Sequence[int], out: torch.Tensor, options: Options, /) -> None: ...
+def torch_packed_linear(
+    x: torch.Tensor,
+    data: torch.Tensor,
+    bias: torch.Tensor | None,
+    layout: Sequence[int],
+    is_backward: bool,
+    options: Options,
+    /,
+) -> torch.Tensor: ...
 def torch_loss(loss: Loss, options: Options, incoming: torch.Tensor | None, results: LossResults, /) -> None: ...
 def torch_scale_gradient(
     source: torch.Tensor, factors: torch.Tensor, target: torch.Tensor, options: Options, /

@@ -11,11 +11,16 @@ from ._mlp import gated_mlp
 from ._moe import moe_experts
 from ._moe_parallel import parallel_moe_experts
 from ._options import options
+from ._packed.linear import linear
+from ._packed.pack import pack_weight
+from ._packed.rounding import quantize_weight
+from ._packed.weight import PackedWeight
 from ._quantize import quantize, quantize_both
 from ._scaled import scaled_grouped_matmul, scaled_grouped_wgrad, scaled_masked_grouped_matmul, scaled_matmul
 
 __all__ = [
     "Linear",
+    "PackedWeight",
     "accelerate",
     "acceleration_report",
     "check_groups",
@@ -25,15 +30,18 @@ __all__ = [
     "grouped_matmul",
     "grouped_mm",
     "grouped_wgrad",
+    "linear",
     "linear_cross_entropy",
     "masked_grouped_matmul",
     "matmul",
     "moe_experts",
     "options",
+    "pack_weight",
     "parallel_moe_experts",
     "permute",
     "quantize",
     "quantize_both",
+    "quantize_weight",
     "scaled_grouped_matmul",
     "scaled_grouped_wgrad",
     "scaled_masked_grouped_matmul",

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .._options import Options
 from .._quantize import Form
+from ._packed.layout import Layout, sides_of
 
 
 class Scaling(NamedTuple):
@@ -59,7 +60,10 @@ class LowRank(NamedTuple):
 
 
 class Layer(NamedTuple):
-    """An experts layer, with the weights and their scales in logical order."""
+    """An experts layer, with the weights and their scales in logical order.
+
+    A weight with a layout is the bytes of a packed one.
+    """
 
     x: Tensor
     routing_weights: Tensor
@@ -79,6 +83,17 @@ class Layer(NamedTuple):
     alpha: float
     limit: float
     in_fp8: bool
+    gate_up_layout: list[int]
+    down_layout: list[int]
+
+    @property
+    def experts(self) -> int:
+        return Layout._make(self.down_layout).matrices if self.down_layout else self.down.shape[0]
+
+    @property
+    def width(self) -> int:
+        """I."""
+        return sides_of(self.down_layout)[1] if self.down_layout else self.down.shape[1]
 
 
 class LayerGradients(NamedTuple):

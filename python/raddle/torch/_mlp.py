@@ -13,14 +13,15 @@ from ._kinds import is_foreign, is_sharded
 from ._mlp_operators import Mlp, run, run_directly, unfused
 from ._moe import FLOATS, Gate, checked_gate
 from ._options import current
+from ._packed.weight import PackedWeight, Weight, operand_of
 from ._training import check_recipe
 
 
 def gated_mlp(
     x: Tensor,
-    gate: Tensor,
-    up: Tensor,
-    down: Tensor,
+    gate: Weight,
+    up: Weight,
+    down: Weight,
     *,
     activation: Gate = "swiglu",
     alpha: float | None = None,
@@ -31,26 +32,31 @@ def gated_mlp(
 
     Args:
         x: [..., H]; float16, bfloat16 or float32.
-        gate, up, down: [I,H], [I,H] and [H,I], as `nn.Linear` stores them; of x's type, with any strides.
+        gate, up, down: [I,H], [I,H] and [H,I], as `nn.Linear` stores them; of x's type, with any strides, or packed.
         activation: How the gate and the up projection are joined.
         alpha, limit: Of "clamped_swiglu", by default 1.702 and 7. "limited_swiglu" needs a limit alone.
-        recipe: "tensor", "row" or "block" multiplies in fp8, in the backward pass too.
+        recipe: "tensor", "row" or "block" multiplies in fp8, in the backward pass too. Not with packed weights.
 
     Raises:
         TypeError, ValueError: The call was refused, and nothing was written.
     """
+    weights = gate, up, down
+    (gate, gate_layout), (up, up_layout), (down, down_layout) = operand_of(gate), operand_of(up), operand_of(down)
     is_direct = _is_direct(x, gate, up, down)
     if not is_direct:
         check_all_dense("gated_mlp", [("x", x), ("gate", gate), ("up", up), ("down", down)], [])
     if recipe is not None:
         check_recipe("gated_mlp", recipe)
+        if gate_layout or up_layout or down_layout:
+            raise ValueError(f"gated_mlp: recipe is {recipe!r}, but packed weights take none")
     alpha, limit = checked_gate("gated_mlp", activation, alpha, limit)
     if has_autocast():
         x, gate, up, down = autocast(x), autocast(gate), autocast(up), autocast(down)
-    _check_factors(x, gate, up, down)
+    _check_types(x, gate, up, down, weights)
+    _check_shapes(x, weights[0].shape, weights[1].shape, weights[2].shape)
     rank = x.dim()
     rows = x if rank == 2 else x.unsqueeze(0) if rank == 1 else x.flatten(0, -2)
-    mlp = Mlp(rows, gate, up, down, activation, alpha, limit, recipe or "")
+    mlp = Mlp(rows, gate, up, down, activation, alpha, limit, recipe or "", gate_layout, up_layout, down_layout)
     if is_direct:
         result = run_directly(mlp, current.options)
     else:
@@ -71,19 +77,21 @@ def _is_direct(x: Tensor, gate: Tensor, up: Tensor, down: Tensor) -> bool:
     return True
 
 
-def _check_factors(x: Tensor, gate: Tensor, up: Tensor, down: Tensor) -> None:
+def _check_types(x: Tensor, gate: Tensor, up: Tensor, down: Tensor, given: tuple[Weight, ...]) -> None:
     dtype = x.dtype
     if dtype not in FLOATS:
         check_float("gated_mlp", "x", dtype)
-    for name, weight in (("gate", gate), ("up", up), ("down", down)):
-        if weight.dtype is not dtype:
-            raise TypeError(f"gated_mlp: {name} is {weight.dtype}, but it must have x's type, {dtype}")
-    shape = gate.shape
-    fits_x = len(shape) == 2 and x.dim() > 0 and x.shape[-1] == shape[1]
-    if not (fits_x and up.shape == shape and down.shape == (shape[1], shape[0])):
+    for name, weight, own in (("gate", gate, given[0]), ("up", up, given[1]), ("down", down, given[2])):
+        if weight.dtype is not dtype and not isinstance(own, PackedWeight):
+            raise TypeError(f"gated_mlp: {name} is {weight.dtype}, but it must have x's type, {dtype}, or be packed")
+
+
+def _check_shapes(x: Tensor, gate: torch.Size, up: torch.Size, down: torch.Size) -> None:
+    fits_x = len(gate) == 2 and x.dim() > 0 and x.shape[-1] == gate[1]
+    if not (fits_x and up == gate and down == (gate[1], gate[0])):
         raise ValueError(
-            f"gated_mlp: x is {text(x.shape)}, gate is {text(shape)}, up is {text(up.shape)} and down is "
-            f"{text(down.shape)}, but they must be [...,H], [I,H], [I,H] and [H,I]"
+            f"gated_mlp: x is {text(x.shape)}, gate is {text(gate)}, up is {text(up)} and down is {text(down)}, but "
+            "they must be [...,H], [I,H], [I,H] and [H,I]"
         )
 
 

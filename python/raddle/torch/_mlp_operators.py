@@ -12,16 +12,23 @@ from ._context import may_bypass
 from ._library import OPTIONS, allocate_gradients, define, differentiate, in_places, is_batch, options_in, recorder
 from ._linear import linear
 from ._moe_unfused import Gate
+from ._options import current
+from ._packed.layout import sides_of
+from ._packed.operators import product
 from ._tools import count_flops, describe_gemm
 
 _SCHEMA = (
-    f"Tensor x, Tensor gate, Tensor up, Tensor down, str activation, float alpha, float limit, str recipe, {OPTIONS}"
+    "Tensor x, Tensor gate, Tensor up, Tensor down, str activation, float alpha, float limit, str recipe, "
+    f"int[] gate_layout, int[] up_layout, int[] down_layout, {OPTIONS}"
 )
 _TENSORS = 4  # how many of the first arguments are
 
 
 class Mlp(NamedTuple):
-    """The native module reads each field by its name. `x` is a matrix, and no recipe is an empty string."""
+    """The native module reads each field by its name. `x` is a matrix, and no recipe is an empty string.
+
+    A weight with a layout is the bytes of a packed one.
+    """
 
     x: Tensor
     gate: Tensor
@@ -31,6 +38,13 @@ class Mlp(NamedTuple):
     alpha: float
     limit: float
     recipe: str
+    gate_layout: list[int]
+    up_layout: list[int]
+    down_layout: list[int]
+
+    @property
+    def width(self) -> int:
+        return sides_of(self.gate_layout)[0] if self.gate_layout else self.gate.shape[0]
 
 
 class MlpGradients(NamedTuple):
@@ -57,23 +71,28 @@ def run_directly(mlp: Mlp, options: Options) -> Tensor:
 
 
 def unfused(mlp: Mlp) -> Tensor:
-    recipe = mlp.recipe or None
-    both = torch.cat([linear(mlp.x, weight, None, recipe) for weight in (mlp.gate, mlp.up)], 1)
+    def project(x: Tensor, weight: Tensor, layout: list[int]) -> Tensor:
+        if layout:
+            return product(x, weight, None, layout, False, current.options)
+        return linear(x, weight, None, mlp.recipe or None)
+
+    both = torch.cat([project(mlp.x, mlp.gate, mlp.gate_layout), project(mlp.x, mlp.up, mlp.up_layout)], 1)
     hidden = Gate(mlp.activation, mlp.alpha, mlp.limit, False).apply(both.float())
-    return linear(hidden.to(both.dtype), mlp.down, None, recipe)
+    return project(hidden.to(both.dtype), mlp.down, mlp.down_layout)
 
 
 def _result_like(x: Tensor) -> Tensor:
     return torch.empty_like(x, memory_format=torch.contiguous_format)  # in half the time of `new_empty`
 
 
-def _allocate(keeps: bool, x: Tensor, gate: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+def _allocate(keeps: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
     """The result, and the gate and up projections that the backward pass needs."""
-    return _result_like(x), x.new_empty(x.shape[0] if keeps else 0, 2 * gate.shape[0])
+    mlp = Mlp._make(arguments[:-4])
+    return _result_like(mlp.x), mlp.x.new_empty(mlp.x.shape[0] if keeps else 0, 2 * mlp.width)
 
 
 def _kernel(keeps: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
-    result, kept = _allocate(keeps, arguments[0], arguments[1])
+    result, kept = _allocate(keeps, *arguments)
     torch_mlp(Mlp._make(arguments[:-4]), options_in(arguments), result, kept if keeps else None)
     return result, kept
 
@@ -132,8 +151,9 @@ def _refuse_transform(*_: Any) -> tuple[Tensor, int]:
     raise RuntimeError("a traced gated_mlp is under torch.func, but it supports only torch.autograd's backward pass")
 
 
-def _flops_of_one(x: Tensor, gate: Tensor, *_: Any) -> int:
-    return 2 * x.numel() * gate.shape[0]
+def _flops_of_one(*arguments: Any) -> int:
+    mlp = Mlp._make(arguments[:-4])
+    return 2 * mlp.x.numel() * mlp.width
 
 
 def _backward_flops(kept: Tensor, grad: Tensor, wanted: list[bool], *arguments: Any) -> int:
@@ -152,7 +172,7 @@ differentiate("Mlp", _mlp, _shortest, _setup_context, _backward, _refuse_transfo
 _record = recorder("Mlp", _run_and_keep, _backward)
 describe_gemm(
     _mlp,
-    lambda keeps, x, gate, *_: (x, gate.mT, None, None),
+    lambda keeps, x, gate, *_: (x, gate.t(), None, None),
     lambda keeps, *arguments: 3 * _flops_of_one(*arguments),
 )
 count_flops(_mlp_backward, _backward_flops)

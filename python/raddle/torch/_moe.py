@@ -15,6 +15,7 @@ from ._calls import Layer
 from ._checks import INDEX_TYPES, check_all_dense, wants_gradient
 from ._moe_operators import run
 from ._options import current
+from ._packed.weight import PackedWeight, Weight, operand_of
 
 Gate = Literal["swiglu", "geglu", "geglu_tanh", "clamped_swiglu", "limited_swiglu"]
 
@@ -27,8 +28,8 @@ def moe_experts(
     x: Tensor,
     expert_ids: Tensor,
     routing_weights: Tensor,
-    gate_up: Tensor,
-    down: Tensor,
+    gate_up: Weight,
+    down: Weight,
     *,
     gate_up_bias: Tensor | None = None,
     down_bias: Tensor | None = None,
@@ -48,12 +49,13 @@ def moe_experts(
         x: [T,H]; float16, bfloat16 or float32.
         expert_ids: [T,k]; int32 or int64. An id outside 0 to E - 1 adds nothing. The host never reads them.
         routing_weights: [T,k], of any of the float types.
-        gate_up, down: [E,2I,H] and [E,H,I], or [E,H,2I] and [E,I,H]; of x's type, with any strides.
+        gate_up, down: [E,2I,H] and [E,H,I], or [E,H,2I] and [E,I,H]; of x's type, with any strides. Either may
+            be packed, in the first of those orders.
         gate_up_bias, down_bias: [E,2I] and [E,H].
         activation: How an expert joins its gate and its up projection.
         alpha, limit: Of "clamped_swiglu", by default gpt-oss's 1.702 and 7. "limited_swiglu" needs a limit alone.
         interleaved: Gate and up take turns along 2I. Otherwise the gate is the first half.
-        recipe: "block" multiplies in fp8, in the backward pass too.
+        recipe: "block" multiplies in fp8, in the backward pass too. Not with packed weights.
         gate_up_scale, down_scale: For weights that are fp8 already: one for each 128x128, in the weights' order.
         gate_up_low_rank, down_low_rank: A pair of [E,K,r] and [E,r,N], of x's type, whose product adds to a matrix
             with K inputs and N outputs, as in LoRA. The sum is never formed. Not with a recipe.
@@ -71,8 +73,8 @@ def moe_experts(
 class Experts(NamedTuple):
     """The arguments of `moe_experts` after the routing, as they were given."""
 
-    gate_up: Tensor
-    down: Tensor
+    gate_up: Weight
+    down: Weight
     gate_up_bias: Tensor | None = None
     down_bias: Tensor | None = None
     activation: str = "swiglu"
@@ -89,9 +91,10 @@ class Experts(NamedTuple):
 def checked(operation: str, x: Tensor, expert_ids: Tensor, routing_weights: Tensor, experts: Experts) -> Layer:
     tokens = [("x", x, "TH"), ("expert_ids", expert_ids, "Tk"), ("routing_weights", routing_weights, "Tk")]
     biases = [("gate_up_bias", experts.gate_up_bias), ("down_bias", experts.down_bias)]
+    (gate_up, gate_up_layout), (down, down_layout) = operand_of(experts.gate_up), operand_of(experts.down)
     check_all_dense(
         operation,
-        [*[argument[:2] for argument in tokens], ("gate_up", experts.gate_up), ("down", experts.down)],
+        [*[argument[:2] for argument in tokens], ("gate_up", gate_up), ("down", down)],
         [*biases, ("gate_up_scale", experts.gate_up_scale), ("down_scale", experts.down_scale)],
     )
     # The shared checks word the refusals, but take longer than a small layer's launches.
@@ -111,16 +114,16 @@ def checked(operation: str, x: Tensor, expert_ids: Tensor, routing_weights: Tens
     check_flag(operation, "interleaved", experts.interleaved)
 
     is_logical = _is_logical(operation, x, experts.gate_up, experts.down)
-    gate_up, gate_up_scale = _weights(operation, "gate_up", experts.gate_up, experts.gate_up_scale, x, recipe)
-    down, down_scale = _weights(operation, "down", experts.down, experts.down_scale, x, recipe)
-    if not is_logical:
-        gate_up, gate_up_scale = gate_up.mT, None if gate_up_scale is None else gate_up_scale.mT
-        down, down_scale = down.mT, None if down_scale is None else down_scale.mT
-    _check_shape(operation, "gate_up_bias", experts.gate_up_bias, (gate_up.shape[0], gate_up.shape[2]), "[E,2I]")
-    _check_shape(operation, "down_bias", experts.down_bias, (down.shape[0], down.shape[2]), "[E,H]")
-    settings = experts.activation, experts.interleaved, alpha, limit, recipe is not None
-    first = _factors(operation, "gate_up_low_rank", experts.gate_up_low_rank, gate_up, x, experts.recipe)
-    second = _factors(operation, "down_low_rank", experts.down_low_rank, down, x, experts.recipe)
+    gate_up, gate_up_scale = _weights(
+        operation, "gate_up", experts.gate_up, experts.gate_up_scale, x, recipe, is_logical
+    )
+    down, down_scale = _weights(operation, "down", experts.down, experts.down_scale, x, recipe, is_logical)
+    count, width, columns = experts.down.shape[0], experts.down.shape[1 if is_logical else 2], x.shape[1]
+    _check_shape(operation, "gate_up_bias", experts.gate_up_bias, (count, 2 * width), "[E,2I]")
+    _check_shape(operation, "down_bias", experts.down_bias, (count, columns), "[E,H]")
+    settings = experts.activation, experts.interleaved, alpha, limit, recipe is not None, gate_up_layout, down_layout
+    first = _factors(operation, "gate_up_low_rank", experts.gate_up_low_rank, (count, columns, 2 * width), x, recipe)
+    second = _factors(operation, "down_low_rank", experts.down_low_rank, (count, width, columns), x, recipe)
     differentiable = x, routing_weights, gate_up, down, experts.gate_up_bias, experts.down_bias, *first, *second
     return Layer(*differentiable, expert_ids, gate_up_scale, down_scale, *settings)
 
@@ -146,9 +149,9 @@ def checked_gate(operation: str, activation: str, alpha: float | None, limit: fl
     return alpha, limit
 
 
-def _is_logical(operation: str, x: Tensor, gate_up: Tensor, down: Tensor) -> bool:
+def _is_logical(operation: str, x: Tensor, gate_up: Weight, down: Weight) -> bool:
     """Whether the summed axes come first. Both orders fit only if H and I are 0."""
-    if down.dim() == 3 and down.shape[0] > 0:
+    if len(down.shape) == 3 and down.shape[0] > 0:
         count, rows, columns = down.shape
         if rows == x.shape[1] and gate_up.shape == (count, 2 * columns, rows):
             return False
@@ -161,8 +164,17 @@ def _is_logical(operation: str, x: Tensor, gate_up: Tensor, down: Tensor) -> boo
 
 
 def _weights(
-    operation: str, name: str, values: Tensor, scale: Tensor | None, x: Tensor, recipe: str | None
+    operation: str, name: str, values: Weight, scale: Tensor | None, x: Tensor, recipe: str | None, is_logical: bool
 ) -> tuple[Tensor, Tensor | None]:
+    """In logical order, or packed."""
+    if isinstance(values, PackedWeight):
+        if recipe is not None or scale is not None:
+            raise ValueError(f"{operation}: {name} is packed, so it takes neither a recipe nor {name}_scale")
+        if is_logical:
+            raise ValueError(
+                f"{operation}: {name} is {text(values.shape)}, but packed weights must be [E,2I,H] and [E,H,I]"
+            )
+        return values._data, None
     if scale is None:
         values = values if values.itemsize == 1 else autocast(values)
         if values.dtype != x.dtype:
@@ -170,7 +182,7 @@ def _weights(
                 f"{operation}: {name} is {values.dtype}, but it must have x's type, {x.dtype}, or be fp8 and come "
                 f"with {name}_scale"
             )
-        return values, None
+        return values if is_logical else values.mT, None
     if recipe is None:
         raise ValueError(f"{operation}: {name}_scale is given and recipe is None, but scales need recipe='block'")
     check_fp8(operation, f"{name}, which has a scale,", values.dtype)
@@ -181,13 +193,13 @@ def _weights(
     _check_shape(operation, f"{name}_scale", scale, blocks, f"one for each 128x128 of {name}")
     if wants_gradient(values, scale):
         raise ValueError(f"{operation}: {name} or its scale requires a gradient, but fp8 weights get none; detach them")
-    return values, scale.float()
+    return (values, scale.float()) if is_logical else (values.mT, scale.float().mT)
 
 
 def _factors(
-    operation: str, name: str, term: object, weights: Tensor, x: Tensor, recipe: str | None
+    operation: str, name: str, term: object, shape: tuple[int, int, int], x: Tensor, recipe: str | None
 ) -> tuple[Tensor | None, Tensor | None]:
-    """`weights` are in logical order."""
+    """`shape` is the weights', in logical order."""
     if term is None:
         return None, None
     if not (isinstance(term, (tuple, list)) and len(term) == 2):
@@ -198,11 +210,11 @@ def _factors(
     a, b = autocast(term[0]), autocast(term[1])
     if not a.dtype == b.dtype == x.dtype:
         raise TypeError(f"{operation}: {name} is {a.dtype} and {b.dtype}, but it must have x's type, {x.dtype}")
-    count, k, n = weights.shape
+    count, k, n = shape
     if not (a.ndim == 3 and a.shape[:2] == (count, k) and b.shape == (count, a.shape[2], n)):
         raise ValueError(
             f"{operation}: {name} is {text(a.shape)} and {text(b.shape)}, but it must be [E,K,r] and [E,r,N], where "
-            f"[E,K,N] is {text(weights.shape)}"
+            f"[E,K,N] is {text(shape)}"
         )
     return a, b
 

@@ -12,13 +12,14 @@ from ._calls import Layer, LayerGradients
 from ._checks import wants_gradient
 from ._context import has_func_transform, may_bypass
 from ._library import OPTIONS, allocate_gradients, define, differentiate, in_places, is_batch, options_in
+from ._packed.codec import expand
 from ._tools import count_flops, describe_gemm
 
 _SCHEMA = (
     "Tensor x, Tensor routing_weights, Tensor gate_up, Tensor down, Tensor? gate_up_bias, Tensor? down_bias, "
     "Tensor? gate_up_a, Tensor? gate_up_b, Tensor? down_a, Tensor? down_b, "
     "Tensor expert_ids, Tensor? gate_up_scale, Tensor? down_scale, str activation, bool interleaved, float alpha, "
-    f"float limit, bool in_fp8, {OPTIONS}"
+    f"float limit, bool in_fp8, int[] gate_up_layout, int[] down_layout, {OPTIONS}"
 )
 _DIFFERENTIABLE, _TENSORS = 10, 13  # how many of the first arguments are
 
@@ -43,7 +44,7 @@ def _shortest(keeps: bool, *arguments: Any) -> Any:
 def _allocate(keeps: bool, layer: Layer) -> tuple[Tensor, Tensor]:
     """The result, and the gate and up projections that the backward pass needs."""
     x = layer.x
-    return x.new_empty(x.shape), x.new_empty((layer.routing_weights.numel() if keeps else 0, layer.gate_up.shape[2]))
+    return x.new_empty(x.shape), x.new_empty((layer.routing_weights.numel() if keeps else 0, 2 * layer.width))
 
 
 def _kernel(keeps: bool, *arguments: Any) -> tuple[Tensor, ...]:
@@ -100,11 +101,14 @@ def saved(ctx: Any) -> tuple[list[Tensor], list[Tensor]]:
 
 
 def _unfused_gradients(grad: Tensor, wanted: list[bool], tensors: list[Tensor], *settings: Any) -> list[Tensor]:
-    activation, interleaved, alpha, limit, in_fp8, *options = settings
+    activation, interleaved, alpha, limit, in_fp8, gate_up_layout, down_layout, *options = settings
     if in_fp8:
         raise RuntimeError("create_graph or is_grads_batched is set, but moe_experts takes neither with a recipe")
     gate = _moe_unfused.Gate(activation, alpha, limit, interleaved)
     *differentiable, ids = tensors[: _DIFFERENTIABLE + 1]
+    for index, layout in ((2, gate_up_layout), (3, down_layout)):
+        if layout:
+            differentiable[index] = expand(differentiable[index], layout, grad.dtype).mT
     # A pattern for the fused GEMMs need not match these.
     return _moe_unfused.gradients(grad, wanted, differentiable, ids, gate, Options(*options)._replace(kernel=""))
 
@@ -127,10 +131,12 @@ def _backward_flops(kept: list[Tensor], grad: Tensor, wanted: list[bool], *argum
     return sum(count * (first + second) for count, first, second in zip(flops, to_weights, to_rows, strict=True))
 
 
-def _flops_by_gemm(x: Tensor, routing_weights: Tensor, gate_up: Tensor, down: Tensor, *rest: Any) -> list[int]:
+def _flops_by_gemm(*arguments: Any) -> list[int]:
     """By both matrices, and by the four factors that follow the biases."""
-    rows = routing_weights.numel()
-    return [0 if w is None else 2 * rows * w.shape[1] * w.shape[2] for w in (gate_up, down, *rest[2:6])]
+    layer = Layer._make(arguments[:-4])
+    down = layer.x.shape[1] * layer.width
+    factors = [0 if w is None else w.shape[1] * w.shape[2] for w in arguments[6:_DIFFERENTIABLE]]
+    return [2 * layer.routing_weights.numel() * size for size in (2 * down, down, *factors)]
 
 
 _moe = define("_moe", f"(bool keeps, {_SCHEMA}) -> Tensor[]", _kernel, _fake)

@@ -18,6 +18,7 @@ from ._library import Run, in_places
 from ._moe import Experts, checked
 from ._moe_operators import _DIFFERENTIABLE, _TENSORS, _moe, _moe_backward, saved
 from ._options import current
+from ._packed.weight import Weight
 from ._pairs import Pairs
 from ._ranks import Group, Ranks
 
@@ -38,8 +39,8 @@ def parallel_moe_experts(
     x: Tensor,
     expert_ids: Tensor,
     routing_weights: Tensor,
-    gate_up: Tensor,
-    down: Tensor,
+    gate_up: Weight,
+    down: Weight,
     *,
     group: Group = None,
     sm_limit: int | None = None,
@@ -65,7 +66,7 @@ def parallel_moe_experts(
 
 @_disable_dynamo  # the numbers of rows are new in every call, so each would compile another graph
 def _run(
-    x: Tensor, ids: Tensor, weights: Tensor, gate_up: Tensor, down: Tensor, group: Group, sm_limit: Any, keywords: Any
+    x: Tensor, ids: Tensor, weights: Tensor, gate_up: Weight, down: Weight, group: Group, sm_limit: Any, keywords: Any
 ) -> Tensor:
     def prepare() -> tuple[Layer, Options]:
         for name, value in keywords.items():
@@ -125,7 +126,7 @@ class _Parallel(torch.autograd.Function):
         arrived = layer._replace(
             x=route.send(pairs.of_tokens(layer.x)),
             routing_weights=route.send(pairs.of_pairs(layer.routing_weights.float())).unsqueeze(1),
-            expert_ids=route.send(pairs.of_pairs((layer.expert_ids % layer.gate_up.shape[0]).int())).unsqueeze(1),
+            expert_ids=route.send(pairs.of_pairs((layer.expert_ids % layer.experts).int())).unsqueeze(1),
         )
         with route.ranks.deferring_errors():
             rows, *kept = _moe(keeps, *arrived, *options)
