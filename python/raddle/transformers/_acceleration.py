@@ -2,10 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from torch import nn
-
 from ..torch._accelerate import fp8
-from ._eager import _is_wrapper
 from ._experts import _form
 from ._plans import plan_of
 
@@ -16,10 +13,6 @@ class _Replaced(NamedTuple):
     """Unpickling one imports this package, which registers the implementation."""
 
     implementation: str | None
-
-
-def is_experts(module: nn.Module) -> bool:
-    return any(_is_wrapper(vars(base).get("forward")) for base in type(module).__mro__)
 
 
 def accelerate(module: Any, recipe: str | None) -> None:

@@ -12,7 +12,7 @@ from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from transformers.integrations.finegrained_fp8 import ALL_FP8_EXPERTS_FUNCTIONS
 from transformers.utils.import_utils import is_kernels_available
 
-from ..torch import grouped_matmul, moe_experts
+from ..torch import PackedWeight, grouped_matmul, moe_experts
 from ..torch._accelerate.fp8 import is_faster_for_experts
 from ..torch._autocast import autocast_type
 from ..torch._checks import wants_gradient
@@ -21,7 +21,7 @@ from ..torch._moe import FLOATS
 from ..torch._moe_unfused import Gate
 from ..torch._pairs import Pairs
 from ..torch._probing.hooks import has_foreign_hooks
-from . import _fp8
+from . import _expanding, _fp8
 from ._eager import Layer
 from ._plans import Plan, plan_of
 
@@ -182,7 +182,11 @@ def _unfused(
         w, scale, bias = matrices[index], scales[index], biases[index]
         if scale is None:
             rows, term = rows.to(x.dtype), terms[index]
-            result = grouped_matmul(rows, w if module.is_transposed else w.mT, offsets=pairs.ends, bias=bias)
+            if isinstance(w, PackedWeight):
+                result = _expanding.project(rows, w, pairs.ends)
+                result = result if bias is None else result + bias[pairs.key_of_row()].to(result.dtype)
+            else:
+                result = grouped_matmul(rows, w if module.is_transposed else w.mT, offsets=pairs.ends, bias=bias)
             if term is None:
                 return result
             return result + grouped_matmul(grouped_matmul(rows, term.a, offsets=pairs.ends), term.b, offsets=pairs.ends)

@@ -11,6 +11,8 @@ from .._checks import FLOAT_TYPES
 from .._context import PLAIN
 from .._kinds import is_foreign, is_sharded
 from .._linear import Linear
+from .._packed.holder import PackedModule
+from .._packed.modules import is_experts as _is_experts
 from .._probing.hooks import is_hooked
 from . import fp8, mlp, norm, owners, swapping
 from .layers import AcceleratedLinear, Head
@@ -27,7 +29,7 @@ def accelerate(model: nn.Module, recipe: str | None) -> None:
     outputs = _output_layers(model)
     heads = _heads(outputs)
     for module in model.modules():
-        if _is_linear(module) and not _linear_obstacle(module):
+        if _is_linear(module) and not _linear_obstacle(module) and not isinstance(module, PackedModule):
             is_head = module in heads
             swapping.swap(module, Head if is_head else AcceleratedLinear, _raddle_recipe=None if is_head else recipe)
     for owner, layer in outputs.items():
@@ -41,12 +43,16 @@ def accelerate(model: nn.Module, recipe: str | None) -> None:
             swapping.swap(module, RMSNorm)
         if _is_experts(module):
             _experts().accelerate(module, recipe)
+    if "transformers" in sys.modules and any(isinstance(module, PackedModule) for module in model.modules()):
+        from ...transformers._saving import mark_packed
+
+        mark_packed(model)
 
 
 def undo(model: nn.Module) -> None:
     for module in model.modules():
         owners.detach(module)
-        if isinstance(module, Swapped):
+        if isinstance(module, Swapped) and not isinstance(module, PackedModule):
             swapping.restore(module)
         if _is_experts(module):
             _experts().undo(module)
@@ -199,10 +205,6 @@ def _heads(outputs: dict[nn.Module, nn.Module]) -> set[nn.Module]:
         sizes = {each: each.in_features * each.out_features for each in layer.modules() if isinstance(each, nn.Linear)}
         heads.update([each for each, size in sizes.items() if size == max(sizes.values())] if sizes else [layer])
     return heads
-
-
-def _is_experts(module: nn.Module) -> bool:
-    return "transformers" in sys.modules and "has_gate" in vars(module) and _experts().is_experts(module)
 
 
 def _experts() -> Any:
