@@ -49,7 +49,8 @@ def to_stored(weight: PackedWeight, name: str = "weight") -> dict[str, Tensor]:
         bits = global_scale.view(torch.int32)
         global_scale = global_scale[..., :1] if bool((bits == bits[..., :1]).all()) else global_scale
     is_meta = weight.device.type == "meta"
-    fields = [VERSION, _NUMBERS[weight.format], *weight.shape]
+    present = sum(1 << bit for bit, x in enumerate((zeros, global_scale, group_index)) if x is not None)
+    fields = [VERSION, _NUMBERS[weight.format], present, *weight.shape]
     header = torch.tensor(fields, dtype=torch.int64, device="cpu" if is_meta else weight.device)
     place = "meta" if is_meta else "cpu"
     parts = zip(keys_of(name)[1:], (codes, scales, zeros, global_scale, group_index), strict=True)
@@ -57,7 +58,8 @@ def to_stored(weight: PackedWeight, name: str = "weight") -> dict[str, Tensor]:
     return {name: header} | copies
 
 
-def read_header(header: object, name: str) -> tuple[Format, torch.Size]:
+def _read_header(header: object, name: str) -> tuple[Format, int, torch.Size]:
+    """The format, a bit for each optional part that is present, and the shape."""
     if not (isinstance(header, Tensor) and header.dtype is torch.int64 and header.dim() == 1 and len(header) > 0):
         found = f"{header.dtype} of {text(header.shape)}" if isinstance(header, Tensor) else type(header).__name__
         raise ValueError(f"{name} is {found}, but a packed weight's header must be a vector of int64")
@@ -66,9 +68,9 @@ def read_header(header: object, name: str) -> tuple[Format, torch.Size]:
     version, *fields = header.tolist()
     if version > VERSION:
         raise ValueError(f"{name} is stored in version {version}, but this raddle reads up to {VERSION}; upgrade it")
-    if version < 1 or len(fields) not in (3, 4) or fields[0] not in _FORMATS or min(fields) < 0:
-        raise ValueError(f"{name} is {header.tolist()}, but a header must hold a version, a format and a shape")
-    return _FORMATS[fields[0]], torch.Size(fields[1:])
+    if version < 1 or len(fields) not in (4, 5) or fields[0] not in _FORMATS or fields[1] > 7 or min(fields) < 0:
+        raise ValueError(f"{name} is {header.tolist()}, but a header must hold a version, format, parts and shape")
+    return _FORMATS[fields[0]], fields[1], torch.Size(fields[2:])
 
 
 def from_stored(tensors: Mapping[str, Tensor], name: str = "weight", device: Device | None = None) -> PackedWeight:
@@ -80,10 +82,12 @@ def from_stored(tensors: Mapping[str, Tensor], name: str = "weight", device: Dev
     keys = keys_of(name)
     if name not in tensors:
         raise ValueError(f"{name} is missing, but a packed weight must have its header")
-    format, shape = read_header(tensors[name], name)
-    for key in keys[1:3]:
-        if key not in tensors:
-            raise ValueError(f"{key} is missing, but a packed weight must have it")
+    format, present, shape = _read_header(tensors[name], name)
+    for key, is_listed in zip(keys[1:], [True, True, *[bool(present >> bit & 1) for bit in range(3)]], strict=True):
+        if is_listed and key not in tensors:
+            raise ValueError(f"{key} is missing, but this packed weight must have it")
+        if key in tensors and not is_listed:
+            raise ValueError(f"{key} is there, but the header of {name} does not list it")
     if device is None:
         device = "meta" if tensors[keys[1]].is_meta else tensors[name].device
     codes, scales = tensors[keys[1]].to(device), tensors[keys[2]].to(device)
