@@ -6,6 +6,7 @@ import sys
 
 import torch
 from accelerate_cases import assert_alike, batch, counts, eager_calls, gradients, language_model
+from packed_model_cases import packed_twins
 from torch import distributed
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import init_device_mesh
@@ -68,6 +69,20 @@ def check_ddp():
         assert_alike(outputs.logits, expected.logits)
 
 
+def check_packed(mesh, rank):
+    """DDP gives every rank the first one's packed weights, once. FSDP2 leaves them whole."""
+    (dense, model), given = packed_twins(), batch()
+    want, other = gradients(dense, dense(**given).loss), packed_twins()[1]
+    wrapped = torch.nn.parallel.DistributedDataParallel(other if rank else copy.deepcopy(model))
+    assert_alike(gradients(wrapped.module, wrapped(**given, use_cache=False).loss), want)
+    assert not [name for name, _ in wrapped.named_buffers() if "rotary" not in name]
+    state = model.state_dict()
+    for module in (*model.model.layers, model):
+        fully_shard(module, mesh=mesh)
+    assert_alike(whole(gradients(model, model(**given).loss)), want)
+    torch.testing.assert_close(whole(model.state_dict()), state, rtol=0, atol=0)
+
+
 def main(folder, rank):
     torch.set_num_threads(1)
     torch.manual_seed(0)
@@ -79,6 +94,7 @@ def main(folder, rank):
             check_fsdp(mesh, units, is_accelerated_first)
     check_tensor_parallelism(mesh)
     check_ddp()
+    check_packed(mesh, rank)
     distributed.destroy_process_group()
 
 

@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from ..torch._accelerate import fp8
-from ._experts import _form
-from ._plans import plan_of
+from ..torch._accelerate.report import packed_note
+from ._packed_experts import PackedExperts, plan_for
 
 _DEFAULTS = (None, "auto", "eager", "grouped_mm", "batched_mm")  # any other was a deliberate choice
 
@@ -20,7 +20,7 @@ def accelerate(module: Any, recipe: str | None) -> None:
     if config._experts_implementation in _DEFAULTS:  # the layers share a configuration, so the first one changes it
         module._raddle_replaced = _Replaced(config._experts_implementation)
         config._experts_implementation_internal = "raddle"
-    module._raddle_recipe = recipe
+    module._raddle_recipe = None if isinstance(module, PackedExperts) else recipe
 
 
 def undo(module: Any) -> None:
@@ -33,15 +33,14 @@ def undo(module: Any) -> None:
 def describe(module: Any) -> tuple[bool, str]:
     """Whether it runs on raddle, and how, or why not."""
     implementation = module.config._experts_implementation
-    if implementation != "raddle":
+    if implementation != "raddle" and not isinstance(module, PackedExperts):
         return False, f"its experts_implementation is {implementation!r}"
-    down: Any = getattr(module, "down_proj", None)
-    plan = plan_of(module, _form(module, getattr(module, "gate_up_proj" if module.has_gate else "up_proj", None), down))
+    plan, packed = plan_for(module), packed_note([module], "; ")
     if plan.layer is None:
         return False, plan.refusal
     if plan.gate is None or plan.layer.has_norm:
-        return True, "grouped GEMMs around its own activation"
-    way = f"moe_experts with {plan.gate.activation}"
+        return True, f"grouped GEMMs around its own activation{packed}{packed and ', expanded in every call'}"
+    way, down = f"moe_experts with {plan.gate.activation}{packed}", module.down_proj
     if getattr(module, "_raddle_recipe", None) is None or down.itemsize == 1:
         return True, way
     if not fp8.suits_experts(down):

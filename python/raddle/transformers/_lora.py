@@ -1,7 +1,8 @@
 """Runs peft's LoRA on stacked experts from its factors.
 
 peft's `ParamWrapper` adds the whole delta to a matrix before it calls the experts, so its forward pass is replaced.
-The replacement changes no state, and leaves to peft whatever it does not recognise.
+The replacement changes no state, and leaves to peft whatever it does not recognise. A packed weight cannot take
+the delta at all, so its module is handed the factors.
 """
 
 import functools
@@ -14,17 +15,19 @@ from torch import Tensor, nn
 from ..torch import transpose
 from ..torch._calls import LowRank
 from ..torch._moe import FLOATS
+from ..torch._packed.holder import PackedModule
 from ..torch._probing.hooks import is_hooked
-from . import _experts
+from . import _experts, _peft
 from ._eager import _is_wrapper
 
 _PEFT_MODULE, _WRAPPER = "peft.tuners.lora.layer", "ParamWrapper"
 
 
 def install() -> None:
-    """Importing peft takes seconds. So unless that is done, this waits for a wrapper to be made."""
+    """Importing peft takes seconds. So unless that is done, this waits for one of its modules to be made."""
     if kind := getattr(sys.modules.get(_PEFT_MODULE), _WRAPPER, None):
         _replace_forward(kind)
+        _peft.patch()
     else:
         nn.modules.module.register_module_module_registration_hook(_notice)
 
@@ -33,6 +36,8 @@ def _notice(parent: nn.Module, *_: object) -> None:
     kind: Any = type(parent)
     if kind.__name__ == _WRAPPER and kind.__module__ == _PEFT_MODULE:
         _replace_forward(kind)
+    elif kind.__module__.startswith("peft.") and "peft.peft_model" in sys.modules:
+        _peft.patch()
 
 
 @functools.cache
@@ -42,6 +47,9 @@ def _replace_forward(kind: Any) -> None:
     merging_forward = kind.forward
 
     def forward(self: Any, x: Tensor, *arguments: Any, **keywords: Any) -> Any:
+        base = self.get_base_layer()
+        if isinstance(base, PackedModule) and _takes_term(base, self):
+            return _run_packed(self, base, x, *arguments, **keywords)
         result = _run(self, kind, x, *arguments, **keywords)
         return merging_forward(self, x, *arguments, **keywords) if result is None else result
 
@@ -65,6 +73,25 @@ def _run(outermost: Any, kind: Any, /, *arguments: Any, **keywords: Any) -> Tens
         return None
     up, down = [_term_of(wrappers[name], module.is_transposed) if name in wrappers else None for name in names]
     return None if up is None and down is None else _experts.forward_adapted(module, (up, down), arguments, keywords)
+
+
+def _takes_term(base: PackedModule, wrapper: Any) -> bool:
+    """Packed experts take a term for a projection that has stayed dense too, unless peft has merged it."""
+    name = wrapper.parameter_name
+    return name in base._raddle_slots or (name in ("gate_up_proj", "up_proj", "down_proj") and not wrapper.merged)
+
+
+def _run_packed(wrapper: Any, base: Any, x: Tensor, /, *arguments: Any, **keywords: Any) -> Any:
+    """The term travels through the inner wrappers as a keyword, so every hook on the way runs."""
+    wrapper._check_forward_args(x, *arguments, **keywords)
+    keywords.pop("adapter_names", None)
+    if isinstance(base, nn.Linear):
+        result, term = wrapper.base_layer(x, *arguments, **keywords), _term_of(wrapper, True)
+        return result if term is None else result + (x.to(term.a.dtype) @ term.a[0] @ term.b[0]).to(result.dtype)
+    term = _term_of(wrapper, base.is_transposed)
+    if term is not None:
+        keywords["raddle_low_rank"] = {**keywords.get("raddle_low_rank", {}), wrapper.parameter_name: term}
+    return wrapper.base_layer(x, *arguments, **keywords)
 
 
 def _calls_raddle(module: Any) -> bool:

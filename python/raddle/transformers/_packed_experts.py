@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ..torch import PackedWeight, moe_experts
@@ -26,6 +27,11 @@ def names_of(module: Any) -> tuple[str, str]:
 
 def plan_for(module: Any) -> Plan:
     return plan_of(module, _form(module, *[getattr(module, name, None) for name in names_of(module)]))
+
+
+def is_fused(module: Any) -> bool:
+    plan = plan_for(module)
+    return plan.layer is not None and plan.gate is not None and not plan.layer.has_norm
 
 
 def obstacle(module: Any, name: str) -> str:
@@ -68,14 +74,22 @@ def _matrices(module: PackedExperts, name: str) -> PackedWeight | Tensor:
     return dense.mT if module.is_transposed else dense
 
 
+def _cast(term: LowRank | None, dtype: torch.dtype) -> LowRank | None:
+    return None if term is None else LowRank(term.a.to(dtype), term.b.to(dtype))
+
+
 def _run(module: Any, first: str, matrices: Both, terms: Both, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
     count, _, width = matrices[1].shape
     plan = plan_of(module, (int(count), int(width), False, False))
     layer, gate = plan.layer, plan.gate
     if layer is None:
         raise RuntimeError(f"{type(module).__name__} is packed, but raddle can no longer run it: {plan.refusal}")
-    if x.dtype != module._raddle_dtype:  # a norm may leave it wider than the weights
-        x = x.to(module._raddle_dtype)
+    dtype = module._raddle_dtype if x.dtype is torch.float32 else x.dtype  # a norm may leave x wider than the weights
+    for each in matrices:
+        dtype = each.dtype if isinstance(each, Tensor) else dtype
+    x = x if x.dtype is dtype else x.to(dtype)
+    if terms[0] is not None or terms[1] is not None:
+        terms = _cast(terms[0], dtype), _cast(terms[1], dtype)
     biases: Both = (getattr(module, f"{first}_bias"), module.down_proj_bias) if module.has_bias else (None, None)
     if gate is None or layer.has_norm or has_foreign_hooks():  # which would reach the activation
         x = x.to(autocast_type(x)) if has_autocast() else x

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.fx._symbolic_trace import is_fx_symbolic_tracing
 
+from .. import gated_mlp
 from .._context import PLAIN, is_unobserved
-from .._mlp import gated_mlp
 from .._moe_unfused import Gate
+from .._packed.modules import PackedLinear
+from .._packed.weight import PackedWeight
 from .._probing.circumstances import ValuesOnly, as_under_autocast
 from .._probing.findings import finding_of
 from .._probing.gates import find_gate
@@ -55,7 +57,9 @@ def _fused(module: GatedMLP, roles: Roles, x: Tensor) -> Tensor | None:
     gate, up, down = _weight(children, gate_name), _weight(children, up_name), _weight(children, down_name)
     if type(x) not in PLAIN or gate is None or up is None or down is None or down.shape[-1] != width:
         return None
-    if has_foreign_hooks() or not (is_unobserved() or can_fuse(x, gate, up, down)):
+    if has_foreign_hooks() or not (
+        is_unobserved() or can_fuse(x, *[w for w in (gate, up, down) if isinstance(w, Tensor)])
+    ):
         return None
     if is_fx_symbolic_tracing():  # of a constant input, whose result would become a constant too
         return None
@@ -63,10 +67,12 @@ def _fused(module: GatedMLP, roles: Roles, x: Tensor) -> Tensor | None:
     if found is None or not holds:
         return None
     if gate_name == up_name:
+        if isinstance(gate, PackedWeight):  # which has no halves
+            return None
         first, second = gate.chunk(2)
         gate, up = (second, first) if is_gate_second else (first, second)
     recipe = module._raddle_recipe
-    if recipe is not None and not fp8.is_faster(x, down):
+    if recipe is not None and (PackedWeight in (type(gate), type(up), type(down)) or not fp8.is_faster(x, down)):
         recipe = None
     activation: Any = found.activation
     try:
@@ -75,20 +81,26 @@ def _fused(module: GatedMLP, roles: Roles, x: Tensor) -> Tensor | None:
         return None
 
 
-def _weight(children: dict[str, Any], name: str) -> Tensor | None:
-    child = children.get(name)
-    weight: Tensor | None = None if obstacle(child) else child._parameters["weight"]  # type: ignore[union-attr]
+def _weight(children: dict[str, Any], name: str) -> Any:
+    """A plain tensor, a PackedWeight, or None."""
+    child: Any = children.get(name)
+    if obstacle(child):
+        return None
+    weight = child._parameters.get("weight")
+    if weight is None and isinstance(child, PackedLinear):
+        return child._raddle_packed("weight")
     return weight if type(weight) in PLAIN else None
 
 
 def obstacle(child: Any) -> str:
     """Why a projection cannot be fused with the others, or nothing."""
-    if type(child).__bases__[0] is not AcceleratedLinear or child.recipe is not None:
+    mixin = type(child).__bases__[0]
+    if mixin is not PackedLinear and (mixin is not AcceleratedLinear or child.recipe is not None):
         return "is not a plain linear layer"
     if is_hooked(child):
         return "has a hook"
     parameters = child._parameters
-    if "weight" not in parameters or "bias" not in parameters:
+    if ("packed_weight" if mixin is PackedLinear else "weight") not in parameters or "bias" not in parameters:
         return "does not hold its own parameters"
     return "" if parameters["bias"] is None else "has a bias"
 

@@ -1,12 +1,17 @@
 """What `acceleration_report` returns."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
+
+from torch import nn
+
+from .._packed.holder import PackedModule
 
 
 class Entry(NamedTuple):
     name: str  # as in `named_modules`
-    kind: str  # "linear", "mlp", "norm", "experts" or "loss"
+    kind: str  # "linear", "mlp", "norm", "experts", "loss", or "weight" for one that a packed model has not packed
     is_accelerated: bool
     detail: str  # how it runs, or why it was left
 
@@ -33,3 +38,9 @@ class Report(tuple[Entry, ...]):
             ]
             lines += [title, *(rows or ["  nothing"])]
         return "\n".join(lines)
+
+
+def packed_note(modules: Iterable[nn.Module], separator: str) -> str:
+    """Names the formats of their packed weights, if they have any."""
+    formats = [each for module in modules if isinstance(module, PackedModule) for each in module._raddle_formats()]
+    return f"{separator}{' and '.join(dict.fromkeys(formats))} weights" if formats else ""

@@ -4,8 +4,10 @@ The bytes of the weight `name` are the frozen uint8 parameter `packed_<name>`. S
 model's parameters treats them rightly, and no cast touches them. A buffer would be broadcast by DDP in every step.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -13,10 +15,9 @@ from torch import Tensor, nn
 
 from ..._broadcast import text
 from .._accelerate.swapping import Swapped
-from .._context import PLAIN
 from . import stored
-from .layout import Layout
-from .read_only import ReadOnlyWeight
+from .layout import FORMATS, Layout
+from .read_only import ReadOnlyWeight, TracedWeight
 from .weight import PackedWeight
 
 
@@ -24,6 +25,22 @@ class Slot(NamedTuple):
     key: str  # of the parameter
     layout: Layout
     is_stacked: bool
+
+
+class _Saving(threading.local):
+    is_left_out = False
+
+
+_saving = _Saving()
+
+
+@contextlib.contextmanager
+def left_out_of_state_dicts() -> Iterator[None]:
+    before, _saving.is_left_out = _saving.is_left_out, True
+    try:
+        yield
+    finally:
+        _saving.is_left_out = before
 
 
 class PackedModule(Swapped):
@@ -40,17 +57,15 @@ class PackedModule(Swapped):
 
     def _raddle_hold(self, name: str, weight: PackedWeight) -> None:
         key = f"packed_{name}"
-        self._parameters.pop(name, None)
+        # It keeps its place, because the order of the parameters decides the keys of peft's adapters.
+        self._parameters = {key if each == name else each: x for each, x in self._parameters.items()}
         self._parameters[key] = nn.Parameter(weight._data, requires_grad=False)
         self._raddle_slots = {**self._raddle_slots, name: Slot(key, weight._layout, weight._is_stacked)}
 
-    def _raddle_whole(self, name: str) -> PackedWeight:
-        """Outside a pass, FSDP2 has only a shard of it."""
+    def _raddle_detached(self, name: str) -> PackedWeight:
+        """Unlike the parameter, it stays where it is when the module moves."""
         weight = self._raddle_packed(name)
-        data: Any = weight._data.detach()
-        if type(data) not in PLAIN and hasattr(data, "full_tensor"):
-            data = data.full_tensor()
-        return PackedWeight(data, weight._layout, weight._is_stacked)
+        return PackedWeight(weight._data.detach(), weight._layout, weight._is_stacked)
 
     def _raddle_is_transposed(self) -> bool:
         """Whether the dense weights are [...,K,N]."""
@@ -59,10 +74,19 @@ class PackedModule(Swapped):
     def _raddle_dense(self, name: str) -> Tensor:
         weight, dtype, is_transposed = self._raddle_packed(name), self._raddle_dtype, self._raddle_is_transposed()
         if torch.compiler.is_dynamo_compiling():  # which drops the expansion unless its values are used
-            return _expanded(weight, dtype, is_transposed)
+            return TracedWeight(_expanded(weight, dtype, is_transposed))
         like = torch.empty(weight.shape, dtype=dtype, device="meta")
-        values = functools.partial(_expanded, self._raddle_whole(name), dtype, is_transposed)
+        values = functools.partial(_expanded, self._raddle_detached(name), dtype, is_transposed)
         return ReadOnlyWeight(like.mT if is_transposed else like, weight.device, values)
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, nn.Parameter]]:
+        """FSDP asks each module for just its own, and cannot shard integers. So every rank keeps the packed ones."""
+        hidden = [] if recurse else [self._parameters.get(slot.key) for slot in self._raddle_slots.values()]
+        for name, parameter in super().named_parameters(prefix, recurse, remove_duplicate):
+            if all(parameter is not each for each in hidden):
+                yield name, parameter
 
     def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
         if name in self._raddle_slots:
@@ -79,7 +103,7 @@ class PackedModule(Swapped):
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
         state["_parameters"] = self._parameters | {slot.key: None for slot in self._raddle_slots.values()}
-        state["_raddle_slots"] = {name: self._raddle_whole(name) for name in self._raddle_slots}
+        state["_raddle_slots"] = {name: self._raddle_detached(name) for name in self._raddle_slots}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -90,8 +114,10 @@ class PackedModule(Swapped):
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
         for name, slot in self._raddle_slots.items():
-            del destination[prefix + slot.key]
-            destination.update(stored.to_stored(self._raddle_whole(name), prefix + name))
+            for key in (slot.key, name):  # the second is a parameter while peft looks for its targets
+                destination.pop(prefix + key, None)
+            if not _saving.is_left_out:
+                destination.update(stored.to_stored(self._raddle_detached(name), prefix + name))
 
     def _load_from_state_dict(
         self,
@@ -125,8 +151,6 @@ class PackedModule(Swapped):
             raise ValueError(
                 f"{key} is dense, but the model's is packed; load it before accelerate quantises the model"
             )
-        if type(old._data) not in PLAIN:
-            raise ValueError(f"{key} is sharded in the model, but packed weights must be loaded before the sharding")
         if old.device.type == "meta" and not assign:
             raise ValueError(f"{key} is on the meta device in the model, so it can only be loaded with assign=True")
         new = stored.from_stored(tensors, key, None if assign else old.device)
@@ -139,8 +163,11 @@ class PackedModule(Swapped):
         else:
             old._data.copy_(new._data)  # a CUDA graph may have its address
 
+    def _raddle_formats(self) -> list[str]:
+        return list(dict.fromkeys(FORMATS[slot.layout.format] for slot in self._raddle_slots.values()))
+
     def _raddle_role(self) -> str:
-        return "+".join(dict.fromkeys(self._raddle_packed(name).format for name in self._raddle_slots))
+        return "+".join(self._raddle_formats())
 
 
 def _expanded(weight: PackedWeight, dtype: torch.dtype, is_transposed: bool) -> Tensor:

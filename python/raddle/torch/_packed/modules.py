@@ -10,8 +10,7 @@ from torch.nn.utils import parametrize
 import raddle.torch
 
 from ..._broadcast import text
-from .._accelerate import swapping
-from .._linear import Linear
+from .._accelerate import linears, swapping
 from .holder import PackedModule, dense_attribute
 from .weight import PackedWeight
 
@@ -27,13 +26,17 @@ class PackedLinear(PackedModule):
 
 def packed_of(module: nn.Module, name: str = "weight") -> PackedWeight | None:
     """None unless the weight of that name is packed."""
-    return module._raddle_whole(name) if isinstance(module, PackedModule) and name in module._raddle_slots else None
+    return module._raddle_detached(name) if isinstance(module, PackedModule) and name in module._raddle_slots else None
+
+
+def matrices_of(module: nn.Module, name: str) -> Tensor:
+    """[N,K] or [E,N,K]: a weight without an `obstacle`, with its axes in a packed weight's order."""
+    dense: Tensor = getattr(module, name)
+    return dense.mT if dense.dim() == 3 and module.is_transposed else dense
 
 
 def packed_shape(module: nn.Module, name: str) -> torch.Size:
-    """[N,K] or [E,N,K], of a weight without an `obstacle`."""
-    dense: Tensor = getattr(module, name)
-    return dense.mT.shape if dense.dim() == 3 and module.is_transposed else dense.shape
+    return matrices_of(module, name).shape
 
 
 def obstacle(module: nn.Module, name: str) -> str:
@@ -53,12 +56,8 @@ def obstacle(module: nn.Module, name: str) -> str:
         return f"it has no parameter called {name}"
     if not isinstance(module, nn.Linear):
         return str(_experts().obstacle(module, name))
-    if kind.forward not in (nn.Linear.forward, Linear.forward):
-        return f"{kind.__name__} has a forward pass of its own"
-    if isinstance(module, nn.modules.lazy.LazyModuleMixin):
-        return "it has no weight yet"
-    if isinstance(module, nn.modules.linear.NonDynamicallyQuantizableLinear):
-        return "MultiheadAttention uses its weight without calling it"
+    if refusal := linears.obstacle(module):
+        return refusal
     if getattr(module, "recipe", None) is not None:
         return "it has a recipe of its own"
     return "" if name == "weight" and module.weight.dim() == 2 else f"{name} is not its matrix"

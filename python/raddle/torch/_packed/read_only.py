@@ -24,6 +24,7 @@ class ReadOnlyWeight(Tensor):
             cls, like.shape, like.stride(), like.storage_offset(), dtype=like.dtype, device=device
         )
         self._like, self._values = like, values
+        torch._C._set_throw_on_mutable_data_ptr(self)  # for an extension that would read its memory
         return self
 
     @classmethod
@@ -43,11 +44,7 @@ class ReadOnlyWeight(Tensor):
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kwargs = kwargs or {}
-        for index, parameter in enumerate(func._schema.arguments):
-            if parameter.alias_info is not None and parameter.alias_info.is_write:
-                given = args[index] if index < len(args) else kwargs.get(parameter.name)
-                if any(isinstance(x, cls) for x in tree_leaves(given)):
-                    _refuse_write()
+        _check_only_read(cls, func, args, kwargs)
         if not (func.is_view and isinstance(args[0], cls)):
             return func(*_expanded(args), **_expanded(kwargs))
         # In inference mode, operators such as `to`, which may or may not make a view, arrive whole.
@@ -62,6 +59,48 @@ class ReadOnlyWeight(Tensor):
 
     def __repr__(self) -> str:  # type: ignore[override]
         return f"ReadOnlyWeight(size={tuple(self.shape)}, dtype={self.dtype}, device='{self.device}')"
+
+
+class TracedWeight(Tensor):
+    """The same under torch.compile, which needs the values as a tensor, and drops them unless they are read."""
+
+    inner: Tensor
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(cls, inner: Tensor) -> "TracedWeight":
+        return Tensor._make_wrapper_subclass(
+            cls, inner.shape, inner.stride(), inner.storage_offset(), dtype=inner.dtype, device=inner.device
+        )
+
+    def __init__(self, inner: Tensor) -> None:
+        self.inner = inner
+        torch._C._set_throw_on_mutable_data_ptr(self)
+
+    def __tensor_flatten__(self) -> tuple[list[str], None]:
+        return ["inner"], None
+
+    @staticmethod
+    def __tensor_unflatten__(tensors: dict[str, Tensor], *_: object) -> "TracedWeight":
+        return TracedWeight(tensors["inner"])
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        _check_only_read(cls, func, args, kwargs or {})
+        given, named = tree_map_only(cls, lambda x: x.inner, (args, kwargs or {}))
+        result = func(*given, **named)
+        return tree_map_only(Tensor, cls, result) if func.is_view else result
+
+    data = property(lambda self: self, lambda self, value: _refuse_write())  # type: ignore[assignment]
+    __repr__ = ReadOnlyWeight.__repr__  # type: ignore[assignment]
+
+
+def _check_only_read(kind: type, func: Any, args: Any, kwargs: Any) -> None:
+    for index, parameter in enumerate(func._schema.arguments):
+        if parameter.alias_info is not None and parameter.alias_info.is_write:
+            given = args[index] if index < len(args) else kwargs.get(parameter.name)
+            if any(isinstance(x, kind) for x in tree_leaves(given)):
+                _refuse_write()
 
 
 _SET_DATA = vars(torch._C.TensorBase)["data"].__set__
