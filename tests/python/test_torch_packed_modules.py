@@ -60,10 +60,10 @@ def test_each_original_is_freed_before_the_next_is_packed(monkeypatch):
 
 def test_the_report_says_what_stays_and_why():
     model = Plain(cross_entropy)
-    model.first, model.second, model.score = nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 1)
+    model.first, model.second, model.score = nn.Linear(16, 16), nn.Linear(16, 16), nn.Linear(8, 1)
     model.second.weight = model.first.weight
-    model.router, model.wide, model.conv = nn.Linear(8, 4), nn.Linear(8, 8).double(), nn.Conv1d(2, 2, 3)
-    model.gate, model.experts = nn.Linear(8, 2), nn.ModuleList([nn.Linear(8, 8), nn.Linear(8, 8)])
+    model.router, model.wide, model.conv = nn.Linear(8, 4), nn.Linear(16, 16).double(), nn.Conv1d(2, 2, 3)
+    model.gate, model.experts = nn.Linear(8, 2), nn.ModuleList([nn.Linear(16, 16), nn.Linear(16, 16)])
     report = details(accelerate(model, weights="nf4"))
     left = {name: why.removeprefix("not packed: ") for (name, kind), why in report.items() if kind == "weight"}
     assert left == {
@@ -71,7 +71,7 @@ def test_the_report_says_what_stays_and_why():
         "head.weight": "it is the head",
         "first.weight": "it is tied to another weight",
         "second.weight": "it is tied to another weight",
-        "score.weight": "it has a single output",
+        "score.weight": "it is too narrow to gain",
         "router.weight": "it is a router",
         "gate.weight": "it is a router",
         "wide.weight": "its weight is torch.float64",
@@ -291,3 +291,11 @@ def test_autocast_and_checkpointing(device):
         got, want = results(model, x), results(dense, x)
     assert got["y"].dtype == torch.bfloat16
     assert_alike(got, want, 2e-2)
+
+
+def test_a_model_that_was_packed_in_inference_mode_passes_gradients_on():
+    model = network()
+    with torch.inference_mode():
+        accelerate(model, weights="int4")
+    assert not any(x.is_inference() for x in model.parameters())
+    assert results(model, torch.randn(5, HIDDEN))["dx"].norm() > 0

@@ -60,7 +60,7 @@ def _shown_as_parameters(tuner: nn.Module) -> Iterator[None]:
 def _refusing_packed(tuner: nn.Module) -> Iterator[None]:
     """The weight itself would refuse too, but only after peft had merged the adapters of the layers before it."""
     for name, layer in tuner.named_modules():
-        base = layer.get_base_layer() if hasattr(layer, "get_base_layer") else None  # type: ignore[operator]
+        base = layer.get_base_layer() if hasattr(layer, "get_base_layer") else None
         if isinstance(base, PackedModule) and getattr(layer, "parameter_name", "weight") in base._raddle_slots:
             raise ValueError(
                 f"{name} is packed, so merging would round its adapter away; keep the adapter, or load it into the "

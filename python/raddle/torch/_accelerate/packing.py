@@ -2,6 +2,7 @@
 
 import collections
 import re
+import statistics
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,6 +15,9 @@ from .._packed.holder import PackedModule
 from .._packed.layout import Format
 from .._packed.rounding import quantize_weight
 from . import linears
+
+MIN_EXTENT = 16  # of a linear layer. A narrower one is a gate or a score, and packing pads it
+_TASK_HEADS = ("score", "classifier", "classification_head", "qa_outputs")
 
 
 class Choice(NamedTuple):
@@ -37,8 +41,9 @@ def pack(model: nn.Module, format: Format) -> None:
     is_skeleton = all(x.is_meta for x in model.parameters())
     for choice in chosen:
         _check_values(choice.path, getattr(choice.module, choice.name), is_skeleton)
-    for _, module, name, _ in chosen:
-        modules.set_packed(module, name, quantize_weight(modules.matrices_of(module, name), format))
+    with torch.inference_mode(False):  # whose tensors no later backward pass could use
+        for _, module, name, _ in chosen:
+            modules.set_packed(module, name, quantize_weight(modules.matrices_of(module, name), format))
 
 
 def _check_has(model: nn.Module, format: Format, left: list[Choice]) -> None:
@@ -47,9 +52,10 @@ def _check_has(model: nn.Module, format: Format, left: list[Choice]) -> None:
     }
     if format in formats:
         return
-    reason = (
-        f"{left[0].path}, for one, stays because {left[0].refusal}" if left else "it has no linear layer or experts"
-    )
+    reason = "it has no linear layer or experts"
+    if left:
+        commonest = statistics.mode(choice.refusal for choice in left)
+        reason = f"{next(each.path for each in left if each.refusal == commonest)}, for one, stays: {commonest}"
     if formats:
         reason = f"its weights are {' and '.join(sorted(formats))} already, and are never rounded twice"
     raise ValueError(f"accelerate: weights is {format!r}, but the model has nothing to quantise: {reason}")
@@ -88,10 +94,10 @@ def _obstacle(module: Any, name: str, weight: Tensor) -> str:
         return refusal
     if type(weight) not in PLAIN:
         return f"it is a {type(weight).__name__}"
-    if refusal := "" if weight.is_meta and weight.itemsize in (2, 4) else linears.weight_obstacle(weight):
+    if refusal := linears.weight_obstacle(weight):
         return refusal
     if isinstance(module, nn.Linear):
-        return "it has a single output" if module.out_features == 1 else ""
+        return "it is too narrow to gain" if min(weight.shape) < MIN_EXTENT else ""
     from ...transformers._packed_experts import is_fused
 
     return "" if is_fused(module) else "moe_experts cannot run it, so every call would expand it"
@@ -119,9 +125,6 @@ def _kept(model: nn.Module) -> dict[nn.Module, str]:
             elif name in _TASK_HEADS and linears.is_transformers(module):
                 keep(child, "it is the head")
     return kept
-
-
-_TASK_HEADS = ("score", "classifier", "classification_head", "qa_outputs")
 
 
 def _count_of_experts(block: nn.Module) -> int | None:

@@ -112,7 +112,7 @@ class PackedModule(Swapped):
             self._raddle_hold(name, weight)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         for name, slot in self._raddle_slots.items():
             for key in (slot.key, name):  # the second is a parameter while peft looks for its targets
                 destination.pop(prefix + key, None)
@@ -129,7 +129,8 @@ class PackedModule(Swapped):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        rest, missing = dict(state_dict), []
+        rest = dict(state_dict)
+        missing: list[str] = []
         for name, slot in self._raddle_slots.items():
             tensors = {key: rest.pop(key) for key in stored.keys_of(prefix + name) if key in rest}
             if rest.pop(prefix + slot.key, None) is not None:
@@ -141,7 +142,7 @@ class PackedModule(Swapped):
                     missing_keys.append(prefix + name)
             except ValueError as error:
                 error_msgs.append(str(error))
-        super()._load_from_state_dict(rest, prefix, local_metadata, strict, missing, unexpected_keys, error_msgs)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(rest, prefix, local_metadata, strict, missing, unexpected_keys, error_msgs)
         private = [prefix + slot.key for slot in self._raddle_slots.values()]
         missing_keys.extend(key for key in missing if key not in private)
 

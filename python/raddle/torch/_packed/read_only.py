@@ -15,7 +15,7 @@ class ReadOnlyWeight(Tensor):
     """
 
     _like: Tensor  # on the meta device
-    _values: Callable[[], Tensor]
+    _read: Callable[[], Tensor]
     _is_hf_initialized = True  # which keeps transformers from drawing random values for it
 
     @staticmethod
@@ -23,7 +23,7 @@ class ReadOnlyWeight(Tensor):
         self = Tensor._make_wrapper_subclass(
             cls, like.shape, like.stride(), like.storage_offset(), dtype=like.dtype, device=device
         )
-        self._like, self._values = like, values
+        self._like, self._read = like, values
         torch._C._set_throw_on_mutable_data_ptr(self)  # for an extension that would read its memory
         return self
 
@@ -52,10 +52,10 @@ class ReadOnlyWeight(Tensor):
         return _view(func, args[0], args[1:], kwargs) if result is NotImplemented else result
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._values().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+        return self._read().__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: Any) -> Tensor:
-        return self._values()
+        return self._read()
 
     def __repr__(self) -> str:  # type: ignore[override]
         return f"ReadOnlyWeight(size={tuple(self.shape)}, dtype={self.dtype}, device='{self.device}')"
@@ -91,7 +91,7 @@ class TracedWeight(Tensor):
         result = func(*given, **named)
         return tree_map_only(Tensor, cls, result) if func.is_view else result
 
-    data = property(lambda self: self, lambda self, value: _refuse_write())  # type: ignore[assignment]
+    data = property(lambda self: self, lambda self, value: _refuse_write())
     __repr__ = ReadOnlyWeight.__repr__  # type: ignore[assignment]
 
 
@@ -116,11 +116,11 @@ def _refuse_write() -> NoReturn:
 
 
 def _expanded(tree: Any) -> Any:
-    return tree_map_only(ReadOnlyWeight, lambda x: x._values(), tree)
+    return tree_map_only(ReadOnlyWeight, lambda x: x._read(), tree)
 
 
 def _view(func: Any, base: ReadOnlyWeight, args: Any, kwargs: Any) -> Any:
-    like, values = func(base._like, *args, **kwargs), base._values
+    like, values = func(base._like, *args, **kwargs), base._read
     if isinstance(like, Tensor):
         return ReadOnlyWeight(like, base.device, lambda: func(values(), *args, **kwargs))
 

@@ -99,7 +99,7 @@ def from_stored(tensors: Mapping[str, Tensor], name: str = "weight", device: Dev
             f"{text(wanted)}"
         )
     if code_bits(format) == 4:
-        codes = torch.stack([codes & 15, codes >> 4], -1).flatten(-2)[..., : shape[-1]]
+        codes = _one_in_each_byte(codes)[..., : shape[-1]]
     scales = scales.view(torch.float8_e8m0fnu) if scales.dtype is torch.uint8 else scales
     try:
         return pack_weight(
@@ -107,6 +107,14 @@ def from_stored(tensors: Mapping[str, Tensor], name: str = "weight", device: Dev
         )
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name}: {str(error).removeprefix('pack_weight: ')}") from error
+
+
+def _one_in_each_byte(pairs: Tensor) -> Tensor:
+    """Without temporaries, since one stack of experts may take gigabytes."""
+    codes = pairs.new_empty((*pairs.shape, 2))
+    torch.bitwise_and(pairs, 15, out=codes[..., 0])
+    torch.bitwise_right_shift(pairs, 4, out=codes[..., 1])
+    return codes.flatten(-2)
 
 
 def _reduce(weight: PackedWeight) -> Any:
