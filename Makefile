@@ -20,6 +20,8 @@ ALONGSIDE = raddle_cli
 SITE = $(abspath $(BUILD))/python/site
 SECOND_SITE = $(abspath $(VENV))/second-transformers
 OLDEST_NVRTC = $(abspath $(VENV))/oldest-nvrtc
+MAKERS_SITE = $(abspath $(VENV))/checkpoint-makers
+CHECKPOINTS = $(abspath $(BUILD))/checkpoints
 SECOND_RELEASE = $(shell sed -n 's/^second-transformers = .*==\([0-9.]*\).*/\1/p' pyproject.toml)
 # uv unpacks PyTorch in a third of pip's time. It takes the system's certificates, and pip's index if that is set.
 INSTALL = UV_NATIVE_TLS=1 UV_HTTP_TIMEOUT=180 $(VENV)/bin/uv pip install --quiet --python $(VENV)/bin/python \
@@ -32,8 +34,9 @@ unexport PYTHONDONTWRITEBYTECODE
 export GLIBC_TUNABLES ?= glibc.malloc.hugetlb=1
 # The C++ and Python tests run many of the same kernels.
 test-%: export RADDLE_CACHE_DIR ?= $(abspath $(BUILD))/kernel-cache
+test-%: export RADDLE_TEST_CHECKPOINTS = $(CHECKPOINTS)
 
-.PHONY: build configure run python test test-cpp test-python test-latest memcheck lint lint-cpp lint-python format clean
+.PHONY: build configure run python checkpoints test test-cpp test-python test-latest memcheck lint lint-cpp lint-python format clean
 .NOTPARALLEL:
 
 build: configure
@@ -52,14 +55,23 @@ $(VENV)/installed: pyproject.toml
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet 'uv>=0.9'
 	$(INSTALL) --group dev
-	rm -rf $(SECOND_SITE) $(OLDEST_NVRTC)
+	rm -rf $(SECOND_SITE) $(OLDEST_NVRTC) $(MAKERS_SITE)
 	$(INSTALL) --group second-transformers --target $(SECOND_SITE)
 	$(INSTALL) --group oldest-nvrtc --target $(OLDEST_NVRTC)
+	$(INSTALL) --group checkpoint-makers --no-deps --target $(MAKERS_SITE)
+	@touch $@
+
+# Small checkpoints for the tests, written by each format's own package. Only this command can import those.
+checkpoints: $(CHECKPOINTS)/written
+$(CHECKPOINTS)/written: $(VENV)/installed $(wildcard tests/python/checkpoint_makers/*.py)
+	rm -rf $(CHECKPOINTS) && mkdir -p $(CHECKPOINTS)
+	CUDA_VISIBLE_DEVICES= PYTHONPATH=$(MAKERS_SITE) $(VENV)/bin/python tests/python/checkpoint_makers $(CHECKPOINTS) \
+	  >$(CHECKPOINTS)/log 2>&1 || { cat $(CHECKPOINTS)/log; exit 1; }
 	@touch $@
 
 # The package, in $(BUILD)/python/site, on the library that `build` makes. PyTorch downloads while that compiles.
 python: configure
-	@$(MAKE) $(VENV)/installed & download=$$!; \
+	@$(MAKE) $(VENV)/installed $(if $(filter all,$(ALONGSIDE)),checkpoints) & download=$$!; \
 	  cmake --build $(BUILD) --parallel $(JOBS) --target $(ALONGSIDE); built=$$?; \
 	  wait $$download && exit $$built
 	cmake -B $(BUILD) -S . -DRADDLE_BUILD_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python
@@ -71,7 +83,7 @@ test: test-python test-cpp
 test-cpp: build
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 
-test-python: python
+test-python: python checkpoints
 	RADDLE_NVRTC=$(OLDEST_NVRTC)/nvidia/cuda_nvrtc/lib/libnvrtc.so.12 $(BUILD)/bin/raddle kernels --check --arch=sm_90 \
 	  --D=f32 --kernels='cooperative_128x64x64_1x1*_ab_,multistage_64x64x'
 	PYTHONPATH=$(SITE) $(VENV)/bin/python $(PYTEST)
@@ -80,7 +92,7 @@ test-python: python
 	  $(VENV)/bin/python $(PYTEST) tests/python/test_transformers*.py
 
 # The package is built as a user's pip builds it, apart from the main build.
-test-latest:
+test-latest: checkpoints
 	@scripts/install-packages build python
 	$(PYTHON) scripts/install_latest.py $(LATEST_VENV) --python='$(LATEST_PYTHON)'
 	$(LATEST_VENV)/bin/python -m pip install --quiet --no-deps --upgrade --target $(BUILD)/latest .
