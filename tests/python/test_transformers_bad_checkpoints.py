@@ -180,6 +180,21 @@ def test_a_tensor_that_would_change_the_result_is_named(case, name, tensor, tmp_
     refused(copy.folder, name.rpartition(".")[0])
 
 
+def test_a_saved_model_needs_its_version_and_every_tensor(tmp_path):
+    copy = Copy("awq", tmp_path)
+    load(ROOT / "awq").save_pretrained(copy.folder)
+    copy.set("version", 2)
+    refused(copy.folder, "quantization_config.version")
+    copy.set("version", 1)
+    with copy.tensors() as whole:
+        assert f"{Q}.weight.zeros" in whole
+    for part in ("", ".codes", ".scales", ".zeros"):
+        with copy.tensors() as tensors:
+            tensors |= whole
+            del tensors[f"{Q}.weight{part}"]
+        refused(copy.folder, f"{Q}.weight")
+
+
 def test_a_missing_expert_is_named(tmp_path):
     copy = Copy("gptq-moe", tmp_path)
     with copy.tensors() as tensors:

@@ -125,6 +125,13 @@ def test_the_two_files_of_settings_add_up(tmp_path):
     assert_matches(load(copy.folder), "gptq-v2-8")
 
 
+def test_dynamic_rules_keep_the_order_of_their_own_file(tmp_path):
+    copy = Copy("gptq", tmp_path)
+    with copy.json() as config:
+        config["quantization_config"]["dynamic"] = dict(reversed(config["quantization_config"]["dynamic"].items()))
+    assert_matches(load(copy.folder), "gptq")
+
+
 def test_an_autogptq_checkpoint_has_its_own_file_name_and_biases_of_zero(tmp_path):
     copy = Copy("gptq", tmp_path)
     with copy.tensors() as tensors:
@@ -171,6 +178,17 @@ def test_layers_that_predict_further_tokens_are_left_out(tmp_path):
     with copy.json() as config:
         config["num_nextn_predict_layers"] = 1
     assert_matches(load(copy.folder), "fp8-short-blocks")
+
+
+def test_a_text_model_leaves_out_the_vision_tower(tmp_path):
+    text = {"vocab_size": 96, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "head_dim": 16}
+    text |= {"intermediate_size_mlp": 64, "num_local_experts": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
+    vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    vision |= dict.fromkeys(["vision_output_dim", "projector_input_dim", "projector_output_dim"], 32)
+    config = transformers.Llama4Config(text_config=text, vision_config=vision)
+    whole = transformers.Llama4ForConditionalGeneration(config).eval()
+    whole.save_pretrained(tmp_path)
+    torch.testing.assert_close(logits_of(load(tmp_path)), logits_of(whole.language_model))
 
 
 def test_embeddings_stay_tied_unless_the_head_is_quantised():

@@ -27,9 +27,10 @@ class _Placeholder:
 def build(names: Names, plan: Plan, config: Any, dtype: torch.dtype, keywords: Keywords, is_composite: bool) -> Any:
     """On the CPU: given a device, transformers would reserve the memory of a 16-bit model there."""
     state = plan.plain | {key: _Placeholder(names.state[key].shape) for key in (*plan.whole, *plan.stacks)}
+    options = keywords.model | {"use_kernels": False}  # the hub's kernels would replace forward passes
     with torch.device("cpu"):
         model, found = type(names.skeleton).from_pretrained(
-            None, config=config, state_dict=state, dtype=dtype, output_loading_info=True, **keywords.model
+            None, config=config, state_dict=state, dtype=dtype, output_loading_info=True, **options
         )
     strays = [key for key in found["unexpected_keys"] if not _is_spare(key, config, keywords, is_composite)]
     faults = [f"lacks {listed(found['missing_keys'])}"] if found["missing_keys"] else []

@@ -26,6 +26,7 @@ _REFUSED = {
     "load_in_8bit": 'to quantise a 16-bit model, use accelerate(model, weights="int8")',
     "ignore_mismatched_sizes": "it never leaves weights random",
     "output_loading_info": "a missing or an unexpected tensor is an error",
+    "use_kernels": "the hub's kernels cannot read packed weights",
     "gguf_file": "it does not read GGUF",
     **dict.fromkeys(("max_memory", "offload_folder", "offload_buffers", "offload_state_dict"), _ONE_DEVICE),
     **dict.fromkeys(("distributed_config", "device_mesh", "tp_plan", "tp_size"), _ONE_DEVICE),

@@ -57,9 +57,9 @@ class Settings:
         return Settings(dict(self._all((name,))))
 
     def children(self) -> dict[str, "Settings"]:
-        """Each value by its key, in their order."""
+        """Each value by its key, in the last object's order, since transformers sorts the keys of config.json."""
         found: dict[str, dict[str, Any]] = {}
-        for label, values in self.objects.items():
+        for label, values in reversed(self.objects.items()):
             for key, value in values.items():
                 found.setdefault(key, {})[f"{label}[{_show(key)}]"] = value
         return {key: Settings(objects) for key, objects in found.items()}
