@@ -59,6 +59,46 @@ nb::object packed_linear(nb::handle x_tensor, nb::handle data, nb::handle bias_t
   return result;
 }
 
+/// With all but the last axis as one, if their strides allow that.
+std::optional<View> as_rows(const View& view) {
+  const auto last = static_cast<std::size_t>(view.rank - 1);
+  std::int64_t rows = 1;
+  std::int64_t stride = 0;
+  for (std::size_t axis = last; axis-- > 0; rows *= view.shape[axis]) {
+    if (rows == 1) stride = view.strides[axis];
+    if (view.shape[axis] != 1 && view.strides[axis] != rows * stride) return std::nullopt;
+  }
+  return View(view.data, view.dtype, {rows, view.shape[last]}, {stride, view.strides[last]}, view.device);
+}
+
+/// A whole call of inference, whose host time counts. It returns None for what must first be checked, reshaped or seen
+/// by autograd.
+nb::object linear_shortcut(nb::handle x_tensor, nb::handle data, nb::handle bias_tensor, nb::handle layout,
+                           nb::handle option_fields) {
+  const CallName name("linear");
+  PlainTensors reader;
+  std::optional<View> given = reader.read(x_tensor);
+  if (!given || given->rank == 0 || !is_float(given->dtype) || !reader.read(data)) return nb::none();
+  const PackedWeight weight = packed_of(data, layout, "weight");
+  std::optional<ConstView> bias;
+  if (!bias_tensor.is_none()) {
+    const std::optional<View> read = reader.read(bias_tensor);
+    if (!read || read->rank != 1 || read->shape[0] != weight.layout.rows || !is_float(read->dtype)) return nb::none();
+    bias = *read;
+  }
+  const std::optional<View> x = as_rows(*given);
+  if (!x || x->shape[1] != weight.layout.columns || reader.needs_autograd()) return nb::none();
+
+  const std::span shape(given->shape.data(), static_cast<std::size_t>(given->rank));
+  shape.back() = weight.layout.rows;
+  nb::object result = new_tensor(x_tensor, x->device, shape, x->dtype);
+  const View out = row_major(view_of(result, "the result").data, x->dtype, x->shape[0], shape.back(), x->device);
+  TorchOptions options(option_fields, x_tensor, x->device);
+  const nb::gil_scoped_release released;
+  linear(*x, weight, out, bias, options.get());
+  return result;
+}
+
 }  // namespace
 
 PackedWeight packed_of(nb::handle data, nb::handle layout, Name name) {
@@ -76,6 +116,8 @@ void bind_torch_packed(nb::module_& module) {
     const CallName name("pack_weight");
     return packed_bytes(layout_of(layout));
   });
+  const auto any = nb::arg().none();
+  module.def("packed_linear_shortcut", linear_shortcut, any, any, any, any, any);
   module.def("torch_convert_weight", convert);
   module.def("torch_expand_weight", expand);
   module.def("torch_packed_linear", packed_linear, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),

@@ -86,6 +86,11 @@ def torch_convert_weight(
     """Writes `data` if it packs, and otherwise the parts."""
 
 def torch_expand_weight(data: torch.Tensor, layout: Sequence[int], out: torch.Tensor, options: Options, /) -> None: ...
+def packed_linear_shortcut(
+    x: object, data: torch.Tensor, bias: object, layout: Sequence[int], options: Options, /
+) -> torch.Tensor | None:
+    """None for a call that needs a check, a copy or a gradient."""
+
 def torch_packed_linear(
     x: torch.Tensor,
     data: torch.Tensor,

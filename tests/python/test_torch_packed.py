@@ -79,12 +79,15 @@ def test_fp8_blocks_may_be_short(rows, device):
     assert torch.equal(weight.unpack().scales.cpu(), scales)
 
 
+@pytest.mark.usefixtures("simulator")
 def test_mxfp4_takes_every_exponent(device):
     scales = torch.arange(253, dtype=torch.uint8).view(torch.float8_e8m0fnu)[:, None]
     codes = torch.arange(32, dtype=torch.uint8).expand(253, 32) % 16
     weight = rt.pack_weight(codes.to(device), scales.to(device), format="mxfp4")
     assert weight.unpack().scales.dtype == torch.float8_e8m0fnu
     assert torch.equal(weight.dequantize(torch.float64).cpu(), levels("mxfp4")[codes.long()] * scales.double())
+    picks = torch.eye(32, dtype=torch.bfloat16, device=device)[1::4]
+    assert torch.equal(rt.linear(picks, weight), weight.dequantize().T[1::4])
 
 
 @pytest.mark.parametrize(
@@ -171,6 +174,15 @@ def test_linear_has_the_values_and_gradients_of_the_expanded_weight(dtype, shape
     for found, expected in [results, (x.grad, wide[0].grad), (bias.grad, wide[1].grad)]:
         torch.testing.assert_close(found.double(), expected, **tolerances)
     assert (results[0].dtype, x.grad.dtype, bias.grad.dtype) == (dtype, dtype, torch.float32)
+
+
+def test_linear_takes_any_strides_with_or_without_a_gradient(device):
+    weight, whole = quantized(6, 16, device=device), torch.randn(4, 3, 5, 32, device=device)[..., ::2]
+    views = whole, whole[0, 0, 0], whole[:, :1], whole[:, :1, :1], whole[::2, 1], whole.transpose(0, 2), whole[:0]
+    for x in [*views, whole[:1, :1].expand(2, 3, 5, 16), torch._neg_view(whole)]:
+        expected = functional.linear(x, weight.dequantize(torch.float32))
+        torch.testing.assert_close(rt.linear(x, weight), expected)
+        torch.testing.assert_close(rt.linear(x.detach().requires_grad_(), weight), expected)
 
 
 def test_linear_takes_a_plain_weight_too():

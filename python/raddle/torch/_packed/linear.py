@@ -5,10 +5,11 @@ from torch import Tensor
 
 from ..._broadcast import text
 from ..._groups import check_float
+from ..._native import packed_linear_shortcut
 from .. import _linear
 from .._autocast import autocast
 from .._checks import FLOAT_TYPES, check_all_dense
-from .._context import PLAIN, has_autocast
+from .._context import has_autocast, is_unobserved
 from .._kinds import is_foreign, is_sharded
 from .._options import current
 from .operators import product
@@ -29,9 +30,11 @@ def linear(x: Tensor, weight: Tensor | PackedWeight, bias: Tensor | None = None)
     if not isinstance(weight, PackedWeight):
         return _linear.linear(x, weight, bias, None)
     data, layout = weight._data, weight._layout
-    is_plain = type(x) in PLAIN and (bias is None or type(bias) in PLAIN)
-    if not (is_plain and x.layout is torch.strided and not x.is_nested and x.device == data.device and bias is None):
-        check_all_dense("linear", [("x", x), ("weight", data)], [("bias", bias)])
+    if is_unobserved() and not (weight._is_stacked or has_autocast()):
+        result = packed_linear_shortcut(x, data, bias, layout, current.options)
+        if result is not None:
+            return result
+    check_all_dense("linear", [("x", x), ("weight", data)], [("bias", bias)])
     if has_autocast():
         x = autocast(x)
     _check(x, weight, bias)
