@@ -80,7 +80,7 @@ class Nf4Decoder {
 
   [[nodiscard]] RADDLE_DEVICE Vector<float, 2> decode(const u32* words, int pair, u32 /*zero*/) const {
     const auto value = [&](int bit) {
-      return __builtin_bit_cast(float, arch::shuffle(own_, static_cast<int>(words[0] >> bit & 31)));
+      return __builtin_bit_cast(float, arch::shuffle_by_low_bits(own_, words[0] >> bit));
     };
     return {value(4 * pair), value(4 * pair + 16)};
   }

@@ -60,8 +60,6 @@ class PackedUnit {
   static constexpr int kRecordBytes = Config.packing.record_bytes();
   static constexpr int kZeros = Config.packing.zeros_offset();
   static constexpr bool kScalesAreInputs = kScaleType == (kInput == DType::f16 ? ScaleType::f16 : ScaleType::bf16);
-  static constexpr bool kInputHoldsScales =
-      kScalesAreInputs || kScaleType == ScaleType::e4m3 || (kScaleType == ScaleType::e8m0 && kInput == DType::bf16);
 
   /// Of the thread's two rows.
   using Scales = Conditional<kScaleBytes == 4, Vector<float, 2>, Bits<2 * kScaleBytes>>;
@@ -95,7 +93,11 @@ class PackedUnit {
       return in_f32(values);
     } else if constexpr (Decoder::kType == kInput && kScalesAreInputs) {
       return multiply_pairs<kInput>(values, arch::pick_bytes(scales, 0, row == 0 ? 0x1010 : 0x3232));
-    } else if constexpr (Decoder::kType == kInput && kInputHoldsScales) {
+    } else if constexpr (Decoder::kType == DType::bf16 && kScaleType == ScaleType::e8m0) {
+      // As e8m0_value(), in both halves.
+      return multiply_pairs<kInput>(values,
+                                    max(arch::pick_bytes(scales, 0, row == 0 ? 0x4040 : 0x4141) << 7, twice(0x40)));
+    } else if constexpr (Decoder::kType == kInput && kScaleType == ScaleType::e4m3) {
       return multiply_pairs<kInput>(values, both(scale));
     } else if constexpr (Decoder::kType == DType::bf16 && kScaleType == ScaleType::f16) {
       // The three bits that bf16 lacks, times a value of four, are exact.

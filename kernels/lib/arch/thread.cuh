@@ -32,6 +32,9 @@ RADDLE_DEVICE SharedAddress shared_base() {
 /// `value` as lane `lane` holds it. The whole warp calls this.
 RADDLE_DEVICE int shuffle(int value, int lane) { return __shfl_sync(0xffffffffU, value, lane); }
 
+/// Likewise, where only the low five bits of `bits` name the lane.
+RADDLE_DEVICE int shuffle_by_low_bits(int value, u32 bits) { return shuffle(value, static_cast<int>(bits)); }
+
 /// Likewise, where `lane` counts among each eight.
 RADDLE_DEVICE int shuffle_in_eights(int value, int lane) { return __shfl_sync(0xffffffffU, value, lane, 8); }
 

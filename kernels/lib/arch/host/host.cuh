@@ -27,6 +27,9 @@ inline int block_count() { return hardware.identity().blocks; }
 inline int cluster_rank() { return hardware.identity().cluster_rank; }
 inline SharedAddress shared_base() { return sim::kSharedBase; }
 inline int shuffle(int value, int lane, Site site = Site::here()) { return hardware.shuffle(site, value, lane); }
+inline int shuffle_by_low_bits(int value, u32 bits, Site site = Site::here()) {
+  return shuffle(value, static_cast<int>(bits % kWarpSize), site);
+}
 inline int shuffle_in_eights(int value, int lane, Site site = Site::here()) {
   return shuffle(value, thread_index() % kWarpSize / 8 * 8 + lane, site);
 }
