@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import experts
 import rivals
-import torch
+from humming_rival import BLOCK_FP8, Coding, HummingGemm
 from racing import Side
 from timing import Operands
 from torch import Tensor
@@ -41,47 +41,8 @@ def vllm(ours: Side, device: str) -> dict[str, Side]:
     return {"vllm": side_of(ours, "forward", forward)}
 
 
-class HummingProjection:
-    """One of the layer's two GEMMs, with both factors in block-scaled fp8. Humming's heuristics pick the kernel."""
-
-    def __init__(self, row: experts.Row, n: int, k: int, device: str) -> None:
-        self.transform, self.forward, schema, tune = (
-            rivals.installed(f"humming.{name}", device) for name in ("transform", "forward", "schema", "tune")
-        )
-        weights = schema.HummingWeightSchema(b_dtype="float8e4m3", weight_scale_group_size=128)
-        inputs = schema.HummingInputSchema(a_dtype="float8e4m3", input_scale_group_size=128)
-        self.config = self.transform.prepare_layer_config(
-            n, k, weights, inputs, row.experts, torch_dtype=torch.bfloat16
-        )
-        self.tuning = tune.get_heuristics_config(self.config, row.tokens * row.top_k, gemm_type="indexed")
-        self.tile_rows = self.tuning["block_shape"][0]
-        count = self.forward.ops.get_stream_k_locks_numel(torch.cuda.current_device())
-        self.locks = torch.zeros(count, dtype=torch.int32, device=device)
-
-    def packed(self, values: Tensor, scale: Tensor) -> Operands:
-        """With a bf16 scale for each 1x128, which is what Humming makes of a block-scaled checkpoint."""
-        tensors = {"weight": values.view(torch.int32), "weight_scale": scale.repeat_interleave(128, 1).bfloat16()}
-        tensors = self.transform.transform_humming_tensors(self.config, tensors)
-        return tensors["weight"], tensors["weight_scale"]
-
-    def __call__(self, x: Tensor, packed: Operands, tables: Operands, top_k: int, **activation: str) -> Tensor:
-        """The result has a row for each pair of a token and an expert, and `x` has one for each `top_k` of those."""
-        values, scale, _ = self.forward.may_process_input(self.config, x, **activation)
-        return self.forward.humming_forward(
-            self.config,
-            values,
-            *packed,
-            input_scale=scale,
-            **dict(zip(("sorted_ids", "expert_ids", "num_tokens_padded"), tables, strict=True)),
-            locks=self.locks,
-            top_k=top_k,
-            compute_config={"gemm_type": "indexed"},
-            tuning_config=self.tuning,
-        )
-
-
-def humming(ours: Side, row: experts.Row, device: str) -> dict[str, Side]:
-    """The forward pass, with weights in block-scaled fp8.
+def humming(ours: Side, row: experts.Row, device: str, coding: Coding = BLOCK_FP8) -> dict[str, Side]:
+    """The forward pass.
 
     Humming neither sorts the pairs nor sums them, so vLLM's kernels do, as when vLLM serves with it. Without vLLM, it
     is given its pairs sorted, which is not timed, and PyTorch sums them.
@@ -92,12 +53,12 @@ def humming(ours: Side, row: experts.Row, device: str) -> dict[str, Side]:
     summer = rivals.installed(f"{VLLM_MOE}.moe_fused_mul_sum", device)
 
     @functools.cache  # made on first use, so that a refusal is this row's alone
-    def projections() -> list[HummingProjection]:
-        return [HummingProjection(row, n, k, device) for n, k in row.matrix_shapes]
+    def projections() -> list[HummingGemm]:
+        return [HummingGemm(coding, row.tokens * row.top_k, n, k, device, row.experts) for n, k in row.matrix_shapes]
 
-    def pack(gate_up: Tensor, down: Tensor, gate_up_scale: Tensor, down_scale: Tensor) -> Operands:
+    def pack(gate_up: Tensor, down: Tensor, *scales: Tensor) -> Operands:
         first, second = projections()
-        return *first.packed(gate_up, gate_up_scale), *second.packed(down, down_scale)
+        return *first.packed(gate_up, *scales[:1]), *second.packed(down, *scales[1:])
 
     def tables_of(sort: Callable[[int], Operands]) -> Operands:
         """Three for each GEMM. They share one sort if their tiles are equally tall."""

@@ -227,6 +227,17 @@ def test_few_tokens_reach_other_experts_in_each_call_and_share_their_weights(loa
     assert len({address for _, address in seen}) == 1
 
 
+def test_packed_weights_are_verified_beside_bf16(load, main, monkeypatch, tmp_path, capsys):
+    flags = "packed_torch", "--rows=-m1-8192x,m4096-8192x,20b-t16", *RIVAL_FLAGS
+    assert main(*flags, f"--output={tmp_path}/out.csv") == 0
+    lines = lines_of(tmp_path / "out.csv")
+    assert collections.Counter(x["part"] for x in lines) == {"linear": 14, "gradient": 2, "experts": 2}
+    assert {(x["contender"], x["right"]) for x in lines} == {("bf16", "true"), ("raddle", "true")}
+    monkeypatch.setattr(load("packed_torch").raddle.torch, "linear", lambda x, w: 1.01 * x @ w.dequantize().T)
+    assert main(*flags, "--parts=linear") == 1
+    assert capsys.readouterr().out.count("raddle WRONG RESULT") == 7
+
+
 def test_lora_is_timed_over_training_all_weights(main, tmp_path, capsys):
     assert main("lora_experts", "--rows=qwen3", *RIVAL_FLAGS, f"--output={tmp_path}/out.csv", "--profile") == 0
     lines, printed = lines_of(tmp_path / "out.csv"), capsys.readouterr().out
