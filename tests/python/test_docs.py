@@ -64,7 +64,8 @@ def test_cpp_fragments_compile():
         raddle::Device gpu;
         raddle::Options options;
         raddle::View x, w, y, x8, w8, x_scales, w_scales, bias, residual, ids, weights, gate_up, down, out, kept;
-        raddle::View out_gradient, dx, dw, ddown, shift, gate, up, gate_grad, up_grad;
+        raddle::View out_gradient, dx, dw, ddown, shift, gate, up, gate_grad, up_grad, codes;
+        void* allocate(std::size_t);
     """
     bodies = [re.sub(r"#include.*", "", block) for block in blocks("cpp")]
     source = around + "".join(f"void example{index}() {{\n{body}}}\n" for index, body in enumerate(bodies))
