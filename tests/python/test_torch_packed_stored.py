@@ -42,7 +42,7 @@ def as_documented(tensors, name):
     if format not in ("int8", "fp8"):
         codes = torch.stack([codes % 16, codes // 16], -1).flatten(-2)[..., :k]
     scales = 2.0 ** (scales.double() - 127) if scales.dtype is torch.uint8 else scales.double()
-    is_blocks = scales.shape[-2] != n
+    is_blocks = format == "fp8" and scales.shape[-2:] == (-(-n // 128), -(-k // 128))
     groups = tensors.get(f"{name}.group_index", torch.arange(k) // (128 if is_blocks else k // scales.shape[-1]))
 
     def spread(values):

@@ -11,6 +11,7 @@ from ._mlp import gated_mlp
 from ._moe import moe_experts
 from ._moe_parallel import parallel_moe_experts
 from ._options import options
+from ._packed import stored as _stored  # noqa: F401 (it lets torch.load read a PackedWeight)
 from ._packed.linear import linear
 from ._packed.pack import pack_weight
 from ._packed.rounding import quantize_weight

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.fx._symbolic_trace import is_fx_symbolic_tracing
 
-from .. import gated_mlp
 from .._context import PLAIN, is_unobserved
+from .._mlp import gated_mlp
 from .._moe_unfused import Gate
 from .._packed.modules import PackedLinear
 from .._packed.weight import PackedWeight

@@ -41,9 +41,8 @@ def pack(model: nn.Module, format: Format) -> None:
     is_skeleton = all(x.is_meta for x in model.parameters())
     for choice in chosen:
         _check_values(choice.path, getattr(choice.module, choice.name), is_skeleton)
-    with torch.inference_mode(False):  # whose tensors no later backward pass could use
-        for _, module, name, _ in chosen:
-            modules.set_packed(module, name, quantize_weight(modules.matrices_of(module, name), format))
+    for _, module, name, _ in chosen:
+        modules.set_packed(module, name, quantize_weight(modules.matrices_of(module, name), format))
 
 
 def _check_has(model: nn.Module, format: Format, left: list[Choice]) -> None:

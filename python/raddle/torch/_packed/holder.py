@@ -1,6 +1,6 @@
 """The base of the modules that hold packed weights: their state dicts, copies and moves.
 
-The bytes of the weight `name` are the frozen uint8 parameter `packed_<name>`. So whatever moves, counts or broadcasts a
+The bytes of the weight `name` are the frozen int8 parameter `packed_<name>`. So whatever moves, counts or broadcasts a
 model's parameters treats them rightly, and no cast touches them. A buffer would be broadcast by DDP in every step.
 """
 
@@ -95,7 +95,7 @@ class PackedModule(Swapped):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         device = self._raddle_packed(next(iter(self._raddle_slots))).device
-        if fn(torch.empty(0, dtype=torch.uint8, device=device)).dtype is not torch.uint8:
+        if fn(torch.empty(0, dtype=torch.int8, device=device)).dtype is not torch.int8:
             raise TypeError("this cast would destroy a packed weight; to(dtype) casts only floats, and leaves it whole")
         self._raddle_dtype = fn(torch.empty(0, dtype=self._raddle_dtype, device=device)).dtype
         return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]

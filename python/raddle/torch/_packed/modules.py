@@ -7,11 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-import raddle.torch
-
 from ..._broadcast import text
 from .._accelerate import linears, swapping
 from .holder import PackedModule, dense_attribute
+from .linear import linear
 from .weight import PackedWeight
 
 
@@ -21,7 +20,7 @@ class PackedLinear(PackedModule):
     def forward(self, input: Tensor) -> Tensor:
         parameters = self._parameters
         bias: Any = parameters["bias"] if "bias" in parameters else self.bias  # noqa: SIM401
-        return raddle.torch.linear(input, self._raddle_packed("weight"), bias)
+        return linear(input, self._raddle_packed("weight"), bias)
 
 
 def packed_of(module: nn.Module, name: str = "weight") -> PackedWeight | None:

@@ -5,7 +5,6 @@ A weight called `name` is the tensor `name`, which is its header, and the tensor
 The header never has the weight's shape, so a loader that expects the values themselves fails.
 """
 
-import copyreg
 from collections.abc import Mapping
 from typing import Any
 
@@ -117,9 +116,4 @@ def _one_in_each_byte(pairs: Tensor) -> Tensor:
     return codes.flatten(-2)
 
 
-def _reduce(weight: PackedWeight) -> Any:
-    return from_stored, (to_stored(weight),)
-
-
-copyreg.pickle(PackedWeight, _reduce)
 torch.serialization.add_safe_globals([from_stored])

@@ -1,6 +1,6 @@
 """`PackedWeight`: quantised weights in the order in which the kernels read them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -75,6 +75,12 @@ class PackedWeight:
         *parts, order = codec.unpack(self._data, self._layout)
         group_index = None if order is None else (order.argsort() // self.group_size).int()
         return Unpacked._make(x if x is None or self._is_stacked else x[0] for x in (*parts, group_index))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the stored layout, never the kernels' own."""
+        from .stored import from_stored, to_stored
+
+        return from_stored, (to_stored(self),)
 
     def __repr__(self) -> str:
         return f"PackedWeight({self.format}, {text(self.shape)}, group_size={self.group_size}, device='{self.device}')"
