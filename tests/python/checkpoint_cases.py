@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from packed_model_cases import packed_weights
 from safetensors.torch import load_file, save_file
 
 import raddle.transformers
-from raddle.torch._packed.modules import packed_of
 
 ROOT = Path(os.environ.get("RADDLE_TEST_CHECKPOINTS", Path(__file__).parents[2] / "build/checkpoints"))
 
@@ -22,12 +22,6 @@ needs_checkpoints = pytest.mark.skipif(
 
 def load(folder, **keywords):
     return raddle.transformers.from_pretrained(folder, **{"dtype": torch.float32} | keywords)
-
-
-def packed_weights(model):
-    """By their keys in a 16-bit model."""
-    slots = [(path, x, name) for path, x in model.named_modules() for name in ("weight", "gate_up_proj", "down_proj")]
-    return {f"{path}.{name}": weight for path, x, name in slots if (weight := packed_of(x, name)) is not None}
 
 
 def assert_matches(model, case):

@@ -14,6 +14,7 @@ NAMES = ("weight", "gate_up_proj", "up_proj", "down_proj")
 
 
 def packed_weights(model):
+    """By their keys in a 16-bit model."""
     pairs = (
         (f"{path}.{name}".lstrip("."), packed_of(each, name)) for path, each in model.named_modules() for name in NAMES
     )

@@ -7,7 +7,8 @@ import shutil
 import pytest
 import torch
 import transformers
-from checkpoint_cases import ROOT, Copy, assert_matches, load, needs_checkpoints, packed_weights
+from checkpoint_cases import ROOT, Copy, assert_matches, load, needs_checkpoints
+from packed_model_cases import packed_weights
 from safetensors.torch import load_file
 
 import raddle.transformers
