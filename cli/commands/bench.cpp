@@ -107,6 +107,7 @@ class Bench {
     Record record = bench_columns(row, target_.device());
     record.emplace_back("window_ms", window_ > 0 ? number_cell(window_ / 1000) : "");
     record.emplace_back("foreign_us", number_cell(foreign_.microseconds()));
+    add_packing_columns(record, row.suite.workload);
     return record;
   }
 
@@ -156,6 +157,7 @@ class Bench {
     try {
       baseline_.emplace(*machine_);
       note("Baseline: cuBLASLt {}; ratio = baseline time / our time.", baseline_->version());
+      if (any_packed(suite_)) note("cuBLASLt multiplies by the packed weights' expansion, which is not timed.");
     } catch (const Error& error) {
       if (error.kind() != Error::Kind::unavailable) throw;
       note("Baseline: none, because {}", error.what());

@@ -106,6 +106,8 @@ void add_kernels_for_any_m(Precompiler& precompiler, const Target& target, const
       precompiler.add(kernel->source);
     }
   }
+  // Where no kernel decodes the weight, another expands it first.
+  if (workload.packing) precompiler.add(*target.best_run(workload, choice).plan);
 }
 
 void draw_plan(const std::string& path, const Workload& workload, const Run& run) {

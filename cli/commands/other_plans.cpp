@@ -35,10 +35,16 @@ void add_plans(Plans& plans, const LayerShape& layer, Device device, const Optio
   const View x = matrix(layer.type, layer.tokens, hidden);
   const View weights = matrix(DType::f32, layer.tokens, layer.top_k);
   const Routing routing{matrix(DType::i64, layer.tokens, layer.top_k), weights};
-  Experts experts{stack(layer.weights.type, hidden, 2 * width), stack(layer.weights.type, width, hidden)};
+  Experts experts;
+  if (const std::optional<Packing>& packing = layer.packing) {
+    experts.packed_gate_up = {nullptr, layout_of(*packing, layer.type, layer.experts, 2 * width, hidden), device};
+    experts.packed_down = {nullptr, layout_of(*packing, layer.type, layer.experts, hidden, width), device};
+  } else {
+    experts = {stack(layer.weights.type, hidden, 2 * width), stack(layer.weights.type, width, hidden)};
+  }
   if (layer.in_fp8) experts.recipe = Recipe::block;
-  const bool is_frozen = is_fp8(layer.weights.type);
-  if (is_frozen) {
+  const bool has_scales = is_fp8(layer.weights.type);
+  if (has_scales) {
     experts.gate_up_scales = stack(DType::f32, blocks(hidden), blocks(2 * width));
     experts.down_scales = stack(DType::f32, blocks(width), blocks(hidden));
   }
@@ -47,7 +53,7 @@ void add_plans(Plans& plans, const LayerShape& layer, Device device, const Optio
   plans.push_back(plan_of(validate_forward(x, routing, experts, x, kept, options), options));
   if (!kept) return;
   ExpertGradients gradients{x, weights};
-  if (!is_frozen) {
+  if (!has_scales && !layer.packing) {
     gradients.gate_up = stack(layer.type, hidden, 2 * width);
     gradients.down = stack(layer.type, width, hidden);
   }
@@ -60,10 +66,18 @@ void add_mlp_plans(Plans& plans, const DenseLayerShape& layer, Device device, co
   const View up = packed({layer.type}, {}, layer.width, layer.hidden, device);
   const View down = packed({layer.type}, {}, layer.hidden, layer.width, device);
   const View kept = packed({layer.type}, {}, layer.tokens, 2 * layer.width, device);
-  const GatedMlp mlp{.gate = up, .up = up, .down = down, .recipe = layer.recipe};
+  GatedMlp mlp;
+  MlpGradients gradients{x};
+  if (const std::optional<Packing>& packing = layer.packing) {
+    mlp.packed_gate = mlp.packed_up = {nullptr, layout_of(*packing, layer.type, 1, layer.width, layer.hidden), device};
+    mlp.packed_down = {nullptr, layout_of(*packing, layer.type, 1, layer.hidden, layer.width), device};
+  } else {
+    mlp = {.gate = up, .up = up, .down = down, .recipe = layer.recipe};
+    gradients = {x, up, up, down};
+  }
   plans.push_back(
       plan_of(validate_forward(x, mlp, x, layer.trains ? std::optional(kept) : std::nullopt, options), options));
-  if (layer.trains) plans.push_back(plan_of(validate_backward(x, mlp, kept, x, {x, up, up, down}, options), options));
+  if (layer.trains) plans.push_back(plan_of(validate_backward(x, mlp, kept, x, gradients, options), options));
 }
 
 /// In training, the one call computes every gradient too.

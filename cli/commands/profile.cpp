@@ -35,6 +35,12 @@ std::string speed_text(const ProfileRow& row) {
                      teraflops(row.workload, microseconds), gigabytes_a_second(row.workload, microseconds));
 }
 
+std::string packing_text(const Workload& workload) {
+  const std::optional<PackedLayout> layout = weight_layout(workload);
+  if (!layout) return "";
+  return fmt::format(", groups of {}{}", layout->group_size, layout->has_zeros ? " with zero points" : "");
+}
+
 class Profiler {
  public:
   Profiler(const Flags& flags, const Requests& requests)
@@ -93,8 +99,8 @@ class Profiler {
   void profile(ProfileRow row, const ProblemFlags& flags) {
     const Workload& workload = row.workload;
     if (settings_.verbose) {
-      say("Problem {}: {}, A {}, B {}, D {}", row.problem, shape_text(workload), tensor_text(workload.a, workload.tf32),
-          tensor_text(workload.b, workload.tf32), tensor_text(workload.d));
+      say("Problem {}: {}, A {}, B {}, D {}{}", row.problem, shape_text(workload),
+          tensor_text(workload.a, workload.tf32), b_text(workload), tensor_text(workload.d), packing_text(workload));
     }
     std::vector<Run> runs;
     try {

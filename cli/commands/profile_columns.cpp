@@ -57,7 +57,7 @@ const char* form_name(Form form) {
 void add_operands(Record& record, const Workload& workload) {
   record.insert(record.end(),
                 {{"A", tensor_text(workload.a, workload.tf32)},
-                 {"B", tensor_text(workload.b, workload.tf32)},
+                 {"B", b_text(workload)},
                  {"C", workload.c ? tensor_text(*workload.c) : fmt::format("void:{}", order_name(workload.d.order))},
                  {"D", tensor_text(workload.d)},
                  {"alpha", fmt::format("{}", workload.alpha)},
@@ -133,6 +133,7 @@ void add_ours(Record& record, const ProfileRow& row, const KernelCells& kernel, 
   add_mode_columns(record, workload);
   record.emplace_back("output_scale", fmt::format("{}", workload.fp8.output_scale));
   record.emplace_back("amax", fmt::format("{}", workload.fp8.amax));
+  add_packing_columns(record, workload);
 }
 
 const char* status_name(Disposition disposition) {

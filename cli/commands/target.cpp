@@ -40,6 +40,21 @@ Call planned_call(const Workload& workload, Device device, const Options& option
   return validate(views.a, views.b, views.d, views.epilogue, options);
 }
 
+ValidCall<LinearPass> planned_linear(const Workload& workload, Device device, const Options& options) {
+  const Views views = unbound_views(workload, device);
+  return validate_linear(false, views.a, views.weight.value(), views.d, linear_bias(views), options);
+}
+
+/// The GEMM within the layer. Its B is packed, or has been expanded where no kernel decodes it.
+Problem gemm_of(const LinearPass& pass, const Gpu* gpu) {
+  using enum LinearSlot;
+  LayerGemm gemm(pass[x], pass[weight].transposed(), pass[out]);
+  if (const auto row = pass.find(bias)) gemm.problem.bias = row->matrix;
+  PlanBuilder unused(gpu, {});
+  multiply_by_packed(unused, gemm, pass.packed(weight).value());
+  return gemm.problem;
+}
+
 }  // namespace
 
 std::string Run::kernel() const { return plan->main_kernel.empty() ? "none" : plan->main_kernel; }
@@ -104,6 +119,10 @@ std::unique_ptr<Machine> Target::make_machine(Filling filling) const {
 }
 
 Problem Target::problem(const Workload& workload) const {
+  if (workload.packing) {
+    const CallName name("linear");
+    return gemm_of(planned_linear(workload, device_, {}).op, gpu_);
+  }
   return planned_call(workload, device_, {.allow_tf32 = workload.tf32, .fast_accum = workload.fp8.fast_accum}).op;
 }
 
@@ -142,6 +161,14 @@ Run Target::plan_run(const Workload& workload, Options options) const {
   options.arch = arch_;
   options.allow_tf32 = workload.tf32;
   options.fast_accum = workload.fp8.fast_accum;
+  if (workload.packing) {
+    const CallName name("linear");
+    const ValidCall<LinearPass> call = planned_linear(workload, device_, options);
+    auto plan = plan_of(call, options);
+    auto assembly =
+        std::make_shared<const Assembly>(assemble_for(gemm_of(call.op, gpu_), gpu_, preferences_of(options)));
+    return {std::move(options), std::move(assembly), std::move(plan)};
+  }
   const CallName name(workload.grouped() ? "grouped_gemm" : "gemm");
   auto assembly = std::make_shared<const Assembly>(assembly_of(planned_call(workload, device_, options), options));
   auto plan = std::make_shared<const Plan>(plan_of(*assembly));

@@ -53,6 +53,11 @@ std::vector<SuiteRow> read_dense_suite(const Flags& flags) {
     throw UsageError("{} is a grouped suite (it has a group_sizes column), but tune takes only dense ones",
                      flags.suite.path);
   }
+  if (any_packed(rows)) {
+    throw UsageError(
+        "{} has packed weights, which the tuning file does not cover; profile --kernels='*' times each kernel",
+        flags.suite.path);
+  }
   return rows;
 }
 

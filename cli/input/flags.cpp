@@ -37,8 +37,10 @@ TensorFlag parse_type(std::string_view flag, std::string_view text) {
   if (name.empty() || name == "*") return {};
   if (name == "tf32") return {DType::f32, std::nullopt, true};
   if (const auto type = parse_name<DType>(name); type && type != DType::i64) return {type, std::nullopt, false};
-  throw UsageError("{} has the type {}, but the types are f16, bf16, tf32, f32, e4m3, e5m2, s8 and s32", flag,
-                   quoted_text(text));
+  const std::string formats = fmt::format(". --B, or a suite's column b, may be a packed weight: {}",
+                                          detail::joined(names<WeightFormat>(), ", "));
+  throw UsageError("{} has the type {}, but the types are f16, bf16, tf32, f32, e4m3, e5m2, s8 and s32{}", flag,
+                   quoted_text(text), flag == "--B" || to_format(name) ? formats : "");
 }
 
 TensorFlag parse_tensor(std::string_view flag, std::string_view text) {
@@ -97,6 +99,22 @@ Fp8Options parse_fp8(const ProblemFlags& flags, const Workload& types) {
   refuse_if(options.output_scale != 1, "--output_scale", flags.output_scale);
   refuse_if(options.amax, "--amax", flags.amax);
   return options;
+}
+
+/// Refuses what raddle::linear cannot do.
+void check_packed_flags(const ProblemFlags& flags, const Workload& workload) {
+  const auto refuse_if = [&](bool asked, const char* flag, const std::string& text, const char* rule) {
+    refuse_beside_packed(flags, asked, flag, text, rule);
+  };
+  refuse_if(!is_float(workload.a.type) || workload.tf32, "--A", flags.a, "needs an A of f16, bf16 or f32");
+  refuse_if(workload.alpha != 1, "--alpha", flags.alpha, "takes no alpha");
+  refuse_if(workload.beta != 0, "--beta", flags.beta, "takes no C");
+  refuse_if(!flags.c.empty() && !says_absent(flags.c), "--C", flags.c, "takes no C");
+  refuse_if(workload.d.type != workload.a.type, "--D", flags.d, "gives a D of A's type");
+  refuse_if(workload.bias && (workload.bias->order != Order::row || !is_float(workload.bias->type)), "--bias",
+            flags.bias, "takes only a row of f16, bf16 or f32");
+  refuse_if(workload.activation != Activation::none, "--activation", flags.activation, "takes no activation");
+  refuse_if(!flags.dist.empty(), "--dist", flags.dist, "has random codes, beside a standard normal A");
 }
 
 /// cutlass_profiler's words and letters count too.
@@ -185,9 +203,7 @@ double parse_real(std::string_view flag, std::string_view text, double fallback)
 
 bool parse_boolean(std::string_view flag, std::string_view text, bool fallback) {
   if (text.empty()) return fallback;
-  const std::string word = lower_case(trim(text));
-  if (word == "true" || word == "1") return true;
-  if (word == "false" || word == "0") return false;
+  if (const std::optional<bool> value = to_boolean(text)) return *value;
   throw UsageError("{} is {}, but must be true or false", flag, quoted_text(text));
 }
 
@@ -221,9 +237,17 @@ std::optional<Order> to_order(std::string_view text) {
   return std::nullopt;
 }
 
+std::optional<bool> to_boolean(std::string_view text) {
+  const std::string word = lower_case(trim(text));
+  if (word == "true" || word == "1") return true;
+  if (word == "false" || word == "0") return false;
+  return std::nullopt;
+}
+
 Workload parse_types(const ProblemFlags& flags) {
   const TensorFlag a = parse_tensor("--A", flags.a);
-  const TensorFlag b = parse_tensor("--B", flags.b);
+  const std::optional<Packing> packing = parse_packing(flags, a.type);
+  const TensorFlag b = packing ? TensorFlag{} : parse_tensor("--B", flags.b);
   if (a.type && b.type && a.tf32 != b.tf32) {
     throw UsageError("--A is {} and --B is {}, but both or neither must be tf32", quoted_text(flags.a),
                      quoted_text(flags.b));
@@ -244,6 +268,8 @@ Workload parse_types(const ProblemFlags& flags) {
   }
   workload.activation = parse_enum("--activation", flags.activation, Activation::none);
   workload.data = parse_data(flags.dist, flags.seed);
+  workload.packing = packing;
+  if (packing) check_packed_flags(flags, workload);
   workload.fp8 = parse_fp8(flags, workload);
   return workload;
 }

@@ -43,6 +43,8 @@ struct ProblemFlags {
   std::string amax;
   std::string block;
   std::string top_k;
+  std::string group_size;
+  std::string zero_points;
 
   /// Whether each group's sizes are written out, in place of --m, --n and --k.
   [[nodiscard]] bool lists_sizes() const { return !problem_sizes.empty() || !problem_sizes_file.empty(); }
@@ -89,6 +91,9 @@ std::vector<std::int64_t> parse_extents(std::string_view flag, std::string_view 
 
 /// row, t, column, col or n, in any letter case.
 std::optional<Order> to_order(std::string_view text);
+
+/// true, 1, false or 0, likewise.
+std::optional<bool> to_boolean(std::string_view text);
 
 /// The types, the epilogue and the data, without the sizes.
 Workload parse_types(const ProblemFlags& flags);

@@ -15,6 +15,7 @@ struct LayerShape {
   std::int64_t top_k = 0;
   DType type = DType::bf16;
   Tensor weights{};
+  std::optional<Packing> packing{};
   bool in_fp8 = false;
   bool trains = false;
 };
@@ -26,8 +27,9 @@ struct DenseLayerShape {
   std::int64_t hidden = 0;
   std::int64_t width = 0;  // the intermediate size, or the number of classes
   DType type = DType::bf16;
-  std::optional<Recipe> recipe{};  // of an MLP
-  std::optional<DType> bias{};     // of a head
+  std::optional<Recipe> recipe{};    // of an MLP
+  std::optional<Packing> packing{};  // likewise
+  std::optional<DType> bias{};       // of a head
   bool trains = false;
 };
 

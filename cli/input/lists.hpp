@@ -51,6 +51,11 @@ class Lists {
     add(flag, field, std::move(items));
   }
 
+  void add_packing() {
+    if (!given_.group_size.empty()) add_numbers("--group_size", &Flags::group_size);
+    add_words("--zero_points", &Flags::zero_points);
+  }
+
   [[nodiscard]] std::size_t size() const { return size_; }
 
   /// What `parse` makes of each combination. The other flags are as in `flags`.

@@ -31,6 +31,8 @@ constexpr std::pair<std::string_view, std::string ProblemFlags::*> kProblemFlags
     {"fast_accum", &ProblemFlags::fast_accum},
     {"output_scale", &ProblemFlags::output_scale},
     {"amax", &ProblemFlags::amax},
+    {"group_size", &ProblemFlags::group_size},
+    {"zero_points", &ProblemFlags::zero_points},
     {"block", &ProblemFlags::block}};
 
 constexpr std::pair<std::string_view, std::string ChoiceFlags::*> kChoiceFlags[] = {

@@ -13,9 +13,9 @@
 namespace raddle::detail::cli {
 namespace {
 
-enum Column : std::size_t { kClass, kName, kM, kN, kK, kA, kB, kGroupSizes, kColumnCount };
-constexpr std::array<std::string_view, kColumnCount> kColumnNames{"class", "name", "m", "n",
-                                                                  "k",     "a",    "b", "group_sizes"};
+enum Column : std::size_t { kClass, kName, kM, kN, kK, kA, kB, kGroupSizes, kGroupSize, kZeroPoints, kColumnCount };
+constexpr std::array<std::string_view, kColumnCount> kColumnNames{
+    "class", "name", "m", "n", "k", "a", "b", "group_sizes", "group_size", "zero_points"};
 constexpr std::size_t kMaxTitleLines = 20;
 
 /// One GEMM of a layer Y = X W', whose X is [tokens,K] and whose W is stored as [G,N,K].
@@ -143,9 +143,11 @@ class RowParser {
     row.workload.n = extent(kN);
     row.workload.k = extent(kK);
     row.workload.a.order = order(kA, Order::row);
-    row.workload.b.order = order(kB, Order::column);
+    const std::optional<WeightFormat> format = to_format(cell(kB));
+    row.workload.b.order = format ? Order::column : order(kB, Order::column);
+    if (format) row.workload.packing = packing(*format, types);
     check(row.workload);
-    if (row.name.empty()) row.name = shape_text(row.workload);
+    if (row.name.empty()) row.name = shape_text(row.workload) + (format ? fmt::format("-{}", name_of(*format)) : "");
     rows.push_back(std::move(row));
   }
 
@@ -218,7 +220,16 @@ class RowParser {
   [[nodiscard]] Order order(Column column, Order fallback) const {
     if (!header_.place_of(column)) return fallback;
     if (const auto value = to_order(cell(column))) return *value;
-    refuse(column, "row or column");
+    if (column != kB) refuse(column, "row or column");
+    refuse(column, fmt::format("row or column, or a packed weight: {}", detail::joined(names<WeightFormat>(), ", ")));
+  }
+
+  [[nodiscard]] Packing packing(WeightFormat format, const Workload& types) const {
+    if (!is_float(types.a.type) || types.tf32) refuse(kB, "row or column unless --dtype is f16, bf16 or f32");
+    const std::optional<bool> has_zeros = cell(kZeroPoints).empty() ? false : to_boolean(cell(kZeroPoints));
+    if (!has_zeros) refuse(kZeroPoints, "true or false");
+    if (*has_zeros && !takes_zero_points(format)) refuse(kZeroPoints, "false unless b is int4 or int8");
+    return {format, cell(kGroupSize).empty() ? 0 : extent(kGroupSize), *has_zeros};
   }
 
   const Header& header_;
@@ -234,7 +245,7 @@ bool repeats_header(const Header& header, const std::vector<std::string>& cells)
 /// Whoever writes such a column expects it to set the problem, unlike one of notes or results.
 void report_unread_columns(const std::string& path, const Header& header) {
   constexpr std::string_view kNames[] = {"dtype", "recipe",     "fast_accum", "batch", "batch_count",
-                                         "bias",  "activation", "alpha",      "beta"};
+                                         "bias",  "activation", "alpha",      "beta",  "format"};
   for (const std::string_view name : kNames) {
     if (std::ranges::find(header.names, name) == header.names.end()) continue;
     Progress::write_above(
@@ -295,6 +306,10 @@ std::vector<SuiteRow> read_suite(const SuiteFlags& flags, const ProblemFlags& pr
   return rows;
 }
 
+bool any_packed(const std::vector<SuiteRow>& rows) {
+  return std::ranges::any_of(rows, [](const SuiteRow& row) { return row.workload.packing.has_value(); });
+}
+
 Record suite_columns(const SuiteRow& row) {
   const Workload& workload = row.workload;
   const Shape whole{workload.m, workload.n, workload.k};
@@ -314,12 +329,20 @@ Record suite_columns(const SuiteRow& row) {
           {kColumnNames[kN], std::to_string(workload.n)},
           {kColumnNames[kK], std::to_string(workload.k)},
           {kColumnNames[kA], order_name(workload.a.order)},
-          {kColumnNames[kB], order_name(workload.b.order)}};
+          {kColumnNames[kB],
+           std::string(workload.packing ? name_of(workload.packing->format) : order_name(workload.b.order))}};
 }
 
 void add_mode_columns(Record& record, const Workload& workload) {
   record.emplace_back("recipe", recipe_text(workload));
   record.emplace_back("fast_accum", fmt::format("{}", workload.fp8.fast_accum));
+}
+
+void add_packing_columns(Record& record, const Workload& workload) {
+  if (workload.grouped()) return;
+  const std::optional<PackedLayout> layout = weight_layout(workload);
+  record.emplace_back(kColumnNames[kGroupSize], layout ? std::to_string(layout->group_size) : "");
+  record.emplace_back(kColumnNames[kZeroPoints], layout ? fmt::format("{}", layout->has_zeros) : "");
 }
 
 }  // namespace raddle::detail::cli

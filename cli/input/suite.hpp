@@ -26,10 +26,15 @@ std::vector<SuiteRow> parse_suite(std::string_view bytes, const Workload& types)
 /// are no rows.
 std::vector<SuiteRow> read_suite(const SuiteFlags& flags, const ProblemFlags& problem = {});
 
+bool any_packed(const std::vector<SuiteRow>& rows);
+
 /// class, name, m, n, k, a and b. In a grouped suite: class, name, pass, groups, tokens, n and k.
 Record suite_columns(const SuiteRow& row);
 
 /// Appends the columns recipe and fast_accum.
 void add_mode_columns(Record& record, const Workload& workload);
+
+/// Unless it is grouped, appends the columns group_size and zero_points. They are empty without a packed weight.
+void add_packing_columns(Record& record, const Workload& workload);
 
 }  // namespace raddle::detail::cli

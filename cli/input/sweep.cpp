@@ -97,6 +97,7 @@ Sweep::Sweep(const ProblemFlags& flags, const ChoiceFlags& choice)
   types.add_words("--fast_accum", &ProblemFlags::fast_accum);
   types.add_words("--output_scale", &ProblemFlags::output_scale);
   types.add_words("--amax", &ProblemFlags::amax);
+  types.add_packing();
   Lists splits(choice, census);
   splits.add_words("--split_k_mode", &ChoiceFlags::split_k_mode);
   splits.add_numbers("--split_k_slices", &ChoiceFlags::split_k_slices);
@@ -109,6 +110,11 @@ Sweep::Sweep(const ProblemFlags& flags, const ChoiceFlags& choice)
   lengths_[kSplit] = splits.size();
   lengths_[kRaster] = rasters.size();
   types_ = types.parsed(parse_types, flags);
+  if (std::ranges::any_of(types_, [](const Workload& each) { return each.packing.has_value(); })) {
+    refuse_beside_packed(flags, grouped_, "--operation", flags.operation, "has groups only in moe_experts");
+    const bool batched = std::ranges::any_of(extents_[kBatch], [](std::int64_t count) { return count != 1; });
+    refuse_beside_packed(flags, batched, "--batch_count", flags.batch_count, "takes no batch");
+  }
   splits_ = splits.parsed(parse_schedule, {});
   rasters_ = rasters.parsed(parse_schedule, {});
   ChoiceFlags unscheduled = choice;

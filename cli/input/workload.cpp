@@ -32,6 +32,7 @@ Views dense_views(const Workload& workload, Device device) {
     const bool row = workload.bias->order == Order::row;
     views.epilogue.bias = packed(*workload.bias, std::nullopt, row ? 1 : workload.m, row ? workload.n : 1, device);
   }
+  if (const auto layout = weight_layout(workload)) views.weight = PackedWeight{nullptr, *layout, device};
   return views;
 }
 
@@ -56,6 +57,17 @@ std::optional<Scales> unbound_scales(const Workload& workload, Device device) {
 }
 
 }  // namespace
+
+std::optional<ConstView> linear_bias(const Views& views) {
+  const std::optional<ConstView>& row = views.epilogue.bias;
+  if (!row) return std::nullopt;
+  return ConstView(row->data, row->dtype, {row->shape[1]}, {1}, row->device);
+}
+
+std::optional<PackedLayout> weight_layout(const Workload& workload) {
+  if (!workload.packing) return std::nullopt;
+  return layout_of(*workload.packing, workload.a.type, 1, workload.n, workload.k);
+}
 
 std::pair<std::int64_t, std::int64_t> packed_strides(Order order, std::int64_t rows, std::int64_t columns) {
   return {order == Order::row ? columns : 1, order == Order::row ? 1 : rows};
@@ -95,9 +107,11 @@ double flop_count(const Workload& workload) {
 
 double byte_count(const Workload& workload) {
   const int output_bytes = workload.c ? 2 * size_of(workload.c->type) : size_of(workload.d.type);
+  const std::optional<PackedLayout> layout = weight_layout(workload);
   return total(workload, [&](double m, double n, double k) {
     if (workload.grouped() && m * n == 0) return 0.0;
-    return size_of(workload.a.type) * m * k + size_of(workload.b.type) * k * n + output_bytes * m * n;
+    const double b_bytes = layout ? weight_bytes(*layout) : size_of(workload.b.type) * k * n;
+    return size_of(workload.a.type) * m * k + b_bytes + output_bytes * m * n;
   });
 }
 
@@ -128,6 +142,11 @@ std::string tensor_text(const Tensor& tensor, bool tf32) {
   if (tensor.type == DType::i32) type = "s32";
   if (is_fp8(tensor.type)) type = tensor.type == DType::e4m3 ? "fe4m3" : "fe5m2";
   return fmt::format("{}:{}", type, order_name(tensor.order));
+}
+
+std::string b_text(const Workload& workload) {
+  if (!workload.packing) return tensor_text(workload.b, workload.tf32);
+  return fmt::format("{}:{}", name_of(workload.packing->format), order_name(workload.b.order));
 }
 
 std::string shape_text(const Workload& workload) {

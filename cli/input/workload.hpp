@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cli/check/arithmetic.cuh"
+#include "cli/input/packing.hpp"
 #include "raddle/gemm.hpp"
 
 namespace raddle::detail::cli {
@@ -68,18 +69,26 @@ struct Workload {
   std::vector<Shape> groups{};
   Data data{};
   Fp8Options fp8{};
+  std::optional<Packing> packing{};  // of B's transpose. `b` is then what that expands to.
 
   [[nodiscard]] bool grouped() const { return form != Form::dense; }
 };
 
-/// The operands of raddle::gemm or raddle::grouped_gemm.
+/// The operands of raddle::gemm, raddle::grouped_gemm or raddle::linear.
 struct Views {
   View a;
   View b;
   View d;
   Epilogue epilogue;
-  std::optional<ConstView> table{};  // the i64s that describe the groups
+  std::optional<ConstView> table{};      // the i64s that describe the groups
+  std::optional<PackedWeight> weight{};  // takes the place of B
 };
+
+/// The row of bias, as the [N] that raddle::linear takes.
+std::optional<ConstView> linear_bias(const Views& views);
+
+/// Absent unless B is a packed weight.
+std::optional<PackedLayout> weight_layout(const Workload& workload);
 
 /// Between rows, and between columns.
 std::pair<std::int64_t, std::int64_t> packed_strides(Order order, std::int64_t rows, std::int64_t columns);
@@ -97,7 +106,7 @@ Views unbound_views(const Workload& workload, Device device);
 std::int64_t element_count(const ConstView& view);
 
 /// cutlass_profiler's counts: 2 (MNK + MN) a matrix, and each operand moved once, all of the output in C's type.
-/// A group with an empty D moves nothing.
+/// A group with an empty D moves nothing. A packed weight counts as its codes, scales and zero points.
 double flop_count(const Workload& workload);
 double byte_count(const Workload& workload);
 
@@ -116,6 +125,9 @@ std::string recipe_text(const Workload& workload);
 
 /// As "bf16:row"; an input of a tf32 GEMM is "tf32:row".
 std::string tensor_text(const Tensor& tensor, bool tf32 = false);
+
+/// Likewise for B, which may be as "int4:column".
+std::string b_text(const Workload& workload);
 
 /// As "128x256x64", then "x8" for a batch. Groups are as "8 groups of rows in 128x256x64".
 std::string shape_text(const Workload& workload);

@@ -190,12 +190,12 @@ std::vector<Launch> CublasLt::picks(const Operands& operands) const {
   for (std::size_t index = 0; index < static_cast<std::size_t>(count); ++index) {
     if (results[index].state != CUBLAS_STATUS_SUCCESS) continue;
     launches.emplace_back([state = state_, &operands, operation, a, b, d, algorithm = results[index].algo](int set) {
-      static constexpr float kRealOne = 1;
+      const float real_alpha = operands.alpha();
       static constexpr std::int32_t kIntegerOne = 1;
       static constexpr std::int32_t kZero = 0;  // in either type
       const Views views = operands.views(set);
-      const void* one = views.a.dtype == DType::i8 ? static_cast<const void*>(&kIntegerOne) : &kRealOne;
-      RADDLE_CUBLASLT(cublasLtMatmul, state->handle.get(), operation.get(), one, views.b.data, b.get(), views.a.data,
+      const void* alpha = views.a.dtype == DType::i8 ? static_cast<const void*>(&kIntegerOne) : &real_alpha;
+      RADDLE_CUBLASLT(cublasLtMatmul, state->handle.get(), operation.get(), alpha, views.b.data, b.get(), views.a.data,
                       a.get(), &kZero, views.d.data, d.get(), views.d.data, d.get(), &algorithm, state->workspace.get(),
                       kWorkspaceBytes, static_cast<cudaStream_t>(operands.machine().stream()));
     });

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "cli/measure/machine.hpp"
+#include "cli/measure/pieces.hpp"
 #include "cli/measure/sets.hpp"
 #include "raddle/error.hpp"
 #include "src/internal/host.hpp"
@@ -14,16 +15,6 @@
 namespace raddle::detail::cli {
 namespace {
 
-/// Calls `job` with 0 to count - 1, a piece of that range to each thread at a time.
-template <class Job>
-void for_each_index(i64 count, i64 piece, const Job& job) {
-  run_in_parallel(static_cast<std::size_t>(ceil_div(count, piece)), [&](std::size_t number) {
-    const i64 first = static_cast<i64>(number) * piece;
-    for (i64 index = first; index < std::min(first + piece, count); ++index) job(index);
-  });
-}
-
-constexpr i64 kElementsInAPiece = 1 << 16;
 constexpr i64 kBandColumns = 64;
 constexpr i64 kPanelDepth = 256;
 
@@ -124,7 +115,7 @@ void fill_from_host(Machine& machine, const FillJob& job) {
   FillJob one = job;
   one.target = {values.get(), target.type, target.count};
   host.fill(one);
-  for (int copy = 0; copy < target.copies; ++copy) machine.write(address_of(target, copy), values.get(), bytes);
+  write_copies(machine, target, values.get());
 }
 
 std::unique_ptr<Machine> make_host_machine(Device device) { return std::make_unique<HostMachine>(device); }

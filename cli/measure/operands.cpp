@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cli/input/groups.hpp"
+#include "cli/measure/random_weight.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -58,11 +59,16 @@ Operands::Operands(Machine& machine, const Workload& workload, std::size_t works
     a_scales_ = copies_of(scales->a);
     b_scales_ = copies_of(scales->b);
   }
+  if (unbound_.weight) {
+    const auto bytes = static_cast<i64>(packed_bytes(unbound_.weight->layout));
+    weight_ = copies_of(packed({DType::i8}, {}, 1, bytes, machine.device()));
+    if (!with_reference) b_ = {};
+  }
   const std::size_t workspace_room = round_up<std::size_t>(workspace_bytes + 1, kSetAlignment);
   const std::size_t expected_bytes =
       with_reference ? static_cast<std::size_t>(d_.count) * (sizeof(double) + sizeof(u8)) : 0;
-  std::byte* const rest =
-      allocate({&a_, &b_, &c_, &bias_, &d_, &table_, &a_scales_, &b_scales_, &amax_}, workspace_room + expected_bytes);
+  std::byte* const rest = allocate({&a_, &b_, &weight_, &c_, &bias_, &d_, &table_, &a_scales_, &b_scales_, &amax_},
+                                   workspace_room + expected_bytes, unbound_.weight ? ld_bytes(b_) : 0);
   workspace_ = rest;
   fill_inputs();
   if (!with_reference) return;
@@ -81,7 +87,11 @@ void Operands::fill_inputs() {
     machine().fill({operand, ++seed, tf32, data.distribution, density, line, lines});
   };
   fill(a_, unbound_.a, data.a_density, workload_.tf32);
-  fill(b_, unbound_.b, data.b_density, workload_.tf32);
+  if (unbound_.weight) {
+    fill_weight(machine(), unbound_.weight->layout, ++seed, weight_, b_);
+  } else {
+    fill(b_, unbound_.b, data.b_density, workload_.tf32);
+  }
   fill(c_, unbound_.epilogue.c, data.c_density, false);
   fill(bias_, unbound_.epilogue.bias, 1, false);
   for (const Copies& scales : {a_scales_, b_scales_}) machine().fill({scales, ++seed, false, kScaleValues});
@@ -101,7 +111,7 @@ void Operands::compute_expected() const {
                      workload_.n,
                      workload_.k,
                      workload_.batch,
-                     workload_.alpha,
+                     alpha(),
                      workload_.beta,
                      workload_.activation};
   if (const std::optional<Scales>& scales = unbound_.epilogue.scales) {
@@ -139,6 +149,7 @@ Views Operands::views(int set) const {
   views.a.data = address_of(a_, set);
   views.b.data = address_of(b_, set);
   views.d.data = address_of(d_, set);
+  if (views.weight) views.weight->data = address_of(weight_, set);
   if (views.epilogue.c) views.epilogue.c->data = address_of(c_, set);
   if (views.epilogue.bias) views.epilogue.bias->data = address_of(bias_, set);
   if (views.epilogue.scales) {
@@ -150,12 +161,15 @@ Views Operands::views(int set) const {
   return views;
 }
 
+float Operands::alpha() const { return unbound_.weight ? global_scale_of(unbound_.weight->layout) : workload_.alpha; }
+
 Launch Operands::gemm(Options options) const {
   options.stream = machine().stream();
   options.workspace = workspace_;
   options.workspace_bytes = workspace_bytes_;
   return [this, options = std::move(options)](int set) {
     const Views operands = views(set);
+    if (operands.weight) return linear(operands.a, *operands.weight, operands.d, linear_bias(operands), options);
     if (workload_.form == Form::list) return grouped_gemm(list_of(workload_, operands), options);
     if (workload_.grouped()) {
       return grouped_gemm(operands.a, operands.b, operands.d, groups_of(operands), operands.epilogue, options);

@@ -18,8 +18,10 @@ class Operands : public Sets {
 
   [[nodiscard]] const Workload& workload() const { return workload_; }
   [[nodiscard]] Views views(int set) const;
+  /// What multiplies the sums of A and B: alpha, or a packed weight's global scale.
+  [[nodiscard]] float alpha() const;
 
-  /// raddle::gemm or grouped_gemm with these options, on the machine's stream and with the workspace.
+  /// raddle::gemm, grouped_gemm or linear with these options, on the machine's stream and with the workspace.
   [[nodiscard]] Launch gemm(Options options) const;
 
   /// Fills the workspace, and D and the amax of `sets`, with NaN, runs `work`, and compares every element of those
@@ -49,7 +51,8 @@ class Operands : public Sets {
   Workload workload_;
   Views unbound_;
   Copies a_;
-  Copies b_;
+  Copies b_;  // beside a packed weight, its expansion, which only the reference and the baseline read
+  Copies weight_;
   Copies c_;
   Copies bias_;
   Copies d_;

@@ -26,6 +26,11 @@ std::byte* address_of(const Copies& copies, int set) {
   return static_cast<std::byte*>(copies.data) + static_cast<std::size_t>(set) * ld_bytes(copies);
 }
 
+void write_copies(Machine& machine, const Copies& copies, const void* values) {
+  const auto bytes = static_cast<std::size_t>(copies.count * size_of(copies.type));
+  for (int copy = 0; bytes != 0 && copy < copies.copies; ++copy) machine.write(address_of(copies, copy), values, bytes);
+}
+
 /// A matrix's contiguous extent, and its other one.
 std::pair<i64, i64> memory_extents(const std::optional<ConstView>& view) {
   if (!view || view->rank < 2) return {1, 1};
@@ -34,10 +39,10 @@ std::pair<i64, i64> memory_extents(const std::optional<ConstView>& view) {
   return {view->shape[by_rows ? last : last - 1], view->shape[by_rows ? last - 1 : last]};
 }
 
-std::byte* Sets::allocate(std::initializer_list<Copies*> arrays, std::size_t extra_bytes) {
+std::byte* Sets::allocate(std::initializer_list<Copies*> arrays, std::size_t extra_bytes, std::size_t idle_bytes) {
   std::size_t set_bytes = 0;
   for (const Copies* array : arrays) set_bytes += ld_bytes(*array);
-  count_ = sets_to_rotate(set_bytes, machine_.cache_bytes());
+  count_ = sets_to_rotate(set_bytes - idle_bytes, machine_.cache_bytes());
   memory_ = machine_.allocate(std::max<std::size_t>(static_cast<std::size_t>(count_) * set_bytes + extra_bytes, 1));
   std::byte* next = memory_.get();
   for (Copies* array : arrays) {

@@ -26,6 +26,8 @@ inline constexpr i64 kSetAlignment = 1024;
 Copies copies_of(const std::optional<ConstView>& view);
 std::size_t ld_bytes(const Copies& copies);
 std::byte* address_of(const Copies& copies, int set);
+/// Gives every copy these values from the host.
+void write_copies(Machine& machine, const Copies& copies, const void* values);
 
 /// A matrix's contiguous extent, and its other one.
 std::pair<i64, i64> memory_extents(const std::optional<ConstView>& view);
@@ -39,8 +41,9 @@ class Sets {
   explicit Sets(Machine& machine) : machine_(machine) {}
 
   /// Gives each array a copy in every set, and returns `extra_bytes` more. It is one allocation, so that a problem that
-  /// does not fit fails at once and says what it needs.
-  std::byte* allocate(std::initializer_list<Copies*> arrays, std::size_t extra_bytes);
+  /// does not fit fails at once and says what it needs. `idle_bytes` of each set are not read by the calls, and so push
+  /// nothing out of the cache.
+  std::byte* allocate(std::initializer_list<Copies*> arrays, std::size_t extra_bytes, std::size_t idle_bytes = 0);
 
   /// Fills the array with NaN in those sets.
   void poison(const Copies& array, SetRange sets) const;

@@ -1,0 +1,110 @@
+#include "cli/measure/random_weight.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "cli/measure/pieces.hpp"
+#include "cli/measure/sets.hpp"
+#include "src/internal/host.hpp"
+
+namespace raddle::detail::cli {
+namespace {
+
+constexpr std::array kE2m1{0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F};
+constexpr std::array kNf4{-1.0F,          -0.696192801F, -0.525073051F, -0.394917488F, -0.284441382F, -0.18477343F,
+                          -0.0910500363F, 0.0F,          0.0795802996F, 0.160930201F,  0.246112302F,  0.337915242F,
+                          0.440709829F,   0.562617004F,  0.722956836F,  1.0F};
+constexpr float kE2m1Scale = 1.0F / 3;
+
+/// Before any zero point.
+float value_of(WeightFormat format, u32 code) {
+  if (format == WeightFormat::int4 || format == WeightFormat::int8) return static_cast<float>(code);
+  if (format == WeightFormat::fp8) return widen_e4m3(code);
+  if (format == WeightFormat::nf4) return kNf4[code];
+  return code < 8 ? kE2m1[code] : -kE2m1[code - 8];
+}
+
+u8 random_code(WeightFormat format, u64 word) {
+  const auto byte = static_cast<u8>(word >> 56);
+  if (format == WeightFormat::fp8) return (byte & 0x7f) == 0x7f ? 0 : byte;  // not NaN
+  return format == WeightFormat::int8 ? byte : byte & 0xf;
+}
+
+DType storage_of(ScaleType type) {
+  constexpr DType kTypes[] = {DType::f16, DType::bf16, DType::f32, DType::e4m3, DType::i8};
+  return kTypes[static_cast<int>(type)];
+}
+
+u32 rounded_bits(DType type, float value) {
+  if (type == DType::f32) return bits_of(value);
+  return is_fp8(type) ? narrow_to_fp8(type, value) : narrow(type, value);
+}
+
+struct Scale {
+  u32 bits;
+  float value;
+};
+
+Scale random_scale(const PackedLayout& layout, u64 word) {
+  if (layout.scale_type == ScaleType::e8m0) {
+    const int exponent = -1 - static_cast<int>(word % 3);
+    return {static_cast<u32>(127 + exponent), power_of_two(exponent)};
+  }
+  // Near the root mean square of each format's random codes, in the order of WeightFormat.
+  constexpr float kSpreads[] = {4.6F, 74, 100, 3, 1, 0.53F};
+  const float spread = kSpreads[static_cast<int>(layout.format)] * (layout.has_zeros ? 1.5F : 1);
+  const DType type = storage_of(layout.scale_type);
+  const u32 bits = rounded_bits(type, (1 + random_fraction(word)) / 2 / spread);
+  return {bits, static_cast<float>(decode(type, bits))};
+}
+
+}  // namespace
+
+float global_scale_of(const PackedLayout& layout) { return layout.has_global_scale ? kE2m1Scale : 1; }
+
+void fill_weight(Machine& machine, const PackedLayout& layout, u64 seed, const Copies& packed, const Copies& expanded) {
+  const i64 rows = layout.rows;
+  const i64 columns = layout.columns;
+  const i64 groups = ceil_div(columns, layout.group_size);
+  const WeightFormat format = layout.format;
+  const std::unique_ptr<Machine> host = make_host_machine(Device::cpu());
+  std::vector<Memory> held;
+  const auto take = [&](DType type, i64 height, i64 width) {
+    held.push_back(host->allocate(static_cast<std::size_t>(height * width * size_of(type) + 1)));
+    return View(held.back().get(), type, {1, height, width}, {height * width, width, 1}, Device::cpu());
+  };
+  const View codes = take(DType::i8, rows, columns);
+  const View scales = take(storage_of(layout.scale_type), rows, groups);
+  const View zeros = take(DType::i8, rows, groups);
+  const View values = take(expanded.type, expanded.count == 0 ? 0 : rows, columns);
+  const View bytes = take(DType::i8, 1, packed.count);
+  const std::vector<float> global(static_cast<std::size_t>(rows), global_scale_of(layout));
+  const u8 middle = format == WeightFormat::int4 ? 8 : format == WeightFormat::int8 ? 128 : 0;
+
+  for_each_index(rows * groups, ceil_div(kElementsInAPiece, layout.group_size), [&](i64 group) {
+    const u64 word = random_word(~seed, group);
+    const Scale scale = random_scale(layout, word);
+    const u8 zero = layout.has_zeros ? random_code(format, word << 32) : middle;
+    store_bits(scales.data, scales.dtype, group, scale.bits);
+    store_bits(zeros.data, zeros.dtype, group, zero);
+    const i64 row_start = group / groups * columns;
+    const i64 first = row_start + group % groups * layout.group_size;
+    for (i64 index = first; index < std::min(first + layout.group_size, row_start + columns); ++index) {
+      const u8 code = random_code(format, random_word(seed, index));
+      store_bits(codes.data, codes.dtype, index, code);
+      if (expanded.count == 0) continue;
+      const float value = (value_of(format, code) - static_cast<float>(zero)) * scale.value;
+      store_bits(values.data, values.dtype, index, rounded_bits(values.dtype, value));
+    }
+  });
+
+  ConstWeightParts parts{codes, scales};
+  if (layout.has_zeros) parts.zeros = zeros;
+  if (layout.has_global_scale)
+    parts.global_scale = ConstView(global.data(), DType::f32, {1, rows}, {rows, 1}, Device::cpu());
+  pack_weight(parts, layout, bytes.data);
+  write_copies(machine, packed, bytes.data);
+  write_copies(machine, expanded, values.data);
+}
+
+}  // namespace raddle::detail::cli
