@@ -68,7 +68,7 @@ def test_the_example_learns_alike_and_admits_that_no_layer_took_fp8(example, tmp
 
 
 def test_the_example_counts_the_layers_that_took_fp8(example, monkeypatch):
-    for name in ("MIN_TOKENS", "MIN_EXTENT", "MIN_ELEMENTS"):
+    for name in ("MIN_TOKENS", "MIN_PRODUCTS", "MIN_EXTENT", "MIN_ELEMENTS"):
         monkeypatch.setattr(fp8, name, 32)
     runs = example("--recipe=row")
     assert runs["fp8 (row) in 5 layers"] == pytest.approx(runs["stock"], abs=0.05)

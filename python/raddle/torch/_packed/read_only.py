@@ -64,30 +64,35 @@ class ReadOnlyWeight(Tensor):
 class TracedWeight(Tensor):
     """The same under torch.compile, which needs the values as a tensor, and drops them unless they are read."""
 
-    inner: Tensor
+    expansion: Tensor
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
-    def __new__(cls, inner: Tensor) -> "TracedWeight":
+    def __new__(cls, expansion: Tensor) -> "TracedWeight":
         return Tensor._make_wrapper_subclass(
-            cls, inner.shape, inner.stride(), inner.storage_offset(), dtype=inner.dtype, device=inner.device
+            cls,
+            expansion.shape,
+            expansion.stride(),
+            expansion.storage_offset(),
+            dtype=expansion.dtype,
+            device=expansion.device,
         )
 
-    def __init__(self, inner: Tensor) -> None:
-        self.inner = inner
+    def __init__(self, expansion: Tensor) -> None:
+        self.expansion = expansion
         torch._C._set_throw_on_mutable_data_ptr(self)
 
     def __tensor_flatten__(self) -> tuple[list[str], None]:
-        return ["inner"], None
+        return ["expansion"], None
 
     @staticmethod
     def __tensor_unflatten__(tensors: dict[str, Tensor], *_: object) -> "TracedWeight":
-        return TracedWeight(tensors["inner"])
+        return TracedWeight(tensors["expansion"])
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         _check_only_read(cls, func, args, kwargs or {})
-        given, named = tree_map_only(cls, lambda x: x.inner, (args, kwargs or {}))
+        given, named = tree_map_only(cls, lambda x: x.expansion, (args, kwargs or {}))
         result = func(*given, **named)
         return tree_map_only(Tensor, cls, result) if func.is_view else result
 
