@@ -1,0 +1,138 @@
+// Packed weights in the program: their reference, their flags and their suites.
+#include <gmock/gmock.h>
+
+#include "cli/input/flags.hpp"
+#include "cli/measure/operands.hpp"
+#include "cli/text/text.hpp"
+#include "tests/cli/scratch.hpp"
+
+namespace raddle::detail::cli {
+namespace {
+
+using test::Row;
+using testing::AllOf;
+using testing::Each;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsSupersetOf;
+using testing::Not;
+using testing::SizeIs;
+
+TEST(PackedBound, PassesRightAnswersAndCatchesChangedCodes) {
+  const std::unique_ptr<Machine> machine = make_host_machine(Device::cpu());
+  for (const std::string_view format : names<WeightFormat>()) {
+    ProblemFlags flags;
+    flags.a = "bf16";
+    flags.b = format;
+    Workload workload = parse_types(flags);
+    workload.m = 5;
+    workload.n = 64;
+    workload.k = 4096;
+    const Operands operands(*machine, workload, 1 << 20);
+    const auto verdict = [&] { return operands.verify([&] { operands.gemm({})(0); }, {}); };
+    EXPECT_EQ(verdict(), std::nullopt) << format;
+    const std::vector<char> zeros(16);
+    machine->write(const_cast<void*>(operands.views(0).weight.value().data), zeros.data(), zeros.size());
+    EXPECT_NE(verdict(), std::nullopt) << format;
+  }
+}
+
+class PackedProgram : public testing::Test {
+ protected:
+  [[nodiscard]] std::vector<Row> rows(const std::string& arguments) const {
+    scratch_.succeed("profile --output=data --profiling-enabled=false " + arguments);
+    return scratch_.table("data.gemm.csv");
+  }
+
+  [[nodiscard]] std::vector<Row> bench(const std::string& suite) const {
+    scratch_.write("suite.csv", suite);
+    scratch_.succeed("bench suite.csv --device=cpu --output=out.csv");
+    return scratch_.table("out.csv");
+  }
+
+  static auto passed(std::size_t count) {
+    return AllOf(SizeIs(count), Each(IsSupersetOf(Row{{"Disposition", "passed"}})));
+  }
+
+  test::Scratch scratch_;
+};
+
+TEST_F(PackedProgram, VerifiesEveryFormatBesideEveryType) {
+  EXPECT_THAT(rows("--device=cpu --m=9 --n=70 --k=0,96,200 --A=f16,bf16,f32 --B=int4,int8,fp8,mxfp4,nvfp4,NF4 "
+                   "--bias=none,f32"),
+              passed(108));
+}
+
+TEST_F(PackedProgram, RecordsTheGroupsAndCountsOnlyPackedBytes) {
+  const std::vector<Row> found =
+      rows("--device=cpu --m=2 --n=64 --k=256 --A=bf16 --B=int4 --group_size=64 --zero_points");
+  EXPECT_THAT(found, passed(1));
+  constexpr int kBytes = 2 * 2 * (256 + 64) + 64 * (128 + 4 * 3);
+  EXPECT_THAT(
+      found.at(0),
+      IsSupersetOf(
+          Row{{"B", "int4:column"}, {"group_size", "64"}, {"zero_points", "true"}, {"Bytes", std::to_string(kBytes)}}));
+}
+
+TEST_F(PackedProgram, Int8IsPackedOnlyBesideFloats) {
+  const std::string flags = "--device=cpu --m=2 --n=16 --k=32 --B=int8";
+  EXPECT_THAT(rows(flags).at(0), IsSupersetOf(Row{{"A", "s8:row"}, {"B", "s8:column"}, {"group_size", ""}}));
+  EXPECT_THAT(rows(flags + " --A=f16").at(0), IsSupersetOf(Row{{"B", "int8:column"}, {"group_size", "32"}}));
+}
+
+TEST_F(PackedProgram, VerifiesAKernelThatDecodes) {
+  const bool has_hopper = cuda_device_count() > 0 && gpu_for(Device::cuda(), 0, Purpose::run)->arch == 90;
+  const std::vector<Row> found =
+      rows(fmt::format("--device={} --m=5 --n=200 --k=576 --B=nvfp4", has_hopper ? "cuda" : "sim"));
+  EXPECT_THAT(found, passed(1));
+  EXPECT_THAT(found.at(0).at("Operation"), HasSubstr("nvfp4"));
+}
+
+TEST_F(PackedProgram, ExplainShowsWhereWeightsAreExpanded) {
+  const auto explain = [&](const std::string& flags) {
+    return scratch_.succeed("explain --m=64 --n=512 --k=768 --B=mxfp4 " + flags);
+  };
+  const auto decodes = AllOf(HasSubstr("mxfp4"), Not(HasSubstr("expand")));
+  EXPECT_THAT(explain("--arch=sm_90"), decodes);
+  EXPECT_THAT(explain("--arch=sm_80"), HasSubstr("expand"));
+  EXPECT_THAT(explain("--arch=sm_90 --group_size=48"), HasSubstr("expand"));
+  EXPECT_THAT(explain("--arch=sm_90 --operation=gated_mlp"), AllOf(decodes, HasSubstr("swiglu")));
+  EXPECT_THAT(explain("--arch=sm_90 --operation=moe_experts --num_groups=8 --top_k=2"), decodes);
+  EXPECT_THAT(explain("--arch=sm_90 --operation=gated_mlp_backward"), HasSubstr("expand"));
+}
+
+TEST_F(PackedProgram, ASuiteMixesFormatsAndPlainRows) {
+  EXPECT_THAT(
+      bench(
+          "Shapes\r\nM;N;K;B;Group_Size;Zero_Points\r\n3;64;256;INT4;32;TRUE\r\n3;64;256;nf4;;\r\n3;64;256;row;;\r\n"),
+      ElementsAre(IsSupersetOf(Row{{"b", "int4"}, {"group_size", "32"}, {"zero_points", "true"}}),
+                  IsSupersetOf(Row{{"b", "nf4"}, {"group_size", "64"}, {"zero_points", "false"}}),
+                  IsSupersetOf(Row{{"b", "row"}, {"group_size", ""}, {"disposition", "passed"}})));
+}
+
+TEST_F(PackedProgram, AReleasedSuiteMayKeepNotesUnderTheNewColumns) {
+  EXPECT_THAT(bench("m,n,k,group_size,zero_points\n3,8,16,large,see below\n"),
+              ElementsAre(IsSupersetOf(Row{{"b", "column"}, {"disposition", "passed"}})));
+}
+
+TEST_F(PackedProgram, BadUsageNamesItsCause) {
+  const std::string profile = "profile --device=cpu --m=2 --n=16 --k=128 ";
+  scratch_.expect_refusal(profile + "--B=int5", "may be a packed weight: int4");
+  scratch_.expect_refusal(profile + "--B=int4:row", "its order is column");
+  scratch_.expect_refusal(profile + "--B=int4 --A=e4m3", "needs an A of f16, bf16 or f32");
+  scratch_.expect_refusal(profile + "--B=int4 --beta=1", "takes no C");
+  scratch_.expect_refusal(profile + "--B=int4 --D=f32", "gives a D of A's type");
+  scratch_.expect_refusal(profile + "--B=int4 --activation=relu", "takes no activation");
+  scratch_.expect_refusal(profile + "--B=int4 --batch_count=2", "takes no batch");
+  scratch_.expect_refusal(profile + "--B=nf4 --zero_points", "only in int4 and int8");
+  scratch_.expect_refusal(profile + "--group_size=32", "is for a packed weight");
+  scratch_.expect_refusal("explain --arch=sm_90 --operation=gated_mlp --m=8 --n=64 --k=64 --B=nf4 --recipe=row",
+                          "takes no recipe");
+  scratch_.write("suite.csv", "m,n,k,b,zero_points\n3,64,256,nf4,true\n");
+  scratch_.expect_refusal("bench suite.csv --device=cpu", "false unless b is int4 or int8");
+  scratch_.write("suite.csv", "m,n,k,b\n3,64,256,nf4\n");
+  scratch_.expect_refusal("tune suite.csv --device=sim", "which the tuning file does not cover");
+}
+
+}  // namespace
+}  // namespace raddle::detail::cli
