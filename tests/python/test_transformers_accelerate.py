@@ -55,8 +55,11 @@ def test_the_loss_the_gradients_and_the_logits_are_stocks(model_type, monkeypatc
         experts = [entry for entry in report if entry.kind == "experts" and entry.detail.startswith("moe_experts")]
         assert (len(calls["mlp"]), len(experts)) == COMMON[model_type]
         assert all(entry.is_accelerated for entry in report if entry.kind not in ("linear", "norm"))
-        norms = {entry.is_accelerated for entry in report if entry.kind == "norm"}
-        assert norms == NORMS.get(model_type, {True})
+        norms = {entry.name: entry.is_accelerated for entry in report if entry.kind == "norm"}
+        # In newer releases, Mamba2's gated norm works on groups of a row.
+        grouped = [name for name in norms if hasattr(model.get_submodule(name), "group_size")]
+        assert not any(norms[name] for name in grouped)
+        assert {norms[name] for name in norms if name not in grouped} == NORMS.get(model_type, {True})
 
 
 @pytest.mark.parametrize(
