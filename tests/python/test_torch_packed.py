@@ -118,6 +118,17 @@ def test_quantize_weight_takes_any_shape_and_size_of_value(format):
     assert rt.quantize_weight(torch.empty(4, 64, device="meta"), format).dequantize().is_meta
 
 
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_a_finite_weight_never_rounds_to_infinity(format, dtype):
+    shares = torch.rand(64, 128, dtype=torch.float64) * torch.linspace(1, 2, 64)[:, None]
+    weight = ((1 - shares) * torch.finfo(dtype).max).to(dtype)
+    weight[:, 0] = torch.finfo(dtype).max
+    for each in (weight, -weight):
+        error = rt.quantize_weight(each, format).dequantize(dtype).double() - each.double()
+        assert error.abs().max() <= 0.26 * torch.finfo(dtype).max
+
+
 @pytest.mark.parametrize(
     ("change", "error", "text"),
     [

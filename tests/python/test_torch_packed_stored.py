@@ -85,6 +85,11 @@ def test_it_is_as_small_as_the_format(format, bits):
     assert 0 < sum(x.nbytes for x in stored.values()) - 2 * 64 * 256 * bits / 8 <= 56
 
 
+def test_every_format_survives_plain_pickle():
+    for weight in weights("cpu").values():
+        assert_same_bits(pickle.loads(pickle.dumps(weight)), weight)
+
+
 def test_a_bare_weight_is_pickled_and_copied_through_it(device):
     weight, file = weights(device)["scattered"], io.BytesIO()
     torch.save({"weight": weight}, file)

@@ -37,6 +37,8 @@ PACKED = {
     "gpt-oss": {"mxfp4": 2},
     "modelopt": {"nvfp4": 14},
     "modelopt-moe": {"nvfp4": 6},
+    "modelopt-gpt_oss": {"nvfp4": 6},
+    "modelopt-granitemoe": {"nvfp4": 6},
     "fp8": {"fp8": 6},
     "fp8-short-blocks": {"fp8": 18},
     "fp8-32x32": {"fp8": 6},
@@ -49,6 +51,7 @@ EXPANDED = {
     "ct-some-experts": ({"int4": 5}, "experts.down_proj.*unquantised"),
     "fp8-fp4-experts": ({"fp8": 7, "mxfp4": 2}, "o_a_proj.*forward pass of its own"),
     "gptq-conv1d": ({}, "c_attn.*Conv1D"),
+    "modelopt-llama4_text": ({"nvfp4": 7}, "experts.down_proj.*Llama4TextExperts"),
 }
 
 
@@ -84,6 +87,20 @@ def test_what_cannot_run_packed_is_expanded_with_a_warning(case, device):
         model = load(ROOT / case, device_map=device)
     assert formats_of(model) == formats
     assert_matches(model, case)
+
+
+def test_llama_4s_experts_stay_packed_as_a_list_of_mlps(tmp_path):
+    model, expected = load(ROOT / "ct-listed-experts"), torch.load(ROOT / "ct-listed-experts/expected.pt")
+    assert formats_of(model) == {"int4": 12}
+    with torch.no_grad():
+        torch.testing.assert_close(model(expected["tokens"]).logits, expected["logits"])
+    model.save_pretrained(tmp_path / "saved")
+    assert torch.equal(logits_of(load(tmp_path / "saved")), logits_of(model))
+    copy, name = Copy("ct-listed-experts", tmp_path), "model.layers.0.feed_forward.experts.1.up_proj.weight"
+    with copy.tensors() as tensors:
+        del tensors[name]
+    with pytest.raises(ValueError, match=f"lacks {name}"):
+        load(copy.folder)
 
 
 def test_gate_and_up_in_different_orders_are_expanded(tmp_path):
@@ -178,7 +195,20 @@ def test_layers_that_predict_further_tokens_are_left_out(tmp_path):
         }
     with copy.json() as config:
         config["num_nextn_predict_layers"] = 1
+    with pytest.raises(ValueError, match=r"layers\.2.*has no place"):  # so far, it is a layer like any other
+        load(copy.folder)
+    with copy.tensors() as tensors:
+        tensors["model.layers.2.enorm.weight"] = torch.ones(128)
     assert_matches(load(copy.folder), "fp8-short-blocks")
+
+
+def test_a_stored_causal_mask_is_left_out(tmp_path):
+    copy = Copy("gptq-conv1d", tmp_path)
+    with copy.tensors() as tensors:
+        tensors["transformer.h.0.attn.bias"] = torch.ones(1, 1, 4, 4, dtype=torch.bool).tril()
+        tensors["transformer.h.0.attn.masked_bias"] = torch.tensor(-1e4)
+    with pytest.warns(UserWarning, match="Conv1D"):
+        assert_matches(load(copy.folder), "gptq-conv1d")
 
 
 def test_a_text_model_leaves_out_the_vision_tower(tmp_path):

@@ -6,6 +6,7 @@ import pickle
 
 import pytest
 import torch
+import transformers
 from accelerate_cases import assert_alike, batch, eager_calls, gradients, language_model
 from packed_model_cases import assert_same_bits, expanded_into, packed_twins, packed_weights
 from safetensors.torch import load_file
@@ -14,7 +15,7 @@ from transformers_cases import build, experts_classes, tokens
 
 from raddle.torch import PackedWeight, accelerate, acceleration_report, quantize_weight, undo_acceleration
 from raddle.torch._packed.modules import matrices_of, set_packed
-from raddle.transformers import _packed_experts
+from raddle.transformers import _packed_experts, from_pretrained
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
 
@@ -128,3 +129,38 @@ def test_save_pretrained_writes_the_state_dict_and_stock_transformers_refuses_it
         assert torch.equal(each(**given).loss, model(**given).loss)
     with pytest.raises(RuntimeError, match="mismatch"):
         AutoModelForCausalLM.from_pretrained(tmp_path)
+
+
+def assert_loads_again(model, folder):
+    model.eval().save_pretrained(folder)
+    again, ids = from_pretrained(folder), batch()["input_ids"][:1]
+    assert type(again).__name__ == type(model).__name__
+    torch.testing.assert_close(again.state_dict(), model.state_dict(), rtol=0, atol=0)
+    with torch.no_grad():
+        torch.testing.assert_close(again(input_ids=ids).logits, model(input_ids=ids).logits)
+
+
+def test_a_classifier_loads_again_in_its_own_class(tmp_path):
+    model = AutoModelForSequenceClassification.from_config(language_model().config)
+    assert_loads_again(accelerate(model, weights="int4"), tmp_path)
+
+
+@pytest.mark.parametrize("weights", [None, "nvfp4"])
+def test_a_model_without_a_causal_form_loads_again_in_its_own_class(weights, tmp_path):
+    vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.Mistral3Config(text_config=language_model("mistral").config.to_dict(), vision_config=vision)
+    assert_loads_again(accelerate(transformers.Mistral3ForConditionalGeneration(config), weights=weights), tmp_path)
+
+
+def test_the_tensors_say_what_is_packed_whatever_the_configuration_does(tmp_path):
+    partly = language_model()
+    accelerate(partly.model.layers[1], weights="nf4")
+    assert_loads_again(partly, tmp_path / "partly")
+    dense = AutoModelForCausalLM.from_config(partly.config)
+    accelerate(partly, weights="nf4")
+    assert_loads_again(dense, tmp_path / "dense")
+
+
+def test_a_model_that_rescales_its_weights_is_refused():
+    with pytest.raises(ValueError, match="rescales its weights in place"):
+        accelerate(language_model("rwkv"), weights="int4")

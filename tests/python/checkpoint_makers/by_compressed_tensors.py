@@ -7,6 +7,7 @@ from compressed_tensors.quantization import QuantizationConfig, apply_quantizati
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 from small_models import expect, model_of, projections, save, stored_tensors
 from torch import nn
+from transformers.quantizers.base import SequentialLlama4TextExperts
 
 
 def write(root):
@@ -26,6 +27,9 @@ def write(root):
     )
     checkpoint(root / "ct-embedding", model_of("llama"), [integers(4, 64, targets=["Linear", "Embedding"])])
     checkpoint(root / "ct-some-experts", model_of("mixtral"), [integers(4, 64)], ignore=["lm_head", r"re:.*\.1\.w2"])
+    model = model_of("llama4_text")
+    model.model.layers[0].feed_forward.experts = SequentialLlama4TextExperts(model.config)
+    checkpoint(root / "ct-listed-experts", model, [integers(4, 64)], ignore=["lm_head", r"re:.*\.1\.up_proj"])
 
 
 def integers(bits, size, symmetric=True, targets=("Linear",)):

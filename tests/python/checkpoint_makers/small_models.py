@@ -29,6 +29,8 @@ _OWN = {
     "llama": {"num_hidden_layers": 2},
     "gpt2": {"tie_word_embeddings": True},
     "mixtral": {"num_local_experts": 4, "intermediate_size": 128},
+    "granitemoe": {"num_local_experts": 4, "intermediate_size": 128},
+    "llama4_text": {"num_local_experts": 2, "intermediate_size": 128, "intermediate_size_mlp": 128, "head_dim": 32},
     "qwen2_moe": _ROUTED | {"num_experts": 4, "shared_expert_intermediate_size": 128},
     "qwen3_moe": _ROUTED | {"num_experts": 12, "moe_intermediate_size": 64},
     "gpt_oss": {
@@ -68,6 +70,20 @@ def stored_tensors(model):
         return {name: x.clone() for name, x in load_file(f"{folder}/model.safetensors").items()}
 
 
+def restacked(tensors, model):
+    """For the classes whose experts transformers reads only stacked."""
+    if model.config.model_type not in ("granitemoe", "llama4_text"):
+        return tensors
+    for path in [name.removesuffix(".0.up_proj.weight") for name in tensors if name.endswith(".0.up_proj.weight")]:
+        for whole, parts in {"gate_up": ["gate", "up"], "down": ["down"]}.items():
+            numbers = range(model.config.num_local_experts)
+            stack = torch.stack(
+                [torch.cat([tensors.pop(f"{path}.{e}.{x}_proj.weight") for x in parts]) for e in numbers]
+            )
+            tensors[f"{path}.{whole}_proj"] = stack.mT if model.config.model_type == "llama4_text" else stack
+    return tensors
+
+
 def projections(tensors):
     """The prefixes of the layers that makers quantise."""
     pattern = r"(.*(_proj|_mqa|\.w[123]|\.wq_[ab]|\.wkv|\.wo_[ab]|\.c_attn|\.c_fc))\.weight"
@@ -91,7 +107,7 @@ def save(folder, model, tensors, settings, shards=1):
 
 def expect(folder, model, expanded, rounding, logits=None):
     """`rounding` is the type in which the maker expands. `logits` are those of the maker's own model, if it has one."""
-    state = {name: x.float() if x.is_floating_point() else x for name, x in expanded.items()}
+    state = {name: x.float() if x.is_floating_point() else x for name, x in restacked(expanded, model).items()}
     reference, found = type(model).from_pretrained(
         None, config=model.config, state_dict=state, dtype=torch.float32, output_loading_info=True
     )

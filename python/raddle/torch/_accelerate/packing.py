@@ -113,6 +113,8 @@ def _kept(model: nn.Module) -> dict[nn.Module, str]:
     for module in model.modules():
         if isinstance(module, (nn.Embedding, nn.EmbeddingBag)):
             keep(module, "it is an embedding")
+        if hasattr(module, "_rescale_layers") and getattr(module.config, "rescale_every", 0) > 0:
+            keep(module, "the model rescales its weights in place")
         if getattr(vars(module).get("_hf_hook"), "offload", False):
             keep(module, "it is offloaded")
         count = _count_of_experts(module)

@@ -13,6 +13,8 @@ from .weight import PackedWeight
 
 _E2M1 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 _USUAL_GROUP = {"int4": 128, "mxfp4": 32, "nvfp4": 16, "nf4": 64}  # the others have a scale for each row
+# The share of a type's largest number up to which a weight cannot round to infinity.
+_HEADROOM = {"mxfp4": 0.75, "int4": 0.875}
 _CHUNK = 1 << 24  # elements that are held in float32 at once
 
 
@@ -38,16 +40,18 @@ def quantize_weight(weight: Tensor, format: Format, *, group_size: int | None = 
     zeros = torch.empty_like(scales, dtype=torch.uint8) if format == "int4" else None
     global_scale = scales.new_ones(count) if format == "nvfp4" else None
 
+    widest = torch.finfo(weight.dtype if weight.dtype.itemsize == 2 else torch.float32).max
+    limit = widest * _HEADROOM.get(format, 1 - 2.0**-20)
     step = max(_CHUNK // max(k, 1), 1)
     for index, matrix in enumerate(stack if stack.numel() > 0 and not stack.is_meta else []):
         largest = torch.stack([rows.float().abs().max() for rows in matrix.split(step)]).max()
         if not bool(largest.isfinite()):
             raise ValueError("quantize_weight: weight holds NaN or infinity, but it must be finite in float32")
         if global_scale is not None:
-            global_scale[index] = (largest / (6 * 448)).clamp(min=2.0**-126)
+            global_scale[index] = (largest.clamp(max=limit) / (6 * 448)).clamp(min=2.0**-126)
         for first in range(0, n, step):
             rows = index, slice(first, first + step)
-            groups = stack[rows].float().unflatten(1, (k // size, size))
+            groups = stack[rows].float().clamp(-limit, limit).unflatten(1, (k // size, size))
             if zeros is not None:
                 codes[rows], scales[rows], zeros[rows] = _int4(groups, weight.dtype)
             elif global_scale is not None:

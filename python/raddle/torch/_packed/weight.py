@@ -80,7 +80,10 @@ class PackedWeight:
         """A pickle holds the stored layout, never the kernels' own."""
         from .stored import from_stored, to_stored
 
-        return from_stored, (to_stored(self),)
+        tensors = to_stored(self)
+        if tensors["weight.scales"].dtype is torch.float8_e4m3fn:  # which plain pickle writes, but cannot read
+            tensors["weight.scales"] = tensors["weight.scales"].bfloat16()
+        return from_stored, (tensors,)
 
     def __repr__(self) -> str:
         return f"PackedWeight({self.format}, {text(self.shape)}, group_size={self.group_size}, device='{self.device}')"

@@ -12,6 +12,7 @@ def from_pretrained(name_or_path: str | os.PathLike[str], **keywords: Any) -> "P
 
     It reads compressed-tensors, GPTQ, AWQ, MXFP4, Model Optimizer's NVFP4, fine-grained fp8, bitsandbytes' NF4,
     raddle's own layout and 16-bit checkpoints, without any of their makers' packages. Activations are not quantised.
+    A model that raddle packed, or one that has no causal form, comes back in the class that saved it.
 
     Args:
         name_or_path: A folder, or a model's name on the hub.

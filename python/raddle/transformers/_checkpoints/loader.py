@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from transformers import PreTrainedConfig
-from transformers.models.auto import AutoConfig, AutoModelForCausalLM
+from transformers.models.auto import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM
 
 from ...torch._accelerate import accelerate
+from . import own
 from .building import build, listed
 from .formats import take_reader
 from .keywords import Keywords, sort_keywords
@@ -30,12 +32,12 @@ def load(name: str, given: dict[str, Any]) -> Any:
     config = _config(source, keywords)
     reader = take_reader(config, source)
     source.read_json("generation_config.json")  # transformers would pass over a damaged one
-    with torch.device("meta"):
-        code = keywords.code | {"attn_implementation": "eager"}
-        names = Names(AutoModelForCausalLM.from_config(copy.deepcopy(config), **code))
-    is_composite = type(names.skeleton.config) is not type(config)
+    skeleton = _skeleton(copy.deepcopy(config), keywords, reader)
+    is_composite = type(skeleton.config) is not type(config)
     with ExitStack() as stack:
         tensors = Tensors(_weight_files(source, keywords, config, reader), keywords.device, stack)
+        reader = own.reader_for(tensors, reader)
+        names = Names(skeleton, tensors.lazy)
         plan = make_plan(tensors, reader, names)
         dtype = _dtype(keywords, config, tensors, plan)
         config = config.get_text_config() if is_composite else config
@@ -48,7 +50,8 @@ def load(name: str, given: dict[str, Any]) -> Any:
             _fill(model, plan, weights)
     model.name_or_path = model.config.name_or_path = name
     trust = keywords.code.get("trust_remote_code")
-    model.adjust_generation_fn(keywords.generation_config, True, None, name, trust_remote_code=trust, **source.hub)
+    if model.can_generate():
+        model.adjust_generation_fn(keywords.generation_config, True, None, name, trust_remote_code=trust, **source.hub)
     return accelerate(model.to(keywords.device))
 
 
@@ -67,6 +70,16 @@ def _config(source: Source, keywords: Keywords) -> Any:
     if unknown:
         raise TypeError(f"{listed(unknown)} cannot be honoured: it is no keyword, and not in {type(config).__name__}")
     return config
+
+
+def _skeleton(config: Any, keywords: Keywords, reader: Reader | None) -> Any:
+    """A causal language model, or the class that saved the files if raddle packed it or it has no such form."""
+    saved: Any = getattr(transformers, (config.architectures or [""])[0], None)
+    is_known = type(config) is getattr(saved, "config_class", None)
+    with torch.device("meta"):
+        if is_known and (isinstance(reader, own.Own) or type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING):
+            return saved._from_config(config, attn_implementation="eager")
+        return AutoModelForCausalLM.from_config(config, **keywords.code, attn_implementation="eager")
 
 
 def _weight_files(source: Source, keywords: Keywords, config: Any, reader: Reader | None) -> list[Path]:

@@ -1,11 +1,14 @@
 """Where a checkpoint's tensors go in the model, by transformers' own tables."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 from transformers import core_model_loading as loading
 from transformers.conversion_mapping import get_model_conversion_mapping
+
+from . import expert_lists
 
 
 class Destination(NamedTuple):
@@ -17,10 +20,11 @@ class Destination(NamedTuple):
 
 
 class Names:
-    """`skeleton` is the model on the meta device."""
+    """`skeleton` is the model on the meta device, and `stored` has the names in the files."""
 
-    def __init__(self, skeleton: Any) -> None:
+    def __init__(self, skeleton: Any, stored: Iterable[str]) -> None:
         self.skeleton = skeleton
+        self.replaced = expert_lists.swap_in(skeleton, stored)
         self.state: dict[str, Tensor] = skeleton.state_dict()
         transforms = get_model_conversion_mapping(skeleton)
         self._renamings = [x for x in transforms if isinstance(x, loading.WeightRenaming)]
@@ -31,7 +35,9 @@ class Names:
         key, pattern = loading.rename_source_key(name, self._renamings, self._converters, prefix, self.state)
         if key not in self.state and name in self.state:
             return Destination(name)
-        if pattern is None or key not in self.state:
+        if key not in self.state:
+            return self._in_a_stack(key) or Destination(key)
+        if pattern is None:
             return Destination(key)
         converter = next(x for x in self._converters if pattern in x.source_patterns)
         steps = [(type(x), getattr(x, "dim", None)) for x in converter.operations]
@@ -41,6 +47,18 @@ class Names:
         return Destination(
             key, int(number[1]), converter.source_patterns.index(pattern), len(converter.source_patterns)
         )
+
+    def _in_a_stack(self, key: str) -> Destination | None:
+        """Makers store experts singly even where transformers knows only stacked checkpoints."""
+        found = re.fullmatch(r"(.+)\.(\d+)\.(gate|up|down)_proj\.weight", key)
+        if found is None or f"{found[1]}.gate_up_proj" not in self.state:
+            return None
+        module = self.skeleton.get_submodule(found[1])
+        if getattr(module, "is_transposed", True) or not module.is_concatenated:
+            return None
+        if found[3] == "down":
+            return Destination(f"{found[1]}.down_proj", int(found[2]))
+        return Destination(f"{found[1]}.gate_up_proj", int(found[2]), int(found[3] == "up"), 2)
 
 
 _STACK: list[tuple[type, Any]] = [(loading.MergeModulelist, 0)]

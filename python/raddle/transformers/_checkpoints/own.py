@@ -22,3 +22,11 @@ class Own(Reader):
     def read(self, tensors: Tensors, prefix: str, place: Place) -> PackedWeight:
         parts = {name: tensors.read(name) for name in stored.keys_of(prefix) if name in tensors}
         return stored.from_stored(parts, prefix, tensors.device)
+
+
+def reader_for(tensors: Tensors, declared: Reader | None) -> Reader | None:
+    """The headers decide: config.json is not marked if only a part was packed, and is if a packed model shares it."""
+    if declared is not None and not isinstance(declared, Own):
+        return declared
+    has_packed = any(name in tensors for name in stored.stored_names(tensors.lazy))
+    return Own(Settings({})) if has_packed else None

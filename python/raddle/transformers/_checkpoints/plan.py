@@ -65,6 +65,8 @@ def _first(piece: Piece) -> str:
 def _add_plain(plan: Plan, name: str, tensors: Tensors, where: Destination, wanted: Tensor | None) -> None:
     if wanted is None and name.endswith(".bias") and tensors.float_type(name) and not tensors.read(name).any():
         return  # AutoGPTQ gives every layer a bias
+    if wanted is None and (name.endswith(".masked_bias") or (name.endswith(".bias") and len(tensors.shape(name)) == 4)):
+        return  # the causal mask, which early releases of transformers saved
     if wanted is not None and wanted.is_floating_point() and tensors.float_type(name) is None:
         raise ValueError(
             f"{name} holds codes of type {tensors.read(name).dtype}, but the checkpoint lacks its scales, or the "

@@ -15,6 +15,7 @@ class Layer(NamedTuple):
     prefix: str
     key: str  # its name in a 16-bit checkpoint
     tensors: list[str]
+    is_transposed: bool = False  # whether it is known to belong to experts whose class holds [E,K,N]
 
     @property
     def name(self) -> str:

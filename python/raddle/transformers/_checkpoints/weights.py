@@ -28,7 +28,11 @@ class Weights:
         place = Place([layer.name, key.removesuffix(".weight")], [kind.__name__ for kind in type(module).__mro__])
         found, dense = self._read(layer, place), getattr(module, name)
         is_transposed = isinstance(module, Conv1D) or (dense.dim() == 3 and getattr(module, "is_transposed", False))
-        if is_transposed and dense.dim() == 3 and not self._reader.orients_experts:
+        if layer.is_transposed:
+            if not getattr(module, "is_transposed", True):
+                raise ValueError(f"{layer.key} is [E,K,N] in the files, but {type(module).__name__} holds [E,N,K]")
+            is_transposed = True
+        elif is_transposed and dense.dim() == 3 and not self._reader.orients_experts:
             raise ValueError(f"{layer.key} may be [E,N,K] or [E,K,N], which its format leaves open for these experts")
         check_shape(layer.key, found.shape, dense.mT.shape if is_transposed else dense.shape)
         self._install(module, key, _packed(found, layer.name), is_transposed)
