@@ -1,4 +1,4 @@
-"""Fits the planner's rates.hpp to logs of `raddle tune --log`, taken in bf16, f16 or fp8 on an H100."""
+"""Fits the planner's rates.hpp to logs of `raddle tune --log`, taken in bf16, f16, fp8 or packed formats on an H100."""
 
 import argparse
 import csv
@@ -16,8 +16,8 @@ Array = NDArray[np.float64]
 
 RATES = Path(__file__).parent.parent / "src/ops/gemm/planner/rates.hpp"
 FIELD = re.compile(r"(?<=double )(\w+) = ([^;]+)")
-SHAPE_COLUMNS = ("m", "n", "k", "a", "b", "dtype", "recipe", "fast_accum")
-UNSCALED = {"recipe": "none", "fast_accum": "false"}  # for logs without those columns
+SHAPE_COLUMNS = ("m", "n", "k", "a", "b", "dtype", "recipe", "fast_accum", "group_size", "zero_points")
+PLAIN = {"recipe": "none", "fast_accum": "false", "group_size": "0", "zero_points": "false"}  # for empty cells
 CHOICE_COLUMNS = ("kernel", "split", "slices", "raster", "group")
 SLOPE_STEP = 0.02
 
@@ -26,7 +26,9 @@ class Measurements:
     def __init__(self, logs: list[Path], predict: str) -> None:
         # Times compare only within one log, since the clock differs from run to run.
         rows = [
-            {**UNSCALED, **row, "log": str(log)} for log in logs for row in csv.DictReader(log.read_text().splitlines())
+            PLAIN | {name: cell for name, cell in row.items() if cell} | {"log": str(log)}
+            for log in logs
+            for row in csv.DictReader(log.read_text().splitlines())
         ]
         for row in rows:
             if is_held_out(*(int(row[axis]) for axis in "mnk")):

@@ -1,5 +1,5 @@
 // The cost model as a filter, for fit_rates.py. It reads a count, and that many candidates:
-//   M N K A's-order B's-order dtype recipe fast_accum kernel split slices raster group
+//   M N K A's-order B's-order-or-format dtype recipe fast_accum group_size zero_points kernel split slices raster group
 // Then, for each set of Rates that follows (their fields in order), it prints a line of the candidates' microseconds.
 #include <fmt/core.h>
 
@@ -10,10 +10,10 @@
 #include <string>
 #include <vector>
 
+#include "cli/commands/target.hpp"
 #include "kernels/gemm/names.hpp"
 #include "src/ops/gemm/planner/cost.hpp"
 #include "src/ops/gemm/planner/planner.hpp"
-#include "src/ops/gemm/problem/validate.hpp"
 
 namespace raddle::detail {
 namespace {
@@ -25,17 +25,12 @@ struct Sample {
   LaunchSchedule scheduled;
 };
 
-View packed(DType type, std::int64_t rows, std::int64_t columns, const std::string& order) {
-  return order == "row" ? row_major<void>(nullptr, type, rows, columns, Device::cuda())
-                        : row_major<void>(nullptr, type, columns, rows, Device::cuda()).transposed();
-}
-
 template <class Enum>
 Enum read_name() {
   std::string word;
   std::cin >> word;
   if (const auto value = parse_name<Enum>(word)) return *value;
-  throw std::runtime_error(fmt::format("'{}' is no type, split or raster order that the model is fitted for", word));
+  throw std::runtime_error(fmt::format("'{}' is no split or raster order that the model is fitted for", word));
 }
 
 /// As `raddle tune` lays it out.
@@ -44,24 +39,21 @@ Problem read_problem() {
   std::int64_t n = 0;
   std::int64_t k = 0;
   std::string a;
-  std::string b;
-  std::cin >> m >> n >> k >> a >> b;
-  const auto type = read_name<DType>();
-  std::string recipe_name;
-  Options options;
-  std::cin >> recipe_name >> std::boolalpha >> options.fast_accum;
-
-  Epilogue epilogue;
-  if (const auto recipe = parse_name<Recipe>(recipe_name)) {
-    const auto blocks = [](std::int64_t extent) { return ceil_div<std::int64_t>(extent, kScaleBlock); };
-    const bool single = recipe == Recipe::tensor;
-    const std::int64_t depth = single || recipe == Recipe::row ? 1 : blocks(k);
-    const std::int64_t width = recipe == Recipe::block ? blocks(n) : n;
-    epilogue.scales = {*recipe, packed(DType::f32, single ? 1 : m, depth, "column"),
-                       packed(DType::f32, depth, single ? 1 : width, "row")};
+  std::string type;
+  cli::ProblemFlags flags;
+  std::cin >> m >> n >> k >> a >> flags.b >> type >> flags.recipe >> flags.fast_accum >> flags.group_size >>
+      flags.zero_points;
+  flags.a = type + ":" + a;
+  if (!cli::to_format(flags.b)) {
+    flags.b = type + ":" + flags.b;
+    flags.group_size = "";
   }
-  const View d = packed(is_fp8(type) ? DType::bf16 : type, m, n, "row");
-  return validate(packed(type, m, k, a), packed(type, k, n, b), d, epilogue, options).op;
+  if (flags.recipe == "none" && !is_fp8(parse_name<DType>(type).value())) flags.drop_fp8();
+  cli::Workload workload = cli::parse_types(flags);
+  workload.m = m;
+  workload.n = n;
+  workload.k = k;
+  return cli::Target::for_planning({.device = "auto", .arch = "sm_90"}).problem(workload);
 }
 
 Sample read_sample(const Gpu& gpu) {

@@ -31,6 +31,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--formats", nargs="+", help="make each B a packed weight of one of these, such as int4")
     flags = parser.parse_args()
 
     dice = random.Random(flags.seed)
@@ -38,8 +39,10 @@ def main() -> None:
     printed = 0
     while printed < flags.count:
         m, n, k, a, b = draw(dice)
+        if flags.formats:
+            a, b = "row", dice.choice(flags.formats)
         if 2 * m * n * k <= MOST_FLOPS and 2 * (m * k + n * k + m * n) <= MOST_BYTES and not is_held_out(m, n, k):
-            print(f"random,{m}x{n}x{k}-{a[0]}{b[0]},{m},{n},{k},{a},{b}")
+            print(f"random,{m}x{n}x{k}-{b if flags.formats else a[0] + b[0]},{m},{n},{k},{a},{b}")
             printed += 1
 
 

@@ -38,6 +38,7 @@ Record log_columns(const SuiteRow& row, const Entrant& entrant, bool pick) {
                                {"disposition", disposition_name(entrant.outcome.disposition)},
                                {"dtype", input_type_text(row.workload)}});
   add_mode_columns(record, row.workload);
+  add_packing_columns(record, row.workload);
   return record;
 }
 
@@ -52,11 +53,6 @@ std::vector<SuiteRow> read_dense_suite(const Flags& flags) {
   if (rows.front().workload.grouped()) {
     throw UsageError("{} is a grouped suite (it has a group_sizes column), but tune takes only dense ones",
                      flags.suite.path);
-  }
-  if (any_packed(rows)) {
-    throw UsageError(
-        "{} has packed weights, which the tuning file does not cover; profile --kernels='*' times each kernel",
-        flags.suite.path);
   }
   return rows;
 }

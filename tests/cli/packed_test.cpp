@@ -14,6 +14,7 @@ using testing::AllOf;
 using testing::Each;
 using testing::ElementsAre;
 using testing::HasSubstr;
+using testing::IsEmpty;
 using testing::IsSupersetOf;
 using testing::Not;
 using testing::SizeIs;
@@ -115,6 +116,23 @@ TEST_F(PackedProgram, AReleasedSuiteMayKeepNotesUnderTheNewColumns) {
               ElementsAre(IsSupersetOf(Row{{"b", "column"}, {"disposition", "passed"}})));
 }
 
+TEST_F(PackedProgram, ATunedWinnerAppliesToItsOwnLayoutAlone) {
+  const std::string tuned = "RADDLE_TUNING_FILE=tuned.json";
+  scratch_.write("suite.csv", "m,n,k,b\n5,200,576,nvfp4\n");
+  scratch_.succeed("tune suite.csv --device=sim --swizzle_size=5 --candidates=1 --log=log.csv", tuned);
+  EXPECT_THAT(scratch_.table("log.csv"), ElementsAre(IsSupersetOf(Row{{"b", "nvfp4"}, {"group_size", "16"}})));
+  const auto follows_the_file = [&](const std::string& flags) {
+    const test::Finished finished = scratch_.raddle("explain --device=sim --m=5 --n=200 --k=576 " + flags, tuned);
+    EXPECT_EQ(finished.exit_code, 0) << flags;
+    EXPECT_THAT(finished.err, IsEmpty()) << flags;
+    return finished.out.find("RADDLE_TUNING_FILE") != std::string::npos;
+  };
+  EXPECT_TRUE(follows_the_file("--B=nvfp4"));
+  for (const char* other : {"--B=bf16", "--B=mxfp4", "--B=nvfp4 --group_size=32", "--B=nvfp4 --group_size=48"}) {
+    EXPECT_FALSE(follows_the_file(other)) << other;
+  }
+}
+
 TEST_F(PackedProgram, BadUsageNamesItsCause) {
   const std::string profile = "profile --device=cpu --m=2 --n=16 --k=128 ";
   scratch_.expect_refusal(profile + "--B=int5", "may be a packed weight: int4");
@@ -130,8 +148,6 @@ TEST_F(PackedProgram, BadUsageNamesItsCause) {
                           "takes no recipe");
   scratch_.write("suite.csv", "m,n,k,b,zero_points\n3,64,256,nf4,true\n");
   scratch_.expect_refusal("bench suite.csv --device=cpu", "false unless b is int4 or int8");
-  scratch_.write("suite.csv", "m,n,k,b\n3,64,256,nf4\n");
-  scratch_.expect_refusal("tune suite.csv --device=sim", "which the tuning file does not cover");
 }
 
 }  // namespace

@@ -74,7 +74,7 @@ class ConversionValidator {
     add(order, parts.order, layout.has_order, {layout.matrices, layout.columns}, {DType::i32});
   }
 
-  void run() { detail::run(std::move(call_), options_); }
+  void run() { detail::run(ValidCall<Conversion>(call_), options_); }
 
  private:
   ValidCall<Conversion> call_;

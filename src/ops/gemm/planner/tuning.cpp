@@ -55,7 +55,14 @@ Json to_json(const Problem& given, const Gpu& gpu) {
                   {"tf32", problem.tf32}}}};
   if (problem.c) entry["problem"]["c"] = to_json(*problem.c);
   if (problem.bias) entry["problem"]["bias"] = to_json(*problem.bias);
-  if (const Fp8Problem& fp8 = problem.fp8; is_fp8(problem.a.dtype)) {
+  if (const std::optional<PackedLayout>& layout = problem.packed) {
+    // B's type also keeps a release that knows no packed weights from taking the entry for a plain GEMM's.
+    entry["problem"]["b"]["type"] = std::string(name_of(layout->format));
+    entry["problem"]["packed"] = {{"group", {layout->group_rows, layout->group_size}},
+                                  {"scales", std::string(name_of(layout->scale_type))},
+                                  {"zeros", layout->has_zeros}};
+  }
+  if (const Fp8Problem& fp8 = problem.fp8; is_fp8(problem.a.dtype) || fp8.scaling != Scaling::none) {
     entry["problem"]["fp8"] = {{"scaling", std::string(name_of(fp8.scaling))},
                                {"blocks", {fp8.a.block, fp8.b.block}},
                                {"promotes", fp8.promotes},
@@ -85,6 +92,7 @@ std::string key_of(const Json& entry) {
   add(field(entry, "gpu"), {"name", "arch", "sms"});
   add(problem, {"activation", "tf32"});
   add(field(problem, "fp8"), {"scaling", "blocks", "promotes", "amax"});
+  add(field(problem, "packed"), {"group", "scales", "zeros"});
   for (const char* matrix : {"a", "b", "c", "bias", "d"}) {
     add(field(problem, matrix), {"type", "shape", "strides", "aligned"});
   }
@@ -235,7 +243,7 @@ Assembly Tuning::assembly_for(const Problem& problem, const Gpu& gpu, const Pref
 }
 
 Assembly assemble_tuned(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
-  if (preferences != Preferences{} || problem.groups || problem.expression != 0 || problem.is_fused() || problem.packed)
+  if (preferences != Preferences{} || problem.groups || problem.expression != 0 || problem.is_fused())
     return assemble(problem, gpu, preferences);
   // Never destroyed, since other threads may still plan while the process exits.
   static const Tuning& tuning = *new Tuning(environment(kTuningFileVariable), [](const std::string& message) {
