@@ -249,6 +249,8 @@ TOOLS = {
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", TOOLS)
 def test_pytorchs_tools_take_the_model(name):
+    if name == "trace" and not hasattr(torch.jit, "trace"):
+        pytest.skip("this PyTorch has no TorchScript")
     (stock, model), ids = twins(Plain()), batch()["input_ids"]
     assert_alike(TOOLS[name](model, ids), TOOLS[name](stock, ids))
 

@@ -152,6 +152,8 @@ OWN = {
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", OWN)
 def test_other_calls_run_the_modules_own_code(device, name, calls):
+    if name == "trace" and not hasattr(torch.jit, "trace"):
+        pytest.skip("this PyTorch has no TorchScript")
     (stock, model), x = twins(Llama().to(device)), torch.randn(5, HIDDEN, device=device)
     torch.testing.assert_close(OWN[name](model, x), OWN[name](stock, x), rtol=0, atol=0)
     assert not calls

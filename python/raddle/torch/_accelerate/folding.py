@@ -49,6 +49,7 @@ METADATA = (
 PROPERTIES = (
     *("shape", "dtype", "device", "ndim", "layout", "requires_grad", "is_leaf", "itemsize"),
     *("is_cuda", "is_cpu", "is_meta", "is_sparse", "is_nested", "is_quantized"),
+    "_base",  # FSDP2 asks whether an output is a view
 )
 
 _SCALES = {"mul": "mul", "__mul__": "mul", "__rmul__": "mul", "div": "div", "__truediv__": "div"}
