@@ -230,6 +230,12 @@ RADDLE_DEVICE float drawn_value(const FillJob& job, i64 index, u64 word) {
   return fminf(fmaxf(from.grain > 0 ? rintf(value / from.grain) * from.grain : value, -kLargestReal), kLargestReal);
 }
 
+/// `type` is a float type.
+RADDLE_DEVICE u32 rounded_bits(DType type, float value) {
+  if (type == DType::f32) return bits_of(value);
+  return is_fp8(type) ? narrow_to_fp8(type, value) : narrow(type, value);
+}
+
 RADDLE_DEVICE u32 random_bits(const FillJob& job, i64 index) {
   const DType type = job.target.type;
   const u64 word = random_word(job.seed, index);
@@ -239,9 +245,7 @@ RADDLE_DEVICE u32 random_bits(const FillJob& job, i64 index) {
   }
   const float value = drawn_value(job, index, word);
   if (integer) return static_cast<u32>(static_cast<int>(fminf(fmaxf(rintf(value), -kLargestInteger), kLargestInteger)));
-  if (is_fp8(type)) return narrow_to_fp8(type, value);
-  if (type != DType::f32) return narrow(type, value);
-  return job.tf32 ? bits_of(value) & 0xffffe000U : bits_of(value);
+  return type == DType::f32 && job.tf32 ? bits_of(value) & 0xffffe000U : rounded_bits(type, value);
 }
 
 RADDLE_DEVICE void fill_element(const FillJob& job, i64 index) {

@@ -45,14 +45,9 @@ ValidCall<LinearPass> planned_linear(const Workload& workload, Device device, co
   return validate_linear(false, views.a, views.weight.value(), views.d, linear_bias(views), options);
 }
 
-/// The GEMM within the layer. Its B is packed, or has been expanded where no kernel decodes it.
-Problem gemm_of(const LinearPass& pass, const Gpu* gpu) {
-  using enum LinearSlot;
-  LayerGemm gemm(pass[x], pass[weight].transposed(), pass[out]);
-  if (const auto row = pass.find(bias)) gemm.problem.bias = row->matrix;
+Problem problem_of(const LinearPass& pass, const Gpu* gpu) {
   PlanBuilder unused(gpu, {});
-  multiply_by_packed(unused, gemm, pass.packed(weight).value());
-  return gemm.problem;
+  return gemm_of(unused, pass).problem;
 }
 
 }  // namespace
@@ -121,7 +116,7 @@ std::unique_ptr<Machine> Target::make_machine(Filling filling) const {
 Problem Target::problem(const Workload& workload) const {
   if (workload.packing) {
     const CallName name("linear");
-    return gemm_of(planned_linear(workload, device_, {}).op, gpu_);
+    return problem_of(planned_linear(workload, device_, {}).op, gpu_);
   }
   return planned_call(workload, device_, {.allow_tf32 = workload.tf32, .fast_accum = workload.fp8.fast_accum}).op;
 }
@@ -166,7 +161,7 @@ Run Target::plan_run(const Workload& workload, Options options) const {
     const ValidCall<LinearPass> call = planned_linear(workload, device_, options);
     auto plan = plan_of(call, options);
     auto assembly =
-        std::make_shared<const Assembly>(assemble_for(gemm_of(call.op, gpu_), gpu_, preferences_of(options)));
+        std::make_shared<const Assembly>(assemble_for(problem_of(call.op, gpu_), gpu_, preferences_of(options)));
     return {std::move(options), std::move(assembly), std::move(plan)};
   }
   const CallName name(workload.grouped() ? "grouped_gemm" : "gemm");

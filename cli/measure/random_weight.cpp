@@ -35,11 +35,6 @@ DType storage_of(ScaleType type) {
   return kTypes[static_cast<int>(type)];
 }
 
-u32 rounded_bits(DType type, float value) {
-  if (type == DType::f32) return bits_of(value);
-  return is_fp8(type) ? narrow_to_fp8(type, value) : narrow(type, value);
-}
-
 struct Scale {
   u32 bits;
   float value;

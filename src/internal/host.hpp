@@ -8,7 +8,6 @@
 #include "src/ops/gemm/lower.hpp"
 #include "src/ops/gemm/planner/tuning.hpp"
 #include "src/ops/gemm/problem/validate.hpp"
-#include "src/ops/layer/packed.hpp"
 #include "src/ops/loss/loss.hpp"
 #include "src/ops/loss/scale.hpp"
 #include "src/ops/mlp/mlp.hpp"

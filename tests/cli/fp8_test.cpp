@@ -11,20 +11,18 @@
 namespace raddle::detail::cli {
 namespace {
 
+using test::has_hopper;
+using test::passed;
 using test::Row;
 using testing::AllOf;
-using testing::Each;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsSupersetOf;
 using testing::Not;
 using testing::Optional;
-using testing::SizeIs;
 
 /// One small kernel for each mode keeps the simulator's compiler from taking long.
 constexpr const char* kSmallKernel = "cooperative_64x64x128_1x1_s6_w4x1_ab_";
-
-bool has_hopper() { return cuda_device_count() > 0 && gpu_for(Device::cuda(), 0, Purpose::run)->arch == 90; }
 
 TEST(Fp8Formats, AgreeWithTheLibrarys) {
   for (const DType type : {DType::e4m3, DType::e5m2}) {
@@ -144,15 +142,6 @@ TEST(Fp8Modes, AWrongAmaxOrOutputScaleIsCaught) {
 
 class Fp8Program : public testing::Test {
  protected:
-  [[nodiscard]] std::vector<Row> rows(const std::string& arguments, const std::string& operation = "gemm") const {
-    scratch_.succeed(fmt::format("profile --output=data --operation={} {}", operation, arguments));
-    return scratch_.table(fmt::format("data.{}.csv", operation));
-  }
-
-  static auto passed(std::size_t count) {
-    return AllOf(SizeIs(count), Each(IsSupersetOf(Row{{"Disposition", "passed"}})));
-  }
-
   test::Scratch scratch_;
 };
 
@@ -160,22 +149,23 @@ TEST_F(Fp8Program, VerifiesEveryRecipeInEveryForm) {
   const std::string flags =
       "--device=cpu --profiling-enabled=false --A=e4m3:t,fe5m2:n --B=e4m3:t,e5m2:n "
       "--recipe=none,tensor,row,block,block_1d --amax ";
-  const std::vector<Row> dense = rows(flags + "--m=9 --n=130 --k=0,130 --batch_count=1,2 --D=*,e5m2:n");
+  const std::vector<Row> dense = scratch_.profile(flags + "--m=9 --n=130 --k=0,130 --batch_count=1,2 --D=*,e5m2:n");
   EXPECT_THAT(dense, passed(160));
   EXPECT_THAT(dense.at(2),
               IsSupersetOf(Row{
                   {"A", "fe5m2:column"}, {"B", "fe4m3:row"}, {"D", "bf16:row"}, {"recipe", "none"}, {"amax", "true"}}));
   for (const char* sizes :
        {"[9x130x130][0x130x130][5x130x130]", "[9x130x129][9x130x0][9x130x5][9x130x200]", "[9x8x7]"}) {
-    EXPECT_THAT(rows(fmt::format("{} '--problem-sizes={}' --bias=f32", flags, sizes), "grouped_gemm"), passed(20));
+    EXPECT_THAT(scratch_.profile(fmt::format("{} '--problem-sizes={}' --bias=f32", flags, sizes), "grouped_gemm"),
+                passed(20));
   }
 }
 
 TEST_F(Fp8Program, VerifiesAWeightGradientOfRealKernels) {
   const std::string device = has_hopper() ? "--device=cuda" : "--device=sim";
-  EXPECT_THAT(rows(device + " --A=e4m3:n --B=e4m3:t --recipe=block_1d --kernels=64x64x128_1x1_s12*_ab_ "
-                            "'--problem-sizes=[48x48x129][48x48x0][48x48x5]'",
-                   "grouped_gemm"),
+  EXPECT_THAT(scratch_.profile(device + " --A=e4m3:n --B=e4m3:t --recipe=block_1d --kernels=64x64x128_1x1_s12*_ab_ "
+                                        "'--problem-sizes=[48x48x129][48x48x0][48x48x5]'",
+                               "grouped_gemm"),
               passed(1));
 }
 
@@ -183,13 +173,13 @@ TEST_F(Fp8Program, CutlassNamesSayHowToAccumulate) {
   const std::string name =
       "--mode=enumerate --arch=sm_90 --kernels=cutlass3x_sm90_tensorop_gemm_e4m3_e5m2_f32_bf16_e4m3_"
       "128x128x128_2x1x1_0_tnn_align16_warpspecialized_";
-  const Row fast = rows(name + "pingpong_fp8_fastaccum_epi_tma --A=fe4m3").at(0);
+  const Row fast = scratch_.profile(name + "pingpong_fp8_fastaccum_epi_tma --A=fe4m3").at(0);
   EXPECT_THAT(
       fast,
       IsSupersetOf(Row{
           {"fast_accum", "true"}, {"recipe", "none"}, {"B", "fe5m2:column"}, {"D", "fe4m3:column"}, {"inst_k", "32"}}));
   EXPECT_THAT(fast.at("Operation"), AllOf(HasSubstr("pingpong_128x128x128_2x1_"), HasSubstr("e4m3e5m2fast")));
-  const Row accurate = rows(name + "cooperative_epi_tma --recipe=row").at(0);
+  const Row accurate = scratch_.profile(name + "cooperative_epi_tma --recipe=row").at(0);
   EXPECT_THAT(accurate.at("Operation"),
               AllOf(HasSubstr("cooperative_128x128x128_2x1_"), HasSubstr("rowscales"), Not(HasSubstr("fast"))));
   scratch_.expect_refusal("profile --fast_accum " + name + "cooperative", "agrees with --fast_accum");

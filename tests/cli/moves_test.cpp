@@ -16,9 +16,7 @@ using testing::Optional;
 
 /// Expects that all pass.
 std::vector<Row> rows(const std::string& operation, const std::string& arguments) {
-  const test::Scratch scratch;
-  scratch.succeed(fmt::format("profile --output=data --operation={} {}", operation, arguments));
-  std::vector<Row> table = scratch.table(fmt::format("data.{}.csv", operation));
+  std::vector<Row> table = test::Scratch().profile(arguments, operation);
   for (const Row& row : table) EXPECT_EQ(row.at("Disposition"), "passed") << arguments;
   return table;
 }

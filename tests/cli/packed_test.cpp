@@ -9,15 +9,15 @@
 namespace raddle::detail::cli {
 namespace {
 
+using test::has_hopper;
+using test::passed;
 using test::Row;
 using testing::AllOf;
-using testing::Each;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::IsSupersetOf;
 using testing::Not;
-using testing::SizeIs;
 
 TEST(PackedBound, PassesRightAnswersAndCatchesChangedCodes) {
   const std::unique_ptr<Machine> machine = make_host_machine(Device::cpu());
@@ -41,18 +41,13 @@ TEST(PackedBound, PassesRightAnswersAndCatchesChangedCodes) {
 class PackedProgram : public testing::Test {
  protected:
   [[nodiscard]] std::vector<Row> rows(const std::string& arguments) const {
-    scratch_.succeed("profile --output=data --profiling-enabled=false " + arguments);
-    return scratch_.table("data.gemm.csv");
+    return scratch_.profile("--profiling-enabled=false " + arguments);
   }
 
   [[nodiscard]] std::vector<Row> bench(const std::string& suite) const {
     scratch_.write("suite.csv", suite);
     scratch_.succeed("bench suite.csv --device=cpu --output=out.csv");
     return scratch_.table("out.csv");
-  }
-
-  static auto passed(std::size_t count) {
-    return AllOf(SizeIs(count), Each(IsSupersetOf(Row{{"Disposition", "passed"}})));
   }
 
   test::Scratch scratch_;
@@ -82,9 +77,8 @@ TEST_F(PackedProgram, Int8IsPackedOnlyBesideFloats) {
 }
 
 TEST_F(PackedProgram, VerifiesAKernelThatDecodes) {
-  const bool has_hopper = cuda_device_count() > 0 && gpu_for(Device::cuda(), 0, Purpose::run)->arch == 90;
   const std::vector<Row> found =
-      rows(fmt::format("--device={} --m=5 --n=200 --k=576 --B=nvfp4", has_hopper ? "cuda" : "sim"));
+      rows(fmt::format("--device={} --m=5 --n=200 --k=576 --B=nvfp4", has_hopper() ? "cuda" : "sim"));
   EXPECT_THAT(found, passed(1));
   EXPECT_THAT(found.at(0).at("Operation"), HasSubstr("nvfp4"));
 }

@@ -11,7 +11,7 @@
 #include <stdexcept>
 
 #include "cli/input/csv.hpp"
-#include "src/core/small_file.hpp"
+#include "src/internal/host.hpp"
 #include "tests/support/paths.hpp"
 
 namespace raddle::test {
@@ -20,6 +20,10 @@ int occurrences(std::string_view text, std::string_view piece) {
   int count = 0;
   for (std::size_t at = 0; (at = text.find(piece, at)) != std::string_view::npos; ++at) ++count;
   return count;
+}
+
+bool has_hopper() {
+  return cuda_device_count() > 0 && detail::gpu_for(Device::cuda(), 0, detail::Purpose::run)->arch == 90;
 }
 
 Scratch::Scratch() : folder_(std::filesystem::temp_directory_path() / "raddle-cli-XXXXXX") {
@@ -68,6 +72,11 @@ std::string Scratch::succeed(const std::string& arguments, const std::string& va
   const Finished finished = raddle(arguments, variables);
   EXPECT_EQ(finished.exit_code, 0) << arguments << "\n" << finished.err;
   return finished.out;
+}
+
+std::vector<Row> Scratch::profile(const std::string& arguments, const std::string& operation) const {
+  succeed(fmt::format("profile --output=data --operation={} {}", operation, arguments));
+  return table(fmt::format("data.{}.csv", operation));
 }
 
 void Scratch::expect_refusal(const std::string& arguments, const std::string& message) const {

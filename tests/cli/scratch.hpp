@@ -1,6 +1,8 @@
 // A temporary folder in which a test keeps files and runs the program.
 #pragma once
 
+#include <gmock/gmock.h>
+
 #include <map>
 #include <string>
 #include <string_view>
@@ -17,6 +19,13 @@ struct Finished {
 using Row = std::map<std::string, std::string>;
 
 int occurrences(std::string_view text, std::string_view piece);
+
+bool has_hopper();
+
+/// Matches so many rows of `profile`, all of which passed.
+inline auto passed(std::size_t count) {
+  return testing::AllOf(testing::SizeIs(count), testing::Each(testing::IsSupersetOf(Row{{"Disposition", "passed"}})));
+}
 
 class Scratch {
  public:
@@ -36,6 +45,8 @@ class Scratch {
   [[nodiscard]] Finished raddle(const std::string& arguments, const std::string& variables = "") const;
   /// Likewise, but expects success, and gives what was printed.
   std::string succeed(const std::string& arguments, const std::string& variables = "") const;  // NOLINT
+  /// The rows that `raddle profile` writes, which must succeed.
+  [[nodiscard]] std::vector<Row> profile(const std::string& arguments, const std::string& operation = "gemm") const;
   /// Expects exit code 2, and `message` within what is written to stderr.
   void expect_refusal(const std::string& arguments, const std::string& message) const;
 

@@ -35,16 +35,9 @@ Hash hash_of(const LinearPass& pass) {
   return Hash().add(pass[LinearSlot::x].matrix).add(pass[LinearSlot::weight].matrix).add(pass.is_backward);
 }
 
-void lower(PlanBuilder& plan, const LinearPass& pass) {
-  list_operands(plan, pass, LinearSlot::out);
+LayerGemm gemm_of(PlanBuilder& plan, const LinearPass& pass) {
   const PlacedMatrix x = pass[LinearSlot::x];
   const PlacedWeight weight = pass.packed(LinearSlot::weight).value();
-  const PackedLayout& layout = weight.layout;
-  const std::string summary = fmt::format(
-      "the {} pass of a linear layer of {}x{} in {} for {} in {}", pass.is_backward ? "backward" : "forward",
-      layout.rows, layout.columns, name_of(layout.format), counted(x.matrix.rows, "token"), name_of(x.matrix.dtype));
-  if (pass[LinearSlot::out].matrix.empty()) return plan.describe(summary);
-
   LayerGemm gemm(x, pass.is_backward ? expanded(plan, weight, x.matrix.dtype) : pass[LinearSlot::weight].transposed(),
                  pass[LinearSlot::out]);
   if (const auto bias = pass.find(LinearSlot::bias)) {
@@ -52,6 +45,19 @@ void lower(PlanBuilder& plan, const LinearPass& pass) {
     gemm.places[Buffer::bias] = bias->place;
   }
   if (!pass.is_backward) multiply_by_packed(plan, gemm, weight);
+  return gemm;
+}
+
+void lower(PlanBuilder& plan, const LinearPass& pass) {
+  list_operands(plan, pass, LinearSlot::out);
+  const PlacedMatrix x = pass[LinearSlot::x];
+  const PackedLayout layout = pass.packed(LinearSlot::weight).value().layout;
+  const std::string summary = fmt::format(
+      "the {} pass of a linear layer of {}x{} in {} for {} in {}", pass.is_backward ? "backward" : "forward",
+      layout.rows, layout.columns, name_of(layout.format), counted(x.matrix.rows, "token"), name_of(x.matrix.dtype));
+  if (pass[LinearSlot::out].matrix.empty()) return plan.describe(summary);
+
+  const LayerGemm gemm = gemm_of(plan, pass);
   const Assembly assembly = assemble_for(gemm.problem, plan.gpu_or_null(), plan.preferences());
   lower_gemm(plan, assembly, gemm.places);
   describe(plan, summary, assembly);

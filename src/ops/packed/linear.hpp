@@ -2,6 +2,7 @@
 #pragma once
 
 #include "src/ops/layer/arguments.hpp"
+#include "src/ops/layer/gemms.hpp"
 
 namespace raddle::detail {
 
@@ -26,6 +27,9 @@ const char* name_of(LinearSlot slot, bool is_backward);
 
 ValidCall<LinearPass> validate_linear(bool is_backward, const ConstView& x, const PackedWeight& weight, const View& out,
                                       const std::optional<ConstView>& bias, const Options& options);
+
+/// Its B is packed, or has been expanded where no kernel decodes it. `plan` gets the launches that come before it.
+LayerGemm gemm_of(PlanBuilder& plan, const LinearPass& pass);
 
 Hash hash_of(const LinearPass& pass);
 void lower(PlanBuilder& plan, const LinearPass& pass);

@@ -29,7 +29,8 @@ class _Placeholder:
 def build(names: Names, plan: Plan, config: Any, dtype: torch.dtype, keywords: Keywords, is_composite: bool) -> Any:
     """On the CPU: given a device, transformers would reserve the memory of a 16-bit model there."""
     state = plan.plain | {key: _Placeholder(names.state[key].shape) for key in (*plan.whole, *plan.stacks)}
-    lists = {path: _take_list(path, state, names, dtype) for path in names.replaced}
+    sources = {names.destination(name).key: name for name in state} if names.replaced else {}
+    lists = {path: _take_list(path, state, sources, names, dtype) for path in names.replaced}
     options = keywords.model | {"use_kernels": False}  # the hub's kernels would replace forward passes
     with torch.device("cpu"):
         model, found = type(names.skeleton).from_pretrained(
@@ -50,14 +51,15 @@ def build(names: Names, plan: Plan, config: Any, dtype: torch.dtype, keywords: K
     return model
 
 
-def _take_list(path: str, state: dict[str, Any], names: Names, dtype: torch.dtype) -> nn.Module:
+def _take_list(
+    path: str, state: dict[str, Any], sources: dict[str, str], names: Names, dtype: torch.dtype
+) -> nn.Module:
     """Loads a list of experts, which transformers would not build. `state` gets placeholders for what it does build."""
     experts: nn.Module = copy.deepcopy(names.skeleton.get_submodule(path))
-    stored = {names.destination(name).key: name for name in state}
     keys = {key: f"{path}.{key}" for key in experts.state_dict()}
-    if missing := [key for key in keys.values() if key not in stored]:
+    if missing := [key for key in keys.values() if key not in sources]:
         raise ValueError(f"the checkpoint lacks {listed(missing)}")
-    experts.load_state_dict({key: state.pop(stored[x])[...].to("cpu", dtype) for key, x in keys.items()}, assign=True)
+    experts.load_state_dict({key: state.pop(sources[x])[...].to("cpu", dtype) for key, x in keys.items()}, assign=True)
     state.update({f"{path}.{key}": _Placeholder(x.shape) for key, x in names.replaced[path].state_dict().items()})
     return experts
 
