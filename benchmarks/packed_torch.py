@@ -66,8 +66,8 @@ def linear_trial(part: str, line: dict[str, str], device: str) -> Trial:
         matrix = quantized(weight, format).dequantize()
         return rows, matrix if is_gradient else matrix.T
 
-    def is_right(results: list[Tensor], *operands: Tensor) -> bool:
-        return racing.are_near(results, [torch.mm(*(x.float() for x in expanded(*operands)))], ERROR)
+    def is_right(results: list[Tensor], *operands: Tensor, error: float = ERROR) -> bool:
+        return racing.are_near(results, [torch.mm(*(x.float() for x in expanded(*operands)))], error)
 
     def gradient(dy: Tensor, weight: PackedWeight) -> list[Tensor]:
         """As autograd calls it, without a forward pass before it."""
@@ -80,7 +80,9 @@ def linear_trial(part: str, line: dict[str, str], device: str) -> Trial:
     if not is_gradient and format in HUMMING and rivals.installed("humming", device):
         gemm = functools.cache(lambda: HummingGemm(humming_coding(format), m, n, k, device))
         peers["humming"] = ours._replace(
-            run=lambda x, *weight: [gemm()(x, weight)], prepare=lambda x, weight: (x, *gemm().packed(weight))
+            run=lambda x, *weight: [gemm()(x, weight)],
+            is_right=functools.partial(is_right, error=2 * ERROR),  # it adds the slices of a split in bf16
+            prepare=lambda x, weight: (x, *gemm().packed(weight)),
         )
     return Trial(
         part,

@@ -15,11 +15,13 @@ MOST_FLOPS = 1.5e11
 MOST_BYTES = 3e8
 
 
-def draw(dice: random.Random) -> tuple[int, int, int, str, str]:
+def draw(dice: random.Random, formats: list[str] | None) -> tuple[int, int, int, str, str]:
     def extent(least: int, most: int, multiple: int) -> int:
         size = math.exp(dice.uniform(math.log(least), math.log(most)))
         return max(round(size / multiple), 1) * multiple
 
+    if formats:  # only large weights are worth packing
+        return extent(1, 4096, 1), extent(1024, 32768, 64), extent(1024, 16384, 128), "row", dice.choice(formats)
     a, b = dice.choice(ORDERS)
     # M is a column-major A's pitch, and a repack would cost every candidate the same.
     m = extent(1 if dice.random() < 1 / 3 else 96, 16384, 8 if a == "column" else 1)
@@ -38,9 +40,7 @@ def main() -> None:
     print("class,name,m,n,k,a,b")
     printed = 0
     while printed < flags.count:
-        m, n, k, a, b = draw(dice)
-        if flags.formats:
-            a, b = "row", dice.choice(flags.formats)
+        m, n, k, a, b = draw(dice, flags.formats)
         if 2 * m * n * k <= MOST_FLOPS and 2 * (m * k + n * k + m * n) <= MOST_BYTES and not is_held_out(m, n, k):
             print(f"random,{m}x{n}x{k}-{b if flags.formats else a[0] + b[0]},{m},{n},{k},{a},{b}")
             printed += 1

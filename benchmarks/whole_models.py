@@ -32,6 +32,7 @@ SIDES = [f"{kind}-{mode}" for kind in (STOCK, ACCELERATED, *RECIPES) for mode in
 EAGER, COMPILED = SIDES[:2]
 BATCHES = {"cuda": (2, 4096), "cpu": (2, 16)}
 PROMPT = 128
+WINDOW_SECONDS = 0.25  # so that each side runs at the clock that its own power allows
 BF16_MARGIN = 1.5  # times stock's error, which swings as rounding changes the routing
 FP8_ERROR = 0.5  # of the norm; a result of zeros has 1
 TOKEN_ERROR = 0.3  # likewise; one token's error jumps if rounding sends it to another expert
@@ -184,7 +185,7 @@ def main() -> int:
     arguments, start = parse(), time.perf_counter()
     if arguments.warm:
         return for_each_work(arguments, arguments.sides, warm)
-    timer = Timer(arguments.device, window_seconds=0.05, back_to_back=True)
+    timer = Timer(arguments.device, window_seconds=WINDOW_SECONDS, back_to_back=True)
     print(f"PyTorch {torch.__version__}, {torch.cuda.get_device_name() if timer.on_gpu else 'CPU'}")
     print(f"{'':63}speed-up over\n{'model':<10} {'part':<6} {'side':<20} {'ms':>8} {'GiB':>6} {'error':>7}", end=" ")
     print(f"{'stock eager':>11} {'compiled':>11} {ACCELERATED:>11}", flush=True)
