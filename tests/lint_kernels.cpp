@@ -116,7 +116,8 @@ void instantiate_packed(const DecodingHopperParams& hopper, const ConvertParams<
   static_cast<void>(E2m1Decoder<DType::bf16>().decode(words, 0, 0));
   convert_weight(pack);
   convert_weight(unpack);
-  expand_weight<DType::bf16>(expand);
+  static constexpr WeightCoding kCoding;
+  expand_weight<DType::bf16, kCoding>(expand);
   order_columns(order);
 }
 

@@ -6,6 +6,7 @@
 
 #include "kernels/gemm/expressions.hpp"
 #include "kernels/gemm/names.hpp"
+#include "kernels/packed/host.hpp"
 
 namespace raddle::detail {
 namespace {
@@ -100,8 +101,7 @@ const Kernel& gemm_kernel(const KernelConfig& config, KernelDescription descript
       TileConfig(config);
   const auto& [input, b_input, tf32, a_major, b_major, stages, promotes, a_block, b_block, gathers, packing] =
       OperandConfig(config);
-  const auto& [format, scale_type, has_zeros, rows_share_scales] = WeightCoding(packing);
-  const std::string packed = initialiser(initialiser(format, scale_type, has_zeros, rows_share_scales), packing.group);
+  const std::string packed = initialiser(initialiser_of(packing), packing.group);
   const std::string mainloop = initialiser(
       initialiser(family, arch, swap_ab, grouped, m, n, k, cluster_m, cluster_n, warps_m, warps_n, least_n),
       initialiser(input, b_input, tf32, a_major, b_major, stages, promotes, a_block, b_block, gathers, packed));

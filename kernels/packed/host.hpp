@@ -14,6 +14,8 @@ PackedSections sections_of(const PackedLayout& layout);
 /// Its group is 0 unless the groups suit the decoding mainloop.
 PackingConfig packing_of(const PackedLayout& layout);
 
+std::string initialiser_of(const WeightCoding& coding);
+
 struct PlacedWeight {
   Place place;
   PackedLayout layout;

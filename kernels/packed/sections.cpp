@@ -26,4 +26,9 @@ PackingConfig packing_of(const PackedLayout& layout) {
   return {sections_of(layout), is_short ? static_cast<int>(size) : is_long ? kScaleBlock : 0};
 }
 
+std::string initialiser_of(const WeightCoding& coding) {
+  const auto& [format, scale_type, has_zeros, rows_share_scales] = coding;
+  return initialiser(format, scale_type, has_zeros, rows_share_scales);
+}
+
 }  // namespace raddle::detail

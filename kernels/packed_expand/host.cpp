@@ -17,13 +17,16 @@ void expand_on_cpu(const ExpandParams& params) {
 
 }  // namespace
 
-const Kernel& expand_kernel(DType type, const Gpu& gpu) {
-  return kernel_of({.name = fmt::format("sm{}_expand_weight_{}", gpu.arch, name_of(type)),
-                    .arch = gpu.arch,
-                    .resources = {.threads = kWarpgroupSize, .blocks_per_sm = 6},
-                    .header = "kernels/packed_expand/kernel.cuh",
-                    .body = fmt::format("expand_weight<DType::{}>(params)", name_of(type)),
-                    .params = "ExpandParams"});
+const Kernel& expand_kernel(DType type, const WeightCoding& coding, const Gpu& gpu) {
+  return kernel_of(
+      {.name = fmt::format("sm{}_expand_{}{}{}_{}_{}", gpu.arch, name_of(coding.format), coding.has_zeros ? "z" : "",
+                           coding.rows_share_scales ? "_blocks" : "", name_of(coding.scale_type), name_of(type)),
+       .arch = gpu.arch,
+       .resources = {.threads = kWarpgroupSize, .blocks_per_sm = 8},
+       .header = "kernels/packed_expand/kernel.cuh",
+       .body = fmt::format("expand_weight<DType::{}, kConfig>(params)", name_of(type)),
+       .params = "ExpandParams",
+       .config = "WeightCoding" + initialiser_of(coding)});
 }
 
 void add_expand(PlanBuilder& plan, const ExpandOperands& operands) {
@@ -41,7 +44,7 @@ void add_expand(PlanBuilder& plan, const ExpandOperands& operands) {
                                   : type == DType::bf16 ? &expand_on_cpu<DType::bf16>
                                                         : &expand_on_cpu<DType::f32>);
   }
-  plan.add(launch, expand_kernel(type, plan.gpu()), params.sections.all_units(),
+  plan.add(launch, expand_kernel(type, params.sections, plan.gpu()), params.sections.all_units(),
            fmt::format("expands the {} weights", name_of(params.sections.format)));
 }
 

@@ -12,7 +12,7 @@ struct ExpandOperands {
   bool leaves_global_scale = false;
 };
 
-const Kernel& expand_kernel(DType type, const Gpu& gpu);
+const Kernel& expand_kernel(DType type, const WeightCoding& coding, const Gpu& gpu);
 
 void add_expand(PlanBuilder& plan, const ExpandOperands& operands);
 

@@ -6,8 +6,10 @@
 
 namespace raddle::detail {
 
-template <DType Type>
-RADDLE_DEVICE void expand_weight(const ExpandParams& params) {
+/// The coding is a constant here, since no load could pass a branch on it.
+template <DType Type, const WeightCoding& Coding>
+RADDLE_DEVICE void expand_weight(ExpandParams params) {
+  static_cast<WeightCoding&>(params.sections) = Coding;
   visit_units(params.sections,
               [&](UnitPlace place, int thread) { UnitExpander<Type, DeviceMemory>(params, place, thread).run(); });
 }

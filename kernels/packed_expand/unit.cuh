@@ -1,5 +1,5 @@
 // Expands one unit of a packed weight. Eight threads take a row, so that their stores make one line. Memory sets the
-// pace, which leaves time to work each element out in f32 and to ask for the format at run time.
+// pace, which leaves time to work each element out in f32.
 //
 // Contract: any strides are safe.
 #pragma once
@@ -24,8 +24,15 @@ class UnitExpander {
     if (column_ >= static_cast<u32>(sections_.columns) || is_skipped()) return;
     // All loads come before the first store, which they could not pass.
     float values[kRows][kWidth];
-    RADDLE_UNROLL
-    for (int i = 0; i < kRows; ++i) decode(i, values[i]);
+    if (sections_.group_size.value() % kWidth == 0 || sections_.groups == 1) {
+      RADDLE_UNROLL
+      for (int i = 0; i < kRows; ++i)
+        decode(i, values[i], [group = read_group(i, column_)](int /*j*/) { return group; });
+    } else {
+      RADDLE_UNROLL
+      for (int i = 0; i < kRows; ++i)
+        decode(i, values[i], [&](int j) { return read_group(i, column_ + static_cast<u32>(j)); });
+    }
     RADDLE_UNROLL
     for (int i = 0; i < kRows; ++i) store(static_cast<u32>(place_.first_row) + static_cast<u32>(row(i)), values[i]);
   }
@@ -105,19 +112,15 @@ class UnitExpander {
     return {zero, load<float>(offset)};
   }
 
-  RADDLE_DEVICE void decode(int i, float* values) const {
+  template <class GroupOf>
+  RADDLE_DEVICE void decode(int i, float* values, GroupOf group_of) const {
     read_codes(i, values);
     const float global = params_.applies_global_scale ? load<float>(sections_.global_scale(place_.panel, row(i))) : 1;
-    const auto scale = [&](auto group_of) {
-      RADDLE_UNROLL
-      for (int j = 0; j < kWidth; ++j) {
-        const Vector<float, 2> group = group_of(j);
-        values[j] = (values[j] - group[0]) * group[1] * global;
-      }
-    };
-    if (sections_.group_size.value() % kWidth != 0 && sections_.groups > 1)
-      return scale([&](int j) { return read_group(i, column_ + static_cast<u32>(j)); });
-    scale([group = read_group(i, column_)](int /*j*/) { return group; });
+    RADDLE_UNROLL
+    for (int j = 0; j < kWidth; ++j) {
+      const Vector<float, 2> group = group_of(j);
+      values[j] = (values[j] - group[0]) * group[1] * global;
+    }
   }
 
   RADDLE_DEVICE void store(u32 target_row, const float* values) const {
