@@ -44,7 +44,7 @@ struct Experts {
 
 /// out[t] = the sum over j, in order, of weights[t,j] times what expert ids[t,j] makes of x[t]. `x` and `out` are
 /// [T,H], and f16, bf16 or f32. `kept`, of [T k, 2I] and their type, receives all that the backward pass needs besides.
-/// Its last rows, one for each id that adds nothing, are zero.
+/// It has r more columns with a `gate_up_low_rank`. Its last rows, one for each id that adds nothing, are zero.
 void moe_experts(const ConstView& x, const Routing& routing, const Experts& experts, const View& out,
                  const std::optional<View>& kept = {}, const Options& options = {});
 

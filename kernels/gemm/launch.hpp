@@ -73,6 +73,7 @@ struct Gemm {
   std::optional<Grouping> groups{};
   std::vector<Repack> repacks{};
   std::optional<PackedLayout> packed{};  // of `a`, which then gives only its shape and the type that it is decoded to
+  bool has_second_product = false;
 };
 
 /// The launch that multiplies. Its scratch is the counters of a split, and then the partial sums.

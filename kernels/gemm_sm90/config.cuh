@@ -49,7 +49,8 @@ constexpr HopperConfig hopper_config(const KernelConfig& config) {
   const bool rebalances = consumers > 1 && !half_sm;
   const int registers = is_list ? 208 : half_sm ? beside_another : consumers == 3 ? 160 : 232;
   const int working = working_registers(config, store.has_c);
-  WgmmaConfig mainloop{config, {}, registers - (working != 0 ? working : epilogue_registers(config))};
+  WgmmaConfig mainloop{
+      config, {}, registers - (working != 0 ? working : epilogue_registers(config)), store.gate.pairs_halves()};
 
   // The epilogue gets what is left of both. A gate takes two blocks of rows at once.
   const int room = max((half_sm ? kHopperSharedPerHalfSm : kHopperSharedPerBlock) - fixed_bytes, 0);

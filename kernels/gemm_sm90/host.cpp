@@ -80,18 +80,20 @@ BatchIndex bind_input(Bindings& launch, const TensorMap& field, const GemmLaunch
 void bind_weight(Bindings& launch, const TensorMap& codes, const TensorMap& records, const PlacedWeight& weight,
                  const KernelConfig& kernel) {
   const PackedSections sections = sections_of(weight.layout);
+  const PackedTile tile = packed_tile(kernel, kernel.epilogue.gate.pairs_halves());
   const auto spec = [&](std::uint64_t line_bytes, std::uint64_t lines, int box_lines) {
     return TensorMapSpec{.dtype = DType::i32,
                          .extents = {line_bytes / 4, lines, static_cast<std::uint64_t>(sections.all_panels())},
                          .stride_bytes = {line_bytes, lines * line_bytes},
-                         .box = {static_cast<std::uint32_t>(line_bytes / 4), static_cast<std::uint32_t>(box_lines), 1}};
+                         .box = {static_cast<std::uint32_t>(line_bytes / 4), static_cast<std::uint32_t>(box_lines),
+                                 static_cast<std::uint32_t>(tile.run_panels())}};
   };
   launch.bind(codes, weight.place,
               spec(kCodeLineBytes, static_cast<std::uint64_t>(sections.unit(1, 0) / kCodeLineBytes),
-                   kernel.packing.code_bytes(kernel.tile_k) / kCodeLineBytes));
+                   tile.code_bytes() / kCodeLineBytes));
   launch.bind(records, weight.place + sections.record(0, 0),
               spec(static_cast<std::uint64_t>(sections.record_bytes()), static_cast<std::uint64_t>(sections.groups),
-                   kernel.packing.records(kernel.tile_k)));
+                   tile.records()));
   launch.allow(weight.place, weight.bytes().matrix, Access::read);
 }
 
@@ -184,6 +186,20 @@ void bind_hopper(LaunchBuilder<DecodingHopperParams>& launch, const GemmLaunch& 
     bind_weight(launch, params.a_other, params.other_records, {fusion.up, layout}, gemm.kernel);
   params.group_size = sections_of(layout).group_size;
   params.panels = sections_of(layout).panels;
+}
+
+void bind_second_product(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, const PlacedMatrix& a,
+                         const PlacedMatrix& b) {
+  HopperParams& params = launch.params;
+  for (const Side side : {Side::a, Side::b}) {
+    const PlacedMatrix& input = side == Side::a ? a : b;
+    launch.bind(side == Side::a ? params.a_other : params.b_other, input.place,
+                map_spec(input.matrix, operand_shape(gemm.kernel, side), box_lines(gemm, side)));
+    launch.allow(input.place, input.matrix, Access::read);
+  }
+  const std::int64_t k_blocks = ceil_div<std::int64_t>(gemm.a.matrix.columns, gemm.kernel.tile_k);
+  params.second = {static_cast<int>(k_blocks), a.matrix.batch_stride == 0 ? 0 : 1};
+  params.gemm.groups.k = static_cast<u32>(k_blocks * gemm.kernel.tile_k + a.matrix.columns);
 }
 
 }  // namespace raddle::detail

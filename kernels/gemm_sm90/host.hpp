@@ -15,6 +15,12 @@ struct ExponentialOperands {
   Place cap;
 };
 
+/// They add to A B, in the caller's orientation.
+struct SecondFactors {
+  PlacedMatrix a;
+  PlacedMatrix b;
+};
+
 /// What a GEMM of a layer has besides. The gate's results take the place of D.
 struct Fusion {
   std::optional<GateOperands> gate{};
@@ -23,6 +29,7 @@ struct Fusion {
   std::optional<PlacedMatrix> tokens{};  // if set, A is gathered from these rows
   PlacedMatrix token_of_row{};
   std::optional<PlacedTable> tiles{};  // if the table is made already
+  std::optional<SecondFactors> second{};
 };
 
 Resources hopper_resources(const KernelConfig& config);
@@ -40,5 +47,9 @@ void bind_hopper(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, co
                  const Fusion& fusion);
 void bind_hopper(LaunchBuilder<DecodingHopperParams>& launch, const GemmLaunch& gemm, const GemmPlaces& places,
                  const Fusion& fusion);
+
+/// After the groups are bound. The kernel can read both as they lie, `a` as (m, k) and `b` as (n, k) of its own.
+void bind_second_product(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, const PlacedMatrix& a,
+                         const PlacedMatrix& b);
 
 }  // namespace raddle::detail

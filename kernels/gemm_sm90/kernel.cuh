@@ -42,7 +42,8 @@ RADDLE_DEVICE void hopper_gemm(const auto& params) {
   }
 
   if (warp >= Config.consumers() * 4) {
-    produce<Parts::kProducer>(params, pipeline, cta_rank, warp - Config.consumers() * 4);
+    produce<Parts::kProducer>(params, Config.decodes() ? pipeline.pinned() : pipeline, cta_rank,
+                              warp - Config.consumers() * 4);
   } else {
     pipeline.publish();
     if constexpr (Parts::kProducer.registers != 0) arch::grow_registers<Parts::kAll.consumer_registers>();

@@ -59,11 +59,23 @@ def test_each_gradient_alone():
 
 
 @pytest.mark.parametrize("where", ["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_the_gpus_kernels_with_frozen_weights(where, request):
+@pytest.mark.parametrize(("rank", "hidden"), [(16, 72), (3, 128), (72, 72)])
+def test_the_gpus_kernels_with_frozen_weights(where, rank, hidden, request):
     if where == "sim":
         request.getfixturevalue("simulator")
-    given = with_factors(arguments(where.replace("sim", "cpu"), torch.bfloat16, 40, 72, 40, biased=False), 16)
+    given = with_factors(arguments(where.replace("sim", "cpu"), torch.bfloat16, 40, hidden, 40, biased=False), rank)
     check(training(given, *given.keys() - MATRICES))
+
+
+@pytest.mark.parametrize("where", ["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_factor_that_the_experts_share_beside_transposed_weights(where, request):
+    if where == "sim":
+        request.getfixturevalue("simulator")
+    given = with_factors(arguments(where.replace("sim", "cpu"), torch.bfloat16, 40, 72, 40, biased=False), 8)
+    given |= {name: given[name].mT.contiguous().mT for name in MATRICES}
+    given |= {name: given[name][:1].expand_as(given[name]) for name in ("gate_up_b", "down_b")}
+    with torch.no_grad():
+        assert_near({"result": factored(**given)}, {"result": merged(**given)}, BOUNDS[torch.bfloat16])
 
 
 @pytest.mark.gpu

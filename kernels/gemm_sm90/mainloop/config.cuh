@@ -8,7 +8,8 @@ namespace raddle::detail {
 
 struct WgmmaConfig : MainloopConfig {
   PipelineConfig pipeline;
-  int registers = 0;  // that a thread has for its accumulators, with those that wait to be promoted
+  int registers = 0;          // that a thread has for its accumulators, with those that wait to be promoted
+  bool pairs_halves = false;  // see PackedTile
 
   /// Under promotion: `width` in the fewest even chunks whose short accumulators have room beside the long ones, or 0.
   [[nodiscard]] constexpr int promoted_chunk(int width) const {

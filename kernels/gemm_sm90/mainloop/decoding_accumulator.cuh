@@ -28,8 +28,7 @@ class DecodingAccumulator {
     // No load can pass a wait, so they all come first.
     Unit units[kUnits];
     RADDLE_UNROLL
-    for (int i = 0; i < kUnits; ++i)
-      units[i].load(stage + first_panel_ + static_cast<u32>(i % kRowBlocks * kPanelBytes), i / kRowBlocks);
+    for (int i = 0; i < kUnits; ++i) units[i].load(stage, place_, i % kRowBlocks, i / kRowBlocks);
     const MatrixDescriptor<OperandTile<Config, Side::b>> tokens(stage, 0);
 
     unrolled(Between<0, kUnits * kUnitSteps / kSteps>{}, [&]<int Group>(Constant<Group>) {
@@ -60,13 +59,11 @@ class DecodingAccumulator {
   using Unit = PackedUnit<Config>;
 
   static constexpr int kRowBlocks = Config.row_blocks();
-  static constexpr int kPanelBytes = Config.packing.panel_bytes(Config.tile_k);
   static constexpr int kUnits = kRowBlocks * Config.tile_k / kUnitColumns;
   /// Of a commit group. A stage has an even number of those, so each starts with the same set of fragments.
   static constexpr int kSteps = kUnits % 2 == 0 ? kUnitSteps : kUnitSteps / 2;
 
-  RADDLE_DEVICE DecodingAccumulator(int first_row, int width)
-      : first_panel_(static_cast<u32>(first_row / kPanelRows * kPanelBytes)), width_(width) {
+  RADDLE_DEVICE DecodingAccumulator(int first_row, int width) : place_(Unit::place_of(first_row)), width_(width) {
     pin();
   }
 
@@ -83,7 +80,7 @@ class DecodingAccumulator {
   Result acc_{};
   Vector<u32, 4> fragments_[2][kSteps]{};
   typename Unit::Decoder decoder_;
-  u32 first_panel_;
+  typename Unit::Place place_;
   int width_;
 };
 

@@ -4,6 +4,7 @@
 #include "kernels/gemm_sm90/mainloop/accumulator.cuh"
 #include "kernels/gemm_sm90/mainloop/decoding_accumulator.cuh"
 #include "kernels/gemm_sm90/mainloop/promoter.cuh"
+#include "kernels/gemm_sm90/mainloop/warp_accumulator.cuh"
 #include "kernels/lib/pipeline/pipeline.cuh"
 #include "kernels/lib/schedule/scheduler.cuh"
 #include "kernels/lib/tile/elements.cuh"
@@ -54,7 +55,7 @@ class Mainloop {
     const auto await = [&](int k_block) {
       if (kInOrder && k_block == held_back) pipeline_.let_pass(consumer_, ordered_++);
       const int next = pipeline_.await(state_);
-      if constexpr (Config.gathers || Config.grouped == Grouped::pointer_array)
+      if constexpr ((Config.gathers && !Config.multiplies_by_warp()) || Config.grouped == Grouped::pointer_array)
         arch::fence_async_proxy();  // for cp.async
       // A k-block early, so that the other consumer's first WGMMA is queued by the time that this one's last ends.
       if (kPingPong && k_block == k_blocks - 1) pipeline_.pass_turn(consumer_, tile.lane);
@@ -77,8 +78,9 @@ class Mainloop {
   }
 
  private:
-  using TileMma = Conditional<Config.promotes, Promoter<Config>,
-                              Conditional<Config.decodes(), DecodingAccumulator<Config>, Accumulator<Config>>>;
+  using DecodingMma = Conditional<Config.multiplies_by_warp(), WarpAccumulator<Config>, DecodingAccumulator<Config>>;
+  using TileMma =
+      Conditional<Config.promotes, Promoter<Config>, Conditional<Config.decodes(), DecodingMma, Accumulator<Config>>>;
   /// Whether a promoted stage is released during the next one's first commit group. That pays only where another group
   /// hides the wait for the stage after.
   static constexpr bool kReleasesLate = Config.promotes && !Config.dynamic_n() &&

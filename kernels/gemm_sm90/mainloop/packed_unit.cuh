@@ -1,5 +1,5 @@
-// A thread's part of one unit of packed weights, from shared memory to WGMMA's fragments. Each element is its exact
-// value times its scale, rounded once, so it has the bits that expanding the weights gives.
+// A thread's part of one unit of packed weights, from shared memory to the tensor cores' fragments. Each element is its
+// exact value times its scale, rounded once, so it has the bits that expanding the weights gives.
 #pragma once
 
 #include "kernels/gemm_sm90/mainloop/config.cuh"
@@ -12,29 +12,47 @@ class PackedUnit {
  public:
   using Decoder = DecoderOf<Config.packing.format, Config.input>;
 
-  /// Unit `index` of the panel at `panel` in a stage.
-  RADDLE_DEVICE void load(SharedAddress panel, int index) {
+  /// Where a thread's first codes, scales and zero points lie in a stage.
+  struct Place {
+    u32 codes;
+    u32 scales;
+    u32 zeros;
+  };
+
+  static RADDLE_DEVICE Place place_of(int first_row) {
     const int thread = arch::thread_index() % kWarpgroupSize;
+    const int slot = kShared ? 0 : thread / 4 * 2;
+    const auto kept = [](int offset) { return arch::opaque(static_cast<u32>(offset)); };
+    const int records = kTile.records_of(first_row / kPanelRows);
+    return {kept(kTile.codes_of(first_row / kPanelRows) + WeightCoding::word_offset(thread, 0)),
+            kept(records + slot * kScaleBytes), kHasZeros ? kept(records + kZeros + slot) : 0};
+  }
+
+  /// Unit `index` of the consumer's panel `panel`.
+  RADDLE_DEVICE void load(SharedAddress stage, Place place, int panel, int index) {
     RADDLE_UNROLL
     for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const int offset = index * kUnitBytes + WeightCoding::word_offset(thread, 4 * chunk);
-      codes_[chunk] = arch::load_shared<Vector<u32, 4>>(panel + static_cast<u32>(offset));
+      const int offset = kTile.codes_of(panel) + index * kUnitBytes + WeightCoding::word_offset(0, 4 * chunk);
+      codes_[chunk] = arch::load_shared<Vector<u32, 4>>(stage + place.codes + static_cast<u32>(offset));
     }
-    const int slot = kShared ? 0 : thread / 4 * 2;
     RADDLE_UNROLL
     for (int group = 0; group < kGroups; ++group) {
-      const SharedAddress record =
-          panel + static_cast<u32>(kRecords + (index * kUnitColumns / kGroup + group) * kRecordBytes);
-      scales_[group] = arch::load_shared<Scales>(record + static_cast<u32>(slot * kScaleBytes));
-      if constexpr (kHasZeros) zeros_[group] = arch::load_shared<u16>(record + static_cast<u32>(kZeros + slot));
+      const SharedAddress record = stage + static_cast<u32>(kTile.records_of(panel) - kTile.records_of(0) +
+                                                            (index * kUnitColumns / kGroup + group) * kRecordBytes);
+      scales_[group] = arch::load_shared<Scales>(record + place.scales);
+      if constexpr (kHasZeros) zeros_[group] = arch::load_shared<u16>(record + place.zeros);
     }
   }
 
-  /// The whole warp calls this. It stays behind the wait before it, which frees the registers that it writes.
+  /// The whole warp calls this. Under WGMMA it stays behind the wait before it, which frees the registers that it
+  /// writes.
   [[nodiscard]] RADDLE_DEVICE Vector<u32, 4> fragment(const Decoder& decoder, int step) const {
     u32 words[kChunks];
     RADDLE_UNROLL
-    for (int i = 0; i < kChunks; ++i) words[i] = arch::opaque(codes_[step * kChunks / 4][(step * kChunks + i) % 4]);
+    for (int i = 0; i < kChunks; ++i) {
+      words[i] = codes_[step * kChunks / 4][(step * kChunks + i) % 4];
+      if constexpr (!Config.multiplies_by_warp()) words[i] = arch::opaque(words[i]);
+    }
     const int group = step * kStepColumns / kGroup;
     Vector<u32, 4> result;
     RADDLE_UNROLL
@@ -46,6 +64,7 @@ class PackedUnit {
   }
 
  private:
+  static constexpr PackedTile kTile = packed_tile(Config, Config.pairs_halves);
   static constexpr DType kInput = Config.input;
   static constexpr ScaleType kScaleType = Config.packing.scale_type;
   static constexpr bool kHasZeros = Config.packing.has_zeros;
@@ -56,7 +75,6 @@ class PackedUnit {
   static constexpr int kGroups = ceil_div(kUnitColumns, kGroup);
   static constexpr int kUnitBytes = Config.packing.unit_bytes();
   static constexpr int kScaleBytes = Config.packing.scale_bytes();
-  static constexpr int kRecords = Config.packing.code_bytes(Config.tile_k);
   static constexpr int kRecordBytes = Config.packing.record_bytes();
   static constexpr int kZeros = Config.packing.zeros_offset();
   static constexpr bool kScalesAreInputs = kScaleType == (kInput == DType::f16 ? ScaleType::f16 : ScaleType::bf16);

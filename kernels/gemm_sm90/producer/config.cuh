@@ -58,6 +58,16 @@ struct BatchIndex {
   int stride = 0;
 };
 
+/// Where groups divide D's columns, a second product may add to the first. Its operands have the other tensor maps.
+struct SecondProduct {
+  int first_k_block = 0x7fffffff;
+  int a_batch_stride = 0;
+};
+
+constexpr bool takes_second_product(const MainloopConfig& config) {
+  return config.uses_wgmma() && config.tokens_along_n() && size_of(config.input) == 2 && !config.decodes();
+}
+
 struct ProducerParams {
   TensorMap a;
   TensorMap b;
@@ -73,6 +83,7 @@ struct ProducerParams {
   int b_edge_lines = 0;
   Strided<const void> tokens;  // where the kernel gathers them
   const int* token_of_row = nullptr;
+  SecondProduct second;
 };
 
 /// The lines in which TMA moves the codes of packed weights, which are the longest that a box of words can have.

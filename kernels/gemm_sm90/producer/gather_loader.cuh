@@ -31,7 +31,7 @@ class GatherLoader {
       next_row_ += Config.tile_k;
       count_ -= Config.tile_k;
       look_up();  // which has a whole k-block to arrive
-    } else {
+    } else if (!takes_second_product(Config) || k_block < params_.second.first_k_block) {
       copy(stage, static_cast<u32>(k_block * Config.tile_k), params_.k);
     }
   }

@@ -1,4 +1,5 @@
-// TmaLoader's counterpart for packed weights: a box of codes and a box of records for each panel of the tile.
+// TmaLoader's counterpart for packed weights. For few tokens a k-block passes in about 600 cycles, and one thread must
+// ask for it in that time, so it takes as few boxes as can be.
 #pragma once
 
 #include "kernels/gemm_sm90/producer/config.cuh"
@@ -7,18 +8,26 @@
 
 namespace raddle::detail {
 
-/// TMA fills panels past a matrix's last with zeros, and likewise units and records past the end of K. Those decode to
-/// 0, since their scale or their code is.
+/// TMA fills units and records past the end of K with zeros. Those decode to 0, since their scale or their code is.
+/// Panels past a matrix's last may be the next one's, but they only go into accumulators that are not stored.
 template <const ProducerConfig& Config>
 class PackedLoader {
  public:
   RADDLE_DEVICE PackedLoader(const ProducerParams& params, const Pipeline<Config.pipeline>& pipeline, const Job& job)
-      : params_(&static_cast<const DecodingProducerParams&>(params)),
-        pipeline_(pipeline),
-        first_row_(job.origin.row),
-        matrix_(job.origin.batch) {}
+      : params_(&static_cast<const DecodingProducerParams&>(params)), pipeline_(pipeline) {
+    RADDLE_UNROLL
+    for (int run = 0; run < kTile.runs; ++run) {
+      const u32 row = source_feature(Config.gate, Side::a, job.origin.row + static_cast<u32>(run * kPanelRows),
+                                     kTwoMatrices ? 0 : params.gemm.epilogue.m);
+      const auto panel = static_cast<int>(row / kPanelRows);
+      const bool exists = panel < params_->panels && job.origin.batch != kNoGroup;
+      first_panels_[run] = exists ? job.origin.batch * params_->panels + panel : -kTile.run_panels();
+    }
+  }
 
-  [[nodiscard]] RADDLE_DEVICE int bytes() const { return kPanels * (kCodeBytes + kRecordBytes); }
+  [[nodiscard]] RADDLE_DEVICE int bytes() const {
+    return kTile.runs * kTile.run_panels() * (kTile.code_bytes() + kTile.record_bytes());
+  }
 
   RADDLE_DEVICE void leave_outside(int /*stage*/) const {}
 
@@ -38,32 +47,25 @@ class PackedLoader {
   }
 
  private:
-  static constexpr int kPanels = Config.tile_m / kPanelRows;
-  static constexpr int kCodeBytes = Config.packing.code_bytes(Config.tile_k);
-  static constexpr int kRecordBytes = Config.packing.records(Config.tile_k) * Config.packing.record_bytes();
-  static constexpr int kPanelBytes = Config.packing.panel_bytes(Config.tile_k);
+  static constexpr PackedTile kTile = packed_tile(Config, Config.gate.pairs_halves());
   static constexpr bool kTwoMatrices = is_two_matrices(Config, Config.gate, Side::a);
 
   template <class Visit>
   RADDLE_DEVICE void for_each_box(int k_block, Visit visit) const {
-    const int group = k_block * Config.tile_k / params_->group_size;
-    const u32 rows = params_->gemm.epilogue.m;
-    RADDLE_NO_UNROLL
-    for (int index = 0; index < kPanels; ++index) {
-      const u32 row = first_row_ + static_cast<u32>(index * kPanelRows);
-      const auto panel =
-          static_cast<int>(source_feature(Config.gate, Side::a, row, kTwoMatrices ? 0 : rows) / kPanelRows);
-      const int z = panel < params_->panels && matrix_ != kNoGroup ? matrix_ * params_->panels + panel : -1;
-      const bool is_second = kTwoMatrices && row / kPanelRows % 2 != 0;
-      visit(is_second ? params_->a_other : params_->a, index * kPanelBytes, k_block * (kCodeBytes / kCodeLineBytes), z);
-      visit(is_second ? params_->other_records : params_->records, index * kPanelBytes + kCodeBytes, group, z);
+    const int group =
+        Config.packing.group < kScaleBlock ? k_block * kTile.records() : k_block * Config.tile_k / params_->group_size;
+    RADDLE_UNROLL
+    for (int run = 0; run < kTile.runs; ++run) {
+      const bool is_second = kTwoMatrices && run == 1;
+      visit(is_second ? params_->a_other : params_->a, kTile.codes_of(run),
+            k_block * (kTile.code_bytes() / kCodeLineBytes), first_panels_[run]);
+      visit(is_second ? params_->other_records : params_->records, kTile.records_of(run), group, first_panels_[run]);
     }
   }
 
   const DecodingProducerParams* params_;
   Pipeline<Config.pipeline> pipeline_;
-  u32 first_row_;
-  int matrix_;
+  int first_panels_[kTile.runs];
 };
 
 }  // namespace raddle::detail

@@ -10,12 +10,17 @@
 
 namespace raddle::detail {
 
-/// Both operands of a job, for one thread.
-template <const ProducerConfig& Config>
+/// Both operands of a job, or of its second product, for one thread.
+template <const ProducerConfig& Config, bool IsSecond = false>
 class JobLoader {
  public:
   RADDLE_DEVICE JobLoader(const ProducerParams& params, const Pipeline<Config.pipeline>& pipeline, const Job& job)
-      : pipeline_(pipeline), work_(job.work), a_(params, pipeline, job), b_(params, pipeline, job) {}
+      : pipeline_(pipeline), work_(job.work), a_(params, pipeline, job), b_(params, pipeline, job) {
+    if constexpr (IsSecond) {
+      a_.take_second(params, job);
+      b_.take_second(params, job);
+    }
+  }
 
   RADDLE_DEVICE void prefetch() const {
     a_.prefetch(work_);
@@ -39,7 +44,7 @@ class JobLoader {
 
  private:
   static constexpr bool kLoadsA = !Config.is_gathered(Side::a);
-  static constexpr bool kLoadsB = !Config.is_gathered(Side::b);
+  static constexpr bool kLoadsB = IsSecond || !Config.is_gathered(Side::b);
 
   Pipeline<Config.pipeline> pipeline_;
   Work work_;
@@ -74,10 +79,16 @@ RADDLE_DEVICE void produce_queued(const ProducerParams& params, const Pipeline<C
   arch::release_next_grid();
   typename Pipeline<Config.pipeline>::State state;
   for (Job job; jobs.next(job);) {
+    const int k_blocks = job.work.end;
+    if constexpr (takes_second_product(Config)) job.work.end = min(k_blocks, params.second.first_k_block);
     const int ask = max(0, job.work.k_blocks() - kTicketLead);
     JobLoader<Config>(params, pipeline, job).load(state, [&](int index) {
       if (index == ask) jobs.ask_for_next();
     });
+    if constexpr (takes_second_product(Config)) {
+      job.work.end = k_blocks - job.work.end;
+      JobLoader<Config, true>(params, pipeline, job).load(state, [](int /*index*/) {});
+    }
   }
   pipeline.outlive_neighbours(state);
 }

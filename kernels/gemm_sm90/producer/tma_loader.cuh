@@ -45,6 +45,12 @@ class TmaLoader {
     if constexpr (kTrims) trim(params);
   }
 
+  /// Turns to the operand of the second product, whose k-blocks count from 0.
+  RADDLE_DEVICE void take_second(const ProducerParams& params, const Job& job) {
+    map_ = other_;
+    batch_ = Which == Side::a ? job.origin.batch * params.second.a_batch_stride : 0;
+  }
+
   /// What a k-block brings into a stage, from this block and its neighbours.
   [[nodiscard]] RADDLE_DEVICE int bytes() const { return lines_ * slabs_ * Tile::kShape.width(); }
 

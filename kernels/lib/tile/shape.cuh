@@ -36,11 +36,15 @@ constexpr TileShape operand_shape(const MainloopConfig& config, Side side) {
                          : tile_shape(config.tile_n, config.tile_k, config.b_major == Major::k, config.input);
 }
 
+constexpr PackedTile packed_tile(const MainloopConfig& config, bool pairs_halves = false) {
+  return {config.packing, config.tile_m, config.tile_k, pairs_halves ? 2 : 1};
+}
+
 /// A stage holds A's tile, then B's.
 constexpr int offset_in_stage(const MainloopConfig& config, Side side) {
   if (side == Side::a) return 0;
   if (!config.decodes()) return operand_shape(config, Side::a).bytes();
-  return round_up(config.tile_m / kPanelRows * config.packing.panel_bytes(config.tile_k), 1024);
+  return round_up(packed_tile(config).bytes(), 1024);
 }
 constexpr int stage_bytes(const MainloopConfig& config) {
   return offset_in_stage(config, Side::b) + operand_shape(config, Side::b).bytes();

@@ -42,9 +42,13 @@ def _shortest(keeps: bool, *arguments: Any) -> Any:
 
 
 def _allocate(keeps: bool, layer: Layer) -> tuple[Tensor, Tensor]:
-    """The result, and the gate and up projections that the backward pass needs."""
-    x = layer.x
-    return x.new_empty(x.shape), x.new_empty((layer.routing_weights.numel() if keeps else 0, 2 * layer.width))
+    """The result, and the projections of x that the backward pass needs. With a low-rank term, their rows are padded to
+    lines of 128 bytes."""
+    x, rows, columns = layer.x, layer.routing_weights.numel() if keeps else 0, 2 * layer.width
+    if layer.gate_up_a is None:
+        return x.new_empty(x.shape), x.new_empty((rows, columns))
+    columns += layer.gate_up_a.shape[2]
+    return x.new_empty(x.shape), x.new_empty_strided((rows, columns), (-(-columns // 64) * 64, 1))
 
 
 def _kernel(keeps: bool, *arguments: Any) -> tuple[Tensor, ...]:

@@ -95,6 +95,17 @@ void add_repacks(PlanBuilder& plan, const Problem& problem, std::span<const Repa
   }
 }
 
+/// `input` as (m or n, k), or a copy of it that a kernel can read.
+PlacedMatrix readable(PlanBuilder& plan, PlacedMatrix input, Major major) {
+  std::vector<Repack> repacks;
+  normalise_input(input, major, 0, repacks);
+  for (const Repack& repack : repacks) {
+    input.place = plan.scratch(repack.bytes());
+    add_repack(plan, repack.config, {repack.source, {input.place, repack.target}}, "repacks a second product's factor");
+  }
+  return input;
+}
+
 void lower_listed(PlanBuilder& plan, const Assembly& assembly) {
   const Problem& problem = assembly.problem;
   GemmPlaces places;
@@ -172,6 +183,12 @@ void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, 
   places[Buffer::workspace] = plan.scratch(gemm.counter_bytes + gemm.partial_bytes);
   const auto add = [&](auto& launch) {
     if (tiles) bind_table(launch, launch.params.gemm.groups, *tiles);
+    if constexpr (std::is_same_v<decltype(launch.params), HopperParams>) {
+      if (const std::optional<SecondFactors>& second = fusion.second) {
+        const PlacedMatrix weights = readable(plan, second->b.transposed(), gemm.kernel.a_major);
+        bind_second_product(launch, gemm, weights, readable(plan, second->a, Major::k));
+      }
+    }
     if (problem.grouped() == Grouped::pointer_array) {
       launch.allow_indirectly([problem](const Arguments& arguments) { return matrices_of_list(problem, arguments); });
     }

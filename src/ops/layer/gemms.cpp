@@ -60,6 +60,11 @@ void LayerGemm::add_to_result(Place one) {
   places[Buffer::beta] = one;
 }
 
+void LayerGemm::add_product(const SecondFactors& factors) {
+  problem.has_second_product = true;
+  fusion.second = factors;
+}
+
 void LayerGemm::set_gate(const GateOperands& gate) {
   problem.gate = gate.config;
   fusion.gate = gate;

@@ -32,6 +32,8 @@ struct LayerGemm {
   void set_result(const PlacedMatrix& d);
   /// `one` is an argument that is 1.
   void add_to_result(Place one);
+  /// On Hopper, for groups of rows in 16 bits.
+  void add_product(const SecondFactors& factors);
   /// The gate takes the accumulators, so D has a shape and no memory.
   void set_gate(const GateOperands& gate);
 

@@ -70,7 +70,7 @@ PlacedTable LayerFactors::table_of(const TileTable& table, const char* items) {
 }
 
 bool LayerFactors::can_fuse() const {
-  return can_fuse_gate(plan_, layer_[LayerSlot::x].matrix, layer_.width(), layer_.find(LayerSlot::kept));
+  return can_fuse_gate(plan_, layer_[LayerSlot::x].matrix, layer_.width(), layer_.projections());
 }
 
 bool LayerFactors::fuses() const { return !layer_.in_fp8 && can_fuse(); }

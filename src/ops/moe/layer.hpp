@@ -51,6 +51,11 @@ struct Layer : SlotMatrices<LayerSlot::alpha> {
   [[nodiscard]] std::int64_t pairs() const { return tokens() * (*this)[LayerSlot::ids].matrix.columns; }
   [[nodiscard]] std::int64_t count() const { return (*this)[LayerSlot::down].matrix.batch; }
   [[nodiscard]] std::int64_t width() const { return (*this)[LayerSlot::down].matrix.rows; }
+  /// The part of `kept` that has the gate and up projections. The rest has x times gate_up_a.
+  [[nodiscard]] std::optional<PlacedMatrix> projections() const {
+    const std::optional<PlacedMatrix> kept = find(LayerSlot::kept);
+    return kept ? std::optional(kept->columns(0, 2 * width())) : std::nullopt;
+  }
 
   friend bool operator==(const Layer&, const Layer&) = default;
 };

@@ -22,9 +22,23 @@ std::optional<LowRankShare> LowRankParts::share_of(const Factor& rows, LayerSlot
   if (!layer_.find(a)) return std::nullopt;
   const PlacedMatrix first = transposed ? layer_[slots_of(a).b].transposed() : layer_[a];
   const PlacedMatrix second = transposed ? layer_[a].transposed() : layer_[slots_of(a).b];
-  const PlacedMatrix narrow = take_rows(first.matrix.columns);
-  multiply(rows, {first}, narrow);
+  const std::optional<PlacedMatrix> place = transposed ? std::nullopt : kept_share(a);
+  const PlacedMatrix narrow = place ? *place : take_rows(first.matrix.columns);
+  if (!(place && layer_.is_backward)) multiply(rows, {first}, narrow);
   return LowRankShare{narrow, second};
+}
+
+std::optional<PlacedMatrix> LowRankParts::kept_share(LayerSlot a) const {
+  if (a != gate_up_a || !layer_.find(kept)) return std::nullopt;
+  return layer_[kept].columns(2 * layer_.width(), layer_[a].matrix.columns);
+}
+
+std::optional<Weights> LowRankParts::joined(Weights weights, const std::optional<LowRankShare>& share) const {
+  if (!share || share->b.matrix.empty()) return weights;
+  const bool is_hopper = !plan_.on_cpu() && plan_.gpu().arch == 90;
+  if (!is_hopper || size_of(layer_.type()) != 2 || weights.packed || weights.values.matrix.empty()) return std::nullopt;
+  weights.second = share;
+  return weights;
 }
 
 void LowRankParts::accumulate(const PlacedMatrix& rows, Weights weights, const PlacedMatrix& result) {
@@ -37,36 +51,39 @@ void LowRankParts::accumulate(const PlacedMatrix& rows, Weights weights, const P
 
 void LowRankParts::multiply_with(const Factor& rows, const Weights& weights, const std::optional<LowRankShare>& share,
                                  const PlacedMatrix& result) {
-  if (!share) return multiply(rows, weights, result);
+  if (const std::optional<Weights> both = joined(weights, share)) return multiply(rows, *both, result);
   if (rows.gathered) {
     multiply(rows, weights, result);
-    return accumulate(share->rows, {share->weights}, result);
+    return accumulate(share.value().a, {share.value().b}, result);
   }
   // In this order, the long GEMM hides the reading of C, and only the small part is rounded twice.
-  multiply({share->rows}, {.values = share->weights, .bias = weights.bias}, result);
+  multiply({share.value().a}, {.values = share.value().b, .bias = weights.bias}, result);
   accumulate(rows.values, weights, result);
 }
 
 Factor LowRankParts::activate_with_term() {
-  if (!layer_.find(gate_up_a)) return activate();
-  const PlacedMatrix hidden = take_rows(layer_.width());
+  const Forms hidden = take_hidden();
   const PlanBuilder::Scope scope(plan_);
-  const PlacedMatrix both = layer_.find(kept) ? layer_[kept] : take_rows(2 * layer_.width());
   const Factor rows = sorted(layer_[x], {.rows = true}).rows;
-  multiply_with(rows, weights(gate_up), share_of(rows, gate_up_a, false), both);
+  const std::optional<LowRankShare> share = share_of(rows, gate_up_a, false);
+  if (const std::optional<Weights> both = joined(weights(gate_up), share)) return activate(rows, *both, hidden);
+  // A GEMM with a C cannot apply the gate, or below its derivative.
   GateOperands operands = gate(GateConfig::Role::forward);
-  operands.kept.reset();
-  operands.hidden = hidden;
-  add_gate(plan_, both, operands);
-  return {hidden};
+  const std::optional<PlacedMatrix> projections = std::exchange(operands.kept, std::nullopt);
+  const PlacedMatrix result = projections ? *projections : take_rows(2 * layer_.width());
+  multiply_with(rows, weights(gate_up), share, result);
+  operands.hidden = hidden.plain;
+  add_gate(plan_, result, operands);
+  return hidden.rows;
 }
 
 void LowRankParts::differentiate_with(const Factor& rows, const std::optional<LowRankShare>& share,
                                       const Derivative& derivative) {
-  if (!share) return differentiate(rows, derivative);
   const PlanBuilder::Scope scope(plan_);
+  const Weights weights = transposed_weights(down);
+  if (const std::optional<Weights> both = joined(weights, share)) return differentiate(rows, *both, derivative);
   const PlacedMatrix unweighted = take_rows(layer_.width());
-  multiply_with(rows, transposed_weights(down), share, unweighted);
+  multiply_with(rows, weights, share, unweighted);
   GateOperands operands = gate(GateConfig::Role::gradient);
   operands.hidden = derivative.hidden.plain;
   operands.gradient = derivative.gradient.plain;
@@ -82,9 +99,9 @@ void LowRankParts::term_gradients(LayerSlot a, const Forms& input, const Factor&
                                   const std::optional<LowRankShare>& share) {
   const PlanBuilder::Scope scope(plan_);
   if (const auto target = layer_.find(slots_of(a).a_gradient))
-    weight_gradient(input.columns, {share.value().rows}, *target);
+    weight_gradient(input.columns, {share.value().a}, *target);
   if (const auto target = layer_.find(slots_of(a).b_gradient))
-    weight_gradient({share_of(input.rows, a, false).value().rows}, gradient, *target);
+    weight_gradient({share_of(input.rows, a, false).value().a}, gradient, *target);
 }
 
 }  // namespace raddle::detail

@@ -5,11 +5,8 @@
 
 namespace raddle::detail {
 
-/// A term's share of a GEMM's result, as the two factors that are left to multiply.
-struct LowRankShare {
-  PlacedMatrix rows;     // [pairs,r]
-  PlacedMatrix weights;  // [E,r,N]
-};
+/// A term's share of a GEMM's result, as the two factors that are left to multiply: [pairs,r] and [E,r,N].
+using LowRankShare = SecondFactors;
 
 /// Without a term, each of these is just the part that it is named after. There are no terms in fp8.
 class LowRankParts : public LayerParts {
@@ -21,18 +18,20 @@ class LowRankParts : public LayerParts {
 
   void multiply_with(const Factor& rows, const Weights& weights, const std::optional<LowRankShare>& share,
                      const PlacedMatrix& result);
-  /// A GEMM with a C cannot apply the gate, so with a term these two take a pass for it.
   Factor activate_with_term();
   void differentiate_with(const Factor& rows, const std::optional<LowRankShare>& share, const Derivative& derivative);
 
   /// Whether either factor of the term that starts at `a` needs a gradient.
   [[nodiscard]] bool trains(LayerSlot a) const;
-  /// From the GEMM's input and its result's gradient, and that gradient's share. The forward pass's share is made
-  /// again.
+  /// From the GEMM's input and its result's gradient, and that gradient's share.
   void term_gradients(LayerSlot a, const Forms& input, const Factor& gradient,
                       const std::optional<LowRankShare>& share);
 
  private:
+  /// `weights` for a GEMM that also adds the share, if there is one. Nothing where that needs a GEMM of its own.
+  [[nodiscard]] std::optional<Weights> joined(Weights weights, const std::optional<LowRankShare>& share) const;
+  /// x times gate_up_a, if the forward pass keeps it.
+  [[nodiscard]] std::optional<PlacedMatrix> kept_share(LayerSlot a) const;
   /// `rows` are not gathered, and the bias is not added.
   void accumulate(const PlacedMatrix& rows, Weights weights, const PlacedMatrix& result);
 };

@@ -55,7 +55,7 @@ void backward_to_x(PlanBuilder& plan, const Layer& layer, LowRankParts& parts, c
     const PlacedMatrix strip = layer[x_gradient].columns(first, width);
     const PlacedMatrix rows = parts.take_rows(strip.matrix.columns);
     std::optional<LowRankShare> part = share;
-    if (part) part->weights = part->weights.columns(first, width);
+    if (part) part->b = part->b.columns(first, width);
     parts.multiply_with(gradient, weights.columns(first, width), part, rows);
     add_combine(plan, rows, strip, parts.sorting(), false);
   }
@@ -76,7 +76,7 @@ void backward(PlanBuilder& plan, const Layer& layer, LowRankParts& parts) {
     const auto share = wants_share ? parts.share_of(gradient.rows, gate_up_a, true) : std::nullopt;
     if (wants_x) backward_to_x(plan, layer, parts, gradient.rows, share, room);
     if (parts.trains(gate_up_a))
-      parts.term_gradients(gate_up_a, parts.sorted(layer[x], {.rows = true, .columns = true}), gradient.columns, share);
+      parts.term_gradients(gate_up_a, parts.sorted(layer[x], {.columns = true}), gradient.columns, share);
   }
   if (of_bias) parts.bias_gradient(gradient.plain, false, *of_bias);
   if (of_weights)

@@ -64,6 +64,7 @@ LayerGemm LayerParts::product(const Factor& rows, const Weights& weights, const 
     made.places[Buffer::bias] = weights.bias->place;
   }
   if (layer_.in_fp8) made.set_scales(Scaling::block, rows.scales.value(), right.scales.value(), kScaleBlock);
+  if (weights.second) made.add_product(*weights.second);
   if (weights.packed) multiply_by_packed(plan_, made, *weights.packed, sorting_.ends);
   return made;
 }
@@ -90,7 +91,7 @@ void LayerParts::bias_gradient(const PlacedMatrix& rows, bool weighted, const Pl
 
 GateOperands LayerParts::gate(Role role) const {
   return {.config = {role, layer_.gate, layer_.interleaved},
-          .kept = layer_.find(LayerSlot::kept),
+          .kept = layer_.projections(),
           .width = layer_.width(),
           .weights = sorting_.weights,
           .used_rows = sorting_.used_rows(),
@@ -103,14 +104,14 @@ bool LayerParts::runs_tokens_along_m(const Problem& problem) {
   return launch && launch->kernel.tokens_along_m();
 }
 
-Factor LayerParts::activate() {
-  const Forms hidden = take_forms(layer_.width(), {.plain = !quantizes_at_once(), .rows = true});
+Forms LayerParts::take_hidden() { return take_forms(layer_.width(), {.plain = !quantizes_at_once(), .rows = true}); }
+
+Factor LayerParts::activate(const Factor& rows, const Weights& weights, const Forms& hidden) {
   const PlanBuilder::Scope scope(plan_);
   GateOperands operands = gate(Role::forward);
   operands.hidden = quantizes_at_once() ? hidden.rows.values : hidden.plain;
   if (quantizes_at_once()) operands.hidden_scales = hidden.rows.scales;
-  LayerGemm first = product(sorted(layer_[LayerSlot::x], {.rows = true}).rows, weights(LayerSlot::gate_up),
-                            unstored(layer_.type(), layer_.pairs(), 2 * layer_.width()));
+  LayerGemm first = product(rows, weights, unstored(layer_.type(), layer_.pairs(), 2 * layer_.width()));
   if ((fuses() && can_pair_halves()) || (gate_quantizes() && runs_tokens_along_m(first.problem))) {
     first.set_gate(operands);
     add(first);
@@ -137,9 +138,8 @@ Derivative LayerParts::take_derivative(const Forms& gradient, bool wants_hidden)
           {plan_.scratch(4 * layer_.pairs() * blocks), {DType::f32, layer_.pairs(), blocks, 1, blocks, 1}}};
 }
 
-void LayerParts::differentiate(const Factor& rows, const Derivative& derivative) {
+void LayerParts::differentiate(const Factor& rows, const Weights& down, const Derivative& derivative) {
   const PlanBuilder::Scope scope(plan_);
-  const Weights down = transposed_weights(LayerSlot::down);
   GateOperands operands = gate(Role::gradient);
   operands.hidden = derivative.hidden.plain;
   operands.gradient = derivative.gradient.plain;

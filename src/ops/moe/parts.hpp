@@ -12,7 +12,8 @@ struct Weights {
   PlacedMatrix values;
   std::optional<PlacedMatrix> scales{};
   std::optional<PlacedMatrix> bias{};
-  std::optional<PlacedWeight> packed{};  // if set, `values` is only their shape
+  std::optional<PlacedWeight> packed{};   // if set, `values` is only their shape
+  std::optional<SecondFactors> second{};  // [pairs,r] and [E,r,N], whose product the same GEMM adds
 
   /// Of weights that are not packed, as is columns().
   [[nodiscard]] Weights transposed() const {
@@ -50,14 +51,16 @@ class LayerParts : public LayerFactors {
   /// Each expert's sum of rows.
   void bias_gradient(const PlacedMatrix& rows, bool weighted, const PlacedMatrix& result);
 
-  /// From x, through the first GEMM, to the activation.
-  Factor activate();
+  /// From x, sorted, through the first GEMM, to the activation.
+  Factor activate(const Factor& rows, const Weights& weights, const Forms& hidden);
+  /// Scratch for that.
+  Forms take_hidden();
   /// Scratch for a result of the gate's derivative.
   Forms take_derived(std::int64_t columns, WantedForms wanted);
   /// Likewise for the others.
   Derivative take_derivative(const Forms& gradient, bool wants_hidden);
   /// From the output's gradient, sorted, back through the second GEMM and the activation.
-  void differentiate(const Factor& rows, const Derivative& derivative);
+  void differentiate(const Factor& rows, const Weights& down, const Derivative& derivative);
 
  protected:
   /// It has a group for each expert. Under groups of K, A is the transpose of `left`.

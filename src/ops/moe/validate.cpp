@@ -61,6 +61,11 @@ class Validator : public PassValidator<Layer> {
 
   [[nodiscard]] std::int64_t pairs() const { return tokens * choices; }
 
+  [[nodiscard]] std::int64_t kept_columns() const {
+    const auto factor = call.op.find(LayerSlot::gate_up_a);
+    return 2 * width + (factor ? factor->matrix.columns : 0);
+  }
+
   void add_factor_gradient(LayerSlot slot, const std::optional<View>& gradient, LayerSlot of) {
     if (!gradient) return;
     const auto factor = call.op.find(of);
@@ -138,7 +143,7 @@ ValidCall<Layer> validate_forward(const ConstView& x, const Routing& routing, co
                                   const std::optional<View>& kept, const Options& options) {
   Validator layer(false, x, routing, experts, options);
   layer.add(LayerSlot::out, out, {layer.tokens, layer.columns}, {x.dtype});
-  layer.add(LayerSlot::kept, kept, {layer.pairs(), 2 * layer.width}, {x.dtype});
+  layer.add(LayerSlot::kept, kept, {layer.pairs(), layer.kept_columns()}, {x.dtype});
   return layer.call;
 }
 
@@ -146,7 +151,7 @@ ValidCall<Layer> validate_backward(const ConstView& x, const Routing& routing, c
                                    const ConstView& kept, const ConstView& out_gradient,
                                    const ExpertGradients& gradients, const Options& options) {
   Validator layer(true, x, routing, experts, options);
-  layer.add(LayerSlot::kept, kept, {layer.pairs(), 2 * layer.width}, {x.dtype});
+  layer.add(LayerSlot::kept, kept, {layer.pairs(), layer.kept_columns()}, {x.dtype});
   layer.add(LayerSlot::out, out_gradient, {layer.tokens, layer.columns}, {x.dtype});
   layer.add(LayerSlot::x_gradient, gradients.x, {layer.tokens, layer.columns}, {x.dtype});
   layer.add(LayerSlot::routing_gradient, gradients.routing_weights, {layer.tokens, layer.choices}, kReals);

@@ -29,8 +29,8 @@ Part part_of(const Problem& problem, const Arguments& arguments, int group, cons
     part.arguments[buffer].address = matrix.empty() ? nullptr : arguments.address_of({buffer, offset});
   };
   const bool rows = problem.grouped() == Grouped::m_grouped;
-  auto& [a, b, d, c, bias, activation, tf32, groups, fp8, gate, gathers, exponentials, packed, expression, extras] =
-      part.problem;
+  auto& [a, b, d, c, bias, activation, tf32, groups, fp8, gate, gathers, has_second_product, exponentials, packed,
+         expression, extras] = part.problem;
   narrow(Buffer::a, a, rows, !rows);
   narrow(Buffer::b, b, !rows, false);
   narrow(Buffer::d, d, rows, false);

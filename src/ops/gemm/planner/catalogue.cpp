@@ -383,6 +383,7 @@ std::vector<KernelConfig> grouped_kernels(const Gemm& gemm, const Gpu& gpu) {
   std::vector<KernelConfig> kernels;
   for (const HopperShape& shape : shapes) add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gpu);
   if (gemm.kernel.grouped == Grouped::k_grouped && gemm.kernel.epilogue.d_column_major) return kernels;
+  if (gemm.has_second_product) return kernels;
   const bool exact = gemm.kernel.is_exact_f32();
   for (const MultistageShape& shape : {MultistageShape{128, 128, 2, exact ? 4 : 2}, MultistageShape{64, 64, 2, 2}}) {
     add_if_valid(kernels, multistage_tile(shape, gemm, gpu), gpu);
@@ -397,6 +398,14 @@ std::vector<KernelConfig> decoding_kernels(const Gemm& gemm, const Gpu& gpu) {
   constexpr std::array kDense{half_sm(128, 8, 256),
                               half_sm(128, 16, 256),
                               half_sm(128, 32, 256),
+                              kLong(192, 8),
+                              kLong(256, 16),
+                              kLong(256, 32),
+                              kLong(128, 128),
+                              kLong(192, 96),
+                              kLong(128, 48),
+                              HopperShape{128, 256, 2, 1},
+                              HopperShape{192, 128},
                               kLong(192, 16),
                               kLong(192, 32),
                               kLong(128, 64),
@@ -408,11 +417,11 @@ std::vector<KernelConfig> decoding_kernels(const Gemm& gemm, const Gpu& gpu) {
                               HopperShape{256, 128, 2, 1},
                               with_dynamic_n({128, 192, 2, 1}, 136),
                               with_dynamic_n({128, 256, 2, 1}, 200)};
-  constexpr std::array kGrouped{with_dynamic_n(kLong(128, 32), 16), with_dynamic_n(kLong(192, 32), 16),
+  constexpr std::array kGrouped{with_dynamic_n(kLong(128, 32), 8), with_dynamic_n(kLong(192, 32), 8),
                                 with_dynamic_n(kLong(192, 64), 16), with_dynamic_n({256, 128}, 16),
                                 with_dynamic_n({128, 256, 2, 1}, 16)};
   // A gate takes two blocks of rows, and a gather short k-blocks.
-  constexpr std::array kFused{with_dynamic_n({256, 32}, 16), with_dynamic_n({256, 64}, 16),
+  constexpr std::array kFused{with_dynamic_n({256, 32}, 8), with_dynamic_n({256, 64}, 16),
                               with_dynamic_n({256, 128}, 16)};
   std::span<const HopperShape> shapes = kDense;
   if (gemm.groups) shapes = kGrouped;

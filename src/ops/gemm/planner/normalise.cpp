@@ -31,28 +31,6 @@ Matrix packed_copy(const Matrix& lines, const char* name) {
   return {lines.dtype, lines.rows, lines.columns, lines.batch, stride, 1, lines.batch == 1 ? 0 : stride * lines.rows};
 }
 
-/// Adds a repack unless the kernels can read `input` as it is. `padded_k` is 0 unless its groups have yet to be padded.
-Major normalise_input(PlacedMatrix& input, std::optional<Major> needed, std::int64_t padded_k,
-                      std::vector<Repack>& repacks) {
-  Matrix source = input.matrix;
-  if (source.empty()) return needed.value_or(Major::k);
-  if (padded_k == 0 && needed != Major::mn && rows_are_aligned(source)) return Major::k;
-  if (padded_k == 0 && needed != Major::k && rows_are_aligned(source.transposed())) return Major::mn;
-  // The copy keeps the order that the source has, if the kernels can read it.
-  const bool along_rows = source.runs_along_rows();
-  const bool k_major = needed ? needed == Major::k : along_rows;
-  const std::int64_t batch = std::exchange(source.batch, source.batch_stride == 0 ? 1 : source.batch);
-  Matrix lines = k_major ? source : source.transposed();
-  if (padded_k > 0) lines.columns = padded_k;
-  const Matrix copy = packed_copy(lines, input.place.slot == Buffer::a ? "A" : "B");
-  repacks.push_back({repack_config(source.dtype, along_rows != k_major, true, padded_k > 0),
-                     {input.place, along_rows ? source : source.transposed()},
-                     copy});
-  input.matrix = k_major ? copy : copy.transposed();
-  input.matrix.batch = batch;
-  return k_major ? Major::k : Major::mn;
-}
-
 std::optional<Major> needed_major(const Problem& problem, Buffer buffer) {
   // The tensor cores transpose only 16-bit elements as they read them.
   if (problem.tf32 || size_of(problem.a.dtype) == 1) return Major::k;
@@ -88,6 +66,27 @@ ExtraConfig extra_config(const Matrix& extra, const EpilogueConfig& epilogue, Gr
   if (extra.column_stride == 0) return {extra.row_stride == 0 ? Kind::scalar : Kind::per_row, extra.dtype};
   if (extra.row_stride == 0) return {Kind::per_column, extra.dtype};
   return {is_aligned_residual(extra, epilogue, grouped) ? Kind::aligned_matrix : Kind::matrix, extra.dtype};
+}
+
+Major normalise_input(PlacedMatrix& input, std::optional<Major> needed, std::int64_t padded_k,
+                      std::vector<Repack>& repacks) {
+  Matrix source = input.matrix;
+  if (source.empty()) return needed.value_or(Major::k);
+  if (padded_k == 0 && needed != Major::mn && rows_are_aligned(source)) return Major::k;
+  if (padded_k == 0 && needed != Major::k && rows_are_aligned(source.transposed())) return Major::mn;
+  // The copy keeps the order that the source has, if the kernels can read it.
+  const bool along_rows = source.runs_along_rows();
+  const bool k_major = needed ? needed == Major::k : along_rows;
+  const std::int64_t batch = std::exchange(source.batch, source.batch_stride == 0 ? 1 : source.batch);
+  Matrix lines = k_major ? source : source.transposed();
+  if (padded_k > 0) lines.columns = padded_k;
+  const Matrix copy = packed_copy(lines, input.place.slot == Buffer::a ? "A" : "B");
+  repacks.push_back({repack_config(source.dtype, along_rows != k_major, true, padded_k > 0),
+                     {input.place, along_rows ? source : source.transposed()},
+                     copy});
+  input.matrix = k_major ? copy : copy.transposed();
+  input.matrix.batch = batch;
+  return k_major ? Major::k : Major::mn;
 }
 
 Problem fold_batch(Problem problem) {
@@ -144,7 +143,8 @@ Gemm normalise(const Problem& given, bool swap) {
             .a_scales = {{Buffer::a_scales}, fp8.a.matrix},
             .b_scales = {{Buffer::b_scales}, fp8.b.matrix},
             .groups = problem.groups,
-            .packed = problem.packed};
+            .packed = problem.packed,
+            .has_second_product = problem.has_second_product};
   const bool pads = problem.pads_groups() && !problem.groups.value().padded;
   const std::int64_t padded_k = pads ? problem.padded_k() : 0;
   KernelConfig& kernel = gemm.kernel;

@@ -31,4 +31,8 @@ Problem with_plain_storage(Problem problem, bool all);
 /// The problem itself or, with `swap`, its transpose: D' = B' A'.
 Gemm normalise(const Problem& given, bool swap);
 
+/// Adds a repack unless the kernels can read `input` as it is. `padded_k` is 0 unless its groups have yet to be padded.
+Major normalise_input(PlacedMatrix& input, std::optional<Major> needed, std::int64_t padded_k,
+                      std::vector<Repack>& repacks);
+
 }  // namespace raddle::detail

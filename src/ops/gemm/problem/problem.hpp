@@ -48,6 +48,7 @@ struct Problem {
   // matrix that its tokens come from.
   GateConfig gate{};
   bool gathers = false;
+  bool has_second_product = false;  // see SecondProduct; the lowering is given its factors
   Exponentials exponentials = Exponentials::none;
   std::optional<PackedLayout> packed{};  // of B's transpose, which then gives only its shape and the decoded type
   u64 expression = 0;                    // see expression.hpp
