@@ -201,14 +201,26 @@ class Model {
     return kernel_.tile_m * width() * kernel_.tile_k * size_of(kernel_.input) / 4096 * rates_.cycle;
   }
 
+  /// As wgmma_time(), for packed weights.
+  [[nodiscard]] double decoding_time(double tensor) const {
+    const WeightFormat format = kernel_.packing.format;
+    const double factor = format == WeightFormat::int4  ? 1
+                          : format == WeightFormat::nf4 ? rates_.decode_nf4
+                          : kernel_.packing.bits() == 8 ? rates_.decode_bytes
+                                                        : rates_.decode_e2m1;
+    const double weights = kernel_.tile_m * kernel_.tile_k;
+    // The fewer warps a scheduler has, the more of their latency shows.
+    const double decoding = weights * rates_.decode * factor * (1 + rates_.decode_latency / kernel_.consumers());
+    if (kernel_.multiplies_by_warp()) return decoding + weights * width() * rates_.decode_mma;
+    const double own =
+        (decoding + weights * rates_.decode_wgmma) * (1 + (kernel_.dynamic_n() ? rates_.decode_dynamic_n : 0));
+    return soft_maximum({tensor * rates_.decode_tensor, own}, rates_.decode_sharpness) +
+           rates_.decode_energy * decoding;
+  }
+
   /// For which a k-block keeps a block's consumers busy.
   [[nodiscard]] double wgmma_time(double tensor, double k_bytes) const {
-    if (kernel_.decodes()) {
-      // The fewer warps a scheduler has, the more of their latency shows.
-      const double decoding =
-          kernel_.tile_m * kernel_.tile_k * rates_.decode * (1 + rates_.decode_latency / (kernel_.warps_m / 4.0));
-      return soft_maximum({tensor, decoding}, rates_.promotion_sharpness);
-    }
+    if (kernel_.decodes()) return decoding_time(tensor);
     const double chunks =
         kernel_.promotes ? std::ceil(width() / parts_.mainloop.promoted_chunk(round_up(static_cast<int>(width()), 8)))
                          : 1;
@@ -317,7 +329,8 @@ class Model {
     const double blocks = std::min(tiles_.shares, tiles_.clusters) * grid_.cluster_ctas;
     if (tiles_.reduction == Reduction::cluster) {
       return (parts_.blocks_per_sm == 2 ? rates_.cluster_latency : rates_.lone_cluster_latency) +
-             partial / rates_.cluster_exchange + tile_bytes_ / slices / rates_.direct_store;
+             (partial / rates_.cluster_exchange + tile_bytes_ / slices / rates_.direct_store) *
+                 (kernel_.decodes() ? rates_.decode_exchange : 1);
     }
     if (tiles_.reduction == Reduction::parallel) {
       return overlapped({partial / rates_.partial_write, partial * blocks / rates_.l2_write}) + rates_.reduce_launch +
