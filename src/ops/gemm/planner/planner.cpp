@@ -61,7 +61,9 @@ std::vector<KernelConfig> matching_kernels(const Orientations& products, const G
   for (const Gemm& gemm : products.all()) {
     const std::optional<KernelConfig> spelled = spelled_kernel(pattern, gemm, gpu);
     if (!spelled) continue;
-    const char* const broken = broken_rule(*spelled, gpu);
+    const char* const broken = gemm.has_second_product && !spelled->uses_wgmma()
+                                   ? "only the Hopper kernel adds a second product"
+                                   : broken_rule(*spelled, gpu);
     if (broken == nullptr) add_once(kernels, *spelled);
     if (broken != nullptr && matches(pattern, kernel_name(*spelled))) rule = broken;
   }
