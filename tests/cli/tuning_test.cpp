@@ -10,6 +10,7 @@
 #include "raddle/error.hpp"
 #include "src/core/small_file.hpp"
 #include "src/ops/gemm/planner/planner.hpp"
+#include "src/ops/gemm/problem/validate.hpp"
 #include "tests/cli/scratch.hpp"
 
 namespace raddle::detail {
@@ -111,6 +112,85 @@ TEST_F(TuningFile, ASlowerWinnerReplacesOnlyAnEntryThatItHasBeaten) {
   slower.beaten = open().entry(problem_of(512), gpu_);
   save_winners(path_, {&slower, 1});
   EXPECT_EQ(schedule_for(open(), 512), kOther);
+}
+
+/// 512 rows in `count` groups, each with a weight of its own.
+Problem grouped_problem(int count) {
+  Problem problem = problem_of(512);
+  problem.a.batch = problem.b.batch = problem.d.batch = count;
+  problem.b.batch_stride = count == 1 ? 0 : problem.n() * problem.k();
+  problem.groups = Grouping{.count = count, .numbers = {DType::i64, count, 1, 1, 1}};
+  return problem;
+}
+
+class GroupedTuningFile : public TuningFile {
+ protected:
+  /// Saves a kernel and a schedule that the planner would not choose.
+  void save_multistage(const Problem& problem) const {
+    const Candidate odd = candidates(problem, gpu_, {.kernel = "multistage", .schedule = {.raster_group = 5}}).front();
+    save_winners(path_, std::vector<Winner>{{&gpu_, problem, kernel_name(odd.kernel), odd.schedule, 1}});
+  }
+  bool follows_the_file(const Problem& problem, const Preferences& preferences = {}) {
+    const Candidate choice = open().assembly_for(problem, gpu_, preferences).choice.value();
+    EXPECT_EQ(choice.kernel.uses_wgmma(), choice.schedule.raster_group != 5);
+    return !choice.kernel.uses_wgmma();
+  }
+};
+
+TEST_F(GroupedTuningFile, AnEntryAppliesHoweverTheGroupsAreCounted) {
+  Problem problem = grouped_problem(4);
+  EXPECT_FALSE(follows_the_file(problem));
+  save_multistage(problem);
+  EXPECT_TRUE(follows_the_file(problem));
+  EXPECT_FALSE(follows_the_file(problem, {.batch_invariant = true}));
+  EXPECT_FALSE(follows_the_file(problem, {.sm_limit = 100}));
+  EXPECT_FALSE(follows_the_file(grouped_problem(8)));
+  problem.groups.value().counting = Counting::ends;
+  problem.groups.value().skips_rest = true;
+  EXPECT_TRUE(follows_the_file(problem));
+  problem.groups.value().counting = Counting::masked;
+  EXPECT_FALSE(follows_the_file(problem));
+  EXPECT_THAT(warnings_, IsEmpty());
+}
+
+TEST_F(GroupedTuningFile, OneGroupAndADenseGemmHaveEntriesOfTheirOwn) {
+  EXPECT_FALSE(follows_the_file(grouped_problem(1)));
+  save_multistage(grouped_problem(1));
+  EXPECT_TRUE(follows_the_file(grouped_problem(1)));
+  EXPECT_EQ(schedule_for(open(), 512), kOddSchedule);
+  EXPECT_THAT(scratch_.read("t.json"), testing::AllOf(HasSubstr("12.5"), HasSubstr("of a later release")));
+
+  // A release that tunes no groups reads the file as if it lacked the field.
+  std::string text = scratch_.read("t.json");
+  scratch_.write("t.json", text.replace(text.find("\"groups\""), 8, "\"unread\""));
+  EXPECT_EQ(schedule_for(open(), 512), kOddSchedule);
+  EXPECT_THAT(warnings_, IsEmpty());
+}
+
+TEST_F(GroupedTuningFile, NoEntryAppliesWhereOnlyTheHopperKernelWillDo) {
+  const Problem plain = grouped_problem(4);
+  save_multistage(plain);
+  std::vector<Problem> others(3, plain);
+  others[0].has_second_product = true;
+  others[1].gathers = true;
+  others[2].gate.role = GateConfig::Role::forward;
+  for (const Problem& problem : others) EXPECT_FALSE(follows_the_file(problem));
+  EXPECT_THAT(warnings_, IsEmpty());
+  EXPECT_THAT([&] { assemble(others[0], gpu_, open().entry(plain, gpu_)); },
+              ThrowsMessage<Error>(HasSubstr("only the Hopper kernel adds a second product")));
+}
+
+TEST_F(GroupedTuningFile, AWeightGradientsEntryAppliesToItsTranspose) {
+  Problem problem{.a = {DType::bf16, 256, 512, 4, 1, 256},
+                  .b = {DType::bf16, 512, 384, 4, 384, 1},
+                  .d = {DType::bf16, 256, 384, 4, 384, 1, std::int64_t{256} * 384},
+                  .groups = grouped_problem(4).groups};
+  problem.groups.value().form = Grouped::k_grouped;
+  EXPECT_FALSE(follows_the_file(transposed_problem(problem)));
+  save_multistage(problem);
+  EXPECT_TRUE(follows_the_file(problem));
+  EXPECT_TRUE(follows_the_file(transposed_problem(problem)));
+  EXPECT_THAT(warnings_, IsEmpty());
 }
 
 TEST_F(TuningFile, OneThatIsFullOfRealEntriesOpens) {

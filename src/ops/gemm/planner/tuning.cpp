@@ -14,6 +14,7 @@
 #include "src/jit/shared_library.hpp"
 #include "src/ops/gemm/planner/normalise.hpp"
 #include "src/ops/gemm/planner/planner.hpp"
+#include "src/ops/gemm/problem/validate.hpp"
 
 namespace raddle::detail {
 namespace {
@@ -42,10 +43,27 @@ Json to_json(const Matrix& matrix) {
           {"aligned", matrix.base_aligned}};
 }
 
+/// Whether a key says all that the problem asks of a kernel. A list has no sizes that the host knows.
+bool can_be_tuned(const Problem& problem) {
+  return problem.expression == 0 && !problem.is_fused() && !problem.gathers && !problem.has_second_product &&
+         problem.grouped() != Grouped::pointer_array;
+}
+
+/// How fp8 operands are stored must not change the choice, and neither must whether their groups are padded yet.
+Problem without_fp8_storage(Problem problem) {
+  if (!is_fp8(problem.a.dtype)) return problem;
+  problem.a.columns = problem.b.rows = problem.padded_k();
+  return with_plain_storage(problem, false);
+}
+
+const char* form_of(const Grouping& groups) {
+  if (groups.form == Grouped::k_grouped) return "depth";
+  return groups.counting == Counting::masked ? "masked" : "rows";
+}
+
 /// The part of an entry that says where it applies.
 Json to_json(const Problem& given, const Gpu& gpu) {
-  // How fp8 operands are stored must not change the choice.
-  const Problem problem = is_fp8(given.a.dtype) ? with_plain_storage(given, false) : given;
+  const Problem problem = without_fp8_storage(given);
   Json entry = {{"gpu", {{"name", gpu.name}, {"arch", gpu.arch}, {"sms", gpu.sms}}},
                 {"problem",
                  {{"a", to_json(problem.a)},
@@ -61,6 +79,11 @@ Json to_json(const Problem& given, const Gpu& gpu) {
     entry["problem"]["packed"] = {{"group", {layout->group_rows, layout->group_size}},
                                   {"scales", std::string(name_of(layout->scale_type))},
                                   {"zeros", layout->has_zeros}};
+  }
+  if (const std::optional<Grouping>& groups = problem.groups) {
+    // Likewise, D's type keeps a release that tunes no groups from taking the entry for a batch's.
+    entry["problem"]["d"]["type"] = fmt::format("grouped {}", name_of(problem.d.dtype));
+    entry["problem"]["groups"] = {{"form", form_of(*groups)}, {"count", groups->count}};
   }
   if (const Fp8Problem& fp8 = problem.fp8; is_fp8(problem.a.dtype) || fp8.scaling != Scaling::none) {
     entry["problem"]["fp8"] = {{"scaling", std::string(name_of(fp8.scaling))},
@@ -93,6 +116,7 @@ std::string key_of(const Json& entry) {
   add(problem, {"activation", "tf32"});
   add(field(problem, "fp8"), {"scaling", "blocks", "promotes", "amax"});
   add(field(problem, "packed"), {"group", "scales", "zeros"});
+  add(field(problem, "groups"), {"form", "count"});
   for (const char* matrix : {"a", "b", "c", "bias", "d"}) {
     add(field(problem, matrix), {"type", "shape", "strides", "aligned"});
   }
@@ -175,7 +199,21 @@ std::string print_document(const Json& document) {
   return text + "\n  ]\n}\n";
 }
 
+/// Nothing unless the very kernel that is named can run the problem with that schedule.
+std::optional<Assembly> assemble_exactly(const Problem& problem, const Gpu& gpu, const Preferences& forced) {
+  try {
+    // The name acts as a pattern, which another kernel may match.
+    Assembly tuned = assemble(problem, gpu, forced);
+    if (tuned.choice && kernel_name(tuned.choice->kernel) == forced.kernel) return tuned;
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::no_kernel && error.kind() != Error::Kind::invalid_argument) throw;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
+
+std::string tuning_key(const Problem& problem, const Gpu& gpu) { return key_of(to_json(problem, gpu)); }
 
 void save_winners(const std::string& path, std::span<const Winner> winners) {
   edit_small_file(path, [&](const std::string& text) {
@@ -216,35 +254,45 @@ Tuning::Tuning(std::string path, Warn warn) : path_(std::move(path)), warn_(std:
 }
 
 Preferences Tuning::entry(const Problem& problem, const Gpu& gpu) const {
-  const auto found = entries_.find(key_of(to_json(problem, gpu)));
+  const auto found = entries_.find(tuning_key(problem, gpu));
   return found == entries_.end() ? Preferences{} : found->second;
 }
 
 Assembly Tuning::assembly_for(const Problem& problem, const Gpu& gpu, const Preferences& preferences) const {
-  if (entries_.empty() || preferences != Preferences{}) return assemble(problem, gpu, preferences);
-  const auto found = entries_.find(key_of(to_json(problem, gpu)));
-  if (found == entries_.end()) return assemble(problem, gpu, preferences);
-
-  const Preferences& forced = found->second;
-  try {
-    // The name acts as a pattern, which another kernel may match.
-    Assembly tuned = assemble(problem, gpu, forced);
-    if (tuned.choice && kernel_name(tuned.choice->kernel) == forced.kernel) return tuned;
-  } catch (const Error& error) {
-    if (error.kind() != Error::Kind::no_kernel && error.kind() != Error::Kind::invalid_argument) throw;
+  if (entries_.empty() || preferences != Preferences{} || !can_be_tuned(problem)) {
+    return assemble(problem, gpu, preferences);
   }
+  if (std::optional<Assembly> saved = saved_assembly(problem, gpu)) return std::move(*saved);
+  if (problem.grouped() == Grouped::k_grouped) {
+    // A weight gradient may be asked for as its transpose, which is the same launch with the operands swapped.
+    if (const std::optional<Assembly> saved = saved_assembly(transposed_problem(problem), gpu)) {
+      Candidate choice = saved->choice.value();
+      choice.kernel.swap_ab = !choice.kernel.swap_ab;
+      if (auto swapped =
+              assemble_exactly(problem, gpu, {.kernel = kernel_name(choice.kernel), .schedule = choice.schedule})) {
+        return std::move(*swapped);
+      }
+    }
+  }
+  return assemble(problem, gpu, preferences);
+}
+
+std::optional<Assembly> Tuning::saved_assembly(const Problem& problem, const Gpu& gpu) const {
+  const auto found = entries_.find(tuning_key(problem, gpu));
+  if (found == entries_.end()) return std::nullopt;
+  const Preferences& forced = found->second;
+  if (std::optional<Assembly> tuned = assemble_exactly(problem, gpu, forced)) return tuned;
   if (!warned_.exchange(true)) {
     warn_(
         fmt::format("the tuning file {} has a kernel ({:.200}) or schedule for {}x{}x{} that this raddle lacks; the "
                     "planner chooses for all such entries until `raddle tune` is run again",
                     path_, Json(forced.kernel).dump(), problem.m(), problem.n(), problem.k()));
   }
-  return assemble(problem, gpu, preferences);
+  return std::nullopt;
 }
 
 Assembly assemble_tuned(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
-  if (preferences != Preferences{} || problem.groups || problem.expression != 0 || problem.is_fused())
-    return assemble(problem, gpu, preferences);
+  if (preferences != Preferences{} || !can_be_tuned(problem)) return assemble(problem, gpu, preferences);
   // Never destroyed, since other threads may still plan while the process exits.
   static const Tuning& tuning = *new Tuning(environment(kTuningFileVariable), [](const std::string& message) {
     std::fputs(fmt::format("raddle: warning: {}\n", message).c_str(), stderr);

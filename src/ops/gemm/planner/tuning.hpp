@@ -24,6 +24,9 @@ struct Winner {
   Preferences beaten{};  // the saved entry that it has beaten, as Tuning::entry gave it
 };
 
+/// Problems with equal keys share an entry. Of groups, a key has their form, their count and their total size.
+std::string tuning_key(const Problem& problem, const Gpu& gpu);
+
 /// Adds the winners to the file, each in place of any entry for its GPU and problem that it has beaten or that is
 /// slower. Everything else in the file is kept. Throws Error (invalid_argument), and leaves the file alone, if it is
 /// damaged or of a newer version.
@@ -43,11 +46,14 @@ class Tuning {
   /// What the file's entry for the problem forces, whether or not that can run. Without an entry, nothing.
   [[nodiscard]] Preferences entry(const Problem& problem, const Gpu& gpu) const;
 
-  /// assemble(), with the file's entry if there is one and the preferences are the defaults. The first entry that
-  /// can no longer run gives a warning.
+  /// assemble(), with the file's entry if there is one and the preferences are the defaults. No entry applies to a
+  /// list, or beside an expression, a gate, a gather or a second product. The first entry that can no longer run gives
+  /// a warning.
   [[nodiscard]] Assembly assembly_for(const Problem& problem, const Gpu& gpu, const Preferences& preferences) const;
 
  private:
+  [[nodiscard]] std::optional<Assembly> saved_assembly(const Problem& problem, const Gpu& gpu) const;
+
   std::string path_;
   Warn warn_;
   std::unordered_map<std::string, Preferences> entries_;

@@ -39,4 +39,7 @@ void add_expression(Call& call, const Expression& expression);
 /// expression is left to the compiler, which says where.
 void check_expression_text(const ExpressionText& expression);
 
+/// D' = B' A', for a problem with no gate, gather, second product or packed weight.
+Problem transposed_problem(Problem problem);
+
 }  // namespace raddle::detail

@@ -78,20 +78,24 @@ void drop_k(ConstView& a, ConstView& b, Epilogue& epilogue) {
 }
 
 void transpose(Call& call) {
-  Problem& problem = call.op;
-  problem.a = std::exchange(problem.b, problem.a.transposed()).transposed();
+  call.op = transposed_problem(call.op);
   std::swap(call.arguments[Buffer::a], call.arguments[Buffer::b]);
-  std::swap(problem.fp8.a, problem.fp8.b);
   std::swap(call.arguments[Buffer::a_scales], call.arguments[Buffer::b_scales]);
+}
+
+}  // namespace
+
+Problem transposed_problem(Problem problem) {
+  problem.a = std::exchange(problem.b, problem.a.transposed()).transposed();
+  std::swap(problem.fp8.a, problem.fp8.b);
   problem.d = problem.d.transposed();
   for (std::optional<Matrix>& extra : problem.extras) {
     if (extra) extra = extra->transposed();
   }
   if (problem.c) problem.c = problem.c->transposed();
   if (problem.bias) problem.bias = problem.bias->transposed();
+  return problem;
 }
-
-}  // namespace
 
 Call validate_groups(const ConstView& a, const ConstView& b, const View& d, const Groups& groups,
                      const Epilogue& epilogue, const Options& options) {
