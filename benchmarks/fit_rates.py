@@ -16,8 +16,15 @@ Array = NDArray[np.float64]
 
 RATES = Path(__file__).parent.parent / "src/ops/gemm/planner/rates.hpp"
 FIELD = re.compile(r"(?<=double )(\w+) = ([^;]+)")
-SHAPE_COLUMNS = ("m", "n", "k", "a", "b", "dtype", "recipe", "fast_accum", "group_size", "zero_points")
-PLAIN = {"recipe": "none", "fast_accum": "false", "group_size": "0", "zero_points": "false"}  # for empty cells
+PLAIN = {  # for empty cells, and for columns that an older log lacks
+    "recipe": "none",
+    "fast_accum": "false",
+    "group_size": "0",
+    "zero_points": "false",
+    "batches": "1",
+    "has_bias": "false",
+}
+SHAPE_COLUMNS = ("m", "n", "k", "a", "b", "dtype", *PLAIN)  # in the order that predict.cpp reads
 CHOICE_COLUMNS = ("kernel", "split", "slices", "raster", "group")
 SLOPE_STEP = 0.02
 
@@ -31,6 +38,8 @@ class Measurements:
             for row in csv.DictReader(log.read_text().splitlines())
         ]
         for row in rows:
+            if "m" not in row:
+                raise SystemExit(f"{row['log']} has no column m: only the logs of dense suites are fitted")
             if is_held_out(*(int(row[axis]) for axis in "mnk")):
                 shape = "x".join(row[axis] for axis in "mnk")
                 raise SystemExit(

@@ -1,5 +1,6 @@
 // The cost model as a filter, for fit_rates.py. It reads a count, and that many candidates:
-//   M N K A's-order B's-order-or-format dtype recipe fast_accum group_size zero_points kernel split slices raster group
+//   M N K A's-order B's-order-or-format dtype recipe fast_accum group_size zero_points batches has_bias
+//   kernel split slices raster group
 // Then, for each set of Rates that follows (their fields in order), it prints a line of the candidates' microseconds.
 #include <fmt/core.h>
 
@@ -38,11 +39,13 @@ Problem read_problem() {
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t k = 0;
+  std::int64_t batches = 0;
+  std::string has_bias;
   std::string a;
   std::string type;
   cli::ProblemFlags flags;
   std::cin >> m >> n >> k >> a >> flags.b >> type >> flags.recipe >> flags.fast_accum >> flags.group_size >>
-      flags.zero_points;
+      flags.zero_points >> batches >> has_bias;
   flags.a = type + ":" + a;
   if (!cli::to_format(flags.b)) {
     flags.b = type + ":" + flags.b;
@@ -53,6 +56,8 @@ Problem read_problem() {
   workload.m = m;
   workload.n = n;
   workload.k = k;
+  workload.batch = batches;
+  if (cli::parse_boolean("has_bias", has_bias, false)) workload.bias = {workload.d.type, cli::Order::row};
   return cli::Target::for_planning({.device = "auto", .arch = "sm_90"}).problem(workload);
 }
 

@@ -215,7 +215,8 @@ struct Command {
 constexpr Command kCommands[] = {
     {"profile", "Verify and time GEMMs, transposes or quantisers", describe_profile, profile_command},
     {"bench", "Time a suite of shapes: dense ones beside cuBLASLt, or grouped ones", describe_bench, bench_command},
-    {"tune", "Measure candidates for a suite of dense shapes and save the winners", describe_tune, tune_command},
+    {"tune", "Measure candidates for a suite of dense or grouped shapes and save the winners", describe_tune,
+     tune_command},
     {"explain", "Show a call's steps, its kernels and why", describe_explain, explain_command},
     {"kernels", "List or check the whole catalogue for a GEMM; unasked, the planner uses a part", describe_kernels,
      kernels_command},

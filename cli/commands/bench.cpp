@@ -77,8 +77,7 @@ class Bench {
     for (std::size_t index = 0; index < suite_.size(); ++index) {
       if (index == rows.size()) plan_batch(rows);
       BenchRow& row = rows[index];
-      std::string what = printable(row.suite.name);
-      if (grouped) what += fmt::format(" {}", row.suite.pass);
+      std::string what = title_of(row.suite);
       if (row.outcome.good()) {
         what += ": " + row.run.label();
         row.outcome = attempt(*machine_, what, [&] { return measure(row); });
@@ -108,6 +107,7 @@ class Bench {
     record.emplace_back("window_ms", window_ > 0 ? number_cell(window_ / 1000) : "");
     record.emplace_back("foreign_us", number_cell(foreign_.microseconds()));
     add_packing_columns(record, row.suite.workload);
+    add_batch_and_bias_columns(record, row.suite.workload);
     return record;
   }
 

@@ -61,26 +61,25 @@ class Tournament {
     return right;
   }
 
-  const Entrant* final_rounds(const std::vector<Entrant*>& ranking) {
+  void final_rounds(const std::vector<Entrant*>& ranking, std::size_t places) {
     std::vector<Entrant*> finalists;
     std::vector<Recording> recordings;
     const auto record = [this](const Launch& launch) {
       return record_window(operands_, launch, kFinalWindows * rules_.window_microseconds);
     };
     for (Entrant* entrant : ranking) {
-      if (finalists.size() >= kFinalists && entrant != &entrants_.front() && !entrant->saved) continue;
+      if (finalists.size() >= places && entrant != &entrants_.front() && !entrant->saved) continue;
       if (auto recording = enter(*entrant, record)) {
         finalists.push_back(entrant);
         recordings.push_back(std::move(*recording));
       }
     }
-    if (finalists.empty()) return nullptr;
+    if (finalists.empty()) return;
     const std::vector<double> times =
         interleave(machine_, recordings, machine_.is_gpu() ? kFinalRounds : 1, kWarmingMicroseconds);
     for (std::size_t index = 0; index < finalists.size(); ++index) {
       finalists[index]->final_microseconds = rules_.foreign.subtracted_from(times[index]);
     }
-    return finalists[static_cast<std::size_t>(std::min_element(times.begin(), times.end()) - times.begin())];
   }
 
  private:
@@ -132,10 +131,22 @@ class Tournament {
 
 }  // namespace
 
-const Entrant* run_tournament(Machine& machine, const Workload& workload, const std::string& name,
-                              std::vector<Entrant>& entrants, const TournamentRules& rules) {
+void run_tournament(Machine& machine, const Workload& workload, const std::string& name, std::vector<Entrant>& entrants,
+                    const TournamentRules& rules, Final final) {
   Tournament tournament(machine, workload, name, entrants, rules);
-  return tournament.final_rounds(tournament.first_pass());
+  tournament.final_rounds(tournament.first_pass(), final == Final::all ? entrants.size() : kFinalists);
+}
+
+std::optional<Victory> overall_winner(std::span<const std::vector<Entrant>> tournaments) {
+  std::optional<Victory> best;
+  for (std::size_t entrant = 0; entrant < tournaments.front().size(); ++entrant) {
+    double sum = 0;
+    for (const std::vector<Entrant>& entrants : tournaments)
+      sum += entrants.at(entrant).final_microseconds.value_or(NAN);
+    const double mean = sum / static_cast<double>(tournaments.size());
+    if (std::isfinite(mean) && (!best || mean < best->microseconds)) best = {entrant, mean};
+  }
+  return best;
 }
 
 }  // namespace raddle::detail::cli

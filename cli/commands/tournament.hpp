@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -27,9 +28,23 @@ struct TournamentRules {
   ForeignKernel foreign;
 };
 
-/// Verifies and times the entrants. The planner's pick is the first. It and a saved one reach the final if right.
-/// Returns the winner, or null if none is right. `name` is the workload's, for messages.
-const Entrant* run_tournament(Machine& machine, const Workload& workload, const std::string& name,
-                              std::vector<Entrant>& entrants, const TournamentRules& rules);
+/// Which of the entrants that are right reach the final, and so get a final time.
+enum class Final : unsigned char {
+  fastest,  // with the planner's pick and a saved one
+  all,
+};
+
+/// Verifies and times the entrants. The planner's pick is the first. `name` is the workload's, for messages.
+void run_tournament(Machine& machine, const Workload& workload, const std::string& name, std::vector<Entrant>& entrants,
+                    const TournamentRules& rules, Final final);
+
+struct Victory {
+  std::size_t entrant = 0;
+  double microseconds = 0;  // the mean of its final times
+};
+
+/// The entrant with the least time over tournaments that had the same entrants, in the same order. Nothing if none got
+/// through every final.
+std::optional<Victory> overall_winner(std::span<const std::vector<Entrant>> tournaments);
 
 }  // namespace raddle::detail::cli

@@ -2,6 +2,7 @@
 #include <chrono>
 #include <cmath>
 #include <numeric>
+#include <unordered_map>
 
 #include "cli/commands/commands.hpp"
 #include "cli/commands/tournament.hpp"
@@ -17,12 +18,15 @@ namespace {
 constexpr double kFirstWindowMicroseconds = 500;
 constexpr int kDefaultCandidates = 32;
 constexpr int kDefaultCandidatesOnSim = 3;
-constexpr std::size_t kRowsTunedTogether = 64;  // planned and compiled together, and held in memory
+constexpr std::size_t kContestsInABatch = 64;  // planned and compiled together, and held in memory
 
-struct TuneRow {
-  const SuiteRow* suite = nullptr;
-  std::vector<Entrant> entrants;
-  Outcome outcome;
+using SuiteRows = std::vector<const SuiteRow*>;
+
+/// The rows that compete for one entry of the tuning file.
+struct Contest {
+  SuiteRows rows;
+  std::vector<std::vector<Entrant>> entrants{};  // for each row, the same candidates in the same order
+  Outcome outcome{};                             // of planning
 };
 
 Record log_columns(const SuiteRow& row, const Entrant& entrant, bool pick) {
@@ -39,6 +43,7 @@ Record log_columns(const SuiteRow& row, const Entrant& entrant, bool pick) {
                                {"dtype", input_type_text(row.workload)}});
   add_mode_columns(record, row.workload);
   add_packing_columns(record, row.workload);
+  add_batch_and_bias_columns(record, row.workload);
   return record;
 }
 
@@ -48,20 +53,11 @@ std::string tuning_path(const Flags& flags) {
   return named.empty() ? kDefaultTuningFile : named;
 }
 
-std::vector<SuiteRow> read_dense_suite(const Flags& flags) {
-  std::vector<SuiteRow> rows = read_suite(flags.suite, flags.problem);
-  if (rows.front().workload.grouped()) {
-    throw UsageError("{} is a grouped suite (it has a group_sizes column), but tune takes only dense ones",
-                     flags.suite.path);
-  }
-  return rows;
-}
-
 class Tuner {
  public:
   explicit Tuner(const Flags& flags)
       : choice_(parse_choice(flags.choice)),
-        suite_(read_dense_suite(flags)),
+        suite_(read_suite(flags.suite, flags.problem)),
         target_(Target::for_running(flags.device, choice_.narrows())),
         gpu_(target_.require_gpu("tune")),
         machine_(target_.make_machine()),
@@ -78,18 +74,20 @@ class Tuner {
     check_outputs({{"--log", flags.log}}, {suite, {"tuning file", path_}});
     static_cast<void>(target_.problem(suite_.front().workload));
     save();  // finds a file that cannot be used before any time is spent
-    log_.emplace("--log", flags.log, log_columns({}, {}, false));
+    log_.emplace("--log", flags.log, log_columns(suite_.front(), {}, false));
   }
 
   int run() {
-    say("{:<22} {:>5} {:>9} {:>9} {:>9} winner split/slices raster/group", "name", "tried", "pick us", "best us",
-        "pick/best");
+    say("{:<{}} {:>5} {:>9} {:>9} {:>9} winner split/slices raster/group", "name", name_width(), "tried", "pick us",
+        "best us", "pick/best");
     try {
+      const std::vector<SuiteRows> all = rows_by_entry();
       Progress progress(suite_.size(), "rows");
-      for (std::size_t first = 0; first < suite_.size(); first += kRowsTunedTogether) {
-        for (TuneRow& row : prepare(first, std::min(kRowsTunedTogether, suite_.size() - first))) {
-          tune(row);
-          progress.advance();
+      for (std::size_t first = 0; first < all.size(); first += kContestsInABatch) {
+        for (Contest& contest :
+             prepare(std::span(all).subspan(first, std::min(kContestsInABatch, all.size() - first)))) {
+          tune(contest);
+          progress.advance(contest.rows.size());
         }
       }
     } catch (const std::exception&) {
@@ -102,72 +100,114 @@ class Tuner {
   }
 
  private:
-  std::vector<TuneRow> prepare(std::size_t first, std::size_t count) {
-    std::vector<TuneRow> rows(count);
-    run_in_parallel(count, [&](std::size_t index) { rows[index] = plan_row(suite_[first + index]); });
-    for (const TuneRow& row : rows) {
-      for (const Entrant& entrant : row.entrants) target_.add_kernels(precompiler_, entrant.run);
+  [[nodiscard]] int name_width() const { return suite_.front().workload.grouped() ? 42 : 22; }
+
+  /// The library cannot see the sizes of groups, so rows that differ only in those need one winner between them.
+  [[nodiscard]] std::vector<SuiteRows> rows_by_entry() const {
+    std::vector<SuiteRows> all;
+    std::unordered_map<std::string, std::size_t> places;
+    for (const SuiteRow& row : suite_) {
+      std::size_t place = all.size();
+      if (row.workload.grouped())
+        place = places.emplace(tuning_key(target_.problem(row.workload), gpu_), place).first->second;
+      if (place == all.size()) all.emplace_back();
+      all[place].push_back(&row);
     }
-    precompiler_.build_or_throw();
-    return rows;
+    return all;
   }
 
-  [[nodiscard]] TuneRow plan_row(const SuiteRow& suite_row) const {
-    TuneRow row{&suite_row, {}, {}};
+  std::vector<Contest> prepare(std::span<const SuiteRows> batch) {
+    std::vector<Contest> contests(batch.size());
+    run_in_parallel(batch.size(), [&](std::size_t index) { contests[index] = plan_contest(batch[index]); });
+    for (const Contest& contest : contests) {
+      for (const std::vector<Entrant>& entrants : contest.entrants) {
+        for (const Entrant& entrant : entrants) target_.add_kernels(precompiler_, entrant.run);
+      }
+    }
+    precompiler_.build_or_throw();
+    return contests;
+  }
+
+  [[nodiscard]] Contest plan_contest(const SuiteRows& rows) const {
+    Contest contest{rows};
     std::vector<Candidate> found;
     try {
-      found = target_.matching(suite_row.workload, choice_);
+      found = target_.matching(rows.front()->workload, choice_);
+      if (found.empty()) contest.outcome = {Disposition::not_supported, "it has no tokens, so no kernel runs"};
     } catch (const Error& error) {
       if (!is_no_match(error)) throw;
-      row.outcome = {Disposition::not_supported, error.what()};
+      contest.outcome = {Disposition::not_supported, error.what()};
     }
+    if (!contest.outcome.good()) return contest;
     if (limit_ != 0 && found.size() > limit_) found.resize(limit_);
-    for (const Candidate& candidate : found) {
-      row.entrants.push_back({target_.forced_run(suite_row.workload, choice_, candidate), candidate.estimate});
+    for (const SuiteRow* row : rows) {
+      std::vector<Entrant>& entrants = contest.entrants.emplace_back();
+      for (const Candidate& candidate : found) {
+        entrants.push_back({target_.forced_run(row->workload, choice_, candidate), candidate.estimate});
+      }
+      enter_saved_winner(row->workload, entrants);
     }
-    if (!found.empty()) enter_saved_winner(row);
-    return row;
+    return contest;
   }
 
   /// It competes whatever the flags select, so that only a faster candidate takes its place.
-  void enter_saved_winner(TuneRow& row) const {
-    const Workload& workload = row.suite->workload;
+  void enter_saved_winner(const Workload& workload, std::vector<Entrant>& entrants) const {
     const Assembly steps = saved_.assembly_for(target_.problem(workload), gpu_, {});
     if (!steps.choice || steps.preferences == Preferences{}) return;
     const Run run = target_.forced_run(workload, {}, *steps.choice);
-    auto entrant = std::ranges::find(row.entrants, run.label(), [](const Entrant& each) { return each.run.label(); });
-    if (entrant == row.entrants.end()) entrant = row.entrants.insert(entrant, {run, steps.choice->estimate});
+    auto entrant = std::ranges::find(entrants, run.label(), [](const Entrant& each) { return each.run.label(); });
+    if (entrant == entrants.end()) entrant = entrants.insert(entrant, {run, steps.choice->estimate});
     entrant->saved = true;
   }
 
-  void tune(TuneRow& row) {
-    const std::string name = printable(row.suite->name);
-    const Entrant* winner = nullptr;
-    if (row.outcome.good()) {
-      row.outcome = attempt(*machine_, name, [&] {
-        winner = run_tournament(*machine_, row.suite->workload, name, row.entrants, rules_);
-        return std::nullopt;
-      });
+  void tune(Contest& contest) {
+    if (!contest.outcome.good()) {
+      for (const SuiteRow* row : contest.rows) exit_code_.count(title_of(*row), contest.outcome);
+      return;
     }
-    exit_code_.count(name, row.outcome);
-    if (!row.outcome.good()) return;
-    for (const Entrant& entrant : row.entrants) {
-      log_->write(log_columns(*row.suite, entrant, &entrant == &row.entrants.front()), entrant.outcome.is_result());
-      exit_code_.count(fmt::format("{}: {}", name, entrant.run.label()), entrant.outcome);
+    const Final final = contest.rows.size() > 1 ? Final::all : Final::fastest;
+    bool finished = true;
+    for (std::size_t index = 0; index < contest.rows.size(); ++index) {
+      finished = race(*contest.rows[index], contest.entrants[index], final) && finished;
     }
-    if (winner != nullptr) keep(name, row, *winner);
+    const std::optional<Victory> victory = finished ? overall_winner(contest.entrants) : std::nullopt;
+    if (!victory) return;
+    for (std::size_t index = 0; index < contest.rows.size(); ++index) {
+      report(title_of(*contest.rows[index]), contest.entrants[index], victory->entrant);
+    }
+    keep(contest.entrants.front()[victory->entrant], victory->microseconds);
   }
 
-  void keep(const std::string& name, const TuneRow& row, const Entrant& winner) {
+  /// Returns whether the row got to its end.
+  bool race(const SuiteRow& row, std::vector<Entrant>& entrants, Final final) {
+    const std::string name = title_of(row);
+    const Outcome outcome = attempt(*machine_, name, [&] {
+      run_tournament(*machine_, row.workload, name, entrants, rules_, final);
+      return std::nullopt;
+    });
+    exit_code_.count(name, outcome);
+    if (!outcome.good()) return false;
+    for (const Entrant& entrant : entrants) {
+      log_->write(log_columns(row, entrant, &entrant == &entrants.front()), entrant.outcome.is_result());
+      exit_code_.count(fmt::format("{}: {}", name, entrant.run.label()), entrant.outcome);
+    }
+    return true;
+  }
+
+  void report(const std::string& name, const std::vector<Entrant>& entrants, std::size_t place) {
+    const Entrant& winner = entrants[place];
     const double best = winner.final_microseconds.value_or(0);
-    const double pick = row.entrants.front().final_microseconds.value_or(NAN);
-    say("{:<22} {:>5} {:>9.2f} {:>9.2f} {:>9.3f} {}{}", name, row.entrants.size(), pick, best, pick / best,
+    const double pick = entrants.front().final_microseconds.value_or(NAN);
+    say("{:<{}} {:>5} {:>9.2f} {:>9.2f} {:>9.3f} {}{}", name, name_width(), entrants.size(), pick, best, pick / best,
         winner.run.label(), winner.saved ? " (as saved)" : "");
     if (std::isfinite(pick / best)) losses_.emplace_back(pick / best, name);
+  }
+
+  void keep(const Entrant& winner, double microseconds) {
     ++winners_;
     if (const Problem& problem = winner.run.assembly->problem; !winner.saved) {
       unsaved_.push_back(
-          {&gpu_, problem, winner.run.kernel(), winner.run.schedule(), best, saved_.entry(problem, gpu_)});
+          {&gpu_, problem, winner.run.kernel(), winner.run.schedule(), microseconds, saved_.entry(problem, gpu_)});
     }
     // An interrupted run keeps nearly all that it found, and a large file is not rewritten for every row.
     if (std::chrono::steady_clock::now() - last_save_ > std::chrono::seconds(5)) save();

@@ -13,9 +13,23 @@
 namespace raddle::detail::cli {
 namespace {
 
-enum Column : std::size_t { kClass, kName, kM, kN, kK, kA, kB, kGroupSizes, kGroupSize, kZeroPoints, kColumnCount };
+enum Column : std::size_t {
+  kClass,
+  kName,
+  kM,
+  kN,
+  kK,
+  kA,
+  kB,
+  kGroupSizes,
+  kGroupSize,
+  kZeroPoints,
+  kBatches,
+  kHasBias,
+  kColumnCount
+};
 constexpr std::array<std::string_view, kColumnCount> kColumnNames{
-    "class", "name", "m", "n", "k", "a", "b", "group_sizes", "group_size", "zero_points"};
+    "class", "name", "m", "n", "k", "a", "b", "group_sizes", "group_size", "zero_points", "batches", "has_bias"};
 constexpr std::size_t kMaxTitleLines = 20;
 
 /// One GEMM of a layer Y = X W', whose X is [tokens,K] and whose W is stored as [G,N,K].
@@ -92,7 +106,7 @@ void refuse_repeats(const Header& header) {
 }
 
 void refuse_dense_columns(const Header& header) {
-  for (const Column column : {kM, kA, kB}) {
+  for (const Column column : {kM, kA, kB, kBatches}) {
     if (const auto place = header.place_of(column)) {
       throw UsageError("line {}, column {}: a suite with group_sizes cannot have the column '{}'", header.line,
                        *place + 1, kColumnNames[column]);
@@ -138,6 +152,7 @@ class RowParser {
     check_row_width(cells_, header_.names.size(), line_);
     SuiteRow row{std::string(cell(kClass)), std::string(cell(kName)), types};
     if (row.group.empty()) row.group = "all";
+    if (boolean(kHasBias)) row.workload.bias = {types.d.type, Order::row};
     if (header_.grouped()) return add_passes(rows, row);
     row.workload.m = extent(kM);
     row.workload.n = extent(kN);
@@ -146,8 +161,13 @@ class RowParser {
     const std::optional<WeightFormat> format = to_format(cell(kB));
     row.workload.b.order = format ? Order::column : order(kB, Order::column);
     if (format) row.workload.packing = packing(*format, types);
+    if (!cell(kBatches).empty()) row.workload.batch = extent(kBatches);
+    if (format && row.workload.batch != 1) refuse(kBatches, "1 where b is a packed weight");
     check(row.workload);
-    if (row.name.empty()) row.name = shape_text(row.workload) + (format ? fmt::format("-{}", name_of(*format)) : "");
+    if (row.name.empty()) {
+      row.name = shape_text(row.workload) + (format ? fmt::format("-{}", name_of(*format)) : "") +
+                 (row.workload.bias ? "-bias" : "");
+    }
     rows.push_back(std::move(row));
   }
 
@@ -173,6 +193,7 @@ class RowParser {
         shape.*pass.k = k;
       }
       row.pass = pass.name;
+      if (&pass != &kPasses.front()) row.workload.bias.reset();  // no gradient adds one
       row.workload = with_groups(row.workload, pass.form, std::move(groups));
       row.workload.a.order = pass.a;
       row.workload.b.order = pass.b;
@@ -217,6 +238,13 @@ class RowParser {
     refuse(column, fmt::format("a whole number from 1 to {}, in plain digits", kMaxExtent));
   }
 
+  /// An empty cell is false.
+  [[nodiscard]] bool boolean(Column column) const {
+    const std::optional<bool> value = cell(column).empty() ? false : to_boolean(cell(column));
+    if (!value) refuse(column, "true or false");
+    return *value;
+  }
+
   [[nodiscard]] Order order(Column column, Order fallback) const {
     if (!header_.place_of(column)) return fallback;
     if (const auto value = to_order(cell(column))) return *value;
@@ -226,10 +254,9 @@ class RowParser {
 
   [[nodiscard]] Packing packing(WeightFormat format, const Workload& types) const {
     if (!is_float(types.a.type) || types.tf32) refuse(kB, "row or column unless --dtype is f16, bf16 or f32");
-    const std::optional<bool> has_zeros = cell(kZeroPoints).empty() ? false : to_boolean(cell(kZeroPoints));
-    if (!has_zeros) refuse(kZeroPoints, "true or false");
-    if (*has_zeros && !takes_zero_points(format)) refuse(kZeroPoints, "false unless b is int4 or int8");
-    return {format, cell(kGroupSize).empty() ? 0 : extent(kGroupSize), *has_zeros};
+    const bool has_zeros = boolean(kZeroPoints);
+    if (has_zeros && !takes_zero_points(format)) refuse(kZeroPoints, "false unless b is int4 or int8");
+    return {format, cell(kGroupSize).empty() ? 0 : extent(kGroupSize), has_zeros};
   }
 
   const Header& header_;
@@ -250,7 +277,9 @@ void report_unread_columns(const std::string& path, const Header& header) {
     if (std::ranges::find(header.names, name) == header.names.end()) continue;
     Progress::write_above(
         stderr,
-        fmt::format("raddle: {}: the column '{}' is ignored: a suite gives only sizes and orders\n", path, name));
+        fmt::format(
+            "raddle: {}: the column '{}' is ignored: a suite sets only sizes, orders, 'batches' and 'has_bias'\n", path,
+            name));
   }
 }
 
@@ -310,6 +339,10 @@ bool any_packed(const std::vector<SuiteRow>& rows) {
   return std::ranges::any_of(rows, [](const SuiteRow& row) { return row.workload.packing.has_value(); });
 }
 
+std::string title_of(const SuiteRow& row) {
+  return row.pass.empty() ? printable(row.name) : fmt::format("{} {}", printable(row.name), row.pass);
+}
+
 Record suite_columns(const SuiteRow& row) {
   const Workload& workload = row.workload;
   const Shape whole{workload.m, workload.n, workload.k};
@@ -343,6 +376,11 @@ void add_packing_columns(Record& record, const Workload& workload) {
   const std::optional<PackedLayout> layout = weight_layout(workload);
   record.emplace_back(kColumnNames[kGroupSize], layout ? std::to_string(layout->group_size) : "");
   record.emplace_back(kColumnNames[kZeroPoints], layout ? fmt::format("{}", layout->has_zeros) : "");
+}
+
+void add_batch_and_bias_columns(Record& record, const Workload& workload) {
+  if (!workload.grouped()) record.emplace_back(kColumnNames[kBatches], std::to_string(workload.batch));
+  record.emplace_back(kColumnNames[kHasBias], fmt::format("{}", workload.bias.has_value()));
 }
 
 }  // namespace raddle::detail::cli

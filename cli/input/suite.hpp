@@ -28,6 +28,9 @@ std::vector<SuiteRow> read_suite(const SuiteFlags& flags, const ProblemFlags& pr
 
 bool any_packed(const std::vector<SuiteRow>& rows);
 
+/// The row's name and its pass, for messages.
+std::string title_of(const SuiteRow& row);
+
 /// class, name, m, n, k, a and b. In a grouped suite: class, name, pass, groups, tokens, n and k.
 Record suite_columns(const SuiteRow& row);
 
@@ -36,5 +39,8 @@ void add_mode_columns(Record& record, const Workload& workload);
 
 /// Unless it is grouped, appends the columns group_size and zero_points. They are empty without a packed weight.
 void add_packing_columns(Record& record, const Workload& workload);
+
+/// Appends the column batches unless it is grouped, and then has_bias.
+void add_batch_and_bias_columns(Record& record, const Workload& workload);
 
 }  // namespace raddle::detail::cli

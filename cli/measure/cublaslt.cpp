@@ -23,7 +23,8 @@
   X(cublasLtMatmulPreferenceDestroy)      \
   X(cublasLtMatmulPreferenceSetAttribute) \
   X(cublasLtMatrixLayoutCreate)           \
-  X(cublasLtMatrixLayoutDestroy)
+  X(cublasLtMatrixLayoutDestroy)          \
+  X(cublasLtMatrixLayoutSetAttribute)
 
 #define RADDLE_CUBLASLT(function, ...) check(api().function(__VA_ARGS__), #function)
 
@@ -94,13 +95,28 @@ cudaDataType_t data_type(DType type) {
 
 /// cuBLASLt is column-major, so it computes the transpose, B^T A^T. To it, a row-major matrix's memory is the
 /// transpose already, and a column-major one's is the matrix itself.
-Shared<cublasLtMatrixLayout_t> make_layout(const Tensor& tensor, std::int64_t rows, std::int64_t columns) {
+Shared<cublasLtMatrixLayout_t> make_layout(const Tensor& tensor, std::int64_t batch, std::int64_t rows,
+                                           std::int64_t columns) {
   const std::int64_t inner = tensor.order == Order::row ? columns : rows;
   const std::int64_t outer = tensor.order == Order::row ? rows : columns;
   cublasLtMatrixLayout_t layout = nullptr;
   RADDLE_CUBLASLT(cublasLtMatrixLayoutCreate, &layout, data_type(tensor.type), static_cast<std::uint64_t>(inner),
                   static_cast<std::uint64_t>(outer), inner);
-  return {layout, api().cublasLtMatrixLayoutDestroy};
+  Shared<cublasLtMatrixLayout_t> shared(layout, api().cublasLtMatrixLayoutDestroy);
+  if (batch == 1) return shared;
+  const auto set = [layout](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
+    RADDLE_CUBLASLT(cublasLtMatrixLayoutSetAttribute, layout, attribute, &value, sizeof value);
+  };
+  set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(batch));
+  set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, rows * columns);
+  return shared;
+}
+
+/// A suite's bias is a row of D's type, which is what cuBLASLt takes by default. Each set has its own.
+void set_bias(cublasLtMatmulDesc_t operation, const Views& views) {
+  if (!views.epilogue.bias) return;
+  const void* const bias = views.epilogue.bias->data;
+  RADDLE_CUBLASLT(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, sizeof bias);
 }
 
 Shared<cublasLtMatmulDesc_t> make_operation(const Operands& operands) {
@@ -120,6 +136,8 @@ Shared<cublasLtMatmulDesc_t> make_operation(const Operands& operands) {
   set(CUBLASLT_MATMUL_DESC_TRANSA, transform(workload.b));
   set(CUBLASLT_MATMUL_DESC_TRANSB, transform(workload.a));
   if (workload.fp8.fast_accum) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
+  if (workload.bias) set(CUBLASLT_MATMUL_DESC_EPILOGUE, std::uint32_t{CUBLASLT_EPILOGUE_BIAS});
+  set_bias(handle, operands.views(0));
   // Every set has the same scales.
   if (const std::optional<Scales> scales = operands.views(0).epilogue.scales) {
     set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, scales->b.data);
@@ -174,9 +192,9 @@ std::vector<Launch> CublasLt::picks(const Operands& operands) const {
   const Workload& workload = operands.workload();
   if (!takes_scales(workload) || !takes_inputs(workload)) return {};
   const auto operation = make_operation(operands);
-  const auto a = make_layout(workload.a, workload.m, workload.k);
-  const auto b = make_layout(workload.b, workload.k, workload.n);
-  const auto d = make_layout(workload.d, workload.m, workload.n);
+  const auto a = make_layout(workload.a, workload.batch, workload.m, workload.k);
+  const auto b = make_layout(workload.b, workload.batch, workload.k, workload.n);
+  const auto d = make_layout(workload.d, workload.batch, workload.m, workload.n);
 
   std::array<cublasLtMatmulHeuristicResult_t, kPicks> results{};
   int count = 0;
@@ -194,6 +212,7 @@ std::vector<Launch> CublasLt::picks(const Operands& operands) const {
       static constexpr std::int32_t kIntegerOne = 1;
       static constexpr std::int32_t kZero = 0;  // in either type
       const Views views = operands.views(set);
+      set_bias(operation.get(), views);
       const void* alpha = views.a.dtype == DType::i8 ? static_cast<const void*>(&kIntegerOne) : &real_alpha;
       RADDLE_CUBLASLT(cublasLtMatmul, state->handle.get(), operation.get(), alpha, views.b.data, b.get(), views.a.data,
                       a.get(), &kZero, views.d.data, d.get(), views.d.data, d.get(), &algorithm, state->workspace.get(),

@@ -69,9 +69,10 @@ TEST_P(GroupedRuns, BenchGivesEachPassItsRates) {
   EXPECT_THAT(printed, AllOf(HasSubstr("geomean TFLOP/s"), Not(HasSubstr("aseline")),
                              testing::ContainsRegex("train +weight_gradient +2/2"),
                              testing::ContainsRegex("decode +forward +1/1")));
-  EXPECT_THAT(scratch_.read("out.csv"),
-              StartsWith("class,name,pass,groups,tokens,n,k,kernel,split,slices,raster,group,"
-                         "time_us,tflops,gbps,disposition,dtype,device,recipe,fast_accum,window_ms,foreign_us\n"));
+  EXPECT_THAT(
+      scratch_.read("out.csv"),
+      StartsWith("class,name,pass,groups,tokens,n,k,kernel,split,slices,raster,group,"
+                 "time_us,tflops,gbps,disposition,dtype,device,recipe,fast_accum,window_ms,foreign_us,has_bias\n"));
   const std::vector<Row> rows = scratch_.table("out.csv");
   ASSERT_EQ(rows.size(), 7);
   for (const Row& row : rows) EXPECT_EQ(row.at("disposition"), "passed");
@@ -168,7 +169,7 @@ TEST_F(GroupedProgram, BadUsageExitsWith2AndSaysWhy) {
            {list + "--C=f32 --D=bf16 --beta=1", "like its --D"},
            {"bench many.csv", "at most 65536 numbers"},
            {"bench suite.csv --device=sim --split_k_slices=2", "do not split K"},
-           {"tune suite.csv --device=sim", "suite.csv is a grouped suite"},
+           {"tune suite.csv --device=sim --split_k_slices=2", "do not split K"},
        }) {
     scratch_.expect_refusal(arguments, message);
   }

@@ -191,6 +191,22 @@ TEST(Suite, AGroupedTrainRowHasThreePasses) {
                           "3 groups of K in 20x30x7 column row 4300", "1 group of rows in 0x20x30 row column 0"));
 }
 
+TEST(Suite, ReadsBatchesAndBiases) {
+  const auto read = [](const char* suite) {
+    std::vector<std::string> found;
+    for (const SuiteRow& row : parse_suite(suite, parse_dtype("f16", {}))) {
+      const Workload& w = row.workload;
+      found.push_back(fmt::format("{} {} {}", title_of(row), w.batch, w.bias ? tensor_text(*w.bias) : "none"));
+    }
+    return found;
+  };
+  EXPECT_THAT(read("m;n;k;Batches;Has Bias\n1;2;3;4,0;TRUE\n1;2;3;;\n1;2;3;5;0\n"),
+              ElementsAre("1x2x3x4-bias 4 f16:row", "1x2x3 1 none", "1x2x3x5 5 none"));
+  EXPECT_THAT(read("m,n,k,batch,batch_count,bias\n1,2,3,4,4,yes\n"), ElementsAre("1x2x3 1 none"));
+  EXPECT_THAT(read("class,name,n,k,group_sizes,has_bias\ntrain,x,2,3,4 5,true\n"),
+              ElementsAre("x forward 1 f16:row", "x input_gradient 1 none", "x weight_gradient 1 none"));
+}
+
 TEST(Suite, ErrorsNameLineAndColumn) {
   for (const auto& [text, message] : std::vector<std::pair<const char*, const char*>>{
            {"", "line 1, column 1: no header"},
@@ -206,6 +222,11 @@ TEST(Suite, ErrorsNameLineAndColumn) {
            {"m,n,k\n4,096,2,3\n", "line 2, column 4: '3' lies past"},
            {"name,m,n,k,a\n\"two\nlines\",1,2,3,row\nx,1,2,3,up\n", "line 4, column 5: a is 'up'"},
            {"m,n,k\n1,\"2,3\n", "line 2, column 2: a quote is opened"},
+           {"m,n,k,batches\n1,2,3,0\n", "line 2, column 4: batches is '0'"},
+           {"m,n,k,batches\n2147483647,1,1,2147483647\n", "2147483647x1x1x2147483647 is too large"},
+           {"m,n,k,b,batches\n1,2,3,int4,2\n", "line 2, column 5: batches is '2', but must be 1 where"},
+           {"m,n,k,has_bias\n1,2,3,f32\n", "line 2, column 4: has_bias is 'f32', but must be true or false"},
+           {"n,k,batches,group_sizes\n", "cannot have the column 'batches'"},
            {"n,group_sizes\n", "no column 'k', but group_sizes, n and k"},
            {"n,k,a,group_sizes\n", "line 1, column 3: a suite with group_sizes cannot have the column 'a'"},
            {"n,k,group_sizes\n1,2\n", "line 2, column 3: group_sizes is empty"},

@@ -80,10 +80,28 @@ TEST_F(Program, BenchWritesTheFileNamedAndHasNoRatioWithoutAGpu) {
 
 TEST_F(Program, BenchHasAVerifiedBaselineOnAGpu) {
   if (cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
-  const Finished finished = scratch_.raddle("bench suite.csv --output=out.csv");
-  EXPECT_EQ(finished.exit_code, 0) << finished.err;
-  EXPECT_THAT(finished.out, HasSubstr("geomean"));
-  for (const Row& row : scratch_.table("out.csv")) EXPECT_NE(row.at("ratio"), "") << finished.err;
+  scratch_.write("more.csv", "m,n,k,batches,has_bias\n72,40,136,3,false\n72,40,136,1,true\n");
+  for (const std::string suite : {"suite.csv", "more.csv"}) {
+    const Finished finished = scratch_.raddle("bench --output=out.csv " + suite);
+    EXPECT_EQ(finished.exit_code, 0) << finished.err;
+    EXPECT_THAT(finished.out, HasSubstr("geomean"));
+    for (const Row& row : scratch_.table("out.csv")) EXPECT_NE(row.at("ratio"), "") << finished.err;
+  }
+}
+
+TEST_F(Program, ASuitesBatchAndBiasReachTheLogAndTheTuningFile) {
+  const std::string tuned = "RADDLE_TUNING_FILE=tuned.json";
+  scratch_.write("more.csv", "m,n,k,batches,has_bias\n72,40,136,3,true\n");
+  run("tune more.csv --device=sim --kernels=multistage --candidates=1 --log=log.csv", tuned);
+  const auto both = ElementsAre(IsSupersetOf(Row{{"batches", "3"}, {"has_bias", "true"}, {"disposition", "passed"}}));
+  EXPECT_THAT(scratch_.table("log.csv"), both);
+  EXPECT_THAT(run("bench log.csv --device=sim --output=out.csv", tuned), HasSubstr("Tuned: 1 of 1 rows"));
+  EXPECT_THAT(scratch_.table("out.csv"), both);
+  const std::string explain = "explain --device=sim --m=72 --n=40 --k=136 ";
+  EXPECT_THAT(run(explain + "--batch_count=3 --bias=bf16", tuned), HasSubstr("RADDLE_TUNING_FILE"));
+  for (const char* other : {"--batch_count=3", "--bias=bf16"}) {
+    EXPECT_THAT(run(explain + other, tuned), testing::Not(HasSubstr("RADDLE_TUNING_FILE")));
+  }
 }
 
 TEST_F(Program, TheLibraryRunsWhatTuneSaved) {
