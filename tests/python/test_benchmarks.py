@@ -68,7 +68,7 @@ def test_held_out_suites_share_no_shape_with_the_others():
 def test_nothing_is_fitted_on_a_held_out_shape(suite, load, main, monkeypatch, capsys, tmp_path):
     m, n, k = (int(lines_of(HELD_OUT / f"{suite}.csv")[-1][axis]) for axis in "mnk")
     draws = iter([(m, n, k, "row", "row"), (n, m, k, "row", "column"), (m + 1, n, k, "row", "row")])
-    monkeypatch.setattr(load("random_shapes"), "draw", lambda dice: next(draws))
+    monkeypatch.setattr(load("random_shapes"), "draw", lambda dice, formats: next(draws))
     main("random_shapes", "--seed=1", "--count=1")
     assert [line["m"] for line in csv.DictReader(capsys.readouterr().out.splitlines())] == [str(m + 1)]
 
