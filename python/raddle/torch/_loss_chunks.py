@@ -17,6 +17,6 @@ def large_chunk_tokens(tokens: int, hidden: int) -> int:
     """Splits the tokens evenly, to whole tiles. More than `_LEAST` of them make at least two chunks."""
     if tokens <= _LEAST:
         return _LEAST
-    most = min(_MOST, max(_LEAST, hidden // _TILE * _TILE))
+    most = min(_MOST, max(_LEAST, 2 * hidden // _TILE * _TILE))
     chunks = min(max(2, -(-tokens // most)), _MOST_CHUNKS)
     return -(-tokens // (chunks * _TILE)) * _TILE
