@@ -180,7 +180,8 @@ TEST_P(Packed, DecodesEveryFormatWithoutAnotherRounding) {
 
 TEST_P(Packed, RunsEveryShapeOfTile) {
   const PackedLayout layout{.rows = 264, .columns = 512};
-  for (const auto& [kernel, tokens] : {std::pair{"_192x32x", 40}, {"_256x72to128x", 150}, {"_128x200to256x", 230}})
+  for (const auto& [kernel, tokens] :
+       {std::pair{"_256x16x", 21}, {"_192x64x", 70}, {"_128x128x", 150}, {"_128x200to256x", 230}})
     expect_decoded(
         {.layout = layout, .tokens = tokens, .has_bias = true, .options = {.sm_limit = 2, .kernel = kernel}});
 }

@@ -206,6 +206,24 @@ def test_the_simulated_kernel_decodes_to_the_bits_of_dequantize(simulator):
     assert torch.equal(rt.linear(torch.eye(128, dtype=torch.bfloat16)[::16], weight), weight.dequantize().T[::16])
 
 
+@pytest.mark.parametrize("where", ["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("kernel", ["_128x8x", "_128x64x"])
+@pytest.mark.parametrize(
+    ("format", "dtype"), [("nvfp4", torch.float16), ("nvfp4", torch.bfloat16), ("mxfp4", torch.bfloat16)]
+)
+def test_every_e2m1_code_is_exact_under_every_scale(format, dtype, kernel, where, request):
+    if where == "sim":
+        request.getfixturevalue("simulator")
+    device, bytes_ = where.replace("sim", "cpu"), torch.arange(256, dtype=torch.uint8)
+    scales = bytes_[2:253].view(torch.float8_e8m0fnu) if format == "mxfp4" else bytes_.view(torch.float8_e4m3fn)
+    scales = scales[scales.float().isfinite()][:, None]
+    codes = bytes_[: 32 if format == "mxfp4" else 16].repeat(len(scales), 1) % 16
+    weight = rt.pack_weight(codes.to(device), scales.to(device), format=format)
+    with rt.options(kernel=kernel):
+        found = rt.linear(torch.eye(codes.shape[1], dtype=dtype, device=device), weight)
+    assert torch.equal(found.T.float().cpu(), levels(format)[codes.long()] * scales.float())
+
+
 def test_linear_under_autograds_other_ways():
     weight, x, bias = quantized(6, 16), torch.randn(4, 16), torch.randn(3, 6)
 

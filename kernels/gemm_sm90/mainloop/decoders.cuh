@@ -58,16 +58,21 @@ struct Fp8Decoder {
 template <DType Input>
 struct E2m1Decoder {
   static constexpr DType kType = Input;
+  static constexpr u32 kBias = kType == DType::f16 ? 14 : 126;
 
   [[nodiscard]] RADDLE_DEVICE u32 decode(const u32* words, int pair, u32 /*zero*/) const {
+    return multiply_pairs<kType>(biased(words, pair), twice(power_of_two(kType, kBias)));
+  }
+
+  /// The values over 2^kBias.
+  static RADDLE_DEVICE u32 biased(const u32* words, int pair) {
     constexpr int kMagnitudeBit = kType == DType::f16 ? 9 : 6;
     const int low = pair % 2 * 4;
     const u32 codes = words[0] >> pair / 2 * 8 & twice(0xfU << low);
     // In bf16 the two copies do not overlap, so one multiplication makes both.
     const u32 copies = kType == DType::f16 ? codes << (12 - low) | codes << (kMagnitudeBit - low)
                                            : codes * (1U << (12 - low) | 1U << (kMagnitudeBit - low));
-    return multiply_pairs<kType>(copies & twice(0x8000 | 7U << kMagnitudeBit),
-                                 twice(power_of_two(kType, kType == DType::f16 ? 14 : 126)));
+    return copies & twice(0x8000 | 7U << kMagnitudeBit);
   }
 };
 

@@ -19,7 +19,7 @@ class DecodingAccumulator {
     mainloop(accumulator);
     arch::wgmma_wait<0>();
     accumulator.pin();
-    return accumulator.acc_;
+    return Unit::finished(accumulator.acc_);
   }
 
   /// Adds a stage. Calls `older_done` as soon as the stages before it have been read.

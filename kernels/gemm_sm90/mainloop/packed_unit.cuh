@@ -12,6 +12,12 @@ class PackedUnit {
  public:
   using Decoder = DecoderOf<Config.packing.format, Config.input>;
 
+  /// An e4m3 scale has room for most of e2m1's bias, which spares a multiplication. The fragments, which are still
+  /// exact, then lack this power of two, and the sums get it.
+  static constexpr u32 kDeferredExponent = !Config.packing.is_e2m1() || Config.packing.scale_type != ScaleType::e4m3 ? 0
+                                           : Config.input == DType::f16                                              ? 7
+                                                                        : 8;
+
   /// Where a thread's first codes, scales and zero points lie in a stage.
   struct Place {
     u32 codes;
@@ -44,6 +50,17 @@ class PackedUnit {
     }
   }
 
+  /// The sums of the fragments' products, as those of the weights'.
+  template <class Sums>
+  static RADDLE_DEVICE Sums finished(Sums sums) {
+    RADDLE_UNROLL
+    for (auto& block : sums.values) {
+      RADDLE_UNROLL
+      for (float& sum : block) sum *= 1 << kDeferredExponent;
+    }
+    return sums;
+  }
+
   /// The whole warp calls this. Under WGMMA it stays behind the wait before it, which frees the registers that it
   /// writes.
   [[nodiscard]] RADDLE_DEVICE Vector<u32, 4> fragment(const Decoder& decoder, int step) const {
@@ -58,7 +75,14 @@ class PackedUnit {
     RADDLE_UNROLL
     for (int pair = 0; pair < 4; ++pair) {
       const u32 zero = kHasZeros ? zeros_[group] >> pair % 2 * 8 & 0xff : kZeroCode;
-      result[pair] = scaled(decoder.decode(words, pair, zero), scales_[group], kShared ? 0 : pair % 2);
+      const int row = kShared ? 0 : pair % 2;
+      if constexpr (kDeferredExponent != 0) {
+        result[pair] = multiply_pairs<kInput>(
+            Decoder::biased(words, pair),
+            arch::spread_half(narrowed(scales_[group], Decoder::kBias - kDeferredExponent), row));
+      } else {
+        result[pair] = scaled(decoder.decode(words, pair, zero), scales_[group], row);
+      }
     }
     return result;
   }
@@ -99,6 +123,12 @@ class PackedUnit {
     return {widen<Type>(static_cast<u16>(pair)), widen_high<Type>(pair)};
   }
 
+  /// Both rows' scales times 2^exponent, where the activations' type holds those.
+  static RADDLE_DEVICE u32 narrowed(Scales scales, u32 exponent) {
+    const float factor = __builtin_bit_cast(float, (127 + exponent) << 23);
+    return arch::pack_pair<kInput>(scale_of(scales, 0) * factor, scale_of(scales, 1) * factor);
+  }
+
   /// What follows from the scale alone is the same for many pairs, and the compiler works it out once.
   template <class Values>
   static RADDLE_DEVICE u32 scaled(Values values, Scales scales, int row) {
@@ -110,13 +140,13 @@ class PackedUnit {
     if constexpr (Decoder::kType == DType::f32) {
       return in_f32(values);
     } else if constexpr (Decoder::kType == kInput && kScalesAreInputs) {
-      return multiply_pairs<kInput>(values, arch::pick_bytes(scales, 0, row == 0 ? 0x1010 : 0x3232));
+      return multiply_pairs<kInput>(values, arch::spread_half(scales, row));
     } else if constexpr (Decoder::kType == DType::bf16 && kScaleType == ScaleType::e8m0) {
       // As e8m0_value(), in both halves.
-      return multiply_pairs<kInput>(values,
-                                    max(arch::pick_bytes(scales, 0, row == 0 ? 0x4040 : 0x4141) << 7, twice(0x40)));
+      const u32 pair = arch::max_pairs(arch::pick_bytes(scales, 0, 0x4140) << 7, twice(0x40));
+      return multiply_pairs<kInput>(values, arch::spread_half(pair, row));
     } else if constexpr (Decoder::kType == kInput && kScaleType == ScaleType::e4m3) {
-      return multiply_pairs<kInput>(values, both(scale));
+      return multiply_pairs<kInput>(values, arch::spread_half(narrowed(scales, 0), row));
     } else if constexpr (Decoder::kType == DType::bf16 && kScaleType == ScaleType::f16) {
       // The three bits that bf16 lacks, times a value of four, are exact.
       const float high = __builtin_bit_cast(float, __builtin_bit_cast(u32, scale) & 0xffff0000);

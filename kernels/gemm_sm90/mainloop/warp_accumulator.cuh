@@ -1,6 +1,5 @@
-// DecodingAccumulator's counterpart for a few tokens. A WGMMA from registers holds up its scheduler for about 18 cycles
-// however narrow it is, and decoding needs those. So each warp multiplies by mma.sync, which takes the same fragments
-// and gives the same bits.
+// DecodingAccumulator's counterpart for a few tokens. Each warp multiplies by mma.sync, which takes the same fragments
+// and gives the same bits. It needs no fence and no wait, and a tile's width is chosen once a stage.
 #pragma once
 
 #include "kernels/gemm_sm90/mainloop/packed_unit.cuh"
@@ -18,7 +17,7 @@ class WarpAccumulator {
   static RADDLE_DEVICE Result run(int first_row, int width, Mainloop mainloop) {
     WarpAccumulator accumulator(first_row, width);
     mainloop(accumulator);
-    return accumulator.acc_;
+    return Unit::finished(accumulator.acc_);
   }
 
   /// Adds a stage. Calls `older_done` as soon as the stages before it have been read.

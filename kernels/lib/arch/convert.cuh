@@ -65,6 +65,23 @@ RADDLE_DEVICE u32 mask_and_set(u32 word, u32 mask, u32 bits) {
 /// Each of the four nibbles of `choice` picks a byte: 0 to 3 of `low`, or 4 to 7 of `high`.
 RADDLE_DEVICE u32 pick_bytes(u32 low, u32 high, u32 choice) { return __byte_perm(low, high, choice); }
 
+/// Half 0 or 1 of a pair, twice. It costs nothing as an operand of multiply_add_pairs().
+RADDLE_DEVICE u32 spread_half(u32 pair, int half) {
+  u32 low;
+  u32 high;
+  asm("{.reg .b16 l, h; mov.b32 {l, h}, %2; mov.b32 %0, {l, l}; mov.b32 %1, {h, h};}"
+      : "=r"(low), "=r"(high)
+      : "r"(pair));
+  return half == 0 ? low : high;
+}
+
+/// Of each half, as an unsigned integer.
+RADDLE_DEVICE u32 max_pairs(u32 a, u32 b) {
+  u32 pair;
+  asm("max.u16x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));
+  return pair;
+}
+
 /// Saturates; NaN gives 0.
 RADDLE_DEVICE int round_to_int(double value) { return value == value ? __double2int_rn(value) : 0; }
 

@@ -27,6 +27,9 @@ struct WeightCoding {
     return format == WeightFormat::int8 || format == WeightFormat::fp8 ? 8 : 4;
   }
   [[nodiscard]] constexpr bool is_integer() const { return format <= WeightFormat::int8; }
+  [[nodiscard]] constexpr bool is_e2m1() const {
+    return format == WeightFormat::mxfp4 || format == WeightFormat::nvfp4;
+  }
   /// The code that stands for 0, unless there are zero points.
   [[nodiscard]] constexpr u32 zero_code() const {
     return is_integer() ? 1U << (bits() - 1) : format == WeightFormat::nf4 ? 7 : 0;

@@ -94,7 +94,7 @@ struct MainloopConfig : TileConfig, OperandConfig {
   [[nodiscard]] constexpr Side token_side() const { return swap_ab ? Side::b : Side::a; }
   [[nodiscard]] constexpr bool is_gathered(Side side) const { return gathers && side == token_side(); }
   /// Whether the Hopper kernel takes mma.sync: see WarpAccumulator.
-  [[nodiscard]] constexpr bool multiplies_by_warp() const { return decodes() && tile_n <= 32; }
+  [[nodiscard]] constexpr bool multiplies_by_warp() const { return decodes() && tile_n <= (dynamic_n() ? 32 : 16); }
   /// Between the widths that a dynamic-N kernel has WGMMAs for. Each one adds to the time that it takes to compile.
   [[nodiscard]] constexpr int width_step() const { return tile_n - least_n < 64 && input != DType::i8 ? 8 : 16; }
   /// The narrowest of them that covers `columns`.

@@ -115,6 +115,8 @@ u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
   return pack_pair<Type>(result(0), result(16));
 }
 inline u32 mask_and_set(u32 word, u32 mask, u32 bits) { return (word & mask) | bits; }
+inline u32 spread_half(u32 pair, int half) { return (pair >> 16 * half & 0xffff) * 0x10001; }
+inline u32 max_pairs(u32 a, u32 b) { return max(a >> 16, b >> 16) << 16 | max(a & 0xffff, b & 0xffff); }
 inline u32 pick_bytes(u32 low, u32 high, u32 choice) {
   u32 result = 0;
   for (int i = 0; i < 4; ++i)

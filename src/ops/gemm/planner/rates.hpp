@@ -37,18 +37,18 @@ struct Rates {
   double promotion_sharpness = 3.13;    // exponent of the soft maximum over a consumer's time and the tensor cores'
 
   // Packed weights.
-  double decode = 0.009;          // time for an SM to decode one weight of int4
-  double decode_e2m1 = 1.4;       // factor for mxfp4 and nvfp4
-  double decode_nf4 = 1.7;        // likewise
-  double decode_bytes = 1.7;      // likewise for int8 and fp8
-  double decode_latency = 1.0;    // share more for a lone consumer
-  double decode_dynamic_n = 0.2;  // share more, where the choice of a width parts the decoding from the WGMMAs
-  double decode_wgmma = 0.005;    // time more a weight, to hand it to WGMMA
-  double decode_mma = 0.0002;     // likewise, to mma.sync, for each token
-  double decode_tensor = 1.05;    // factor on the tensor cores' time
-  double decode_sharpness = 3;    // exponent of the soft maximum over both
-  double decode_energy = 0.1;     // share of the decoding that counts even where it overlaps
-  double decode_exchange = 1;     // factor on the time to add up a split in a cluster
+  double decode = 0.0145;           // time for an SM to decode one weight of int4
+  double decode_e2m1 = 1.11;        // factor for mxfp4 and nvfp4
+  double decode_nf4 = 1.72;         // likewise
+  double decode_bytes = 1.33;       // likewise for int8 and fp8
+  double decode_latency = 0.0681;   // share more for a lone consumer
+  double decode_dynamic_n = 0.507;  // share more, where the choice of a width parts the decoding from the WGMMAs
+  double decode_wgmma = 0.00547;    // time more a weight, to hand it to WGMMA
+  double decode_mma = 0.00024;      // likewise, to mma.sync, for each token
+  double decode_tensor = 0.949;     // factor on the tensor cores' time
+  double decode_sharpness = 3.21;   // exponent of the soft maximum over both
+  double decode_energy = 0.0601;    // share of the decoding that counts even where it overlaps
+  double decode_exchange = 0.456;   // factor on the time to add up a split in a cluster
 
   // The whole GPU. It runs at its power limit, so work costs some clock even where it overlaps: the "energy" shares.
   double l2_read = 19500;         // rate
