@@ -22,19 +22,13 @@ class UnitExpander {
 
   RADDLE_DEVICE void run() const {
     if (column_ >= static_cast<u32>(sections_.columns) || is_skipped()) return;
+    if (sections_.group_size.value() % kWidth != 0 && sections_.groups > 1) return run_across_groups();
     // All loads come before the first store, which they could not pass.
     float values[kRows][kWidth];
-    if (sections_.group_size.value() % kWidth == 0 || sections_.groups == 1) {
-      RADDLE_UNROLL
-      for (int i = 0; i < kRows; ++i)
-        decode(i, values[i], [group = read_group(i, column_)](int /*j*/) { return group; });
-    } else {
-      RADDLE_UNROLL
-      for (int i = 0; i < kRows; ++i)
-        decode(i, values[i], [&](int j) { return read_group(i, column_ + static_cast<u32>(j)); });
-    }
     RADDLE_UNROLL
-    for (int i = 0; i < kRows; ++i) store(static_cast<u32>(place_.first_row) + static_cast<u32>(row(i)), values[i]);
+    for (int i = 0; i < kRows; ++i) decode(i, values[i], [group = read_group(i, column_)](int /*j*/) { return group; });
+    RADDLE_UNROLL
+    for (int i = 0; i < kRows; ++i) store(i, values[i]);
   }
 
  private:
@@ -123,7 +117,18 @@ class UnitExpander {
     }
   }
 
-  RADDLE_DEVICE void store(u32 target_row, const float* values) const {
+  /// Each element reads its own scale, so the registers hold only a row at a time.
+  RADDLE_DEVICE void run_across_groups() const {
+    RADDLE_NO_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      float values[kWidth];
+      decode(i, values, [&](int j) { return read_group(i, column_ + static_cast<u32>(j)); });
+      store(i, values);
+    }
+  }
+
+  RADDLE_DEVICE void store(int i, const float* values) const {
+    const u32 target_row = static_cast<u32>(place_.first_row) + static_cast<u32>(row(i));
     if (target_row >= static_cast<u32>(sections_.rows)) return;
     const int count = sections_.columns - static_cast<int>(column_);
     if (!sections_.has_order)

@@ -198,7 +198,7 @@ std::set<const Kernel*> sample_kernels() {
       &scale_rows_kernel(DType::f32, DType::bf16, DType::bf16, gpu),
       &deferred_entries_kernel(DType::f32, DType::f32, gpu),
       &convert_kernel(true, gpu),
-      &expand_kernel(DType::bf16, {}, gpu),
+      &expand_kernel(DType::bf16, {.has_zeros = true}, gpu),
       &expand_kernel(DType::f32, {WeightFormat::nf4, ScaleType::f32}, gpu),
       &order_kernel(gpu),
       &sort_kernel(gpu),

@@ -107,6 +107,7 @@ def test_frozen_weights_count_no_flops_for_a_gradient():
     ("change", "error", "message"),
     [
         (lambda a, b: {"down_low_rank": a}, TypeError, "down_low_rank is a Tensor, but it must be a pair"),
+        (lambda a, b: {"down_low_rank": (a, b, 2.0)}, TypeError, "is a tuple of 3, but it must be a pair"),
         (lambda a, b: {"down_low_rank": (a, None)}, TypeError, r"down_low_rank\[1\]"),
         (lambda a, b: {"down_low_rank": (a, b.half())}, TypeError, "it must have x's type"),
         (lambda a, b: {"down_low_rank": (a, b[:, 1:])}, ValueError, r"must be \[E,K,r\] and \[E,r,N\]"),

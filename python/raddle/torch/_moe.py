@@ -203,7 +203,8 @@ def _factors(
     if term is None:
         return None, None
     if not (isinstance(term, (tuple, list)) and len(term) == 2):
-        raise TypeError(f"{operation}: {name} is a {type(term).__name__}, but it must be a pair of tensors or None")
+        given = type(term).__name__ + (f" of {len(term)}" if isinstance(term, (tuple, list)) else "")
+        raise TypeError(f"{operation}: {name} is a {given}, but it must be a pair of tensors or None")
     if recipe is not None:
         raise ValueError(f"{operation}: {name} is given and recipe is {recipe!r}, but a recipe takes no low-rank term")
     check_all_dense(operation, [("x", x), (f"{name}[0]", term[0]), (f"{name}[1]", term[1])], [])
