@@ -80,6 +80,9 @@ constexpr KernelConfig kGateGradient = gated_kernel(kGradient, false);
 constexpr KernelConfig kDecoding{{{Family::cooperative, 90, true, Grouped::none, 128, 16, 128, 1, 1, 8, 1},
                                   {.stages = 4, .packing = {{WeightFormat::int4, ScaleType::f16, true}, 32}}},
                                  kTransposed};
+constexpr KernelConfig kWideDecoding{{{Family::cooperative, 90, true, Grouped::none, 128, 64, 128, 1, 1, 8, 1},
+                                      {.stages = 4, .packing = {{WeightFormat::nvfp4, ScaleType::e4m3}, 16}}},
+                                     kTransposed};
 constexpr KernelConfig kExponentials{
     {{Family::cooperative, 90, false, Grouped::none, 64, 64, 64, 1, 1, 4, 1}, {.stages = 4}},
     {.d_type = DType::bf16, .d_aligned = true, .bias = Bias::per_column, .exponentials = Exponentials::capped}};
@@ -113,6 +116,7 @@ void instantiate_packed(const DecodingHopperParams& hopper, const ConvertParams<
                         const ConvertParams<false>& unpack, const ExpandParams& expand, const OrderParams& order,
                         const u32* words) {
   hopper_gemm<kDecoding>(hopper);
+  hopper_gemm<kWideDecoding>(hopper);
   static_cast<void>(E2m1Decoder<DType::bf16>().decode(words, 0, 0));
   convert_weight(pack);
   convert_weight(unpack);

@@ -22,7 +22,7 @@ const Kernel& expand_kernel(DType type, const WeightCoding& coding, const Gpu& g
       {.name = fmt::format("sm{}_expand_{}{}{}_{}_{}", gpu.arch, name_of(coding.format), coding.has_zeros ? "z" : "",
                            coding.rows_share_scales ? "_blocks" : "", name_of(coding.scale_type), name_of(type)),
        .arch = gpu.arch,
-       .resources = {.threads = kWarpgroupSize, .blocks_per_sm = 7},
+       .resources = {.threads = kWarpgroupSize, .blocks_per_sm = coding.bits() == 8 ? 6 : 7},
        .header = "kernels/packed_expand/kernel.cuh",
        .body = fmt::format("expand_weight<DType::{}, kConfig>(params)", name_of(type)),
        .params = "ExpandParams",
