@@ -114,6 +114,19 @@ void bind_fusion(Bindings& launch, auto& params, const GemmLaunch& gemm, GemmPla
   }
 }
 
+void bind_second_product(Bindings& launch, HopperParams& params, const GemmLaunch& gemm, const SecondFactors& factors) {
+  const PlacedMatrix weights = factors.b.transposed();
+  for (const Side side : {Side::a, Side::b}) {
+    const PlacedMatrix& input = side == Side::a ? weights : factors.a;
+    launch.bind(side == Side::a ? params.a_other : params.b_other, input.place,
+                map_spec(input.matrix, operand_shape(gemm.kernel, side), box_lines(gemm, side)));
+    launch.allow(input.place, input.matrix, Access::read);
+  }
+  const std::int64_t k_blocks = ceil_div<std::int64_t>(gemm.a.matrix.columns, gemm.kernel.tile_k);
+  params.second = {static_cast<int>(k_blocks), weights.matrix.batch_stride == 0 ? 0 : 1};
+  params.gemm.groups.k = static_cast<u32>(k_blocks * gemm.kernel.tile_k + weights.matrix.columns);
+}
+
 /// All but packed weights.
 void bind_plain_parts(Bindings& launch, auto& params, const GemmLaunch& gemm, const GemmPlaces& places,
                       const Fusion& fusion) {
@@ -174,6 +187,7 @@ const Kernel& hopper_kernel(const KernelConfig& config) {
 void bind_hopper(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, const GemmPlaces& places,
                  const Fusion& fusion) {
   bind_plain_parts(launch, launch.params, gemm, places, fusion);
+  if (fusion.second) bind_second_product(launch, launch.params, gemm, *fusion.second);
 }
 
 void bind_hopper(LaunchBuilder<DecodingHopperParams>& launch, const GemmLaunch& gemm, const GemmPlaces& places,
@@ -186,20 +200,6 @@ void bind_hopper(LaunchBuilder<DecodingHopperParams>& launch, const GemmLaunch& 
     bind_weight(launch, params.a_other, params.other_records, {fusion.up, layout}, gemm.kernel);
   params.group_size = sections_of(layout).group_size;
   params.panels = sections_of(layout).panels;
-}
-
-void bind_second_product(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, const PlacedMatrix& a,
-                         const PlacedMatrix& b) {
-  HopperParams& params = launch.params;
-  for (const Side side : {Side::a, Side::b}) {
-    const PlacedMatrix& input = side == Side::a ? a : b;
-    launch.bind(side == Side::a ? params.a_other : params.b_other, input.place,
-                map_spec(input.matrix, operand_shape(gemm.kernel, side), box_lines(gemm, side)));
-    launch.allow(input.place, input.matrix, Access::read);
-  }
-  const std::int64_t k_blocks = ceil_div<std::int64_t>(gemm.a.matrix.columns, gemm.kernel.tile_k);
-  params.second = {static_cast<int>(k_blocks), a.matrix.batch_stride == 0 ? 0 : 1};
-  params.gemm.groups.k = static_cast<u32>(k_blocks * gemm.kernel.tile_k + a.matrix.columns);
 }
 
 }  // namespace raddle::detail

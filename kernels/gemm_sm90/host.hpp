@@ -42,14 +42,10 @@ const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu);
 
 const Kernel& hopper_kernel(const KernelConfig& config);
 
-/// The caller binds the groups.
+/// The caller has bound the groups, and the kernel can read a second product's factors as they lie.
 void bind_hopper(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, const GemmPlaces& places,
                  const Fusion& fusion);
 void bind_hopper(LaunchBuilder<DecodingHopperParams>& launch, const GemmLaunch& gemm, const GemmPlaces& places,
                  const Fusion& fusion);
-
-/// After the groups are bound. The kernel can read both as they lie, `a` as (m, k) and `b` as (n, k) of its own.
-void bind_second_product(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, const PlacedMatrix& a,
-                         const PlacedMatrix& b);
 
 }  // namespace raddle::detail

@@ -81,6 +81,14 @@ std::vector<IndirectUse> matrices_of_list(const Problem& problem, const Argument
   return uses;
 }
 
+/// Returns the copy's place.
+Place add_copy(PlanBuilder& plan, const Repack& repack, const PlacedMatrix& source, std::string purpose,
+               const std::optional<PlacedTable>& blocks = std::nullopt) {
+  const Place copy = plan.scratch(repack.bytes());
+  add_repack(plan, repack.config, {source, {copy, repack.target}, {}, blocks}, std::move(purpose));
+  return copy;
+}
+
 /// Each copy takes its operand's place.
 void add_repacks(PlanBuilder& plan, const Problem& problem, std::span<const Repack> repacks, GemmPlaces& places) {
   std::optional<PlacedTable> blocks;
@@ -89,9 +97,7 @@ void add_repacks(PlanBuilder& plan, const Problem& problem, std::span<const Repa
         add_table(plan, block_table(problem.groups.value(), problem.k()), {places[Buffer::numbers]}, "padded blocks");
   }
   for (const Repack& repack : repacks) {
-    const Place copy = plan.scratch(repack.bytes());
-    add_repack(plan, repack.config, {places.of(repack.source), {copy, repack.target}, {}, blocks}, purpose_of(repack));
-    places[repack.source.place.slot] = copy;
+    places[repack.source.place.slot] = add_copy(plan, repack, places.of(repack.source), purpose_of(repack), blocks);
   }
 }
 
@@ -99,11 +105,14 @@ void add_repacks(PlanBuilder& plan, const Problem& problem, std::span<const Repa
 PlacedMatrix readable(PlanBuilder& plan, PlacedMatrix input, Major major) {
   std::vector<Repack> repacks;
   normalise_input(input, major, 0, repacks);
-  for (const Repack& repack : repacks) {
-    input.place = plan.scratch(repack.bytes());
-    add_repack(plan, repack.config, {repack.source, {input.place, repack.target}}, "repacks a second product's factor");
-  }
+  if (!repacks.empty())
+    input.place = add_copy(plan, repacks[0], repacks[0].source, "repacks a second product's factor");
   return input;
+}
+
+/// The weights are the kernel's A, and the tokens its B.
+SecondFactors readable(PlanBuilder& plan, const SecondFactors& factors, const KernelConfig& kernel) {
+  return {readable(plan, factors.a, Major::k), readable(plan, factors.b.transposed(), kernel.a_major).transposed()};
 }
 
 void lower_listed(PlanBuilder& plan, const Assembly& assembly) {
@@ -159,7 +168,7 @@ Hash hash_of(const Problem& problem) {
   return Hash().add(problem.a).add(problem.b).add(problem.d).add(problem.groups ? problem.groups->count : 0);
 }
 
-void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, const Fusion& fusion) {
+void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, Fusion fusion) {
   const Problem& problem = assembly.problem;
   if (plan.on_cpu()) {
     Arguments defaults;
@@ -181,13 +190,13 @@ void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, 
   if (!assembly.gemm) return;
   const GemmLaunch& gemm = *assembly.gemm;
   places[Buffer::workspace] = plan.scratch(gemm.counter_bytes + gemm.partial_bytes);
-  const auto add = [&](auto& launch) {
+  if (fusion.second) fusion.second = readable(plan, *fusion.second, gemm.kernel);
+  const auto add = [&]<class Params>(LaunchBuilder<Params> launch) {
     if (tiles) bind_table(launch, launch.params.gemm.groups, *tiles);
-    if constexpr (std::is_same_v<decltype(launch.params), HopperParams>) {
-      if (const std::optional<SecondFactors>& second = fusion.second) {
-        const PlacedMatrix weights = readable(plan, second->b.transposed(), gemm.kernel.a_major);
-        bind_second_product(launch, gemm, weights, readable(plan, second->a, Major::k));
-      }
+    if constexpr (std::is_same_v<Params, MultistageParams>) {
+      bind_multistage(launch, gemm, places);
+    } else {
+      bind_hopper(launch, gemm, places, fusion);
     }
     if (problem.grouped() == Grouped::pointer_array) {
       launch.allow_indirectly([problem](const Arguments& arguments) { return matrices_of_list(problem, arguments); });
@@ -195,17 +204,11 @@ void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, 
     plan.add(launch, kernel_of(gemm.kernel), gemm.launch, purpose_of(gemm));
   };
   if (gemm.kernel.decodes()) {
-    LaunchBuilder<DecodingHopperParams> launch;
-    bind_hopper(launch, gemm, places, fusion);
-    add(launch);
+    add(LaunchBuilder<DecodingHopperParams>());
   } else if (gemm.kernel.uses_wgmma()) {
-    LaunchBuilder<HopperParams> launch;
-    bind_hopper(launch, gemm, places, fusion);
-    add(launch);
+    add(LaunchBuilder<HopperParams>());
   } else {
-    LaunchBuilder<MultistageParams> launch;
-    bind_multistage(launch, gemm, places);
-    add(launch);
+    add(LaunchBuilder<MultistageParams>());
   }
   if (gemm.schedule.reduction == Reduction::parallel) add_reduce(plan, gemm, places);
 }

@@ -22,7 +22,7 @@ Hash hash_of(const Problem& problem);
 void lower(PlanBuilder& plan, const Problem& problem);
 
 /// A part of a call, whose operands are listed already. The workspace among `places` is ignored.
-void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, const Fusion& fusion = {});
+void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, Fusion fusion = {});
 
 /// For a plan whose work is this GEMM: its kernel, and why that was chosen.
 void describe(PlanBuilder& plan, const std::string& summary, const Assembly& assembly);

@@ -68,13 +68,8 @@ Factor LowRankParts::activate_with_term() {
   const std::optional<LowRankShare> share = share_of(rows, gate_up_a, false);
   if (const std::optional<Weights> both = joined(weights(gate_up), share)) return activate(rows, *both, hidden);
   // A GEMM with a C cannot apply the gate, or below its derivative.
-  GateOperands operands = gate(GateConfig::Role::forward);
-  const std::optional<PlacedMatrix> projections = std::exchange(operands.kept, std::nullopt);
-  const PlacedMatrix result = projections ? *projections : take_rows(2 * layer_.width());
-  multiply_with(rows, weights(gate_up), share, result);
-  operands.hidden = hidden.plain;
-  add_gate(plan_, result, operands);
-  return hidden.rows;
+  return activate_apart(hidden,
+                        [&](const PlacedMatrix& result) { multiply_with(rows, weights(gate_up), share, result); });
 }
 
 void LowRankParts::differentiate_with(const Factor& rows, const std::optional<LowRankShare>& share,
@@ -82,13 +77,7 @@ void LowRankParts::differentiate_with(const Factor& rows, const std::optional<Lo
   const PlanBuilder::Scope scope(plan_);
   const Weights weights = transposed_weights(down);
   if (const std::optional<Weights> both = joined(weights, share)) return differentiate(rows, *both, derivative);
-  const PlacedMatrix unweighted = take_rows(layer_.width());
-  multiply_with(rows, weights, share, unweighted);
-  GateOperands operands = gate(GateConfig::Role::gradient);
-  operands.hidden = derivative.hidden.plain;
-  operands.gradient = derivative.gradient.plain;
-  operands.dots = derivative.dots;
-  add_gate(plan_, unweighted, operands);
+  differentiate_apart(derivative, [&](const PlacedMatrix& result) { multiply_with(rows, weights, share, result); });
 }
 
 bool LowRankParts::trains(LayerSlot a) const {

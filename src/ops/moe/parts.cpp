@@ -106,21 +106,32 @@ bool LayerParts::runs_tokens_along_m(const Problem& problem) {
 
 Forms LayerParts::take_hidden() { return take_forms(layer_.width(), {.plain = !quantizes_at_once(), .rows = true}); }
 
-Factor LayerParts::activate(const Factor& rows, const Weights& weights, const Forms& hidden) {
-  const PlanBuilder::Scope scope(plan_);
+GateOperands LayerParts::forward_gate(const Forms& hidden) const {
   GateOperands operands = gate(Role::forward);
   operands.hidden = quantizes_at_once() ? hidden.rows.values : hidden.plain;
   if (quantizes_at_once()) operands.hidden_scales = hidden.rows.scales;
+  return operands;
+}
+
+Factor LayerParts::activate(const Factor& rows, const Weights& weights, const Forms& hidden) {
+  const PlanBuilder::Scope scope(plan_);
   LayerGemm first = product(rows, weights, unstored(layer_.type(), layer_.pairs(), 2 * layer_.width()));
   if ((fuses() && can_pair_halves()) || (gate_quantizes() && runs_tokens_along_m(first.problem))) {
-    first.set_gate(operands);
+    first.set_gate(forward_gate(hidden));
     add(first);
     return hidden.rows;
   }
+  return activate_apart(hidden, [&](const PlacedMatrix& result) {
+    first.set_result(result);
+    add(first);
+  });
+}
+
+Factor LayerParts::activate_apart(const Forms& hidden, const Multiply& multiply_into) {
+  GateOperands operands = forward_gate(hidden);
   const std::optional<PlacedMatrix> kept = std::exchange(operands.kept, std::nullopt);
   const PlacedMatrix result = kept ? *kept : take_rows(2 * layer_.width());
-  first.set_result(result);
-  add(first);
+  multiply_into(result);
   add_gate(plan_, result, operands);
   if (!quantizes_at_once()) quantize(hidden);
   return hidden.rows;
@@ -138,19 +149,27 @@ Derivative LayerParts::take_derivative(const Forms& gradient, bool wants_hidden)
           {plan_.scratch(4 * layer_.pairs() * blocks), {DType::f32, layer_.pairs(), blocks, 1, blocks, 1}}};
 }
 
-void LayerParts::differentiate(const Factor& rows, const Weights& down, const Derivative& derivative) {
-  const PlanBuilder::Scope scope(plan_);
+GateOperands LayerParts::gradient_gate(const Derivative& derivative) const {
   GateOperands operands = gate(Role::gradient);
   operands.hidden = derivative.hidden.plain;
   operands.gradient = derivative.gradient.plain;
   operands.dots = derivative.dots;
-  if (fuses()) {
-    LayerGemm fused = product(rows, down, unstored(layer_.type(), layer_.pairs(), layer_.width()));
-    fused.set_gate(operands);
-    return add(fused);
-  }
+  return operands;
+}
+
+void LayerParts::differentiate(const Factor& rows, const Weights& down, const Derivative& derivative) {
+  const PlanBuilder::Scope scope(plan_);
+  if (!fuses())
+    return differentiate_apart(derivative, [&](const PlacedMatrix& result) { multiply(rows, down, result); });
+  LayerGemm fused = product(rows, down, unstored(layer_.type(), layer_.pairs(), layer_.width()));
+  fused.set_gate(gradient_gate(derivative));
+  add(fused);
+}
+
+void LayerParts::differentiate_apart(const Derivative& derivative, const Multiply& multiply_into) {
+  const GateOperands operands = gradient_gate(derivative);
   const PlacedMatrix result = take_rows(layer_.width());
-  multiply(rows, down, result);
+  multiply_into(result);
   if (gate_quantizes()) {
     return add_quantized_derivative(plan_, result, operands,
                                     {derivative.gradient.quantized(), derivative.hidden.quantized()},

@@ -2,6 +2,8 @@
 // Those of no expert come last, and no GEMM touches them.
 #pragma once
 
+#include <functional>
+
 #include "src/ops/moe/factors.hpp"
 #include "src/ops/moe/layer.hpp"
 
@@ -71,9 +73,16 @@ class LayerParts : public LayerFactors {
   /// Whether the first GEMM can find a gate beside its up projection. Packed halves must be whole panels.
   [[nodiscard]] bool can_pair_halves() const;
 
-  [[nodiscard]] GateOperands gate(GateConfig::Role role) const;
+  /// Adds the GEMMs that fill a matrix.
+  using Multiply = std::function<void(const PlacedMatrix& result)>;
+  /// As activate() and differentiate(), with the gate in a kernel of its own. They take scratch.
+  Factor activate_apart(const Forms& hidden, const Multiply& multiply_into);
+  void differentiate_apart(const Derivative& derivative, const Multiply& multiply_into);
 
  private:
+  [[nodiscard]] GateOperands gate(GateConfig::Role role) const;
+  [[nodiscard]] GateOperands forward_gate(const Forms& hidden) const;
+  [[nodiscard]] GateOperands gradient_gate(const Derivative& derivative) const;
   /// In fp8, only such a GEMM can apply the gate.
   bool runs_tokens_along_m(const Problem& problem);
 

@@ -295,8 +295,8 @@ KernelConfig multistage_tile(const MultistageShape& shape, const Gemm& gemm, con
   return config;
 }
 
-void add_if_valid(std::vector<KernelConfig>& kernels, const KernelConfig& config, const Gpu& gpu) {
-  if (broken_rule(config, gpu) != nullptr) return;
+void add_if_valid(std::vector<KernelConfig>& kernels, const KernelConfig& config, const Gemm& gemm, const Gpu& gpu) {
+  if (broken_rule(config, gemm, gpu) != nullptr) return;
   if (std::find(kernels.begin(), kernels.end(), config) == kernels.end()) kernels.push_back(config);
 }
 
@@ -307,7 +307,7 @@ std::vector<KernelConfig> multistage_kernels(const Gemm& gemm, const Gpu& gpu) {
   std::vector<KernelConfig> kernels;
   if (gemm.kernel.epilogue.d_column_major) return kernels;
   for (const MultistageShape& shape : needs_multistage(gemm) ? kExactShapes : kTensorCoreShapes) {
-    add_if_valid(kernels, multistage_tile(shape, gemm, gpu), gpu);
+    add_if_valid(kernels, multistage_tile(shape, gemm, gpu), gemm, gpu);
   }
   return kernels;
 }
@@ -337,7 +337,7 @@ std::vector<KernelConfig> standard_kernels(const Gemm& gemm, const Gpu& gpu) {
   for (const auto& [shape, orientation] : shapes.first(std::min(shapes.size(), kMostKernels - helpers))) {
     const bool swapped =
         orientation == Orientation::narrow ? weight_columns > 2 * shape.tile_n : orientation == Orientation::swapped;
-    if (swapped == gemm.kernel.swap_ab) add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gpu);
+    if (swapped == gemm.kernel.swap_ab) add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gemm, gpu);
   }
   return kernels;
 }
@@ -345,7 +345,7 @@ std::vector<KernelConfig> standard_kernels(const Gemm& gemm, const Gpu& gpu) {
 std::vector<KernelConfig> all_kernels(const Gemm& gemm, const Gpu& gpu) {
   std::vector<KernelConfig> kernels;
   for (const HopperShape& shape : all_hopper_shapes(gemm.kernel.promotes))
-    add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gpu);
+    add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gemm, gpu);
   for (const KernelConfig& kernel : multistage_kernels(gemm, gpu)) kernels.push_back(kernel);
   return kernels;
 }
@@ -381,12 +381,11 @@ std::vector<KernelConfig> grouped_kernels(const Gemm& gemm, const Gpu& gpu) {
   if (gemm.kernel.tokens_along_m()) shapes = kForTokensAlongM;
 
   std::vector<KernelConfig> kernels;
-  for (const HopperShape& shape : shapes) add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gpu);
+  for (const HopperShape& shape : shapes) add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gemm, gpu);
   if (gemm.kernel.grouped == Grouped::k_grouped && gemm.kernel.epilogue.d_column_major) return kernels;
-  if (gemm.has_second_product) return kernels;
   const bool exact = gemm.kernel.is_exact_f32();
   for (const MultistageShape& shape : {MultistageShape{128, 128, 2, exact ? 4 : 2}, MultistageShape{64, 64, 2, 2}}) {
-    add_if_valid(kernels, multistage_tile(shape, gemm, gpu), gpu);
+    add_if_valid(kernels, multistage_tile(shape, gemm, gpu), gemm, gpu);
   }
   return kernels;
 }
@@ -419,7 +418,7 @@ std::vector<KernelConfig> decoding_kernels(const Gemm& gemm, const Gpu& gpu) {
   if (gemm.groups) shapes = kGrouped;
   if (gemm.kernel.epilogue.gated() || gemm.kernel.gathers) shapes = kFused;
   std::vector<KernelConfig> kernels;
-  for (const HopperShape& shape : shapes) add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gpu);
+  for (const HopperShape& shape : shapes) add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gemm, gpu);
   return kernels;
 }
 
@@ -453,7 +452,8 @@ const Kernel& kernel_of(const KernelConfig& config) {
   return config.uses_wgmma() ? hopper_kernel(config) : multistage_kernel(config);
 }
 
-const char* broken_rule(const KernelConfig& config, const Gpu& gpu) {
+const char* broken_rule(const KernelConfig& config, const Gemm& gemm, const Gpu& gpu) {
+  if (gemm.has_second_product && !takes_second_product(config)) return "only the Hopper kernel adds a second product";
   const auto in_range = [](int value, int low, int high) { return value >= low && value <= high; };
   if (!in_range(config.tile_m, 16, 512) || !in_range(config.tile_n, 8, 512) || !in_range(config.tile_k, 8, 256) ||
       !in_range(config.cluster_m, 1, kMaxClusterSize) || !in_range(config.cluster_n, 1, kMaxClusterSize) ||

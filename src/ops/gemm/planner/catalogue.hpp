@@ -37,7 +37,7 @@ inline int resident_blocks(const KernelConfig& config, const Gpu& gpu) {
 
 const Kernel& kernel_of(const KernelConfig& config);
 
-/// Null if `config` is a kernel that runs on `gpu`; otherwise the rule that it breaks.
-const char* broken_rule(const KernelConfig& config, const Gpu& gpu);
+/// Null if `config` is a kernel that runs `gemm` on `gpu`; otherwise the rule that it breaks.
+const char* broken_rule(const KernelConfig& config, const Gemm& gemm, const Gpu& gpu);
 
 }  // namespace raddle::detail

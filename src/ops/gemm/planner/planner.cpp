@@ -61,9 +61,7 @@ std::vector<KernelConfig> matching_kernels(const Orientations& products, const G
   for (const Gemm& gemm : products.all()) {
     const std::optional<KernelConfig> spelled = spelled_kernel(pattern, gemm, gpu);
     if (!spelled) continue;
-    const char* const broken = gemm.has_second_product && !spelled->uses_wgmma()
-                                   ? "only the Hopper kernel adds a second product"
-                                   : broken_rule(*spelled, gpu);
+    const char* const broken = broken_rule(*spelled, gemm, gpu);
     if (broken == nullptr) add_once(kernels, *spelled);
     if (broken != nullptr && matches(pattern, kernel_name(*spelled))) rule = broken;
   }
@@ -152,7 +150,9 @@ std::vector<Candidate> rank_fp8(const Problem& problem, const Gpu& gpu, const Pr
     candidate.kernel = with_epilogue(candidate.kernel, products.of(candidate.kernel).kernel.epilogue);
     candidate.estimate.microseconds += repacks;
   }
-  std::erase_if(found, [&](const Candidate& candidate) { return broken_rule(candidate.kernel, gpu) != nullptr; });
+  std::erase_if(found, [&](const Candidate& candidate) {
+    return broken_rule(candidate.kernel, products.of(candidate.kernel), gpu) != nullptr;
+  });
   if (found.empty()) refuse_schedule(problem, preferences, "no tile fits this D");
   return found;
 }

@@ -21,7 +21,7 @@ class Verifier {
     for (const Repack& repack : gemm_.repacks) check_repack(repack);
 
     check_epilogue();
-    const char* const rule = broken_rule(kernel_, *assembly_.gpu);
+    const char* const rule = broken_rule(kernel_, gemm_, *assembly_.gpu);
     require(rule == nullptr, rule);
     check_input(gemm_.a, Side::a);
     check_input(gemm_.b, Side::b);
