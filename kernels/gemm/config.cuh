@@ -12,7 +12,7 @@ struct KernelConfig : MainloopConfig {
   /// Whether blocks may share a tile's K. Exponentials come before a reduction, and a gate that quantises has no
   /// registers for one.
   [[nodiscard]] constexpr bool can_split() const {
-    return grouped == Grouped::none && !epilogue.exponentiates() && !epilogue.quantizes_gate();
+    return grouped == Grouped::none && !whole_tiles && !epilogue.exponentiates() && !epilogue.quantizes_gate();
   }
 
   friend constexpr bool operator==(const KernelConfig&, const KernelConfig&) = default;

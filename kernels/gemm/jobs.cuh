@@ -27,7 +27,7 @@ class DenseJobs {
 
  private:
   const GemmParams& params_;
-  Scheduler scheduler_;
+  Conditional<Config.whole_tiles, WholeTileScheduler, Scheduler> scheduler_;
   int cta_rank_;
 };
 

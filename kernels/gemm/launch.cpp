@@ -97,13 +97,13 @@ const Kernel& kernel_of(KernelDescription description, const EpilogueConfig& epi
 }
 
 const Kernel& gemm_kernel(const KernelConfig& config, KernelDescription description) {
-  const auto& [family, arch, swap_ab, grouped, m, n, k, cluster_m, cluster_n, warps_m, warps_n, least_n] =
+  const auto& [family, arch, swap_ab, grouped, m, n, k, cluster_m, cluster_n, warps_m, warps_n, least_n, whole_tiles] =
       TileConfig(config);
   const auto& [input, b_input, tf32, a_major, b_major, stages, promotes, a_block, b_block, gathers, packing] =
       OperandConfig(config);
   const std::string packed = initialiser(initialiser_of(packing), packing.group);
   const std::string mainloop = initialiser(
-      initialiser(family, arch, swap_ab, grouped, m, n, k, cluster_m, cluster_n, warps_m, warps_n, least_n),
+      initialiser(family, arch, swap_ab, grouped, m, n, k, cluster_m, cluster_n, warps_m, warps_n, least_n, whole_tiles),
       initialiser(input, b_input, tf32, a_major, b_major, stages, promotes, a_block, b_block, gathers, packed));
   description.name = kernel_name(config);
   description.arch = arch;

@@ -76,7 +76,7 @@ struct Gemm {
   bool has_second_product = false;
 };
 
-/// The launch that multiplies. Its scratch is the counters of a split, and then the partial sums.
+/// The launch that multiplies. Its scratch is the counters of a split and of its pace, and then the partial sums.
 struct GemmLaunch : Gemm {
   LaunchShape launch{};
   TileSchedule schedule{};

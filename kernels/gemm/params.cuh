@@ -26,13 +26,15 @@ constexpr bool suits_epilogue(const TileSchedule& tiles, const KernelConfig& ker
 struct OperandHints {
   int prefetch_k_blocks = 0;  // asked of L2 while the launch before this one drains
   bool read_once = false;
+  bool stays = false;  // every lap of the pipeline would put the same k-blocks of it into the same stages
 };
 
-/// How a launch overlaps with its neighbours in the stream. None of this changes a result.
+/// How a launch spares memory traffic, and overlaps with its neighbours in the stream.
 struct Hints {
   OperandHints a;
   OperandHints b;
   int release_k_blocks = 0x7fffffff;  // the next launch may start this many k-blocks before each block's last load
+  u32 paced_periods = 0;  // see Pacer
 };
 
 struct MultistageParams {

@@ -15,6 +15,7 @@ const char* broken_multistage_rule(const KernelConfig& config) {
   if (is_fp8(config.input)) return "only the WGMMA kernels take fp8";
   if (config.epilogue.gated() || config.gathers) return "only the WGMMA kernels gather, and apply gates";
   if (config.dynamic_n()) return "only WGMMA N is dynamic";
+  if (config.whole_tiles) return "only WGMMA kernels leave out the code to split K";
   if (threads > 256) return "the multistage kernel has at most 8 warps";
   if (config.tile_m % (16 * config.warps_m) != 0 || config.tile_n % (16 * config.warps_n) != 0) {
     return "each warp takes a multiple of 16 rows and columns";

@@ -59,6 +59,9 @@ constexpr HopperConfig hopper_config(const KernelConfig& config) {
   const int spare = mainloop.registers - config.accumulators() - mainloop.promoted_chunk(config.tile_n) / 2;
   if (store.subtiles_per_stage > 0) store.deferred_stages = deferred_stages(config, store, spare);
 
+  // Each loop would have to send the deferred store stages.
+  mainloop.loops_by_width = config.dynamic_n() && config.grouped == Grouped::none && !config.decodes() && store.deferred_stages == 0;
+
   store.offset = config.stages * pipeline.stage_bytes;
   pipeline.scale_offset = store.offset + store.subtiles_per_stage * subtile_for_each;
   const int queue_offset = pipeline.scale_offset + config.stages * pipeline.scale_bytes;
@@ -66,7 +69,7 @@ constexpr HopperConfig hopper_config(const KernelConfig& config) {
   store.sink_offset = pipeline.barrier_offset + pipeline.barrier_bytes();
   mainloop.pipeline = pipeline;
   const int producer_warps = rebalances ? 4 : first_copying_warp(config) + copying_warps(config);
-  return {{config, store.gate, pipeline, queue_offset, rebalances ? producer_registers(config) : 0},
+  return {{config, store.gate, pipeline, queue_offset, rebalances ? producer_registers(config) : 0, half_sm},
           mainloop,
           store,
           half_sm ? 2 : 1,

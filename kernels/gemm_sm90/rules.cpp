@@ -16,6 +16,7 @@ const char* broken_tma_rule(const KernelConfig& config, Side side) {
 const char* broken_grouped_rule(const KernelConfig& config) {
   const int cluster_ctas = config.cluster_size();
   if (size_of(config.input) != 2 && !is_fp8(config.input)) return "grouped WGMMA kernels take f16, bf16 and fp8";
+  if (config.whole_tiles) return "a grouped kernel never splits K, so its name does not say so";
   if (config.pads_groups() && config.tile_k != kScaleBlock) return "a padded group is a whole number of steps of 128";
   if (config.dynamic_n() != config.tokens_along_n()) return "a grouped tile has a dynamic N if its tokens run along N";
   if (config.tokens_along_m() && !can_have_tokens_along_m(config)) {

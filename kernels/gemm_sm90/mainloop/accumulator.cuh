@@ -37,12 +37,14 @@ class Accumulator {
   template <class Done>
   RADDLE_DEVICE void add(SharedAddress stage, bool whole, Done older_done) {
     const Operands operands(stage, first_row_);
-    with_width<Config.width_for(0), Config.tile_n, Config.width_step()>(width_, [&]<int Width>(Constant<Width>) {
-      issue<Width, 0, kEarlySlices>(operands, false);
-      arch::wgmma_wait<1>();
-      older_done();
-      if (whole) issue<Width, kEarlySlices, kSlices>(operands, false);
-    });
+    with_width<Config.width_for(0), Config.tile_n, Config.width_step()>(
+        width_, [&](auto width) { add(operands, whole, older_done, width); });
+  }
+
+  /// Likewise, where the caller has chosen among the widths.
+  template <class Done, int Width>
+  RADDLE_DEVICE void add(SharedAddress stage, bool whole, Done older_done, Constant<Width> width) {
+    add(Operands(stage, first_row_), whole, older_done, width);
   }
 
   Accumulator(const Accumulator&) = delete;
@@ -62,6 +64,14 @@ class Accumulator {
       acc_ = {};
       pin();
     }
+  }
+
+  template <class Done, int Width>
+  RADDLE_DEVICE void add(const Operands& operands, bool whole, Done older_done, Constant<Width> /*width*/) {
+    issue<Width, 0, kEarlySlices>(operands, false);
+    arch::wgmma_wait<1>();
+    older_done();
+    if (whole) issue<Width, kEarlySlices, kSlices>(operands, false);
   }
 
   /// One commit group: the slices [First, Last) of a stage.

@@ -67,6 +67,10 @@ class Mainloop {
       if constexpr (kPingPong) pipeline_.await_turn(consumer_, tile.turn / 2);
       if constexpr (Config.promotes) {
         stage = promote_all(mma, k_blocks, tile, await, between);
+      } else if constexpr (Config.loops_by_width) {
+        with_width<Config.width_for(0), Config.tile_n, Config.width_step()>(tile.width, [&](auto width) {
+          stage = accumulate_all(mma, k_blocks, last_half, tile.lane, await, between, width);
+        });
       } else {
         stage = accumulate_all(mma, k_blocks, last_half, tile.lane, await, between);
       }
@@ -89,7 +93,7 @@ class Mainloop {
   /// Returns the last stage, which the tensor cores are still reading.
   template <class Await, class Between>
   RADDLE_DEVICE int accumulate_all(TileMma& mma, int k_blocks, int last_half, int lane, Await await,
-                                   Between between) const {
+                                   Between between, auto... width) const {
     int stage = 0;
     // With a dynamic N or a decoder, a k-block is too much code to have twice.
     constexpr bool kStartsApart = !Config.dynamic_n() && !Config.decodes();
@@ -98,7 +102,7 @@ class Mainloop {
     for (int k_block = kStartsApart ? 1 : 0; k_block < k_blocks; ++k_block) {
       const int next = await(k_block);
       mma.add(pipeline_.data(next), Config.grouped != Grouped::k_grouped || 2 * k_block != last_half,
-              [&] { pipeline_.release(stage, k_block > 0 ? lane : kWarpSize); });
+              [&] { pipeline_.release(stage, k_block > 0 ? lane : kWarpSize); }, width...);
       stage = next;
       between(k_block);
     }

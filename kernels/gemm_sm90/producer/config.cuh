@@ -39,12 +39,28 @@ constexpr bool is_two_matrices(const MainloopConfig& config, const GateConfig& g
   return config.grouped == Grouped::none && gate.pairs_halves() && side != config.token_side();
 }
 
+/// Whether an operand may stay in the stages from tile to tile. That pays where tiles are thin and K is short.
+constexpr bool can_keep_operands(const MainloopConfig& config) {
+  return config.uses_wgmma() && config.grouped == Grouped::none && !config.decodes() && size_of(config.input) > 1 &&
+         config.family == Family::pingpong;
+}
+
+/// See Pacer. Only large tiles run for long enough to drift apart, and beside three consumers it has no register.
+constexpr bool can_be_paced(const MainloopConfig& config) {
+  return config.uses_wgmma() && config.grouped == Grouped::none && !config.decodes() && size_of(config.input) > 1 &&
+         config.tile_m * config.tile_n > 128 * 128 && config.consumers() == 2;
+}
+inline constexpr int kPacePeriod = 8;  // k-blocks
+inline constexpr int kPaceStride = 16;  // between the counters, which have a line of L2 each
+inline constexpr int kPaceBytes = 2 * kPaceStride * 8;
+
 struct ProducerConfig : MainloopConfig {
   GateConfig gate;  // which may pair the halves of the weights
   PipelineConfig pipeline;
   int queue_offset = 0;
   int registers =
       0;  // if set, the producer is a whole warpgroup, which hands the rest of its registers to the consumers
+  bool prefetches = false;  // only a block that starts beside the last launch's has the time
 };
 
 /// What a whole producer warpgroup keeps.
@@ -84,6 +100,7 @@ struct ProducerParams {
   Strided<const void> tokens;  // where the kernel gathers them
   const int* token_of_row = nullptr;
   SecondProduct second;
+  u64* pace_counters = nullptr;
 };
 
 /// The lines in which TMA moves the codes of packed weights, which are the longest that a box of words can have.

@@ -4,6 +4,7 @@
 #include "kernels/gemm/async_loader.cuh"
 #include "kernels/gemm_sm90/producer/gather_loader.cuh"
 #include "kernels/gemm_sm90/producer/job_queue.cuh"
+#include "kernels/gemm_sm90/producer/pacer.cuh"
 #include "kernels/gemm_sm90/producer/packed_loader.cuh"
 #include "kernels/gemm_sm90/producer/scale_loader.cuh"
 #include "kernels/gemm_sm90/producer/tma_loader.cuh"
@@ -25,6 +26,12 @@ class JobLoader {
   RADDLE_DEVICE void prefetch() const {
     a_.prefetch(work_);
     b_.prefetch(work_);
+  }
+
+  /// Once every stage has been filled.
+  RADDLE_DEVICE void skip_what_stays() {
+    if constexpr (!Config.decodes()) a_.skip_if_it_stays();
+    b_.skip_if_it_stays();
   }
 
   /// Calls `after` with the index of each k-block that it has asked for.
@@ -59,15 +66,21 @@ RADDLE_DEVICE void produce_dense(const ProducerParams& params, const Pipeline<Co
   JobLoader<Config> loader(params, pipeline, job);
   // While the kernel before this one drains, DRAM can already work. These are hints that return no data: should that
   // kernel still write the operands, it does so in L2, where the loads below will look.
-  loader.prefetch();
+  if constexpr (Config.prefetches) loader.prefetch();
   arch::wait_for_prior_grid();
 
-  for (typename Pipeline<Config.pipeline>::State state;; loader = JobLoader<Config>(params, pipeline, job)) {
+  Conditional<can_be_paced(Config), Pacer, Unpaced> pacer(params);
+  bool lapped = false;
+  for (typename Pipeline<Config.pipeline>::State state;;) {
     const int release = jobs.done() ? max(0, job.work.k_blocks() - 1 - params.hints.release_k_blocks) : -1;
     loader.load(state, [&](int index) {
       if (index == release) arch::release_next_grid();
+      pacer.step();
     });
     if (!jobs.next(job)) return pipeline.outlive_neighbours(state);
+    loader = JobLoader<Config>(params, pipeline, job);
+    lapped = lapped || state.parity != 0;
+    if (can_keep_operands(Config) && lapped) loader.skip_what_stays();
   }
 }
 

@@ -51,8 +51,11 @@ class TmaLoader {
     batch_ = Which == Side::a ? job.origin.batch * params.second.a_batch_stride : 0;
   }
 
+  /// The stages still hold this job's k-blocks, if the hints say so.
+  RADDLE_DEVICE void skip_if_it_stays() { stays_ = hints_->stays; }
+
   /// What a k-block brings into a stage, from this block and its neighbours.
-  [[nodiscard]] RADDLE_DEVICE int bytes() const { return lines_ * slabs_ * Tile::kShape.width(); }
+  [[nodiscard]] RADDLE_DEVICE int bytes() const { return stays_ ? 0 : lines_ * slabs_ * Tile::kShape.width(); }
 
   /// For the part of a free stage that nobody loads.
   RADDLE_DEVICE void leave_outside(int stage) const {
@@ -66,6 +69,7 @@ class TmaLoader {
   }
 
   RADDLE_DEVICE void load(int k_block, int stage) const {
+    if (stays_) return;
     const arch::CachePolicy policy = arch::cache_policy(hints_->read_once);
     const u16 ranks = kSharers == 1 ? 0 : pipeline_.template multicast_ranks<Which>();
     for_each_box(k_block, [&](const TensorMap& map, int offset, int x, int y) {
@@ -97,6 +101,7 @@ class TmaLoader {
   static constexpr bool kHalves = Which != Config.token_side() && Config.gate.pairs_halves();
   static constexpr bool kTwoMatrices = is_two_matrices(Config, Config.gate, Which);
   static constexpr bool kTrims = trims_boxes(Config) && !kTwoMatrices;
+  static constexpr bool kMayLieOutside = Config.cluster_size() > 1;  // a whole box
   static constexpr bool kSeveralBoxes = kTokens || kTokenRows || (kHalves && Tile::kKMajor);
 
   /// Leaves out the boxes that lie outside the operand. One that crosses its edge has a map of its own, if K-major.
@@ -106,14 +111,14 @@ class TmaLoader {
       const int edge = Which == Side::a ? params.a_edge_lines : params.b_edge_lines;
       const auto lines_of = [&](int box) {
         const int left = inside - box * box_lines_;
-        return left <= 0 ? 0 : left == edge ? edge : box_lines_;
+        return kMayLieOutside && left <= 0 ? 0 : left == edge ? edge : box_lines_;
       };
       lines_ = 0;
       RADDLE_UNROLL
       for (int box = 0; box < kSharers; ++box) lines_ += lines_of(box);
       const int own = lines_of(pipeline_.template multicast_index<Which>());
       if (own != box_lines_) map_ = other_;
-      if (own == 0) map_ = nullptr;
+      if (kMayLieOutside && own == 0) map_ = nullptr;
     } else {
       slabs_ = ceil_div(min(max(inside, 0), Tile::kShape.length), Tile::kShape.slab_length());
     }
@@ -123,7 +128,7 @@ class TmaLoader {
   template <class Visit>
   RADDLE_DEVICE void for_each_box(int k_block, Visit visit) const {
     constexpr TileShape kShape = Tile::kShape;
-    if (kTrims && Tile::kKMajor && map_ == nullptr) return;
+    if (kTrims && kMayLieOutside && Tile::kKMajor && map_ == nullptr) return;
     const u32 k = k_begin_ + static_cast<u32>(k_block) * Config.tile_k;
     int box = pipeline_.template multicast_index<Which>();
     // Neither loop is unrolled: the producer has few registers, and time to spare.
@@ -157,6 +162,7 @@ class TmaLoader {
   int boxes_ = kSharers;
   int lines_;  // in all the boxes
   int slabs_ = Tile::kShape.slabs();
+  bool stays_ = false;
 };
 
 }  // namespace raddle::detail

@@ -90,6 +90,18 @@ RADDLE_DEVICE void atomic_add_release(u64* address, u64 value) {
   asm volatile("red.release.gpu.global.add.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
 }
 
+/// Likewise with no reply, and in no order.
+RADDLE_DEVICE void atomic_add_relaxed(u64* address, u64 value) {
+  asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
+}
+
+/// A word that other blocks update meanwhile. It orders nothing.
+RADDLE_DEVICE u64 load_relaxed(u64* address) {
+  u64 value;
+  asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(address) : "memory");
+  return value;
+}
+
 /// Spins until the word equals `value`, and then sees all that was released into it.
 RADDLE_DEVICE void wait_until_equal(const u64* address, u64 value) {
   u64 seen;

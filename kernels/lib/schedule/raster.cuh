@@ -31,16 +31,22 @@ class BasicRaster {
   }
 
   [[nodiscard]] constexpr TilePlace place(int cluster_tile) const {
+    // A small GEMM is all one band, and its blocks' first loads wait for these divisions.
+    if (cluster_tile < band_.value()) return oriented(cluster_tile % width_, cluster_tile / width_, 0);
     const int in_matrix = cluster_tile % matrix_;
     const int band = in_matrix / band_;
     const int in_band = in_matrix % band_;
     const Divisor width = band < full_bands_ ? width_ : last_width_;
     const int across = band * width_.value() + in_band % width;
     const int along = band % 2 == 0 ? in_band / width : length_ - 1 - in_band / width;
-    return {along_m_ ? along : across, along_m_ ? across : along, cluster_tile / matrix_};
+    return oriented(across, along, cluster_tile / matrix_);
   }
 
  private:
+  [[nodiscard]] constexpr TilePlace oriented(int across, int along, int batch) const {
+    return {along_m_ ? along : across, along_m_ ? across : along, batch};
+  }
+
   bool along_m_ = false;
   int length_ = 1;
   int full_bands_ = 1;

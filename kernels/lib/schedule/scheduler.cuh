@@ -23,6 +23,27 @@ struct Work {
   }
 };
 
+/// Yields a cluster's whole tiles.
+class WholeTileScheduler {
+ public:
+  constexpr WholeTileScheduler(const TileSchedule& schedule, int cluster)
+      : schedule_(schedule), cluster_tile_(static_cast<u32>(cluster)) {}
+
+  [[nodiscard]] constexpr bool done() const { return cluster_tile_ >= static_cast<u32>(schedule_.whole_tiles); }
+
+  /// False when there is no more.
+  constexpr bool next(Work& work) {
+    if (done()) return false;
+    work = {static_cast<int>(cluster_tile_), 0, schedule_.k_blocks, 0, 0};
+    cluster_tile_ += static_cast<u32>(schedule_.clusters);
+    return true;
+  }
+
+ private:
+  const TileSchedule& schedule_;
+  u32 cluster_tile_;
+};
+
 /// Yields a cluster's whole tiles, and then its shares.
 ///
 /// Clusters find each other's operands in L2 only while they are at the same K. So a share is walked from its last tile
@@ -33,20 +54,16 @@ class Scheduler {
  public:
   constexpr Scheduler(const TileSchedule& schedule, int cluster)
       : schedule_(schedule),
-        cluster_tile_(static_cast<u32>(cluster)),
+        whole_(schedule, cluster),
         share_(schedule.first_share(cluster) - schedule.clusters) {}
 
   [[nodiscard]] constexpr bool done() const {
-    return !has_whole_tile() && first_ == end_ && share_ + schedule_.clusters >= schedule_.shares;
+    return whole_.done() && first_ == end_ && share_ + schedule_.clusters >= schedule_.shares;
   }
 
   /// False when there is no more.
   constexpr bool next(Work& work) {
-    if (has_whole_tile()) {
-      work = {static_cast<int>(cluster_tile_), 0, schedule_.k_blocks, 0, 0};
-      cluster_tile_ += static_cast<u32>(schedule_.clusters);
-      return true;
-    }
+    if (whole_.next(work)) return true;
     if (done()) return false;
     if (first_ == end_) {
       share_ += schedule_.clusters;
@@ -63,12 +80,8 @@ class Scheduler {
   }
 
  private:
-  [[nodiscard]] constexpr bool has_whole_tile() const {
-    return cluster_tile_ < static_cast<u32>(schedule_.whole_tiles);
-  }
-
   const TileSchedule& schedule_;
-  u32 cluster_tile_;
+  WholeTileScheduler whole_;
   int share_;
   int first_ = 0;  // what is left of the share
   int end_ = 0;

@@ -42,6 +42,7 @@ struct TileConfig {
   int warps_m = 0;    // the math warps that share one output tile
   int warps_n = 0;
   int least_n = 0;  // if set, each tile has a width of its own, from this to tile_n
+  bool whole_tiles = false;  // it has no code to split K, so it starts and ends sooner
 
   [[nodiscard]] constexpr int cluster_size() const { return cluster_m * cluster_n; }
   [[nodiscard]] constexpr bool dynamic_n() const { return least_n != 0; }

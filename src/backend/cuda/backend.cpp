@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "src/backend/cuda/captured_edges.hpp"
 #include "src/backend/cuda/compiler.hpp"
 #include "src/backend/cuda/context.hpp"
 #include "src/core/refuse.hpp"
@@ -63,10 +64,14 @@ void run(const Plan& plan, Arguments& arguments, int index, void* stream) {
     workspace = lease.emplace(context.workspaces(), plan.workspace_bytes, queue).get();
   }
 
+  const CapturedEdges edges(queue);
   for (const Launch& launch : plan.launches) {
     const BoundParams params(launch, arguments, encode_tensor_map);
-    context.kernels().find(launch.kernel)->launch_in_context(launch.shape, queue, params.get());
+    LaunchShape shape = launch.shape;
+    if (&launch == &plan.launches.front() && !edges.may_start_early()) shape.dependent = false;
+    context.kernels().find(launch.kernel)->launch_in_context(shape, queue, params.get());
   }
+  edges.finish();
 }
 
 }  // namespace raddle::detail::cuda

@@ -62,7 +62,7 @@ Driver resolve_functions() {
   RADDLE_DRIVER_FUNCTIONS(RADDLE_RESOLVE)
 #undef RADDLE_RESOLVE
 #define RADDLE_FIND(name, version) functions.name = reinterpret_cast<PFN_##name##_v##version>(find(#name, version));
-  RADDLE_GREEN_FUNCTIONS(RADDLE_FIND)
+  RADDLE_NEWER_FUNCTIONS(RADDLE_FIND)
 #undef RADDLE_FIND
   return functions;
 }

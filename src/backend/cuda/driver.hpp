@@ -74,14 +74,15 @@
   X(cuUserObjectCreate, 11030)                \
   X(cuUserObjectRelease, 11030)
 
-/// Those of green contexts, which came with CUDA 12.4. They are null with an older driver.
+/// Those of green contexts and of a graph's kinds of edges, as of CUDA 12.4. They are null with an older driver.
 #if CUDA_VERSION >= 12040
-#define RADDLE_GREEN_FUNCTIONS(X) \
+#define RADDLE_NEWER_FUNCTIONS(X) \
   X(cuCtxFromGreenCtx, 12040)     \
   X(cuCtxGetDevResource, 12040)   \
+  X(cuGraphNodeGetDependencies, 12030) \
   X(cuStreamGetGreenCtx, 12040)
 #else
-#define RADDLE_GREEN_FUNCTIONS(X)
+#define RADDLE_NEWER_FUNCTIONS(X)
 #endif
 
 /// Calls a driver function, and throws if it fails: RADDLE_CUDA(cuStreamSynchronize, stream).
@@ -93,7 +94,7 @@ namespace raddle::detail::cuda {
 struct Driver {
 #define RADDLE_DECLARE(name, version) PFN_##name##_v##version name = nullptr;  // NOLINT(bugprone-macro-parentheses)
   RADDLE_DRIVER_FUNCTIONS(RADDLE_DECLARE)
-  RADDLE_GREEN_FUNCTIONS(RADDLE_DECLARE)
+  RADDLE_NEWER_FUNCTIONS(RADDLE_DECLARE)
 #undef RADDLE_DECLARE
   int device_count = 0;
 };

@@ -438,6 +438,7 @@ std::optional<KernelConfig> spelled_kernel(std::string_view pattern, const Gemm&
     if (take(text, "to", config.least_n)) std::swap(config.least_n, config.tile_n);
     if (take(text, "x", config.tile_k) && take(text, "_", config.cluster_m) && take(text, "x", config.cluster_n) &&
         take(text, "_s", config.stages) && take(text, "_w", config.warps_m) && take(text, "x", config.warps_n)) {
+      config.whole_tiles = text.starts_with("_whole");
       return config;
     }
   }

@@ -34,6 +34,11 @@ Hints hints_for(const KernelConfig& kernel, const Grid& grid, const LaunchSchedu
   hints.a.read_once = kernel.tokens_along_n() && grid.n <= kMostStreamingGroup;
   hints.b.read_once = kernel.tokens_along_m() && grid.m <= kMostStreamingGroup;
   if (!kernel.uses_wgmma() || kernel.grouped != Grouped::none) return hints;
+  hints.paced_periods = scheduled.paced_periods;
+  if (can_keep_operands(kernel) && grid.batch == 1 && scheduled.tiles.shares == 0 && kernel.stages % grid.k_blocks == 0) {
+    hints.a.stays = grid.tiles_m == 1;
+    hints.b.stays = grid.tiles_n == 1;
+  }
   const bool overlaps = hopper_config(kernel).blocks_per_sm == 2 && grid.cluster_tiles <= grid.max_clusters;
   const double bytes = (real(grid.m) * element_bytes(kernel, Side::a) + real(grid.n) * element_bytes(kernel, Side::b)) *
                        real(grid.k * grid.batch);

@@ -152,6 +152,7 @@ LaunchSchedule schedule_tiles(const Grid& grid, const KernelConfig& kernel, cons
                               : schedule.split == Split::parallel ? Reduction::parallel
                                                                   : Reduction::serial;
   tiles.share_out(static_cast<int>(cut.cluster_tiles), static_cast<int>(cut.shares), reduction);
+  if (kernel.whole_tiles) return {"the kernel takes only whole tiles"};
   if (!suits_epilogue(tiles, kernel)) return {"the fused epilogue cannot finish that split"};
   if (reduction == Reduction::cluster) {
     if (const char* rule = broken_cluster_rule(grid, kernel, schedule.slices, gpu)) return {rule};
