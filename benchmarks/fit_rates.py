@@ -1,4 +1,7 @@
-"""Fits the planner's rates.hpp to logs of `raddle tune --log`, taken in bf16, f16, fp8 or packed formats on an H100."""
+"""Fits the cost model to logs of `raddle tune --log`, taken on an H100 or an H200.
+
+Logs in bf16 or f16 fit plain_rates.hpp, and those in accurate fp8 or packed formats fit rates.hpp.
+"""
 
 import argparse
 import csv
@@ -14,9 +17,9 @@ from scipy.optimize import least_squares
 
 Array = NDArray[np.float64]
 
-RATES = Path(__file__).parent.parent / "src/ops/gemm/planner/rates.hpp"
-FIELD = re.compile(r"(?<=double )(\w+) = ([^;]+)")
-PLAIN = {  # for empty cells, and for columns that an older log lacks
+PLANNER = Path(__file__).parent.parent / "src/ops/gemm/planner"
+FIELD = re.compile(r"(\w+) = ([\d.e+-]+)(?=[;,])")
+DEFAULTS = {  # for empty cells, and for columns that an older log lacks
     "recipe": "none",
     "fast_accum": "false",
     "group_size": "0",
@@ -24,16 +27,16 @@ PLAIN = {  # for empty cells, and for columns that an older log lacks
     "batches": "1",
     "has_bias": "false",
 }
-SHAPE_COLUMNS = ("m", "n", "k", "a", "b", "dtype", *PLAIN)  # in the order that predict.cpp reads
+SHAPE_COLUMNS = ("m", "n", "k", "a", "b", "dtype", *DEFAULTS)  # in the order that predict.cpp reads
 CHOICE_COLUMNS = ("kernel", "split", "slices", "raster", "group")
 SLOPE_STEP = 0.02
 
 
 class Measurements:
-    def __init__(self, logs: list[Path], predict: str) -> None:
+    def __init__(self, logs: list[Path], predict: list[str]) -> None:
         # Times compare only within one log, since the clock differs from run to run.
         rows = [
-            PLAIN | {name: cell for name, cell in row.items() if cell} | {"log": str(log)}
+            DEFAULTS | {name: cell for name, cell in row.items() if cell} | {"log": str(log)}
             for log in logs
             for row in csv.DictReader(log.read_text().splitlines())
         ]
@@ -46,6 +49,10 @@ class Measurements:
                     f"{row['log']} has {shape}, a shape of the held-out suites: nothing is fitted on those"
                 )
         self.rows = [row for row in rows if row["disposition"] == "passed"]
+        kinds = {row["dtype"] in ("bf16", "f16") and row["b"] in ("row", "column") for row in self.rows}
+        if len(kinds) != 1:
+            raise SystemExit("the logs must be all of 16-bit GEMMs, or all of fp8 and packed ones")
+        self.is_plain = kinds.pop()
         shapes = [" ".join(row[column] for column in (*SHAPE_COLUMNS, "log")) for row in self.rows]
         self.shapes, self.shape = np.unique(shapes, return_inverse=True)
         self.times = np.array([float(row["first_us"]) for row in self.rows])
@@ -54,7 +61,7 @@ class Measurements:
         weights = (self.best[self.shape] / self.times) ** 5
         self.weights = weights / np.bincount(self.shape, weights)[self.shape]
 
-        self.model = subprocess.Popen([predict], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self.model = subprocess.Popen(predict, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         print(len(self.rows), file=self.model.stdin)
         for row in self.rows:
             print(*(row[column] for column in SHAPE_COLUMNS + CHOICE_COLUMNS), file=self.model.stdin)
@@ -106,37 +113,40 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("logs", type=Path, nargs="+")
     parser.add_argument("--predict", default="build/bin/predict")
-    parser.add_argument("--write", action="store_true", help="put the result in rates.hpp")
+    parser.add_argument("--write", action="store_true", help="put the result in the header")
+    parser.add_argument("--dram-gbps", default="0", help="the peak memory bandwidth, if the GPU was no H100")
     parser.add_argument("--only", default="", help="a regular expression: the other rates stay as they are")
     flags = parser.parse_args()
 
-    source = RATES.read_text()
-    names, values = zip(*FIELD.findall(source), strict=True)
-    start = np.log(np.array(values, dtype=float))
-    data = Measurements(flags.logs, flags.predict)
-
-    free = np.array([re.search(flags.only, name) is not None for name in names])
+    data = Measurements(flags.logs, [flags.predict, flags.dram_gbps])
+    header = PLANNER / ("plain_rates.hpp" if data.is_plain else "rates.hpp")
+    source = header.read_text()
+    own = dict(FIELD.findall(source))
+    names, values = zip(*(dict(FIELD.findall((PLANNER / "rates.hpp").read_text())) | own).items(), strict=True)
+    before = np.array(values, dtype=float)
+    free = np.array([name in own and re.search(flags.only, name) is not None for name in names]) & (before > 0)
+    start = np.log(before[free])
 
     def rates_with(logs: Array) -> Array:
-        every = start.copy()
-        every[free] = logs
-        return np.exp(every)
+        every = before.copy()
+        every[free] = np.exp(logs)
+        return every
 
     def residuals(logs: Array) -> Array:
         # A constant that the logs say nothing about stays where it was.
-        return np.concatenate([data.errors(rates_with(logs)), 0.04 * (logs - start[free])])
+        return np.concatenate([data.errors(rates_with(logs)), 0.04 * (logs - start)])
 
-    fitted = rates_with(fit(residuals, start[free]))
+    fitted = rates_with(fit(residuals, start))
     rounded = {name: f"{float(f'{value:.3g}'):g}" for name, value in zip(names, fitted, strict=True)}
-    for name, before in zip(names, values, strict=True):
-        print(f"{name:<20} {before:>8} -> {rounded[name]}")
-    for label, rates in (("before", np.exp(start)), ("after", fitted)):
+    for name, value in own.items():
+        print(f"{name:<20} {value:>8} -> {rounded[name]}")
+    for label, rates in (("before", before), ("after", fitted)):
         losses = data.losses(rates)
         print(
             f"pick / best {label}: mean {losses.mean():.3f}, worst {losses.max():.3f} ({data.shapes[losses.argmax()]})"
         )
     if flags.write:
-        RATES.write_text(FIELD.sub(lambda field: f"{field[1]} = {rounded[field[1]]}", source))
+        header.write_text(FIELD.sub(lambda field: f"{field[1]} = {rounded[field[1]]}", source))
 
 
 if __name__ == "__main__":

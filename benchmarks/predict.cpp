@@ -2,6 +2,7 @@
 //   M N K A's-order B's-order-or-format dtype recipe fast_accum group_size zero_points batches has_bias
 //   kernel split slices raster group
 // Then, for each set of Rates that follows (their fields in order), it prints a line of the candidates' microseconds.
+// The GPU is an H100, with the memory bandwidth in GB/s that an argument may give.
 #include <fmt/core.h>
 
 #include <array>
@@ -63,21 +64,25 @@ Problem read_problem() {
 
 Sample read_sample(const Gpu& gpu) {
   const Problem problem = read_problem();
-  Preferences forced;
-  std::cin >> forced.kernel;
-  forced.schedule.split = read_name<Split>();
-  std::cin >> forced.schedule.slices;
-  forced.schedule.raster = read_name<Raster>();
-  std::cin >> forced.schedule.raster_group;
+  std::string name;
+  Schedule schedule;
+  std::cin >> name;
+  schedule.split = read_name<Split>();
+  std::cin >> schedule.slices;
+  schedule.raster = read_name<Raster>();
+  std::cin >> schedule.raster_group;
 
-  const Candidate candidate = candidates(problem, gpu, forced).front();
-  const Gemm gemm = normalise(problem, candidate.kernel.swap_ab);
+  const Gemm gemm = normalise(problem, name.find("_ba_") != std::string::npos);
+  const std::optional<KernelConfig> kernel = spelled_kernel(name, gemm, gpu);
+  if (!kernel) throw std::runtime_error(fmt::format("'{}' is no kernel's name", name));
+  const Candidate candidate{*kernel, schedule, {}};
   const Grid grid = fitted(grid_of(gemm, candidate.kernel, gpu, 0), candidate.kernel, candidate.schedule);
   return {gemm, candidate, grid, schedule_tiles(grid, candidate.kernel, candidate.schedule, gpu)};
 }
 
-void serve() {
-  const Gpu& gpu = reference_gpu(90);
+void serve(double gigabytes_a_second) {
+  Gpu gpu = reference_gpu(90);
+  if (gigabytes_a_second > 0) gpu.dram_bytes_per_second = gigabytes_a_second * 1e9;
   std::size_t count = 0;
   std::cin >> count;
   std::vector<Sample> samples;
@@ -99,7 +104,9 @@ void serve() {
 }  // namespace
 }  // namespace raddle::detail
 
-int main() try { raddle::detail::serve(); } catch (const std::exception& error) {
+int main(int count, char** arguments) try {
+  raddle::detail::serve(count > 1 ? std::stod(arguments[1]) : 0);
+} catch (const std::exception& error) {
   fmt::print(stderr, "predict: {}\n", error.what());
   return 1;
 }

@@ -103,7 +103,8 @@ const Kernel& gemm_kernel(const KernelConfig& config, KernelDescription descript
       OperandConfig(config);
   const std::string packed = initialiser(initialiser_of(packing), packing.group);
   const std::string mainloop = initialiser(
-      initialiser(family, arch, swap_ab, grouped, m, n, k, cluster_m, cluster_n, warps_m, warps_n, least_n, whole_tiles),
+      initialiser(family, arch, swap_ab, grouped, m, n, k, cluster_m, cluster_n, warps_m, warps_n, least_n,
+                  whole_tiles),
       initialiser(input, b_input, tf32, a_major, b_major, stages, promotes, a_block, b_block, gathers, packed));
   description.name = kernel_name(config);
   description.arch = arch;

@@ -55,9 +55,10 @@ std::string kernel_name(const KernelConfig& config) {
   const std::string least = config.dynamic_n() ? fmt::format("{}to", config.least_n) : "";
   return fmt::format(
       "{}_{}x{}{}x{}_{}x{}_s{}_w{}x{}{}_{}_{}_{}_{}{}{}{}", head, config.tile_m, least, config.tile_n, config.tile_k,
-      config.cluster_m, config.cluster_n, config.stages, config.warps_m, config.warps_n, config.whole_tiles ? "_whole" : "", config.swap_ab ? "ba" : "ab",
-      input_name(config), name_of(config.epilogue.d_type), config.a_major == Major::k ? 't' : 'n',
-      config.b_major == Major::k ? 'n' : 't', d_order,
+      config.cluster_m, config.cluster_n, config.stages, config.warps_m, config.warps_n,
+      config.whole_tiles ? "_whole" : "", config.swap_ab ? "ba" : "ab", input_name(config),
+      name_of(config.epilogue.d_type), config.a_major == Major::k ? 't' : 'n', config.b_major == Major::k ? 'n' : 't',
+      d_order,
       epilogue_suffix(config.epilogue) + (config.gathers ? "_gathering" : "") + gate_suffix(config.epilogue.gate));
 }
 

@@ -34,7 +34,7 @@ struct Hints {
   OperandHints a;
   OperandHints b;
   int release_k_blocks = 0x7fffffff;  // the next launch may start this many k-blocks before each block's last load
-  u32 paced_periods = 0;  // see Pacer
+  u32 paced_periods = 0;              // see Pacer
 };
 
 struct MultistageParams {

@@ -60,7 +60,8 @@ constexpr HopperConfig hopper_config(const KernelConfig& config) {
   if (store.subtiles_per_stage > 0) store.deferred_stages = deferred_stages(config, store, spare);
 
   // Each loop would have to send the deferred store stages.
-  mainloop.loops_by_width = config.dynamic_n() && config.grouped == Grouped::none && !config.decodes() && store.deferred_stages == 0;
+  mainloop.loops_by_width = config.dynamic_n() && config.grouped == Grouped::none && !config.decodes() &&
+                            !config.promotes && store.deferred_stages == 0;
 
   store.offset = config.stages * pipeline.stage_bytes;
   pipeline.scale_offset = store.offset + store.subtiles_per_stage * subtile_for_each;

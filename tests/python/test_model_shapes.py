@@ -119,7 +119,7 @@ def test_the_fit_tells_batches_and_biases_apart_and_refuses_groups(load, tmp_pat
     (tmp_path / "old.csv").write_text(f"{columns}\n{cells}\n")
     (tmp_path / "new.csv").write_text(f"{columns},batches,has_bias\n{cells},3,false\n{cells},1,true\n")
     measurements = load("fit_rates").Measurements
-    data = measurements([tmp_path / "old.csv", tmp_path / "new.csv"], "cat")
+    data = measurements([tmp_path / "old.csv", tmp_path / "new.csv"], ["cat"])
     sent = data.model.communicate()[0].splitlines()
     assert len(data.shapes) == 3
     assert [line.split()[10:13] for line in sent[1:]] == [
@@ -129,4 +129,4 @@ def test_the_fit_tells_batches_and_biases_apart_and_refuses_groups(load, tmp_pat
     ]
     (tmp_path / "groups.csv").write_text("tokens,n,k,disposition\n8,8,8,passed\n")
     with pytest.raises(SystemExit, match="only the logs of dense suites"):
-        measurements([tmp_path / "groups.csv"], "cat")
+        measurements([tmp_path / "groups.csv"], ["cat"])

@@ -8,8 +8,8 @@ namespace raddle::detail {
 
 struct WgmmaConfig : MainloopConfig {
   PipelineConfig pipeline;
-  int registers = 0;          // that a thread has for its accumulators, with those that wait to be promoted
-  bool pairs_halves = false;  // see PackedTile
+  int registers = 0;            // that a thread has for its accumulators, with those that wait to be promoted
+  bool pairs_halves = false;    // see PackedTile
   bool loops_by_width = false;  // each width of a dynamic-N tile has a loop of its own, with no choice inside it
 
   /// Under promotion: `width` in the fewest even chunks whose short accumulators have room beside the long ones, or 0.

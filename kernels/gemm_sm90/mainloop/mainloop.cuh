@@ -92,8 +92,8 @@ class Mainloop {
 
   /// Returns the last stage, which the tensor cores are still reading.
   template <class Await, class Between>
-  RADDLE_DEVICE int accumulate_all(TileMma& mma, int k_blocks, int last_half, int lane, Await await,
-                                   Between between, auto... width) const {
+  RADDLE_DEVICE int accumulate_all(TileMma& mma, int k_blocks, int last_half, int lane, Await await, Between between,
+                                   auto... width) const {
     int stage = 0;
     // With a dynamic N or a decoder, a k-block is too much code to have twice.
     constexpr bool kStartsApart = !Config.dynamic_n() && !Config.decodes();
@@ -101,8 +101,9 @@ class Mainloop {
     RADDLE_NO_UNROLL
     for (int k_block = kStartsApart ? 1 : 0; k_block < k_blocks; ++k_block) {
       const int next = await(k_block);
-      mma.add(pipeline_.data(next), Config.grouped != Grouped::k_grouped || 2 * k_block != last_half,
-              [&] { pipeline_.release(stage, k_block > 0 ? lane : kWarpSize); }, width...);
+      mma.add(
+          pipeline_.data(next), Config.grouped != Grouped::k_grouped || 2 * k_block != last_half,
+          [&] { pipeline_.release(stage, k_block > 0 ? lane : kWarpSize); }, width...);
       stage = next;
       between(k_block);
     }

@@ -50,7 +50,7 @@ constexpr bool can_be_paced(const MainloopConfig& config) {
   return config.uses_wgmma() && config.grouped == Grouped::none && !config.decodes() && size_of(config.input) > 1 &&
          config.tile_m * config.tile_n > 128 * 128 && config.consumers() == 2;
 }
-inline constexpr int kPacePeriod = 8;  // k-blocks
+inline constexpr int kPacePeriod = 8;   // k-blocks
 inline constexpr int kPaceStride = 16;  // between the counters, which have a line of L2 each
 inline constexpr int kPaceBytes = 2 * kPaceStride * 8;
 

@@ -30,7 +30,9 @@ class Pacer {
  private:
   static constexpr int kMostPolls = 64;  // each is a round trip to L2
 
-  [[nodiscard]] RADDLE_DEVICE u64* counter(u32 period) const { return params_.pace_counters + period % 2 * kPaceStride; }
+  [[nodiscard]] RADDLE_DEVICE u64* counter(u32 period) const {
+    return params_.pace_counters + period % 2 * kPaceStride;
+  }
 
   [[nodiscard]] RADDLE_DEVICE bool await(u32 period) const {
     const u32 all = (period / 2 + 1) * static_cast<u32>(arch::block_count());

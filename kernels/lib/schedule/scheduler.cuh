@@ -53,9 +53,7 @@ class WholeTileScheduler {
 class Scheduler {
  public:
   constexpr Scheduler(const TileSchedule& schedule, int cluster)
-      : schedule_(schedule),
-        whole_(schedule, cluster),
-        share_(schedule.first_share(cluster) - schedule.clusters) {}
+      : schedule_(schedule), whole_(schedule, cluster), share_(schedule.first_share(cluster) - schedule.clusters) {}
 
   [[nodiscard]] constexpr bool done() const {
     return whole_.done() && first_ == end_ && share_ + schedule_.clusters >= schedule_.shares;

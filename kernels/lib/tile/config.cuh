@@ -41,7 +41,7 @@ struct TileConfig {
   int cluster_n = 1;  // blocks that share a tile of A
   int warps_m = 0;    // the math warps that share one output tile
   int warps_n = 0;
-  int least_n = 0;  // if set, each tile has a width of its own, from this to tile_n
+  int least_n = 0;           // if set, each tile has a width of its own, from this to tile_n
   bool whole_tiles = false;  // it has no code to split K, so it starts and ends sooner
 
   [[nodiscard]] constexpr int cluster_size() const { return cluster_m * cluster_n; }

@@ -40,8 +40,9 @@ bool starts_early([[maybe_unused]] CUgraphNode node) {
 CapturedEdges::CapturedEdges(CUstream stream) : stream_(stream) {
   const std::optional<Nodes> nodes = newest_nodes(stream);
   is_captured_ = nodes.has_value();
-  may_start_early_ =
-      !nodes || std::ranges::any_of(*nodes, [](CUgraphNode node) { return node == last_own_node || starts_early(node); });
+  may_start_early_ = !nodes || std::ranges::any_of(*nodes, [](CUgraphNode node) {
+    return node == last_own_node || starts_early(node);
+  });
 }
 
 void CapturedEdges::finish() const {

@@ -1,5 +1,5 @@
-// Which launches of a captured graph get a programmatic edge. Such an edge lets a launch start when the kernel before it
-// says so. Behind a kernel that never does, it starts about 0.2 us later than by a plain edge.
+// Which launches of a captured graph get a programmatic edge. Such an edge lets a launch start when the kernel before
+// it says so. Behind a kernel that never does, it starts about 0.2 us later than by a plain edge.
 #pragma once
 
 #include "src/backend/cuda/driver.hpp"

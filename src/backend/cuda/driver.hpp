@@ -76,9 +76,9 @@
 
 /// Those of green contexts and of a graph's kinds of edges, as of CUDA 12.4. They are null with an older driver.
 #if CUDA_VERSION >= 12040
-#define RADDLE_NEWER_FUNCTIONS(X) \
-  X(cuCtxFromGreenCtx, 12040)     \
-  X(cuCtxGetDevResource, 12040)   \
+#define RADDLE_NEWER_FUNCTIONS(X)      \
+  X(cuCtxFromGreenCtx, 12040)          \
+  X(cuCtxGetDevResource, 12040)        \
   X(cuGraphNodeGetDependencies, 12030) \
   X(cuStreamGetGreenCtx, 12040)
 #else

@@ -210,7 +210,9 @@ inline void atomic_max(u32* address, u32 value, Site site = Site::here()) {
 inline void atomic_add_release(u64* address, u64 value, Site site = Site::here()) {
   hardware.atomic_add(site, address, value);
 }
-inline void atomic_add_relaxed(u64* address, u64 value, Site site = Site::here()) { hardware.atomic_add(site, address, value); }
+inline void atomic_add_relaxed(u64* address, u64 value, Site site = Site::here()) {
+  hardware.atomic_add(site, address, value);
+}
 inline u64 load_relaxed(u64* address, Site site = Site::here()) { return hardware.atomic_add(site, address, 0); }
 inline void wait_until_equal(const u64* address, u64 value, Site site = Site::here()) {
   hardware.wait_until_equal(site, address, value);

@@ -8,61 +8,12 @@
 #include "kernels/gemm_sm80/host.hpp"
 #include "kernels/gemm_sm90/host.hpp"
 #include "src/ops/gemm/planner/catalogue.hpp"
+#include "src/ops/gemm/planner/tile_shapes.hpp"
 
 namespace raddle::detail {
 namespace {
 
-/// The room for a consumer's output, which it takes from the stages.
-enum class Staging {
-  subtile,  // for one more stage
-  usual,    // 16 KB, unless that would leave fewer than four stages
-  tile,     // where K is short, so that a consumer never waits for a store
-};
-
-/// A Hopper kernel, whatever its types. It gets as many stages as fit.
-struct HopperShape {
-  int tile_m = 0;
-  int tile_n = 0;
-  int cluster_m = 1;
-  int cluster_n = 1;
-  bool half_sm = false;  // leaves room for a block of the next launch
-  int k_bytes = 128;
-  Family family = Family::cooperative;
-  int least_n = 0;  // where the orders allow a dynamic-N tile
-  Staging staging = Staging::usual;
-};
-
-enum class Orientation { as_given, swapped, narrow };  // narrow puts the tile's N along M, unless N itself is small
-
-struct StandardShape {
-  HopperShape shape;
-  Orientation orientation;
-};
-
-constexpr HopperShape half_sm(int tile_m, int tile_n, int k_bytes = 128) {
-  return {tile_m, tile_n, 1, 1, true, k_bytes};
-}
-constexpr HopperShape pingpong(int tile_m, int tile_n, int cluster_m, int cluster_n) {
-  return {tile_m, tile_n, cluster_m, cluster_n, false, 128, Family::pingpong};
-}
-
-/// One consumer, whose k-blocks are long enough to promote ahead.
-constexpr HopperShape lone(int tile_n) { return {.tile_m = 64, .tile_n = tile_n, .k_bytes = 256}; }
-
-constexpr HopperShape with_dynamic_n(HopperShape shape, int least_n) {
-  shape.least_n = least_n;
-  return shape;
-}
-
-constexpr HopperShape deep(HopperShape shape) {
-  shape.staging = Staging::subtile;
-  return shape;
-}
-
-constexpr HopperShape shallow(HopperShape shape) {
-  shape.staging = Staging::tile;
-  return shape;
-}
+using namespace shapes;
 
 /// Past this, a fourth stage is worth more than room for the whole output.
 constexpr std::int64_t kLongestShortK = 1536;
@@ -70,125 +21,23 @@ constexpr std::int64_t kLongestShortK = 1536;
 /// Any M on one weight needs at most this many kernels, reductions and repacks included.
 constexpr std::size_t kMostKernels = 24;
 
-/// For a row-major A, whose M follows the tokens. Between them their tiles fit most waves closely. The last make way
-/// for repacks.
-constexpr std::array<StandardShape, 22> kShapesForTokens{{
-    {{128, 256, 2, 1}, Orientation::as_given},
-    {with_dynamic_n({128, 256, 2, 1}, 200), Orientation::swapped},
-    {with_dynamic_n({192, 192, 1, 2}, 136), Orientation::swapped},
-    {with_dynamic_n({192, 128, 1, 1}, 72), Orientation::swapped},
-    {with_dynamic_n({128, 128, 1, 1}, 72), Orientation::swapped},
-    {deep(with_dynamic_n(pingpong(128, 192, 2, 1), 136)), Orientation::swapped},
-    {pingpong(128, 192, 2, 1), Orientation::as_given},
-    {pingpong(128, 144, 2, 1), Orientation::swapped},
-    {pingpong(128, 128, 2, 1), Orientation::as_given},
-    {{192, 96, 1, 2}, Orientation::swapped},
-    {{128, 160, 2, 1}, Orientation::as_given},
-    {{128, 128, 1, 2}, Orientation::swapped},
-    {{128, 96, 2, 1}, Orientation::as_given},
-    {{128, 96, 1, 2}, Orientation::swapped},
-    {{64, 128, 1, 2}, Orientation::as_given},
-    {{64, 128, 1, 2}, Orientation::swapped},
-    {{64, 64, 1, 2}, Orientation::swapped},
-    {half_sm(64, 64), Orientation::swapped},
-    {half_sm(64, 32), Orientation::narrow},
-    {half_sm(64, 16, 256), Orientation::narrow},
-    {{64, 96, 1, 1}, Orientation::as_given},
-    {{128, 160, 2, 1}, Orientation::swapped},
-}};
+/// Up to this N a weight is narrow, and up to this K it is short.
+constexpr std::int64_t kLongestThinSide = 256;
 
-/// For accurate fp8, whose consumers need registers for a second set of sums, and each other to keep the tensor cores
-/// busy.
-constexpr std::array<StandardShape, 20> kShapesForPromotion{{
-    {shallow({128, 256, 2, 1}), Orientation::as_given},
-    {{192, 128, 1, 2}, Orientation::as_given},
-    {with_dynamic_n({192, 128, 1, 2}, 72), Orientation::swapped},
-    {with_dynamic_n({256, 128, 1, 2}, 72), Orientation::swapped},
-    {{128, 192, 2, 1}, Orientation::as_given},
-    {with_dynamic_n({128, 192, 2, 1}, 136), Orientation::swapped},
-    {with_dynamic_n({128, 128, 1, 1}, 72), Orientation::swapped},
-    {{192, 192, 1, 2}, Orientation::as_given},
-    {{192, 96, 1, 2}, Orientation::swapped},
-    {{128, 256, 1, 2}, Orientation::as_given},
-    {{128, 160}, Orientation::as_given},
-    {{128, 96}, Orientation::as_given},
-    {{128, 96}, Orientation::swapped},
-    {{128, 64}, Orientation::swapped},
-    {lone(96), Orientation::swapped},
-    {lone(64), Orientation::swapped},
-    {lone(32), Orientation::swapped},
-    {lone(32), Orientation::as_given},
-    {lone(16), Orientation::narrow},
-    {half_sm(64, 16, 256), Orientation::narrow},
-}};
+std::int64_t weight_columns(const Gemm& gemm) { return (gemm.kernel.swap_ab ? gemm.a : gemm.b).matrix.rows; }
 
-/// Likewise under block scales. A scale for each token costs the least along M, so few of these are swapped.
-constexpr std::array<StandardShape, 20> kShapesForBlockScales{{
-    {shallow({128, 256, 2, 1}), Orientation::as_given},
-    {{128, 256, 1, 2}, Orientation::as_given},
-    {{192, 128, 1, 2}, Orientation::as_given},
-    {{192, 96, 1, 2}, Orientation::as_given},
-    {{128, 192, 2, 1}, Orientation::as_given},
-    {with_dynamic_n({128, 192, 2, 1}, 136), Orientation::swapped},
-    {with_dynamic_n({128, 128, 1, 1}, 72), Orientation::swapped},
-    {{128, 160, 1, 2}, Orientation::as_given},
-    {{128, 128}, Orientation::as_given},
-    {{128, 96}, Orientation::as_given},
-    {{128, 64}, Orientation::as_given},
-    {{64, 128}, Orientation::as_given},
-    {{64, 96}, Orientation::as_given},
-    {{64, 96, 2, 1}, Orientation::as_given},
-    {{64, 64}, Orientation::as_given},
-    {{64, 64, 2, 1}, Orientation::as_given},
-    {lone(32), Orientation::as_given},
-    {lone(16), Orientation::as_given},
-    {half_sm(64, 32, 256), Orientation::narrow},
-    {half_sm(64, 16, 256), Orientation::narrow},
-}};
+std::span<const StandardShape> standard_shapes(const Gemm& gemm) {
+  const KernelConfig& kernel = gemm.kernel;
+  if (kernel.epilogue.exponentiates()) return kShapesForExponentials;
+  if (kernel.epilogue.gated()) return kShapesForGates;
+  if (kernel.promotes) return kernel.has_block_scales() ? kShapesForBlockScales : kShapesForPromotion;
+  if ((kernel.swap_ab ? kernel.b_major : kernel.a_major) != Major::k) return kShapesForGradients;
+  if (weight_columns(gemm) <= kLongestThinSide) return kShapesForNarrowWeights;
+  if (gemm.a.matrix.columns <= kLongestThinSide) return kShapesForShortK;
+  return kShapesForTokens;
+}
 
-/// For a column-major A, as in a weight gradient. TMA reads such an operand well only in tiles of whole 128-byte lines.
-constexpr std::array<StandardShape, 20> kShapesForGradients{{
-    {{128, 256, 2, 1}, Orientation::as_given},
-    {{128, 256, 2, 1}, Orientation::swapped},
-    {{192, 192, 1, 2}, Orientation::as_given},
-    {{192, 192, 1, 2}, Orientation::swapped},
-    {{128, 192, 2, 1}, Orientation::as_given},
-    {{128, 192, 2, 1}, Orientation::swapped},
-    {{128, 128, 2, 1}, Orientation::as_given},
-    {{128, 128, 2, 1}, Orientation::swapped},
-    {{64, 256, 1, 2}, Orientation::swapped},
-    {{64, 192, 2, 1}, Orientation::swapped},
-    {{64, 128, 2, 1}, Orientation::as_given},
-    {{64, 128, 2, 1}, Orientation::swapped},
-    {{64, 64, 1, 2}, Orientation::as_given},
-    {{64, 64, 1, 2}, Orientation::swapped},
-    {pingpong(128, 192, 2, 1), Orientation::as_given},
-    {pingpong(128, 128, 2, 1), Orientation::as_given},
-    {{64, 128, 1, 1}, Orientation::as_given},
-    {half_sm(64, 64), Orientation::as_given},
-    {half_sm(64, 32), Orientation::narrow},
-    {half_sm(64, 16), Orientation::narrow},
-}};
-
-/// Under a dense gate. The first is for block scales. In the others, a consumer has two blocks of rows.
-constexpr std::array<StandardShape, 7> kShapesForGates{{
-    {{128, 256, 2, 1}, Orientation::as_given},
-    {pingpong(128, 192, 2, 1), Orientation::swapped},
-    {pingpong(128, 128, 2, 1), Orientation::swapped},
-    {with_dynamic_n({256, 128, 1, 2}, 72), Orientation::swapped},
-    {pingpong(128, 64, 1, 1), Orientation::swapped},
-    {half_sm(128, 64), Orientation::swapped},
-    {half_sm(128, 32), Orientation::swapped},
-}};
-
-constexpr std::array<StandardShape, 4> kShapesForExponentials{{
-    {{128, 256, 2, 1}, Orientation::as_given},
-    {deep(pingpong(128, 192, 2, 1)), Orientation::as_given},
-    {pingpong(128, 128, 2, 1), Orientation::as_given},
-    {{64, 128, 1, 2}, Orientation::as_given},
-}};
-
-/// The standard shapes and their neighbours, each of which is best for some GEMM.
+/// The neighbours of the standard shapes, each of which is best for some GEMM.
 std::vector<HopperShape> all_hopper_shapes(bool promotes) {
   std::vector<HopperShape> shapes;
   const auto clustered = [&](HopperShape shape) {
@@ -255,7 +104,9 @@ int hopper_stages(const KernelConfig& config, int budget, Staging room) {
     return (budget - 16 - kSinkBytes - queue_bytes(config) - config.consumers() * staging) /
            (stage_bytes(config) + scale_stage_bytes(config) + 16);
   };
-  if (room == Staging::tile) return std::max(beside(store.subtiles() * subtile), 3);
+  const int beside_tile = beside(store.subtiles() * subtile);
+  if (room == Staging::tile) return std::max(beside_tile, 3);
+  if (room == Staging::laps) return std::clamp(beside_tile / 4 * 4, 4, 12);
   const int roomy = beside(room == Staging::subtile ? subtile : std::min(store.subtiles() * subtile, 16384));
   return std::min(roomy >= 4 ? roomy : std::min(4, beside(subtile)), 12);
 }
@@ -267,6 +118,7 @@ KernelConfig hopper_tile(const HopperShape& shape, const Gemm& gemm, const Gpu& 
   config.tile_k = shape.k_bytes / size_of(config.input);
   config.cluster_m = shape.cluster_m;
   config.cluster_n = shape.cluster_n;
+  config.whole_tiles = shape.whole_tiles;
   const bool one_warpgroup =
       shape.family == Family::pingpong || shape.tile_m == 64 || (shape.half_sm && !config.decodes());
   config.warps_m = one_warpgroup ? 4 : shape.tile_m == 192 ? 12 : 8;
@@ -325,28 +177,22 @@ bool take(std::string_view& text, std::string_view prefix, int& number) {
 
 std::vector<KernelConfig> standard_kernels(const Gemm& gemm, const Gpu& gpu) {
   if (gpu.arch != 90 || needs_multistage(gemm)) return multistage_kernels(gemm, gpu);
-  const std::int64_t weight_columns = (gemm.kernel.swap_ab ? gemm.a : gemm.b).matrix.rows;
   std::vector<KernelConfig> kernels;
-
-  std::span<const StandardShape> shapes = kShapesForGradients;
-  if ((gemm.kernel.swap_ab ? gemm.kernel.b_major : gemm.kernel.a_major) == Major::k) shapes = kShapesForTokens;
-  if (gemm.kernel.promotes) shapes = gemm.kernel.has_block_scales() ? kShapesForBlockScales : kShapesForPromotion;
-  if (gemm.kernel.epilogue.gated()) shapes = kShapesForGates;
-  if (gemm.kernel.epilogue.exponentiates()) shapes = kShapesForExponentials;
+  const std::span<const StandardShape> shapes = standard_shapes(gemm);
   const std::size_t helpers = !gemm.repacks.empty() || is_fp8(gemm.kernel.input) ? 4 : 2;
   for (const auto& [shape, orientation] : shapes.first(std::min(shapes.size(), kMostKernels - helpers))) {
-    const bool swapped =
-        orientation == Orientation::narrow ? weight_columns > 2 * shape.tile_n : orientation == Orientation::swapped;
+    const bool swapped = orientation == Orientation::narrow ? weight_columns(gemm) > 2 * shape.tile_n
+                                                            : orientation == Orientation::swapped;
     if (swapped == gemm.kernel.swap_ab) add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gemm, gpu);
   }
   return kernels;
 }
 
 std::vector<KernelConfig> all_kernels(const Gemm& gemm, const Gpu& gpu) {
-  std::vector<KernelConfig> kernels;
+  std::vector<KernelConfig> kernels = standard_kernels(gemm, gpu);
   for (const HopperShape& shape : all_hopper_shapes(gemm.kernel.promotes))
     add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gemm, gpu);
-  for (const KernelConfig& kernel : multistage_kernels(gemm, gpu)) kernels.push_back(kernel);
+  for (const KernelConfig& kernel : multistage_kernels(gemm, gpu)) add_if_valid(kernels, kernel, gemm, gpu);
   return kernels;
 }
 

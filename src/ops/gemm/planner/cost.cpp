@@ -8,15 +8,20 @@
 #include "kernels/gemm_sm90/config.cuh"
 #include "src/ops/gemm/planner/catalogue.hpp"
 #include "src/ops/gemm/planner/cost.hpp"
+#include "src/ops/gemm/planner/plain_rates.hpp"
 
 namespace raddle::detail {
 namespace {
 
 /// Of limits that overlap: the largest counts, and the others more as they come near it.
 double soft_maximum(std::initializer_list<double> limits, double sharpness) {
-  double sum = 0;
-  for (const double limit : limits) sum += std::pow(limit, sharpness);
-  return std::pow(sum, 1 / sharpness);
+  const double largest = std::max(limits);
+  float sum = 0;
+  for (const double limit : limits) {
+    if (limit > 0)
+      sum += limit == largest ? 1 : std::pow(static_cast<float>(limit / largest), static_cast<float>(sharpness));
+  }
+  return largest * std::pow(sum, static_cast<float>(1 / sharpness));
 }
 
 /// All times are in nanoseconds.
@@ -31,6 +36,7 @@ class Model {
         tiles_(scheduled.tiles),
         gpu_(gpu),
         rates_(rates),
+        hints_(hints_for(gemm, kernel, grid, scheduled, gpu)),
         parts_(kernel.uses_wgmma() ? hopper_config(kernel) : HopperConfig{}),
         store_stages_(kernel.uses_wgmma() ? parts_.store.store_stages() : 0),
         accumulators_(kernel.uses_wgmma() ? kernel.accumulators() : 0),
@@ -47,6 +53,7 @@ class Model {
 
   /// The bytes in whole, aligned lines that would keep L2 as busy as these of an operand do.
   [[nodiscard]] double l2_load(Side side, double bytes, double merged) const {
+    if (stays(side)) return 0;
     return bytes * (merged + rates_.unmerged * (1 - merged)) *
            (1 + rates_.l2_straddle * straddling(side) + rates_.l2_sector * splits_sectors(side));
   }
@@ -67,8 +74,9 @@ class Model {
         (k_blocks + shares * share_k_blocks * skew) * each +
         (pieces - 1) * exposed_between_tiles(k_blocks / pieces * each, grouped() ? place.blocks_per_sm : 1);
     const double last_wave = std::min(1.0, place.clusters / real(grid_.cluster_tiles)) * output_bytes_;
-    const double dram =
-        (dram_bytes + output_bytes_ + rates_.partial_spill * real(scheduled_.partial_bytes)) / dram_rate();
+    const double dram = (dram_load(dram_bytes) + drift(k_blocks, dram_bytes, l2_bytes) +
+                         rates_.partial_spill * real(scheduled_.partial_bytes)) /
+                        dram_rate();
     const double l2 = l2_bytes / rates_.l2_read + (output_bytes_ - last_wave) / rates_.l2_write;
     const double power = rates_.l2_energy * l2 + rates_.dram_energy * dram;
     const double drawn = grouped() ? drawing_time(work, dram) : 0;
@@ -79,7 +87,7 @@ class Model {
                            rates_.work_energy * work + rates_.tensor_energy * k_blocks * tensor_time() +
                            fill_time(Side::a) + fill_time(Side::b);
     return soft_maximum({running, rates_.turnover * std::sqrt(crowding())}, rates_.turnover_sharpness) +
-           1000 * repack_microseconds(gemm_, gpu_, rates_);
+           1000 * repack_microseconds(gemm_, gpu_);
   }
 
  private:
@@ -129,13 +137,9 @@ class Model {
     return {clusters, real(ceil_div(clusters, alone))};
   }
 
-  /// In bytes.
-  [[nodiscard]] std::int64_t ld(Side side) const {
-    if (kernel_.decodes() && side == Side::a) return kCodeLineBytes;
-    const Matrix& matrix = (side == Side::a ? gemm_.a : gemm_.b).matrix;
-    return (operand_shape(kernel_, side).rows_are_lines ? matrix.row_stride : matrix.column_stride) *
-           size_of(matrix.dtype);
-  }
+  [[nodiscard]] std::int64_t ld(Side side) const { return line_stride(gemm_, kernel_, side); }
+
+  [[nodiscard]] bool stays(Side side) const { return (side == Side::a ? hints_.a : hints_.b).stays; }
 
   /// The share of an operand's lines, in a box, that cross from one 128-byte line of memory into the next.
   [[nodiscard]] double straddling(Side side) const {
@@ -148,6 +152,7 @@ class Model {
   /// L2 serves the requests for one line in turn, and all the clusters that share a tile of an operand make them at
   /// once.
   [[nodiscard]] double hot_line_time(Side side) const {
+    if (stays(side)) return 0;
     const double readers =
         real(std::min<std::int64_t>(side == Side::a ? grid_.tiles_n : grid_.tiles_m, tiles_.clusters));
     return readers * (splits_sectors(side) != 0 ? rates_.hot_split_line : rates_.hot_line);
@@ -165,6 +170,7 @@ class Model {
 
   /// The lines of one k-block of an operand that the busiest block asks for.
   [[nodiscard]] double requests(Side side) const {
+    if (stays(side)) return 0;
     if (kernel_.decodes() && side == Side::a) return offset_in_stage(kernel_, Side::b) / 128.0;
     const TileShape shape = operand_shape(kernel_, side);
     const double lines = real(shape.lines) / multicast_count(kernel_, side);
@@ -175,7 +181,38 @@ class Model {
 
   [[nodiscard]] double copy_time(Side side) const {
     return requests(side) * rates_.request *
-           (1 + rates_.straddle * straddling(side) + rates_.split_sector * splits_sectors(side));
+           (1 + rates_.straddle * straddling(side) + rates_.split_sector * splits_sectors(side) +
+            rates_.short_k * past_k(side));
+  }
+
+  /// The share of a K-major operand's lines that end before their slab does.
+  [[nodiscard]] double past_k(Side side) const {
+    const TileShape shape = operand_shape(kernel_, side);
+    return shape.rows_are_lines && grid_.k % kernel_.tile_k != 0 ? 1.0 / grid_.k_blocks : 0;
+  }
+
+  /// The producer's own time for a k-block.
+  [[nodiscard]] double issue_time() const {
+    const auto boxes = [this](Side side) { return stays(side) ? 0 : operand_shape(kernel_, side).slabs(); };
+    return rates_.issue + rates_.issue_box * (boxes(Side::a) + boxes(Side::b));
+  }
+
+  /// DRAM is slower where a box takes little from each of its pages.
+  [[nodiscard]] double dram_load(double bytes) const {
+    const Side side = grid_.m > grid_.n ? Side::a : Side::b;
+    const TileShape shape = operand_shape(kernel_, side);
+    const double run = shape.line_bytes() >= ld(side) ? shape.bytes() : shape.line_bytes();
+    // Two consumers' stores more often leave L2 with a part of a sector.
+    const Matrix& d = gemm_.d.matrix;
+    const bool splits = std::max(d.row_stride, d.column_stride) * size_of(d.dtype) % 32 != 0;
+    return bytes * (1 + (shape.rows_are_lines ? rates_.short_run : rates_.short_mn_run) * 128 / run) +
+           output_bytes_ * (rates_.dram_write + (splits && kernel_.consumers() > 1 ? rates_.split_write : 0));
+  }
+
+  /// What a long launch that is not paced reads from DRAM again, once its blocks have drifted apart.
+  [[nodiscard]] double drift(double k_blocks, double dram_bytes, double l2_bytes) const {
+    if (hints_.paced_periods > 0) return 0;
+    return rates_.drift * std::max(l2_bytes - dram_bytes, 0.0) * k_blocks / (k_blocks + rates_.drift_k_blocks);
   }
 
   /// What it costs the whole launch that the TMA units fill up the lines that end inside a slab with zeros.
@@ -201,6 +238,13 @@ class Model {
     return kernel_.tile_m * width() * kernel_.tile_k * size_of(kernel_.input) / 4096 * rates_.cycle;
   }
 
+  /// Of a k-block's passage through shared memory: TMA writes it, and each block of rows reads all of B.
+  [[nodiscard]] double shared_time(double chunks) const {
+    const double lines = real(kernel_.tile_m) / kWgmmaRows * (chunks * kWgmmaRows + width()) +
+                         rates_.shared_write * (kernel_.tile_m + width());
+    return lines * kernel_.tile_k * size_of(kernel_.input) / rates_.shared_read;
+  }
+
   /// As wgmma_time(), for packed weights.
   [[nodiscard]] double decoding_time(double tensor) const {
     const WeightFormat format = kernel_.packing.format;
@@ -224,8 +268,7 @@ class Model {
     const double chunks =
         kernel_.promotes ? std::ceil(width() / parts_.mainloop.promoted_chunk(round_up(static_cast<int>(width()), 8)))
                          : 1;
-    const double reads =
-        real(kernel_.tile_m) / kWgmmaRows * (chunks * kWgmmaRows + width()) * k_bytes / rates_.shared_read;
+    const double reads = shared_time(chunks);
     if (!kernel_.promotes) return std::max(tensor, reads);
 
     // A consumer multiplies and promotes in turn. The additions also take registers' bandwidth from the tensor cores.
@@ -264,9 +307,10 @@ class Model {
     const double math =
         wgmma_time(tensor, k_bytes) * blocks_per_sm +
         (kernel_.family == Family::pingpong && grid_.cluster_tiles <= grid_.max_clusters ? rates_.lone_consumer : 0);
-    return soft_maximum({math, copies, latency, hot_line_time(Side::a), hot_line_time(Side::b)},
+    return soft_maximum({math, copies, issue_time(), latency, hot_line_time(Side::a), hot_line_time(Side::b)},
                         rates_.k_block_sharpness) +
-           rates_.k_block_overhead + (kernel_.dynamic_n() ? rates_.dynamic_n_k_block : 0);
+           rates_.k_block_overhead +
+           (kernel_.dynamic_n() && !parts_.mainloop.loops_by_width ? rates_.dynamic_n_k_block : 0);
   }
 
   /// From sums to the staging buffer, for the whole tile however little of it is inside D.
@@ -287,10 +331,15 @@ class Model {
             (epilogue.gated() && !grouped() ? gate : 0) + (epilogue.scaling == Scaling::row ? rates_.row_scaling : 0));
   }
 
+  [[nodiscard]] double store_rate() const {
+    if (!kernel_.uses_wgmma()) return rates_.direct_store;
+    return kernel_.epilogue.d_aligned ? rates_.store : rates_.thread_store;
+  }
+
   /// What the tensor cores wait between one tile and the next, while `sharers` blocks of an SM store.
   [[nodiscard]] double exposed_between_tiles(double mainloop, double sharers) const {
     if (!kernel_.uses_wgmma()) return rates_.load_latency + tile_bytes_ * sharers / rates_.direct_store;
-    const double rate = kernel_.epilogue.d_aligned ? rates_.store : rates_.thread_store;
+    const double rate = store_rate();
     const double finish = rates_.tile_overhead + finishing() + computing();
     if (kernel_.family == Family::pingpong) {
       return overlapped({mainloop, (mainloop + finish + tile_bytes_ / rate + store_stages_ * rates_.store_stage) / 2,
@@ -304,20 +353,19 @@ class Model {
   }
 
   [[nodiscard]] double start() const {
-    const Hints hints = hints_for(kernel_, grid_, scheduled_, gpu_);
     // Blocks start late only if they must wait for the SMs of the launch before.
     const bool late = 2 * tiles_.clusters * grid_.cluster_ctas > gpu_.sms * std::max(parts_.blocks_per_sm, 1);
-    return rates_.launch + (late ? rates_.late_launch : 0) + (scheduled_.cluster_size > 1 ? rates_.cluster_launch : 0) +
-           (hints.a.prefetch_k_blocks + hints.b.prefetch_k_blocks > 0 ? 0 : rates_.first_load) +
+    return rates_.launch + (kernel_.whole_tiles ? 0 : rates_.split_code) +
+           (kernel_.dynamic_n() ? rates_.dynamic_n_launch : 0) + kernel_.consumers() * rates_.consumer_launch +
+           (late ? rates_.late_launch : 0) + (scheduled_.cluster_size > 1 ? rates_.cluster_launch : 0) +
+           (hints_.a.prefetch_k_blocks + hints_.b.prefetch_k_blocks > 0 ? 0 : rates_.first_load) +
            stage_bytes(kernel_) / rates_.first_stage + rates_.first_copies * (copy_time(Side::a) + copy_time(Side::b)) +
            rates_.first_hot_lines * (hot_line_time(Side::a) + hot_line_time(Side::b));
   }
 
   [[nodiscard]] double last_store(double wave_bytes) const {
     if (tiles_.reduction != Reduction::serial) return 0;
-    const double rate = !kernel_.uses_wgmma()        ? rates_.direct_store
-                        : kernel_.epilogue.d_aligned ? rates_.store
-                                                     : rates_.thread_store;
+    const double rate = store_rate();
     return finishing() * (kernel_.warps_m == 4 ? 2 : 1) + computing() + store_stages_ * rates_.store_stage +
            overlapped({tile_bytes_ / rate, wave_bytes / rates_.l2_write});
   }
@@ -355,6 +403,7 @@ class Model {
   const TileSchedule& tiles_;
   const Gpu& gpu_;
   const Rates& rates_;
+  Hints hints_;
   HopperConfig parts_;
   int store_stages_;
   int accumulators_;
@@ -364,10 +413,18 @@ class Model {
 
 }  // namespace
 
-double repack_microseconds(const Gemm& gemm, const Gpu& gpu, const Rates& rates) {
-  const double dram_rate = gpu.dram_bytes_per_second * 1e-9 * rates.dram_efficiency;
+const Rates& rates_for(const KernelConfig& kernel) {
+  static constexpr Rates kOthers;
+  const bool is_plain = kernel.uses_wgmma() && kernel.grouped == Grouped::none && !kernel.promotes &&
+                        !kernel.decodes() && !kernel.epilogue.gated() && !kernel.epilogue.exponentiates();
+  return is_plain ? kPlainRates : kOthers;
+}
+
+double repack_microseconds(const Gemm& gemm, const Gpu& gpu) {
+  constexpr Rates kRates;
+  const double dram_rate = gpu.dram_bytes_per_second * 1e-9 * kRates.dram_efficiency;
   double time = 0;
-  for (const Repack& repack : gemm.repacks) time += rates.launch + 2 * real(repack.bytes()) / dram_rate;
+  for (const Repack& repack : gemm.repacks) time += kRates.launch + 2 * real(repack.bytes()) / dram_rate;
   return time / 1000;
 }
 

@@ -15,9 +15,11 @@ struct Estimate {
 };
 
 Estimate estimate(const Gemm& gemm, const KernelConfig& kernel, const Grid& grid, const Schedule& schedule,
-                  const LaunchSchedule& scheduled, const Gpu& gpu, const Rates& rates = {});
+                  const LaunchSchedule& scheduled, const Gpu& gpu, const Rates& rates);
 
-double repack_microseconds(const Gemm& gemm, const Gpu& gpu, const Rates& rates = {});
+const Rates& rates_for(const KernelConfig& kernel);
+
+double repack_microseconds(const Gemm& gemm, const Gpu& gpu);
 
 /// Bytes of A and B that go from DRAM to L2, with none of them there at the start. `schedule` names a raster.
 double dram_read_bytes(const KernelConfig& kernel, const Grid& grid, const Schedule& schedule, const Gpu& gpu);

@@ -29,13 +29,15 @@ constexpr int kSmallPrefetch = 4;
 /// When an operand streams through once, DRAM would idle between launches. So a launch lets the next one start shortly
 /// before its loads dry up, and that one prefetches while it waits. That takes room for both on an SM, and blocks that
 /// end together, which they do not in a long launch.
-Hints hints_for(const KernelConfig& kernel, const Grid& grid, const LaunchSchedule& scheduled, const Gpu& gpu) {
+Hints hints_for(const Gemm& gemm, const KernelConfig& kernel, const Grid& grid, const LaunchSchedule& scheduled,
+                const Gpu& gpu) {
   Hints hints;
   hints.a.read_once = kernel.tokens_along_n() && grid.n <= kMostStreamingGroup;
   hints.b.read_once = kernel.tokens_along_m() && grid.m <= kMostStreamingGroup;
   if (!kernel.uses_wgmma() || kernel.grouped != Grouped::none) return hints;
   hints.paced_periods = scheduled.paced_periods;
-  if (can_keep_operands(kernel) && grid.batch == 1 && scheduled.tiles.shares == 0 && kernel.stages % grid.k_blocks == 0) {
+  if (can_keep_operands(kernel) && grid.batch == 1 && scheduled.tiles.shares == 0 &&
+      kernel.stages % grid.k_blocks == 0) {
     hints.a.stays = grid.tiles_m == 1;
     hints.b.stays = grid.tiles_n == 1;
   }
@@ -50,8 +52,12 @@ Hints hints_for(const KernelConfig& kernel, const Grid& grid, const LaunchSchedu
   const Side side = grid.m > grid.n ? Side::a : Side::b;
   const auto [tokens, features] = std::minmax({grid.m, grid.n});
   OperandHints& streamed = side == Side::a ? hints.a : hints.b;
-  streamed.read_once =
-      tokens <= kMostStreamingTokens && features > 4 * tokens && (side == Side::a ? grid.tiles_n : grid.tiles_m) == 1;
+  // A line that two k-blocks or two tiles share must stay until both have read it. And beside a large D, L2 would fill
+  // up with lines that have yet to be written back.
+  const double output = real(grid.m) * real(grid.n) * real(grid.batch) * size_of(kernel.epilogue.d_type);
+  streamed.read_once = tokens <= kMostStreamingTokens && features > 4 * tokens &&
+                       (side == Side::a ? grid.tiles_n : grid.tiles_m) == 1 &&
+                       line_stride(gemm, kernel, side) % 128 == 0 && 5 * output < real(gpu.l2_bytes);
   if (!streamed.read_once || !overlaps || grid.cluster_ctas > 1 || bytes > 2 * real(gpu.l2_bytes)) return hints;
 
   const double k_block_seconds = real(scheduled.tiles.clusters) * (side == Side::a ? kernel.tile_m : kernel.tile_n) *

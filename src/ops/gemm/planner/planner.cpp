@@ -128,7 +128,7 @@ std::vector<Candidate> rank(const Problem& problem, const Gpu& gpu, const Prefer
       const LaunchSchedule scheduled = schedule_tiles(cut, kernel, schedule, gpu);
       if (scheduled.cluster_size > largest_cluster) continue;
       if (scheduled.refusal == nullptr) {
-        found.push_back({kernel, schedule, estimate(gemm, kernel, cut, schedule, scheduled, gpu)});
+        found.push_back({kernel, schedule, estimate(gemm, kernel, cut, schedule, scheduled, gpu, rates_for(kernel))});
       }
       if (refusal == nullptr) refusal = scheduled.refusal;
     }
@@ -178,7 +178,7 @@ Assembly assemble(const Problem& problem, const Gpu& gpu, const Preferences& pre
                    scheduled.cluster_size, gpu, preferences.sm_limit);
   Assembly assembly{problem, preferences, &gpu, choice,
                     GemmLaunch{gemm, launch, scheduled.tiles, scheduled.counter_bytes, scheduled.partial_bytes,
-                               hints_for(kernel, grid, scheduled, gpu)}};
+                               hints_for(gemm, kernel, grid, scheduled, gpu)}};
   verify(assembly);
   return assembly;
 }

@@ -1,4 +1,5 @@
 // The constants of the cost model, for Hopper. Times are in nanoseconds, and rates in bytes a nanosecond.
+// These are for accurate fp8, packed weights, groups and gates; plain_rates.hpp has the fit for other dense GEMMs.
 // benchmarks/fit_rates.py reads and rewrites them, so every field is a double with a number.
 #pragma once
 
@@ -116,6 +117,21 @@ struct Rates {
   double hybrid_skew = 0.0209;        // likewise, after waves of whole tiles
   double partial_spill = 1.06;        // share of the partial sums that L2 writes back to DRAM
   double stream_skew = 0.418;         // share of L2 reads that misses when blocks are at different K
+
+  // Terms that only the fit of plain_rates.hpp counts.
+  double shared_write = 0;      // factor on the time that TMA takes of shared memory to write a stage
+  double issue = 0;             // time for the producer to take a stage
+  double issue_box = 0;         // likewise, to ask for a box
+  double short_k = 0;           // share more for a request whose line K cuts short
+  double short_run = 0;         // share more for DRAM, where a box takes 128 bytes of each K-major line
+  double short_mn_run = 0;      // likewise, of an MN-major line
+  double dram_write = 1;        // factor on DRAM's time for the bytes of D
+  double split_write = 0;       // more, where D's lines start in the middle of a sector
+  double drift = 0;             // share of L2 reads that misses in a long launch that is not paced
+  double drift_k_blocks = 1;    // after which half of that does
+  double split_code = 0;        // time more to start and end a kernel that can split K
+  double dynamic_n_launch = 0;  // likewise, a kernel with a dynamic N
+  double consumer_launch = 0;   // likewise, for each consumer
 };
 
 }  // namespace raddle::detail

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include "kernels/gemm/reduction/counter.cuh"
+#include "kernels/gemm_sm90/producer/config.cuh"
 #include "src/ops/gemm/planner/catalogue.hpp"
 #include "src/ops/gemm/planner/tile_schedule.hpp"
 
@@ -62,6 +63,20 @@ LaunchSchedule schedule_groups(const Grid& grid, const Schedule& schedule, int c
   return result;
 }
 
+/// Blocks drift apart only over a long launch, and that matters only where tiles share operands that L2 cannot hold.
+LaunchSchedule paced(LaunchSchedule scheduled, const Grid& grid, const KernelConfig& kernel, const Gpu& gpu) {
+  constexpr std::int64_t kLeastKBlocks = 400;
+  const TileSchedule& tiles = scheduled.tiles;
+  const std::int64_t k_blocks = std::int64_t{tiles.whole_tiles / tiles.clusters} * tiles.k_blocks;  // of every block
+  const double bytes = real(grid.m + grid.n) * real(grid.k) * size_of(kernel.input);
+  if (can_be_paced(kernel) && k_blocks >= kLeastKBlocks && std::min(grid.tiles_m, grid.tiles_n) > 1 &&
+      bytes > real(gpu.l2_bytes)) {
+    scheduled.paced_periods = static_cast<u32>(std::min(k_blocks, kMaxIndex) / kPacePeriod);
+    scheduled.counter_bytes += kPaceBytes;
+  }
+  return scheduled;
+}
+
 const char* broken_cluster_rule(const Grid& grid, const KernelConfig& kernel, int slices, const Gpu& gpu) {
   const std::int64_t size = std::int64_t{grid.cluster_ctas} * slices;
   if (size > kMaxClusterSize) return "a cluster has at most 8 blocks, those that share a multicast included";
@@ -75,6 +90,13 @@ const char* broken_cluster_rule(const Grid& grid, const KernelConfig& kernel, in
 }
 
 }  // namespace
+
+std::int64_t line_stride(const Gemm& gemm, const KernelConfig& kernel, Side side) {
+  if (kernel.decodes() && side == Side::a) return kCodeLineBytes;
+  const Matrix& matrix = (side == Side::a ? gemm.a : gemm.b).matrix;
+  return (operand_shape(kernel, side).rows_are_lines ? matrix.row_stride : matrix.column_stride) *
+         size_of(matrix.dtype);
+}
 
 Grid grid_of(const Gemm& gemm, const KernelConfig& kernel, const Gpu& gpu, int sm_limit) {
   const Matrix& d = gemm.d.matrix;
@@ -143,8 +165,9 @@ LaunchSchedule schedule_tiles(const Grid& grid, const KernelConfig& kernel, cons
     // The fewest clusters that need no more waves: the last wave is then as full as the others.
     tiles.clusters =
         static_cast<int>(ceil_div(grid.cluster_tiles, ceil_div<std::int64_t>(grid.cluster_tiles, grid.max_clusters)));
-    return result;
+    return paced(result, grid, kernel, gpu);
   }
+  if (kernel.whole_tiles) return {"the kernel takes only whole tiles"};
   if (cut.cluster_tiles * grid.k_blocks > kMaxIndex / cut.shares || schedule.slices > CounterCode::kMaxSharers) {
     return {"the split has too many pieces: shares times shared steps must be under 2^31"};
   }
@@ -152,7 +175,6 @@ LaunchSchedule schedule_tiles(const Grid& grid, const KernelConfig& kernel, cons
                               : schedule.split == Split::parallel ? Reduction::parallel
                                                                   : Reduction::serial;
   tiles.share_out(static_cast<int>(cut.cluster_tiles), static_cast<int>(cut.shares), reduction);
-  if (kernel.whole_tiles) return {"the kernel takes only whole tiles"};
   if (!suits_epilogue(tiles, kernel)) return {"the fused epilogue cannot finish that split"};
   if (reduction == Reduction::cluster) {
     if (const char* rule = broken_cluster_rule(grid, kernel, schedule.slices, gpu)) return {rule};
@@ -166,6 +188,7 @@ LaunchSchedule schedule_tiles(const Grid& grid, const KernelConfig& kernel, cons
     result.counter_bytes =
         round_up<std::int64_t>(cut.cluster_tiles * grid.cluster_ctas * reduction_teams(kernel) * 8, 256);
   }
+  result = paced(result, grid, kernel, gpu);
   if (result.counter_bytes + result.partial_bytes > kMaxScratchBytes) {
     return {"its partial sums would take more than 32 MB of workspace"};
   }

@@ -19,6 +19,9 @@ inline double element_bytes(const KernelConfig& kernel, Side side) {
   return kernel.packing.bits() / 8.0 + real(kernel.packing.record_bytes()) / (kPanelRows * kernel.packing.group);
 }
 
+/// In bytes, between the lines of an operand in memory.
+std::int64_t line_stride(const Gemm& gemm, const KernelConfig& kernel, Side side);
+
 /// A GEMM cut into one kernel's cluster tiles and k-blocks. The host knows only how many groups and tokens there are,
 /// so a grouped one counts as a batch of even groups.
 struct Grid {
@@ -59,7 +62,8 @@ inline bool sweeps_m(const KernelConfig& kernel, const Schedule& schedule) {
 LaunchSchedule schedule_tiles(const Grid& grid, const KernelConfig& kernel, const Schedule& schedule, const Gpu& gpu);
 
 /// Cache hints, and when to let the next launch start.
-Hints hints_for(const KernelConfig& kernel, const Grid& grid, const LaunchSchedule& scheduled, const Gpu& gpu);
+Hints hints_for(const Gemm& gemm, const KernelConfig& kernel, const Grid& grid, const LaunchSchedule& scheduled,
+                const Gpu& gpu);
 
 /// The splits worth estimating that agree with `forced`. Their raster is as in `forced`.
 std::vector<Schedule> splits_to_try(const Grid& grid, const Schedule& forced, bool batch_invariant);
