@@ -50,7 +50,7 @@ class KernelCells {
 };
 
 const char* form_name(Form form) {
-  constexpr const char* kNames[] = {"dense", "rows", "depth", "list"};
+  constexpr const char* kNames[] = {"dense", "rows", "depth", "list", "masked"};
   return kNames[static_cast<int>(form)];
 }
 

@@ -40,11 +40,6 @@ Call planned_call(const Workload& workload, Device device, const Options& option
   return validate(views.a, views.b, views.d, views.epilogue, options);
 }
 
-ValidCall<LinearPass> planned_linear(const Workload& workload, Device device, const Options& options) {
-  const Views views = unbound_views(workload, device);
-  return validate_linear(false, views.a, views.weight.value(), views.d, linear_bias(views), options);
-}
-
 Problem problem_of(const LinearPass& pass, const Gpu* gpu) {
   PlanBuilder unused(gpu, {});
   return gemm_of(unused, pass).problem;
@@ -116,7 +111,7 @@ std::unique_ptr<Machine> Target::make_machine(Filling filling) const {
 Problem Target::problem(const Workload& workload) const {
   if (workload.packing) {
     const CallName name("linear");
-    return problem_of(planned_linear(workload, device_, {}).op, gpu_);
+    return problem_of(linear_call(unbound_views(workload, device_), {}).op, gpu_);
   }
   return planned_call(workload, device_, {.allow_tf32 = workload.tf32, .fast_accum = workload.fp8.fast_accum}).op;
 }
@@ -158,7 +153,7 @@ Run Target::plan_run(const Workload& workload, Options options) const {
   options.fast_accum = workload.fp8.fast_accum;
   if (workload.packing) {
     const CallName name("linear");
-    const ValidCall<LinearPass> call = planned_linear(workload, device_, options);
+    const ValidCall<LinearPass> call = linear_call(unbound_views(workload, device_), options);
     auto plan = plan_of(call, options);
     auto assembly =
         std::make_shared<const Assembly>(assemble_for(problem_of(call.op, gpu_), gpu_, preferences_of(options)));

@@ -81,6 +81,9 @@ std::vector<Part> parts_of(const Workload& workload) {
       parts.push_back({shape, place_in(workload.a, m, k, 0, start), place_in(workload.b, k, n, group * k * n),
                        place_in(c, m, n, 0, start), bias, place_in(workload.d, m, n, 0, start)});
       start += shape.m;
+    } else if (workload.form == Form::masked) {
+      parts.push_back({shape, place_in(workload.a, m, k, group * m * k), place_in(workload.b, k, n, group * k * n),
+                       place_in(c, m, n, group * m * n), bias, place_in(workload.d, m, n, group * m * n)});
     } else if (workload.form == Form::depth) {
       parts.push_back({shape, place_in(workload.a, m, k, 0, 0, start), place_in(workload.b, k, n, 0, start),
                        place_in(c, m, n, group * m * n), bias, place_in(workload.d, m, n, group * m * n)});
@@ -103,7 +106,9 @@ Views grouped_views(const Workload& workload, Device device) {
   const bool list = workload.form == Form::list;
   const Shape whole{workload.m, workload.n, workload.k};
   // An operand has a matrix for each group unless the groups divide one of its axes.
-  i64 Shape::*const divided = workload.form == Form::rows ? &Shape::m : &Shape::k;
+  i64 Shape::*const divided = workload.form == Form::rows    ? &Shape::m
+                              : workload.form == Form::depth ? &Shape::k
+                                                             : nullptr;
   const auto operand = [&](const Tensor& tensor, i64 Shape::*rows, i64 Shape::*columns) -> View {
     if (!list) {
       const auto batch = rows == divided || columns == divided ? std::nullopt : std::optional(count);
@@ -128,7 +133,7 @@ Views grouped_views(const Workload& workload, Device device) {
 std::vector<i64> table_contents(const Workload& workload, const Views& views) {
   std::vector<i64> table;
   if (workload.form != Form::list) {
-    for (const Shape& shape : workload.groups) table.push_back(workload.form == Form::rows ? shape.m : shape.k);
+    for (const Shape& shape : workload.groups) table.push_back(workload.form == Form::depth ? shape.k : shape.m);
     return table;
   }
   const auto address = [](const ConstView& view, const Place& place) {

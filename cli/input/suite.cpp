@@ -26,10 +26,12 @@ enum Column : std::size_t {
   kZeroPoints,
   kBatches,
   kHasBias,
+  kMaskedRows,
   kColumnCount
 };
 constexpr std::array<std::string_view, kColumnCount> kColumnNames{
-    "class", "name", "m", "n", "k", "a", "b", "group_sizes", "group_size", "zero_points", "batches", "has_bias"};
+    "class",       "name",       "m",           "n",       "k",        "a",          "b",
+    "group_sizes", "group_size", "zero_points", "batches", "has_bias", "masked_rows"};
 constexpr std::size_t kMaxTitleLines = 20;
 
 /// One GEMM of a layer Y = X W', whose X is [tokens,K] and whose W is stored as [G,N,K].
@@ -106,7 +108,7 @@ void refuse_repeats(const Header& header) {
 }
 
 void refuse_dense_columns(const Header& header) {
-  for (const Column column : {kM, kA, kB, kBatches}) {
+  for (const Column column : {kM, kA, kBatches}) {
     if (const auto place = header.place_of(column)) {
       throw UsageError("line {}, column {}: a suite with group_sizes cannot have the column '{}'", header.line,
                        *place + 1, kColumnNames[column]);
@@ -142,6 +144,8 @@ std::string_view without_zero_fraction(std::string_view text) {
   if (mark == std::string_view::npos || text.size() - mark == 4) return text;
   return text.find_first_not_of('0', mark + 1) == std::string_view::npos ? text.substr(0, mark) : text;
 }
+
+std::string format_names() { return detail::joined(names<WeightFormat>(), ", "); }
 
 class RowParser {
  public:
@@ -184,7 +188,17 @@ class RowParser {
     const std::int64_t n = extent(kN);
     const std::int64_t k = extent(kK);
     const std::vector<std::int64_t> sizes = group_sizes();
-    for (const Pass& pass : std::span(kPasses).first(lower_case(row.group) == "train" ? kPasses.size() : 1)) {
+    const std::int64_t masked_rows = cell(kMaskedRows).empty() ? 0 : extent(kMaskedRows);
+    if (masked_rows != 0 && masked_rows < std::ranges::max(sizes))
+      refuse(kMaskedRows, "at least the largest of group_sizes");
+    if (!cell(kB).empty()) {
+      const std::optional<WeightFormat> format = to_format(cell(kB));
+      if (!format) refuse(kB, fmt::format("empty or a packed weight beside group_sizes: {}", format_names()));
+      if (masked_rows != 0) refuse(kMaskedRows, "empty where b is a packed weight");
+      row.workload.packing = packing(*format, row.workload);
+    }
+    const bool trains = lower_case(row.group) == "train" && masked_rows == 0 && !row.workload.packing;
+    for (const Pass& pass : std::span(kPasses).first(trains ? kPasses.size() : 1)) {
       std::vector<Shape> groups;
       for (const std::int64_t size : sizes) {
         Shape& shape = groups.emplace_back();
@@ -194,13 +208,18 @@ class RowParser {
       }
       row.pass = pass.name;
       if (&pass != &kPasses.front()) row.workload.bias.reset();  // no gradient adds one
-      row.workload = with_groups(row.workload, pass.form, std::move(groups));
+      row.workload = with_groups(row.workload, masked_rows != 0 ? Form::masked : pass.form, std::move(groups));
+      if (masked_rows != 0) row.workload.m = masked_rows;
       row.workload.a.order = pass.a;
       row.workload.b.order = pass.b;
       // Only weights have square blocks, and their gradient reads none.
       if (pass.form == Form::depth && row.workload.fp8.has_blocks()) row.workload.fp8.recipe = Recipe::block_1d;
       check(row.workload);
-      if (row.name.empty()) row.name = fmt::format("{}x{}x{}-g{}", row.workload.m, n, k, sizes.size());
+      if (row.name.empty()) {
+        row.name = fmt::format("{}x{}x{}-g{}", row.workload.m, n, k, sizes.size()) +
+                   (masked_rows != 0 ? "-masked" : "") +
+                   (row.workload.packing ? fmt::format("-{}", name_of(row.workload.packing->format)) : "");
+      }
       rows.push_back(row);
     }
   }
@@ -249,7 +268,7 @@ class RowParser {
     if (!header_.place_of(column)) return fallback;
     if (const auto value = to_order(cell(column))) return *value;
     if (column != kB) refuse(column, "row or column");
-    refuse(column, fmt::format("row or column, or a packed weight: {}", detail::joined(names<WeightFormat>(), ", ")));
+    refuse(column, fmt::format("row or column, or a packed weight: {}", format_names()));
   }
 
   [[nodiscard]] Packing packing(WeightFormat format, const Workload& types) const {
@@ -345,7 +364,8 @@ std::string title_of(const SuiteRow& row) {
 
 Record suite_columns(const SuiteRow& row) {
   const Workload& workload = row.workload;
-  const Shape whole{workload.m, workload.n, workload.k};
+  Shape whole{workload.m, workload.n, workload.k};
+  if (workload.form == Form::masked) whole.m = with_groups(workload, Form::rows, workload.groups).m;
   for (const Pass& pass : kPasses) {
     if (pass.name != row.pass) continue;
     return {{kColumnNames[kClass], row.group},

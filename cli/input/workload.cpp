@@ -32,7 +32,6 @@ Views dense_views(const Workload& workload, Device device) {
     const bool row = workload.bias->order == Order::row;
     views.epilogue.bias = packed(*workload.bias, std::nullopt, row ? 1 : workload.m, row ? workload.n : 1, device);
   }
-  if (const auto layout = weight_layout(workload)) views.weight = PackedWeight{nullptr, *layout, device};
   return views;
 }
 
@@ -58,15 +57,16 @@ std::optional<Scales> unbound_scales(const Workload& workload, Device device) {
 
 }  // namespace
 
-std::optional<ConstView> linear_bias(const Views& views) {
-  const std::optional<ConstView>& row = views.epilogue.bias;
-  if (!row) return std::nullopt;
-  return ConstView(row->data, row->dtype, {row->shape[1]}, {1}, row->device);
+ValidCall<LinearPass> linear_call(const Views& views, const Options& options) {
+  std::optional<ConstView> bias = views.epilogue.bias;
+  if (bias && !views.table) bias = ConstView(bias->data, bias->dtype, {bias->shape[1]}, {1}, bias->device);
+  return validate_linear(false, views.a, views.weight.value(), views.d, bias, options, views.table);
 }
 
 std::optional<PackedLayout> weight_layout(const Workload& workload) {
   if (!workload.packing) return std::nullopt;
-  return layout_of(*workload.packing, workload.a.type, 1, workload.n, workload.k);
+  return layout_of(*workload.packing, workload.a.type, workload.grouped() ? std::ssize(workload.groups) : 1, workload.n,
+                   workload.k);
 }
 
 std::pair<std::int64_t, std::int64_t> packed_strides(Order order, std::int64_t rows, std::int64_t columns) {
@@ -89,6 +89,7 @@ void check_size(const Workload& workload) {
 Views unbound_views(const Workload& workload, Device device) {
   static float stand_in = 0;
   Views views = workload.grouped() ? grouped_views(workload, device) : dense_views(workload, device);
+  if (const auto layout = weight_layout(workload)) views.weight = PackedWeight{nullptr, *layout, device};
   views.epilogue.scales = unbound_scales(workload, device);
   views.epilogue.output_scale = workload.fp8.output_scale;
   if (workload.fp8.amax) views.epilogue.amax = &stand_in;
@@ -110,7 +111,8 @@ double byte_count(const Workload& workload) {
   const std::optional<PackedLayout> layout = weight_layout(workload);
   return total(workload, [&](double m, double n, double k) {
     if (workload.grouped() && m * n == 0) return 0.0;
-    const double b_bytes = layout ? weight_bytes(*layout) : size_of(workload.b.type) * k * n;
+    const double b_bytes =
+        layout ? weight_bytes(*layout) / static_cast<double>(layout->matrices) : size_of(workload.b.type) * k * n;
     return size_of(workload.a.type) * m * k + b_bytes + output_bytes * m * n;
   });
 }
@@ -153,7 +155,9 @@ std::string shape_text(const Workload& workload) {
   const std::string shape = fmt::format("{}x{}x{}", workload.m, workload.n, workload.k);
   if (workload.grouped()) {
     const std::size_t count = workload.groups.size();
-    const char* kind = workload.form == Form::rows ? "of rows in" : "of K in";
+    const char* kind = workload.form == Form::depth    ? "of K in"
+                       : workload.form == Form::masked ? "masked in"
+                                                       : "of rows in";
     return fmt::format("{} group{} {} {}", count, count == 1 ? "" : "s",
                        workload.form == Form::list ? "in a list, up to" : kind, shape);
   }

@@ -10,6 +10,7 @@
 #include "cli/check/arithmetic.cuh"
 #include "cli/input/packing.hpp"
 #include "raddle/gemm.hpp"
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 
@@ -47,10 +48,12 @@ struct Fp8Options {
   [[nodiscard]] bool sums_whole_k() const { return fast_accum && !has_blocks(); }
 };
 
-/// Groups divide the rows of A and D, or divide K, or are a list of unrelated GEMMs.
-enum class Form : unsigned char { dense, rows, depth, list };
+/// Groups divide the rows of A and D, or divide K, or are a list of unrelated GEMMs, or have the first rows of a matrix
+/// each.
+enum class Form : unsigned char { dense, rows, depth, list, masked };
 
-/// Of a grouped workload, the size that the groups divide is their total, and the others are their largest.
+/// Of a grouped workload, the size that the groups divide is their total, and the others are their largest. A masked
+/// one's M is the rows that each matrix has.
 struct Workload {
   std::int64_t m = 0;
   std::int64_t n = 0;
@@ -84,8 +87,8 @@ struct Views {
   std::optional<PackedWeight> weight{};  // takes the place of B
 };
 
-/// The row of bias, as the [N] that raddle::linear takes.
-std::optional<ConstView> linear_bias(const Views& views);
+/// The call of views that have a packed weight.
+ValidCall<LinearPass> linear_call(const Views& views, const Options& options);
 
 /// Absent unless B is a packed weight.
 std::optional<PackedLayout> weight_layout(const Workload& workload);

@@ -169,7 +169,10 @@ Launch Operands::gemm(Options options) const {
   options.workspace_bytes = workspace_bytes_;
   return [this, options = std::move(options)](int set) {
     const Views operands = views(set);
-    if (operands.weight) return linear(operands.a, *operands.weight, operands.d, linear_bias(operands), options);
+    if (operands.weight) {
+      const CallName name("linear");
+      return run(linear_call(operands, options), options);
+    }
     if (workload_.form == Form::list) return grouped_gemm(list_of(workload_, operands), options);
     if (workload_.grouped()) {
       return grouped_gemm(operands.a, operands.b, operands.d, groups_of(operands), operands.epilogue, options);

@@ -58,7 +58,7 @@ Scale random_scale(const PackedLayout& layout, u64 word) {
 float global_scale_of(const PackedLayout& layout) { return layout.has_global_scale ? kE2m1Scale : 1; }
 
 void fill_weight(Machine& machine, const PackedLayout& layout, u64 seed, const Copies& packed, const Copies& expanded) {
-  const i64 rows = layout.rows;
+  const i64 rows = layout.matrices * layout.rows;
   const i64 columns = layout.columns;
   const i64 groups = ceil_div(columns, layout.group_size);
   const WeightFormat format = layout.format;
@@ -93,10 +93,15 @@ void fill_weight(Machine& machine, const PackedLayout& layout, u64 seed, const C
     }
   });
 
-  ConstWeightParts parts{codes, scales};
-  if (layout.has_zeros) parts.zeros = zeros;
+  const auto in_matrices = [&](View view) {
+    view.shape = {layout.matrices, layout.rows, view.shape[2]};
+    view.strides[0] = layout.rows * view.shape[2];
+    return view;
+  };
+  ConstWeightParts parts{in_matrices(codes), in_matrices(scales)};
+  if (layout.has_zeros) parts.zeros = in_matrices(zeros);
   if (layout.has_global_scale)
-    parts.global_scale = ConstView(global.data(), DType::f32, {1, rows}, {rows, 1}, Device::cpu());
+    parts.global_scale = row_major<const void>(global.data(), DType::f32, layout.matrices, layout.rows, Device::cpu());
   pack_weight(parts, layout, bytes.data);
   write_copies(machine, packed, bytes.data);
   write_copies(machine, expanded, values.data);

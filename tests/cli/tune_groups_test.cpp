@@ -62,6 +62,33 @@ TEST_F(TunedGroups, RowsThatTheHostCannotTellApartShareOneWinner) {
   EXPECT_THAT(again, testing::ContainsRegex("even forward +2 .*skewed forward +2 "));
 }
 
+TEST_F(TunedGroups, MaskedGroupsHaveEntriesOfTheirOwn) {
+  const std::string header = "name,n,k,group_sizes,masked_rows,has_bias\n";
+  for (const std::string types : {"", " --dtype=e4m3 --recipe=block"}) {
+    scratch_.write("suite.csv", header + "masked,48,80,70 0 3,96,true\n");
+    EXPECT_THAT(run("tune suite.csv --swizzle_size=5 --candidates=2" + types), HasSubstr("Saved 1 winner"));
+    scratch_.write("suite.csv", header + "masked,48,80,1 96 9,96,true\ndivided,48,80,1 96 9,,true\n");
+    EXPECT_THAT(run("bench suite.csv --output=out.csv" + types), HasSubstr("Tuned: 1 of 2 rows"));
+    EXPECT_THAT(scratch_.table("out.csv").at(0),
+                IsSupersetOf(Row{{"group", "5"}, {"tokens", "106"}, {"disposition", "passed"}}));
+  }
+  scratch_.write("suite.csv", header + "masked,48,80,70 0 3,69,true\n");
+  scratch_.expect_refusal("tune suite.csv --device=sim", "masked_rows is '69', but must be at least the largest");
+}
+
+TEST_F(TunedGroups, TheExpertsLayerFollowsTheFileForPackedWeights) {
+  const std::string kernel = "_256x16to128x64_";
+  const std::string layer = "explain --operation=moe_experts --m=16 --top_k=2 --num_groups=4 --k=256 --n=128 --B=";
+  for (const std::string format : {"int4", "nvfp4"}) {
+    scratch_.write("suite.csv", "n,k,group_sizes,b\n256,128,9 0 20 3," + format + "\n");
+    EXPECT_THAT(scratch_.succeed(layer + format + " --device=sim"), Not(HasSubstr(kernel)));
+    EXPECT_THAT(run("tune suite.csv --candidates=1 --kernels=" + kernel), HasSubstr("Saved 1 winner"));
+    EXPECT_EQ(occurrences(run(layer + format), kernel), 1) << format;
+  }
+  scratch_.write("suite.csv", "n,k,group_sizes,b\n256,128,9 0 20 3,row\n");
+  scratch_.expect_refusal("tune suite.csv --device=sim", "must be empty or a packed weight");
+}
+
 TEST(OverallWinner, HasTheLeastTimeOfThoseThatFinishedEveryFinal) {
   using namespace detail::cli;
   const auto timed = [](std::initializer_list<std::optional<double>> times) {

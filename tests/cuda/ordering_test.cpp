@@ -54,6 +54,7 @@ constexpr const char* kLateCopy = R"(
     u64 count;
   };
   RADDLE_KERNEL(late_copy, Params, 1024, 1) {
+    arch::wait_for_prior_grid();
     arch::release_next_grid();
     const long long start = clock64();
     while (clock64() - start < 2'000'000) __nanosleep(1000);
@@ -78,7 +79,9 @@ void expect_waits_for_producer(Product& product, const std::vector<Way>& all) {
   run_each(product, all, stream);
   for (const Way& way : all) {
     const auto work = [&] {
+      // In a graph, the product starts early only behind a kernel that does.
       late_copy.launch({.blocks = 4, .threads = 1024}, stream.get(), &params);
+      late_copy.launch({.blocks = 4, .threads = 1024, .dependent = gpu(0).arch >= 90}, stream.get(), &params);
       product.run(way.options(stream));
     };
     product.arena().fill(0xff);
@@ -102,6 +105,34 @@ TEST_F(Ordering, SoDoesOneThatRepacks) {
   Product product(255, 257, 1023);
   expect_waits_for_producer(product, {{"", Split::none}, {"", Split::parallel, 2}});
 }
+
+#if CUDA_VERSION >= 12040
+TEST_F(Ordering, ACapturedCallStartsEarlyOnlyBehindAKernelThatLetsIt) {
+  if (gpu(0).arch < 90 || driver().cuGraphNodeGetDependencies == nullptr) GTEST_SKIP() << "no programmatic edges";
+  const Stream stream;
+  const Kernel foreign(cluster_probe(gpu(0).arch));
+  const Product product(64, 64, 64);
+  const Options options{.stream = stream.get(), .schedule = {Split::none}};
+  const auto starts_early = [&] {
+    product.run(options);
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    const CUgraphNode* newest = nullptr;
+    std::size_t count = 0;
+    RADDLE_CUDA(cuStreamGetCaptureInfo, stream.get(), &status, nullptr, nullptr, &newest, &count);
+    CUgraphNode before = nullptr;
+    CUgraphEdgeData edge{};
+    RADDLE_CUDA(cuGraphNodeGetDependencies, *newest, &before, &edge, &count);
+    return edge.type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+  };
+  const Graph graph(stream, [&] {
+    foreign.launch({.blocks = 1, .threads = 1}, stream.get(), &options);
+    EXPECT_FALSE(starts_early());
+    EXPECT_TRUE(starts_early()) << "behind a call of its own";
+    foreign.launch({.blocks = 1, .threads = 1, .dependent = true}, stream.get(), &options);
+    EXPECT_TRUE(starts_early()) << "behind a dependent launch";
+  });
+}
+#endif
 
 /// X is multiplied again and again by the matrix that rotates its columns, between two buffers: each call reads what
 /// the last one wrote, and overwrites what the last one read, in its operands and in the workspace.

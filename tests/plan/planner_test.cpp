@@ -38,7 +38,8 @@ TEST(Planner, SweepingMOnOneWeightNeedsAtMost24KernelsThatCanBeBuiltAhead) {
     std::int64_t k;
     const char* orders;
   };
-  for (const auto& [n, k, orders] : {Weight{6144, 4096, "rcr"}, {2112, 7168, "rrr"}, {50257, 1001, "rcr"}}) {
+  for (const auto& [n, k, orders] :
+       {Weight{6144, 4096, "rcr"}, {2112, 7168, "rrr"}, {50257, 1001, "rcr"}, {64, 4096, "rcr"}, {4096, 64, "rrr"}}) {
     std::set<std::string> warmed;
     for (const Kernel* kernel : kernels_for_any_m(problem_of(4096, n, k, orders), h100(), {})) {
       warmed.insert(kernel->source.name);
@@ -55,7 +56,7 @@ TEST(Planner, SweepingMOnOneWeightNeedsAtMost24KernelsThatCanBeBuiltAhead) {
   }
 }
 
-TEST(Planner, AlignedProblemsNeedWorkspaceOnlyToSplitAndAtMost32Megabytes) {
+TEST(Planner, AlignedProblemsNeedWorkspaceOnlyToSplitOrPaceAndAtMost32Megabytes) {
   std::mt19937 random(4);
   int splits = 0;
   for (int trial = 0; trial < 400; ++trial) {
@@ -67,7 +68,7 @@ TEST(Planner, AlignedProblemsNeedWorkspaceOnlyToSplitAndAtMost32Megabytes) {
     EXPECT_LE(plan_of(list).workspace_bytes, 32'000'000U);
     EXPECT_TRUE(list.gemm.value().repacks.empty());
     if (list.gemm.value().schedule.shares == 0) {
-      EXPECT_EQ(plan_of(list).workspace_bytes, 0U);
+      EXPECT_EQ(plan_of(list).workspace_bytes, list.gemm.value().hints.paced_periods > 0 ? 256U : 0U);
     }
     splits += plan_of(list).workspace_bytes > 0 ? 1 : 0;
   }
@@ -131,6 +132,17 @@ TEST(Planner, ChoosesByRegime) {
   const Candidate plain_order =
       choice(16384, 16384, 16384, {.kernel = kernel_name(large.kernel), .schedule = {.raster_group = 1}});
   EXPECT_GT(plain_order.estimate.dram_bytes, 3 * large.estimate.dram_bytes);
+}
+
+TEST(Planner, PacesOnlyLongLaunchesWhoseOperandsExceedL2) {
+  const auto periods = [](std::int64_t m, std::int64_t n, std::int64_t k) {
+    const Preferences forced{.kernel = "cooperative_128x256x64_2x1*_ab_", .schedule = {Split::none}};
+    return assemble(problem_of(m, n, k), h100(), forced).gemm.value().hints.paced_periods;
+  };
+  EXPECT_EQ(periods(8448, 8192, 8192), 16U * 128 / 8);
+  EXPECT_EQ(periods(4096, 4096, 4096), 0U);
+  EXPECT_EQ(periods(32768, 32768, 256), 0U);
+  EXPECT_EQ(periods(1 << 20, 256, 8192), 0U) << "no two tiles share rows of A";
 }
 
 TEST(Planner, UnaskedItsClustersFitAnyFewFreeSms) {

@@ -25,6 +25,12 @@ PlacedMatrix unstored(DType type, std::int64_t rows, std::int64_t columns) {
   return {{}, Matrix{type, rows, columns, 1, round_up<std::int64_t>(columns, 8), 1}.canonical()};
 }
 
+PlacedMatrix as_batch_of_rows(const PlacedMatrix& rows) {
+  const Matrix& given = rows.matrix;
+  return {rows.place,
+          {given.dtype, 1, given.columns, given.rows, 0, given.column_stride, given.row_stride, given.base_aligned}};
+}
+
 bool can_fuse_gate(const PlanBuilder& plan, const Matrix& tokens, std::int64_t width,
                    const std::optional<PlacedMatrix>& kept) {
   return !plan.on_cpu() && plan.gpu().arch == 90 && size_of(tokens.dtype) == 2 && width > 0 && width % 8 == 0 &&
@@ -52,6 +58,11 @@ void LayerGemm::set_scales(Scaling scaling, const PlacedMatrix& a, const PlacedM
 void LayerGemm::set_result(const PlacedMatrix& d) {
   problem.d = in_batch(d.matrix, problem.batch());
   places[Buffer::d] = d.place;
+}
+
+void LayerGemm::set_bias(const PlacedMatrix& rows) {
+  problem.bias = as_batch_of_rows(rows).matrix;
+  places[Buffer::bias] = rows.place;
 }
 
 void LayerGemm::add_to_result(Place one) {

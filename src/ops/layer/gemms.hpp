@@ -20,6 +20,9 @@ QuantizedOutput take_quantized(PlanBuilder& plan, std::int64_t rows, std::int64_
 /// The shape of a D that a gate takes the place of.
 PlacedMatrix unstored(DType type, std::int64_t rows, std::int64_t columns);
 
+/// [E,N] as [E,1,N].
+PlacedMatrix as_batch_of_rows(const PlacedMatrix& rows);
+
 /// Whether a GEMM's epilogue can apply a gate of this width, or its derivative.
 bool can_fuse_gate(const PlanBuilder& plan, const Matrix& tokens, std::int64_t width,
                    const std::optional<PlacedMatrix>& kept);
@@ -30,6 +33,8 @@ struct LayerGemm {
   /// Both are as their factors lie in the GEMM. Under block scaling, `b_block` of B's columns share a scale.
   void set_scales(Scaling scaling, const PlacedMatrix& a, const PlacedMatrix& b, int b_block);
   void set_result(const PlacedMatrix& d);
+  /// A row for each matrix of the batch.
+  void set_bias(const PlacedMatrix& rows);
   /// `one` is an argument that is 1.
   void add_to_result(Place one);
   /// On Hopper, for groups of rows in 16 bits.

@@ -8,13 +8,6 @@ namespace {
 
 using Role = GateConfig::Role;
 
-/// [E,N] as [E,1,N].
-PlacedMatrix as_batch_of_rows(const PlacedMatrix& rows) {
-  const Matrix& given = rows.matrix;
-  return {rows.place,
-          {given.dtype, 1, given.columns, given.rows, 0, given.column_stride, given.row_stride, given.base_aligned}};
-}
-
 }  // namespace
 
 Weights LayerParts::weights(LayerSlot slot) const {
@@ -59,10 +52,7 @@ LayerGemm LayerParts::product(const Factor& rows, const Weights& weights, const 
   const Factor right = layer_.in_fp8 && !weights.scales ? quantized_weights(plan_, weights.values)
                                                         : Factor{weights.values, weights.scales};
   LayerGemm made = gemm(Grouped::m_grouped, rows, right.values, result);
-  if (weights.bias) {
-    made.problem.bias = as_batch_of_rows(*weights.bias).matrix;
-    made.places[Buffer::bias] = weights.bias->place;
-  }
+  if (weights.bias) made.set_bias(*weights.bias);
   if (layer_.in_fp8) made.set_scales(Scaling::block, rows.scales.value(), right.scales.value(), kScaleBlock);
   if (weights.second) made.add_product(*weights.second);
   if (weights.packed) multiply_by_packed(plan_, made, *weights.packed, sorting_.ends);

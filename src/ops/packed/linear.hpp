@@ -11,6 +11,7 @@ enum class LinearSlot : unsigned char {
   x,  // in the backward pass, the output's gradient
   weight,
   bias,
+  sizes,
   out,  // there, x's gradient
   end,
 };
@@ -25,8 +26,11 @@ struct LinearPass : SlotMatrices<LinearSlot::end> {
 /// As the caller knows it.
 const char* name_of(LinearSlot slot, bool is_backward);
 
+/// With `sizes`, the forward pass has a matrix and a row of bias for each group of x's rows, and the groups cover them
+/// all. That is the GEMM of an experts layer by itself, for `raddle bench` and `tune`.
 ValidCall<LinearPass> validate_linear(bool is_backward, const ConstView& x, const PackedWeight& weight, const View& out,
-                                      const std::optional<ConstView>& bias, const Options& options);
+                                      const std::optional<ConstView>& bias, const Options& options,
+                                      const std::optional<ConstView>& sizes = {});
 
 /// Its B is packed, or has been expanded where no kernel decodes it. `plan` gets the launches that come before it.
 LayerGemm gemm_of(PlanBuilder& plan, const LinearPass& pass);
