@@ -86,7 +86,11 @@ class Model {
                            (grouped() ? rates_.table + rates_.last_tiles * dram / std::max(whole - 0.5, 1.0) : 0) +
                            rates_.work_energy * work + rates_.tensor_energy * k_blocks * tensor_time() +
                            fill_time(Side::a) + fill_time(Side::b);
-    return soft_maximum({running, rates_.turnover * std::sqrt(crowding())}, rates_.turnover_sharpness) +
+    const double sustained =
+        rates_.sustained_shared * k_blocks * shared_time(1) + rates_.sustained_l2 * l2 + rates_.sustained_dram * dram;
+    const double tensor = k_blocks * tensor_time();
+    return sustained * tensor / (tensor + rates_.sustained_time) +
+           soft_maximum({running, rates_.turnover * std::sqrt(crowding())}, rates_.turnover_sharpness) +
            1000 * repack_microseconds(gemm_, gpu_);
   }
 

@@ -129,6 +129,10 @@ struct Rates {
   double split_write = 0;       // more, where D's lines start in the middle of a sector
   double drift = 0;             // share of L2 reads that misses in a long launch that is not paced
   double drift_k_blocks = 1;    // after which half of that does
+  double sustained_shared = 0;  // share of shared memory's time that the power limit adds to a long launch
+  double sustained_l2 = 0;      // likewise, of L2's
+  double sustained_dram = 0;    // likewise, of DRAM's
+  double sustained_time = 1;    // of the tensor cores, in a launch to which it adds half of that
   double split_code = 0;        // time more to start and end a kernel that can split K
   double dynamic_n_launch = 0;  // likewise, a kernel with a dynamic N
   double consumer_launch = 0;   // likewise, for each consumer

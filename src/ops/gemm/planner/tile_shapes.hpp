@@ -129,16 +129,14 @@ inline constexpr std::array<StandardShape, 22> kShapesForNarrowWeights{{
 }};
 
 /// Likewise where K is at most 256, so that the time goes into storing D.
-inline constexpr std::array<StandardShape, 20> kShapesForShortK{{
+inline constexpr std::array<StandardShape, 18> kShapesForShortK{{
     {{128, 256, 2, 1}, Orientation::as_given},
-    {whole(shallow({128, 256})), Orientation::as_given},
     {whole(shallow({256, 128})), Orientation::as_given},
     {thin(128, 128, 128, 2), Orientation::as_given},
     {thin(128, 128), Orientation::as_given},
     {thin(128, 128, 64), Orientation::as_given},
     {thin(128, 64), Orientation::as_given},
     {thin(64, 128), Orientation::as_given},
-    {thin(64, 256), Orientation::as_given},
     {whole({64, 128}), Orientation::as_given},
     {whole({64, 256}), Orientation::as_given},
     {{128, 128}, Orientation::as_given},
@@ -153,11 +151,10 @@ inline constexpr std::array<StandardShape, 20> kShapesForShortK{{
 }};
 
 /// For a column-major A, as in a weight gradient. TMA reads such an operand best in tiles of whole 128-byte lines.
-inline constexpr std::array<StandardShape, 22> kShapesForGradients{{
+inline constexpr std::array<StandardShape, 20> kShapesForGradients{{
     {{128, 256, 2, 1}, Orientation::as_given},
     {{128, 256, 2, 1}, Orientation::swapped},
     {{192, 192, 1, 2}, Orientation::swapped},
-    {{256, 128, 2, 1}, Orientation::as_given},
     {{192, 128}, Orientation::as_given},
     {whole({192, 128}), Orientation::swapped},
     {whole({192, 96}), Orientation::as_given},
@@ -173,7 +170,6 @@ inline constexpr std::array<StandardShape, 22> kShapesForGradients{{
     {thin(128, 64), Orientation::as_given},
     {thin(64, 128), Orientation::as_given},
     {half_sm(64, 32), Orientation::narrow},
-    {whole({128, 96, 2, 1}), Orientation::swapped},
     {whole({64, 128, 1, 2}), Orientation::as_given},
     {thin(64, 64), Orientation::as_given},
 }};
