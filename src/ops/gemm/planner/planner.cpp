@@ -116,6 +116,7 @@ std::vector<Candidate> rank(const Problem& problem, const Gpu& gpu, const Prefer
       !preferences.kernel.empty() || (preferences.schedule.split == Split::cluster && preferences.schedule.slices > 2);
   const int largest_cluster = asked ? kMaxClusterSize : 2;
   const char* refusal = nullptr;
+  const char* whole_tiles_refusal = nullptr;  // it says the least
   for (const KernelConfig& kernel : eligible_kernels(products, gpu, preferences)) {
     const Gemm& gemm = products.of(kernel);
     const Grid grid = grid_of(gemm, kernel, gpu, preferences.sm_limit);
@@ -130,10 +131,11 @@ std::vector<Candidate> rank(const Problem& problem, const Gpu& gpu, const Prefer
       if (scheduled.refusal == nullptr) {
         found.push_back({kernel, schedule, estimate(gemm, kernel, cut, schedule, scheduled, gpu, rates_for(kernel))});
       }
-      if (refusal == nullptr) refusal = scheduled.refusal;
+      const char*& first = kernel.whole_tiles ? whole_tiles_refusal : refusal;
+      if (first == nullptr) first = scheduled.refusal;
     }
   }
-  if (found.empty()) refuse_schedule(problem, preferences, refusal);
+  if (found.empty()) refuse_schedule(problem, preferences, refusal != nullptr ? refusal : whole_tiles_refusal);
   std::stable_sort(found.begin(), found.end(), [](const Candidate& a, const Candidate& b) {
     return a.estimate.microseconds < b.estimate.microseconds;
   });
