@@ -183,7 +183,7 @@ def new_gemms(name: str, draws: Draws, fits: Callable[[Gemm], bool], taken: set[
 
 def shapes_of(suite: Path) -> set[Key]:
     try:
-        lines = csv.DictReader(suite.read_text(encoding="utf-8-sig").splitlines())
+        lines = csv.DictReader(suite.read_text(encoding="utf-8-sig").lower().splitlines())
         if not {"m", "n", "k"} <= set(lines.fieldnames or ()):
             raise ValueError("its first line must name the columns m, n and k, between commas")
         return {key_of(*(int(line[axis] or "") for axis in "mnk")) for line in lines}

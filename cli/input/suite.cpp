@@ -272,7 +272,7 @@ class RowParser {
   }
 
   [[nodiscard]] Packing packing(WeightFormat format, const Workload& types) const {
-    if (!is_float(types.a.type) || types.tf32) refuse(kB, "row or column unless --dtype is f16, bf16 or f32");
+    if (!is_float(types.a.type) || types.tf32) refuse(kB, "no packed weight unless --dtype is f16, bf16 or f32");
     const bool has_zeros = boolean(kZeroPoints);
     if (has_zeros && !takes_zero_points(format)) refuse(kZeroPoints, "false unless b is int4 or int8");
     return {format, cell(kGroupSize).empty() ? 0 : extent(kGroupSize), has_zeros};
@@ -290,15 +290,16 @@ bool repeats_header(const Header& header, const std::vector<std::string>& cells)
 
 /// Whoever writes such a column expects it to set the problem, unlike one of notes or results.
 void report_unread_columns(const std::string& path, const Header& header) {
-  constexpr std::string_view kNames[] = {"dtype", "recipe",     "fast_accum", "batch", "batch_count",
-                                         "bias",  "activation", "alpha",      "beta",  "format"};
+  constexpr std::string_view kNames[] = {"dtype",  "recipe",      "fast_accum", "batch", "batch_count",
+                                         "bias",   "activation",  "alpha",      "beta",  "format",
+                                         "masked", "masked rows", "masked_rows"};
+  const std::string_view read =
+      header.grouped() ? "'b', 'has_bias' and 'masked_rows'" : "orders, 'batches' and 'has_bias'";
   for (const std::string_view name : kNames) {
-    if (std::ranges::find(header.names, name) == header.names.end()) continue;
+    const bool is_read = header.grouped() && name == kColumnNames[kMaskedRows];
+    if (is_read || std::ranges::find(header.names, name) == header.names.end()) continue;
     Progress::write_above(
-        stderr,
-        fmt::format(
-            "raddle: {}: the column '{}' is ignored: a suite sets only sizes, orders, 'batches' and 'has_bias'\n", path,
-            name));
+        stderr, fmt::format("raddle: {}: the column '{}' is ignored: a suite sets only sizes, {}\n", path, name, read));
   }
 }
 
@@ -392,8 +393,11 @@ void add_mode_columns(Record& record, const Workload& workload) {
 }
 
 void add_packing_columns(Record& record, const Workload& workload) {
-  if (workload.grouped()) return;
   const std::optional<PackedLayout> layout = weight_layout(workload);
+  if (workload.grouped()) {
+    record.emplace_back(kColumnNames[kMaskedRows], workload.form == Form::masked ? std::to_string(workload.m) : "");
+    record.emplace_back(kColumnNames[kB], layout ? name_of(layout->format) : "");
+  }
   record.emplace_back(kColumnNames[kGroupSize], layout ? std::to_string(layout->group_size) : "");
   record.emplace_back(kColumnNames[kZeroPoints], layout ? fmt::format("{}", layout->has_zeros) : "");
 }

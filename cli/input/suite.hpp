@@ -37,7 +37,8 @@ Record suite_columns(const SuiteRow& row);
 /// Appends the columns recipe and fast_accum.
 void add_mode_columns(Record& record, const Workload& workload);
 
-/// Unless it is grouped, appends the columns group_size and zero_points. They are empty without a packed weight.
+/// Appends the columns group_size and zero_points, which are empty without a packed weight. If it is grouped,
+/// masked_rows and b come before them.
 void add_packing_columns(Record& record, const Workload& workload);
 
 /// Appends the column batches unless it is grouped, and then has_bias.

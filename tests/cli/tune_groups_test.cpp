@@ -70,7 +70,7 @@ TEST_F(TunedGroups, MaskedGroupsHaveEntriesOfTheirOwn) {
     scratch_.write("suite.csv", header + "masked,48,80,1 96 9,96,true\ndivided,48,80,1 96 9,,true\n");
     EXPECT_THAT(run("bench suite.csv --output=out.csv" + types), HasSubstr("Tuned: 1 of 2 rows"));
     EXPECT_THAT(scratch_.table("out.csv").at(0),
-                IsSupersetOf(Row{{"group", "5"}, {"tokens", "106"}, {"disposition", "passed"}}));
+                IsSupersetOf(Row{{"group", "5"}, {"tokens", "106"}, {"masked_rows", "96"}, {"disposition", "passed"}}));
   }
   scratch_.write("suite.csv", header + "masked,48,80,70 0 3,69,true\n");
   scratch_.expect_refusal("tune suite.csv --device=sim", "masked_rows is '69', but must be at least the largest");

@@ -81,11 +81,11 @@ const char* broken_cluster_rule(const Grid& grid, const KernelConfig& kernel, in
   const std::int64_t size = std::int64_t{grid.cluster_ctas} * slices;
   if (size > kMaxClusterSize) return "a cluster has at most 8 blocks, those that share a multicast included";
   if (gpu.clusters.at(static_cast<std::size_t>(size)) == 0) return "the GPU has no clusters of that size";
-  if (!reduces_in_cluster(kernel)) return "a split in a cluster takes a multicast tile of at most 16384 elements";
-  if (partial_bytes(kernel) > kernel.stages * stage_bytes(kernel)) return "the tile's sums do not fit its stages";
   if (grid.sm_limit > 0 && grid.cluster_tiles * size > grid.sm_limit) {
     return "a split in a cluster takes a block for each slice, and they exceed sm_limit";
   }
+  if (!reduces_in_cluster(kernel)) return "a split in a cluster takes a multicast tile of at most 16384 elements";
+  if (partial_bytes(kernel) > kernel.stages * stage_bytes(kernel)) return "the tile's sums do not fit its stages";
   return nullptr;
 }
 
