@@ -69,10 +69,10 @@ TEST_P(GroupedRuns, BenchGivesEachPassItsRates) {
   EXPECT_THAT(printed, AllOf(HasSubstr("geomean TFLOP/s"), Not(HasSubstr("aseline")),
                              testing::ContainsRegex("train +weight_gradient +2/2"),
                              testing::ContainsRegex("decode +forward +1/1")));
-  EXPECT_THAT(
-      scratch_.read("out.csv"),
-      StartsWith("class,name,pass,groups,tokens,n,k,kernel,split,slices,raster,group,"
-                 "time_us,tflops,gbps,disposition,dtype,device,recipe,fast_accum,window_ms,foreign_us,has_bias\n"));
+  EXPECT_THAT(scratch_.read("out.csv"),
+              StartsWith("class,name,pass,groups,tokens,n,k,kernel,split,slices,raster,group,"
+                         "time_us,tflops,gbps,disposition,dtype,device,recipe,fast_accum,window_ms,foreign_us,"
+                         "masked_rows,b,group_size,zero_points,has_bias\n"));
   const std::vector<Row> rows = scratch_.table("out.csv");
   ASSERT_EQ(rows.size(), 7);
   for (const Row& row : rows) EXPECT_EQ(row.at("disposition"), "passed");
