@@ -34,28 +34,30 @@ void add_fp8_mode(CLI::App& app, ProblemFlags& flags) {
 }
 
 std::vector<CLI::Option*> add_problem(CLI::App& app, ProblemFlags& flags) {
-  return {add(app, "--operation,--function", flags.operation, "NAME", "gemm or grouped_gemm (gemm)"),
-          add(app, "--m", flags.m, "LIST", "Rows of A and D: numbers, first:last[:step], rand:min:max:count (1024)"),
-          add(app, "--n", flags.n, "LIST", "Columns of B and D (1024)"),
-          add(app, "--k", flags.k, "LIST", "Columns of A and rows of B (1024)"),
-          add(app, "--batch_count,--batch-count", flags.batch_count, "LIST", "Matrices in a batch (1)"),
-          add(app, "--num_groups,--num-groups", flags.num_groups, "LIST", "Groups, each of --m, --n and --k (1)"),
-          add(app, "--problem-sizes", flags.problem_sizes, "SIZES", "Each group's own sizes: [MxNxK][MxNxK]"),
-          add(app, "--problem-sizes-file", flags.problem_sizes_file, "FILE", "Likewise, one MxNxK a line"),
-          add(app, "--A", flags.a, "TYPE[:ORDER]", "f16, bf16, tf32, f32, e4m3, e5m2 or s8; row or column (bf16:row)"),
-          add(app, "--B", flags.b, "TYPE[:ORDER]",
-              "(A's type, column), or a packed weight: int4, int8, fp8, mxfp4, nvfp4 or nf4"),
-          add(app, "--group_size,--group-size", flags.group_size, "LIST",
-              "How much of a packed weight's K shares a scale (by its format)"),
-          add_switch(app, "--zero_points,--zero-points", flags.zero_points, "Give int4 or int8 weights zero points"),
-          add(app, "--C", flags.c, "TYPE[:ORDER]", "Read if beta is not 0 (like D)"),
-          add(app, "--D", flags.d, "TYPE[:ORDER]", "f16, bf16, f32, e4m3, e5m2 or s32 (like C; else by A's type, row)"),
-          add(app, "--alpha", flags.alpha, "NUMBER", "Scales A B (1)"),
-          add(app, "--beta", flags.beta, "NUMBER", "Scales C (0)"),
-          add(app, "--bias", flags.bias, "TYPE[:ORDER]", "Adds a row (1xN) or a column (Mx1) (none)"),
-          add(app, "--activation", flags.activation, "NAME", "none, relu, gelu or silu (none)"),
-          add(app, "--output_scale,--output-scale", flags.output_scale, "NUMBER", "Scales an fp8 D (1)"),
-          add_switch(app, "--amax", flags.amax, "Have an fp8 product find its largest magnitude")};
+  return {
+      add(app, "--operation,--function", flags.operation, "NAME", "gemm or grouped_gemm (gemm)"),
+      add(app, "--m", flags.m, "LIST", "Rows of A and D: numbers, first:last[:step], rand:min:max:count (1024)"),
+      add(app, "--n", flags.n, "LIST", "Columns of B and D (1024)"),
+      add(app, "--k", flags.k, "LIST", "Columns of A and rows of B (1024)"),
+      add(app, "--batch_count,--batch-count", flags.batch_count, "LIST", "Matrices in a batch (1)"),
+      add(app, "--num_groups,--num-groups", flags.num_groups, "LIST", "Groups, each of --m, --n and --k (1)"),
+      add(app, "--problem-sizes", flags.problem_sizes, "SIZES", "Each group's own sizes: [MxNxK][MxNxK]"),
+      add(app, "--problem-sizes-file", flags.problem_sizes_file, "FILE", "Likewise, one MxNxK a line"),
+      add(app, "--A", flags.a, "TYPE[:ORDER]", "f16, bf16, tf32, f32, f64, e4m3, e5m2 or s8; row or column (bf16:row)"),
+      add(app, "--B", flags.b, "TYPE[:ORDER]",
+          "(A's type, column), or a packed weight: int4, int8, fp8, mxfp4, nvfp4 or nf4"),
+      add(app, "--group_size,--group-size", flags.group_size, "LIST",
+          "How much of a packed weight's K shares a scale (by its format)"),
+      add_switch(app, "--zero_points,--zero-points", flags.zero_points, "Give int4 or int8 weights zero points"),
+      add(app, "--C", flags.c, "TYPE[:ORDER]", "Read if beta is not 0 (like D)"),
+      add(app, "--D", flags.d, "TYPE[:ORDER]",
+          "f16, bf16, f32, f64, e4m3, e5m2 or s32 (like C; else by A's type, row)"),
+      add(app, "--alpha", flags.alpha, "NUMBER", "Scales A B (1)"),
+      add(app, "--beta", flags.beta, "NUMBER", "Scales C (0)"),
+      add(app, "--bias", flags.bias, "TYPE[:ORDER]", "Adds a row (1xN) or a column (Mx1) (none)"),
+      add(app, "--activation", flags.activation, "NAME", "none, relu, gelu or silu (none)"),
+      add(app, "--output_scale,--output-scale", flags.output_scale, "NUMBER", "Scales an fp8 D (1)"),
+      add_switch(app, "--amax", flags.amax, "Have an fp8 product find its largest magnitude")};
 }
 
 CLI::Option* add_block(CLI::App& app, ProblemFlags& flags) {
@@ -102,7 +104,7 @@ CLI::Option* add_suite(CLI::App& app, SuiteFlags& flags) {
                            "A CSV file: class, name, m, n, k, a, b; or class, name, n, k, group_sizes");
   add(app, "--class", flags.classes, "PATTERNS", "Only rows whose class matches")->needs(suite);
   add(app, "--name", flags.names, "PATTERNS", "Only rows whose name matches")->needs(suite);
-  add(app, "--dtype", flags.dtype, "TYPE", "Of the suite's A and B: f16, bf16, tf32, f32, e4m3, e5m2 or s8 (bf16)")
+  add(app, "--dtype", flags.dtype, "TYPE", "Of the suite's A and B: f16, bf16, tf32, f32, f64, e4m3, e5m2 or s8 (bf16)")
       ->needs(suite);
   return suite;
 }

@@ -5,6 +5,7 @@
 #include "kernels/gemm_reduce/kernel.cuh"
 #include "kernels/gemm_sm80/kernel.cuh"
 #include "kernels/gemm_sm90/kernel.cuh"
+#include "kernels/gemm_vector/kernel.cuh"
 #include "kernels/group_table/kernel.cuh"
 #include "kernels/loss_reference/kernel.cuh"
 #include "kernels/loss_scale/kernel.cuh"
@@ -45,8 +46,18 @@ constexpr KernelConfig kPingPong{
 constexpr KernelConfig kTf32{{{Family::multistage, 80, false, Grouped::none, 64, 64, 32, 1, 1, 2, 2},
                               {.input = DType::f32, .tf32 = true, .stages = 3}},
                              kFused};
-constexpr KernelConfig kExact{{{Family::multistage, 90, false, Grouped::none, 64, 64, 16, 1, 1, 2, 2},
+constexpr KernelConfig kExact{{{Family::multistage, 86, false, Grouped::none, 64, 64, 16, 1, 1, 2, 2},
                                {.input = DType::f32, .a_major = Major::mn, .stages = 3}}};
+constexpr KernelConfig kF64{{{Family::multistage, 90, false, Grouped::none, 32, 32, 16, 1, 1, 2, 2},
+                             {.input = DType::f64, .stages = 3, .unaligned = true}},
+                            {.d_type = DType::f64, .bias = Bias::per_column, .bias_type = DType::f64}};
+constexpr KernelConfig kSplit{{{Family::cooperative, 90, false, Grouped::none, 128, 32, 32, 1, 1, 8, 1},
+                               {.input = DType::f32, .b_input = DType::bf16, .stages = 6, .promotes = true}}};
+constexpr KernelConfig kHopperF64{
+    {{Family::cooperative, 90, false, Grouped::none, 64, 16, 16, 1, 1, 4, 1}, {.input = DType::f64, .stages = 4}},
+    {.d_type = DType::f64, .d_aligned = true}};
+constexpr KernelConfig kVector{
+    {{Family::vector, 90, false, Grouped::none, 16, 8, 16, 1, 1, 8, 1, 0, true}, {.input = DType::f32, .stages = 4}}};
 constexpr KernelConfig kRows{{{Family::cooperative, 90, true, Grouped::m_grouped, 128, 32, 64, 2, 1, 8, 1, 16},
                               {.a_major = Major::mn, .stages = 4}},
                              kTransposed};
@@ -88,6 +99,7 @@ constexpr KernelConfig kExponentials{
     {.d_type = DType::bf16, .d_aligned = true, .bias = Bias::per_column, .exponentials = Exponentials::capped}};
 constexpr ElementwiseConfig kReduce{{.activation = Activation::silu}, DType::f32, Grouped::none, true};
 constexpr RepackConfig kRepack{.type = DType::bf16};
+constexpr RepackConfig kSplitting{.type = DType::f32, .whole_words = true, .splits = true};
 constexpr RepackConfig kPadding{.transposes = true, .whole_words = true, .pads_groups = true};
 constexpr QuantizeConfig kQuantize{.first = {DType::e4m3, Span::one, Span::all},
                                    .second = {DType::e5m2, Span::block, Span::one, true}};
@@ -134,6 +146,15 @@ void instantiate_loss(const TargetsParams& targets, const ReferenceParams& refer
   scale_rows<DType::f32, DType::bf16, DType::bf16>(rows);
   DeferredEntries<DType::bf16, DType::f32>::run(deferred);
   total_loss(total);
+}
+
+void instantiate_full_precision(const SplittingHopperParams& hopper, const MultistageParams& multistage,
+                                const RepackParams& repack) {
+  hopper_gemm<kSplit>(hopper);
+  Repack<kSplitting>(repack).run();
+  hopper_gemm<kHopperF64>(hopper);
+  multistage_gemm<kF64>(multistage);
+  vector_gemm<kVector>(multistage);
 }
 
 void instantiate_kernels(const HopperParams& hopper, const MultistageParams& multistage, const ReduceParams& partials,

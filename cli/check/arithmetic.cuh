@@ -106,8 +106,8 @@ struct ReferenceJob {
   Activation activation = Activation::none;
   Factors a_scales{};
   Factors b_scales{};
-  u8* overflows = nullptr;     // receives those ways, laid out like `d`; null unless the epilogue is in f32
-  Tolerance product{};         // of alpha times a sum, in f32
+  u8* overflows = nullptr;     // receives those ways, laid out like `d`; null for an integer D
+  Tolerance product{};         // of alpha times a sum, in f32 or f64
   bool scales_follow = false;  // the scales multiply that product, and not the sum
 };
 
@@ -166,7 +166,9 @@ RADDLE_DEVICE float widen_e4m3(u32 bits) {
   return (bits & 0x80) != 0 ? -magnitude : magnitude;
 }
 
-RADDLE_DEVICE double decode(DType type, u32 bits) {
+RADDLE_DEVICE double decode(DType type, u64 element) {
+  if (type == DType::f64) return __builtin_bit_cast(double, element);
+  const auto bits = static_cast<u32>(element);
   if (type == DType::e4m3) return widen_e4m3(bits);
   if (type == DType::e5m2) return widen_half(static_cast<u16>(bits << 8));
   if (type == DType::bf16) return float_of(bits << 16);
@@ -175,23 +177,26 @@ RADDLE_DEVICE double decode(DType type, u32 bits) {
   return type == DType::i8 ? static_cast<signed char>(bits) : static_cast<int>(bits);
 }
 
-RADDLE_DEVICE u32 load_bits(const void* data, DType type, i64 offset) {
+RADDLE_DEVICE u64 load_bits(const void* data, DType type, i64 offset) {
   if (size_of(type) == 1) return static_cast<const u8*>(data)[offset];
   if (size_of(type) == 2) return static_cast<const u16*>(data)[offset];
-  return static_cast<const u32*>(data)[offset];
+  if (size_of(type) == 4) return static_cast<const u32*>(data)[offset];
+  return static_cast<const u64*>(data)[offset];
 }
 
 RADDLE_DEVICE double load(const void* data, DType type, i64 offset) {
   return decode(type, load_bits(data, type, offset));
 }
 
-RADDLE_DEVICE void store_bits(void* data, DType type, i64 offset, u32 bits) {
+RADDLE_DEVICE void store_bits(void* data, DType type, i64 offset, u64 bits) {
   if (size_of(type) == 1) {
     static_cast<u8*>(data)[offset] = static_cast<u8>(bits);
   } else if (size_of(type) == 2) {
     static_cast<u16*>(data)[offset] = static_cast<u16>(bits);
+  } else if (size_of(type) == 4) {
+    static_cast<u32*>(data)[offset] = static_cast<u32>(bits);
   } else {
-    static_cast<u32*>(data)[offset] = bits;
+    static_cast<u64*>(data)[offset] = bits;
   }
 }
 
@@ -236,7 +241,13 @@ RADDLE_DEVICE u32 rounded_bits(DType type, float value) {
   return is_fp8(type) ? narrow_to_fp8(type, value) : narrow(type, value);
 }
 
-RADDLE_DEVICE u32 random_bits(const FillJob& job, i64 index) {
+/// A random value gets random bits below those of f32 too, so that a product in f32 cannot pass for one in f64.
+RADDLE_DEVICE u64 f64_bits(const Distribution& from, float value, u64 word) {
+  const bool is_random = from.kind <= Distribution::Kind::gaussian && from.grain == 0 && from.spread != 0 && value != 0;
+  return __builtin_bit_cast(u64, static_cast<double>(value)) | (is_random ? random_word(word, 0) >> 35 : 0);
+}
+
+RADDLE_DEVICE u64 random_bits(const FillJob& job, i64 index) {
   const DType type = job.target.type;
   const u64 word = random_word(job.seed, index);
   const bool integer = type == DType::i8 || type == DType::i32;
@@ -244,13 +255,14 @@ RADDLE_DEVICE u32 random_bits(const FillJob& job, i64 index) {
     return static_cast<u32>(word >> 32) % (2 * kLargestInteger + 1) - kLargestInteger;
   }
   const float value = drawn_value(job, index, word);
+  if (type == DType::f64) return f64_bits(job.distribution, value, word);
   if (integer) return static_cast<u32>(static_cast<int>(fminf(fmaxf(rintf(value), -kLargestInteger), kLargestInteger)));
   return type == DType::f32 && job.tf32 ? bits_of(value) & 0xffffe000U : rounded_bits(type, value);
 }
 
 RADDLE_DEVICE void fill_element(const FillJob& job, i64 index) {
   const Copies& target = job.target;
-  const u32 bits = random_bits(job, index);
+  const u64 bits = random_bits(job, index);
   for (int copy = 0; copy < target.copies; ++copy) {
     store_bits(target.data, target.type, copy * target.ld + index, bits);
   }
@@ -302,8 +314,8 @@ RADDLE_DEVICE double after_overflow(Activation activation, u32 way) {
 }
 
 /// Whether `bits` are exactly what an overflow in one of these ways stores. The NaN of an unwritten element is not.
-RADDLE_DEVICE bool is_overflow(u32 ways, Activation activation, double scale, DType type, u32 bits) {
-  if (bits == 0xffffffffU >> (32 - 8 * size_of(type))) return false;
+RADDLE_DEVICE bool is_overflow(u32 ways, Activation activation, double scale, DType type, u64 bits) {
+  if (bits == ~u64{0} >> (64 - 8 * size_of(type))) return false;
   const double result = decode(type, bits);
   for (u32 way = kOverflowsUp; way <= kOverflowsDown; ++way) {
     if ((ways & way) == 0) continue;
@@ -328,7 +340,7 @@ RADDLE_DEVICE void compare_element(const CompareJob& job, i64 index, Tally& tall
   const double allowed = job.tolerance.at(expected);
   for (int copy = 0; copy < result.copies; ++copy) {
     const i64 offset = copy * result.ld + index;
-    const u32 bits = load_bits(result.data, result.type, offset);
+    const u64 bits = load_bits(result.data, result.type, offset);
     if (fabs(clamped(decode(result.type, bits), job.tolerance.limit) - expected) <= allowed) continue;
     if (is_overflow(ways, job.activation, job.scale, result.type, bits)) continue;
     ++tally.wrong;

@@ -34,7 +34,7 @@ RADDLE_DEVICE void load_panel_of(const Strided& operand, const Corner& corner, P
 
   const i64 first = corner.offset + row * corner.row_stride + k * corner.k_stride;
   const i64 step = row_step * corner.row_stride + k_step * corner.k_stride;
-  u32 bits[kLoads];
+  Conditional<sizeof(Word) == 8, u64, u32> bits[kLoads];
   RADDLE_UNROLL
   for (int i = 0; i < kLoads; ++i) {
     const bool inside = row + i * row_step < corner.rows && k + i * k_step < corner.depth;
@@ -49,8 +49,10 @@ RADDLE_DEVICE void load_panel(const Strided& operand, const Corner& corner, Pane
     load_panel_of<u8>(operand, corner, panel);
   } else if (size_of(operand.type) == 2) {
     load_panel_of<u16>(operand, corner, panel);
-  } else {
+  } else if (size_of(operand.type) == 4) {
     load_panel_of<u32>(operand, corner, panel);
+  } else {
+    load_panel_of<u64>(operand, corner, panel);
   }
 }
 

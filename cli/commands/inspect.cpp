@@ -38,7 +38,7 @@ std::vector<ProblemFlags> every_type_and_order(const ProblemFlags& flags) {
     throw UsageError("--all chooses the types and orders itself, so --A, --B and --D cannot be given with it");
   }
   std::vector<ProblemFlags> variants;
-  for (const char* type : {"bf16", "f16", "tf32", "f32", "s8", "e4m3", "e5m2"}) {
+  for (const char* type : {"bf16", "f16", "tf32", "f32", "f64", "s8", "e4m3", "e5m2"}) {
     for (unsigned orders = 0; orders < 8; ++orders) {
       const auto order = [orders](unsigned bit) { return (orders & bit) != 0 ? "column" : "row"; };
       ProblemFlags& variant = variants.emplace_back(flags);

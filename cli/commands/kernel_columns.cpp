@@ -9,10 +9,16 @@
 namespace raddle::detail::cli {
 namespace {
 
-/// M, N and K of one MMA instruction. Each takes 32 bytes of K.
+bool uses_tensor_cores(const KernelConfig& kernel) {
+  if (kernel.family == Family::vector) return false;
+  return !kernel.is_exact_f32() || kernel.splits_f32() || kernel.multiplies_in_f64();
+}
+
+/// M, N and K of one MMA instruction. Each takes 32 bytes of K, or 8 elements in f64.
 std::array<int, 3> instruction_shape(const KernelConfig& kernel) {
-  if (kernel.is_exact_f32()) return {1, 1, 1};
-  const int k = 32 / size_of(kernel.input);
+  if (!uses_tensor_cores(kernel)) return {1, 1, 1};
+  if (kernel.multiplies_in_f64()) return {16, 8, 8};
+  const int k = 32 / size_of(kernel.b_input);
   if (kernel.uses_wgmma()) return {64, kernel.tile_n / kernel.warps_n, k};
   return {16, 8, k};
 }
@@ -34,8 +40,8 @@ std::string text(int number) { return std::to_string(number); }
 
 Record config_columns(const KernelConfig& kernel) {
   const std::array<int, 3> instruction = instruction_shape(kernel);
-  return {{"op_class", kernel.is_exact_f32() ? "simt" : "tensorop"},
-          {"accum", kernel.input == DType::i8 ? "s32" : "f32"},
+  return {{"op_class", uses_tensor_cores(kernel) ? "tensorop" : "simt"},
+          {"accum", kernel.input == DType::i8 ? "s32" : std::string(name_of(kernel.total_type()))},
           {"cta_m", text(kernel.tile_m)},
           {"cta_n", text(kernel.tile_n)},
           {"cta_k", text(kernel.tile_k)},

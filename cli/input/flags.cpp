@@ -39,7 +39,7 @@ TensorFlag parse_type(std::string_view flag, std::string_view text) {
   if (const auto type = parse_name<DType>(name); type && type != DType::i64) return {type, std::nullopt, false};
   const std::string formats = fmt::format(". --B, or a suite's column b, may be a packed weight: {}",
                                           detail::joined(names<WeightFormat>(), ", "));
-  throw UsageError("{} has the type {}, but the types are f16, bf16, tf32, f32, e4m3, e5m2, s8 and s32{}", flag,
+  throw UsageError("{} has the type {}, but the types are f16, bf16, tf32, f32, f64, e4m3, e5m2, s8 and s32{}", flag,
                    quoted_text(text), flag == "--B" || to_format(name) ? formats : "");
 }
 
@@ -70,9 +70,9 @@ Workload with_inputs(const TensorFlag& a, const TensorFlag& b) {
   return workload;
 }
 
-float parse_scalar(std::string_view flag, std::string_view text, double fallback) {
+double parse_scalar(std::string_view flag, std::string_view text, double fallback, DType inputs) {
   const double value = parse_real(flag, text, fallback);
-  if (std::abs(value) <= std::numeric_limits<float>::max()) return static_cast<float>(value);
+  if (inputs == DType::f64 || std::abs(value) <= std::numeric_limits<float>::max()) return value;
   throw UsageError("{} is {}, but must fit in an f32", flag, quoted_text(text));
 }
 
@@ -87,7 +87,7 @@ std::optional<Recipe> parse_recipe(std::string_view text, bool fp8) {
 Fp8Options parse_fp8(const ProblemFlags& flags, const Workload& types) {
   const bool fp8 = is_fp8(types.a.type);
   const Fp8Options options{parse_recipe(flags.recipe, fp8), parse_boolean("--fast_accum", flags.fast_accum, false),
-                           parse_scalar("--output_scale", flags.output_scale, 1),
+                           static_cast<float>(parse_scalar("--output_scale", flags.output_scale, 1, DType::f32)),
                            parse_boolean("--amax", flags.amax, false)};
   const auto refuse_if = [&](bool asked, const char* flag, const std::string& text) {
     if (!asked || fp8) return;
@@ -255,8 +255,8 @@ Workload parse_types(const ProblemFlags& flags) {
   Workload workload = with_inputs(a, b);
   if (!says_absent(flags.c) && flags.d.empty()) workload.d = parse_tensor("--C", flags.c).or_else(workload.d);
   workload.d = parse_tensor("--D", flags.d).or_else(workload.d);
-  workload.alpha = parse_scalar("--alpha", flags.alpha, 1);
-  workload.beta = parse_scalar("--beta", flags.beta, 0);
+  workload.alpha = parse_scalar("--alpha", flags.alpha, 1, workload.a.type);
+  workload.beta = parse_scalar("--beta", flags.beta, 0, workload.a.type);
   if (!says_absent(flags.c)) {
     const Tensor c = parse_tensor("--C", flags.c).or_else(workload.d);
     if (workload.beta != 0) workload.c = c;

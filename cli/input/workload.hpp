@@ -65,8 +65,8 @@ struct Workload {
   std::optional<Tensor> c{};     // present unless beta is 0
   std::optional<Tensor> bias{};  // a row (1xN) or a column (Mx1), shared by the batch; each group has its own
   bool tf32 = false;
-  float alpha = 1;
-  float beta = 0;
+  double alpha = 1;
+  double beta = 0;
   Activation activation = Activation::none;
   Form form = Form::dense;
   std::vector<Shape> groups{};

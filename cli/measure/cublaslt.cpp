@@ -80,6 +80,8 @@ cudaDataType_t data_type(DType type) {
       return CUDA_R_16BF;
     case DType::f32:
       return CUDA_R_32F;
+    case DType::f64:
+      return CUDA_R_64F;
     case DType::i8:
       return CUDA_R_8I;
     case DType::e4m3:
@@ -119,13 +121,21 @@ void set_bias(cublasLtMatmulDesc_t operation, const Views& views) {
   RADDLE_CUBLASLT(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, sizeof bias);
 }
 
+/// Of alpha, beta and the sums.
+DType scalar_type(const Workload& workload) {
+  if (workload.a.type == DType::i8) return DType::i32;
+  return workload.a.type == DType::f64 ? DType::f64 : DType::f32;
+}
+
 Shared<cublasLtMatmulDesc_t> make_operation(const Operands& operands) {
   const Workload& workload = operands.workload();
-  const bool integers = workload.a.type == DType::i8;
-  const cublasComputeType_t real = workload.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  const DType scalars = scalar_type(workload);
+  const cublasComputeType_t compute = scalars == DType::i32   ? CUBLAS_COMPUTE_32I
+                                      : scalars == DType::f64 ? CUBLAS_COMPUTE_64F
+                                      : workload.tf32         ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                              : CUBLAS_COMPUTE_32F;
   cublasLtMatmulDesc_t handle = nullptr;
-  RADDLE_CUBLASLT(cublasLtMatmulDescCreate, &handle, integers ? CUBLAS_COMPUTE_32I : real,
-                  integers ? CUDA_R_32I : CUDA_R_32F);
+  RADDLE_CUBLASLT(cublasLtMatmulDescCreate, &handle, compute, data_type(scalars));
   Shared<cublasLtMatmulDesc_t> operation(handle, api().cublasLtMatmulDescDestroy);
   const auto set = [handle](cublasLtMatmulDescAttributes_t attribute, auto value) {
     RADDLE_CUBLASLT(cublasLtMatmulDescSetAttribute, handle, attribute, &value, sizeof value);
@@ -208,13 +218,12 @@ std::vector<Launch> CublasLt::picks(const Operands& operands) const {
   for (std::size_t index = 0; index < static_cast<std::size_t>(count); ++index) {
     if (results[index].state != CUBLAS_STATUS_SUCCESS) continue;
     launches.emplace_back([state = state_, &operands, operation, a, b, d, algorithm = results[index].algo](int set) {
-      const float real_alpha = operands.alpha();
-      static constexpr std::int32_t kIntegerOne = 1;
-      static constexpr std::int32_t kZero = 0;  // in either type
+      static constexpr std::int64_t kZero = 0;  // in any type
+      std::int64_t alpha = 0;
+      store_element(scalar_type(operands.workload()), &alpha, operands.alpha());
       const Views views = operands.views(set);
       set_bias(operation.get(), views);
-      const void* alpha = views.a.dtype == DType::i8 ? static_cast<const void*>(&kIntegerOne) : &real_alpha;
-      RADDLE_CUBLASLT(cublasLtMatmul, state->handle.get(), operation.get(), alpha, views.b.data, b.get(), views.a.data,
+      RADDLE_CUBLASLT(cublasLtMatmul, state->handle.get(), operation.get(), &alpha, views.b.data, b.get(), views.a.data,
                       a.get(), &kZero, views.d.data, d.get(), views.d.data, d.get(), &algorithm, state->workspace.get(),
                       kWorkspaceBytes, static_cast<cudaStream_t>(operands.machine().stream()));
     });

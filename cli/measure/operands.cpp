@@ -13,6 +13,11 @@ namespace {
 /// From 1/2 to 1: the tolerance counts on there being none larger.
 constexpr Distribution kScaleValues{Distribution::Kind::uniform, 0.5F, 0.5F};
 
+/// alpha or beta, in the epilogue's type.
+double as_applied(const Workload& workload, double scalar) {
+  return workload.d.type == DType::f64 ? scalar : static_cast<float>(scalar);
+}
+
 /// An extent of 1 gets a stride of 0, which broadcasts the bias.
 Strided strided(const std::optional<ConstView>& view, void* data) {
   if (!view) return {};
@@ -112,7 +117,7 @@ void Operands::compute_expected() const {
                      workload_.k,
                      workload_.batch,
                      alpha(),
-                     workload_.beta,
+                     as_applied(workload_, workload_.beta),
                      workload_.activation};
   if (const std::optional<Scales>& scales = unbound_.epilogue.scales) {
     whole.a_scales = {strided(scales->a, a_scales_.data)};
@@ -161,7 +166,9 @@ Views Operands::views(int set) const {
   return views;
 }
 
-float Operands::alpha() const { return unbound_.weight ? global_scale_of(unbound_.weight->layout) : workload_.alpha; }
+double Operands::alpha() const {
+  return unbound_.weight ? global_scale_of(unbound_.weight->layout) : as_applied(workload_, workload_.alpha);
+}
 
 Launch Operands::gemm(Options options) const {
   options.stream = machine().stream();
@@ -243,14 +250,16 @@ std::string Operands::describe(const Stretch& stretch, const Copies& result, i64
   const i64 index = offset % result.ld;
   const i64 inner = index % (shape.m * shape.n);
   const bool by_rows = workload_.d.order == Order::row;
-  u32 bits = 0;
+  const int digits = result.type == DType::f64 ? 17 : 9;
+  u64 bits = 0;
   double expected = 0;
   machine().read(&bits, static_cast<std::byte*>(result.data) + offset * size_of(result.type),
                  static_cast<std::size_t>(size_of(result.type)));
   machine().read(&expected, expected_ + stretch.offset + index, sizeof expected);
-  return fmt::format("D[{},{},{}], is {:.9g} but should be {:.9g}", stretch.first_matrix + index / (shape.m * shape.n),
-                     by_rows ? inner / shape.n : inner % shape.m, by_rows ? inner % shape.n : inner / shape.m,
-                     decode(result.type, bits), workload_.fp8.output_scale * expected);
+  return fmt::format("D[{},{},{}], is {:.{}g} but should be {:.{}g}",
+                     stretch.first_matrix + index / (shape.m * shape.n), by_rows ? inner / shape.n : inner % shape.m,
+                     by_rows ? inner % shape.n : inner / shape.m, decode(result.type, bits), digits,
+                     workload_.fp8.output_scale * expected, digits);
 }
 
 }  // namespace raddle::detail::cli

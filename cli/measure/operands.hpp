@@ -19,7 +19,7 @@ class Operands : public Sets {
   [[nodiscard]] const Workload& workload() const { return workload_; }
   [[nodiscard]] Views views(int set) const;
   /// What multiplies the sums of A and B: alpha, or a packed weight's global scale.
-  [[nodiscard]] float alpha() const;
+  [[nodiscard]] double alpha() const;
 
   /// raddle::gemm, grouped_gemm or linear with these options, on the machine's stream and with the workspace.
   [[nodiscard]] Launch gemm(Options options) const;

@@ -9,8 +9,6 @@
 namespace raddle::detail::cli {
 namespace {
 
-constexpr double kF32Ulp = 0x1p-23;
-
 bool is_integer(DType type) { return type == DType::i8 || type == DType::i32; }
 
 using Kind = Distribution::Kind;
@@ -86,6 +84,7 @@ Tolerance output_rounding(DType type) {
   if (type == DType::e5m2) return {0x1p-17, 0x1p-3, largest_finite(type)};
   if (type == DType::f16) return {0x1p-25, 0x1p-11, 65504};
   if (type == DType::bf16) return {0x1p-126, 0x1p-8, 0x1.fep127};
+  if (type == DType::f64) return {0x1p-1022, 0x1p-53, std::numeric_limits<double>::max()};
   if (type == DType::f32) return {0x1p-126, 0x1p-24, std::numeric_limits<float>::max()};
   return {0.5 + 0x1p-16, 0, std::numeric_limits<int>::max()};
 }
@@ -104,27 +103,33 @@ Tolerance tolerance_for(const Workload& workload, i64 depth, Rounding rounding) 
   const double sum = std::abs(workload.alpha) * std::min(typical_sum(workload, k), saturated);
   // Tensor cores truncate, so errors pile up rather than cancel: up to a unit in the last place of the running sum for
   // every 8 products. A running sum averages far less than 4 typical ones. The 32 covers short sums of large terms.
-  double share = exact_sums ? 0 : (k / 8 + 32) * kF32Ulp * 4;
+  const bool f64 = workload.d.type == DType::f64;
+  const double ulp = f64 ? 0x1p-52 : 0x1p-23;
+  double share = exact_sums ? 0 : (k / 8 + 32) * ulp * 4;
+  // raddle's f32 rounds its running sum to nearest, and at most once in 32 products.
+  const bool promoted =
+      workload.a.type == DType::f32 && !workload.tf32 && !workload.packing && rounding == Rounding::once;
+  if (promoted) share = (k / 64 + 64) * ulp;
   if (fp8) share += fp8_share(workload, k);
   if (rounding == Rounding::partial_sums) share += 32 * output.relative;
   const bool cancels = terms_cancel(workload);
   double error = cancels ? share * sum : 0;  // before the activation and the final rounding
   // The epilogue's terms may cancel, which leaves their own rounding errors.
-  error += 4 * kF32Ulp *
+  error += 4 * ulp *
            (std::abs(workload.beta) * largest_value(workload, workload.c) + largest_value(workload, workload.bias));
-  double relative = 4 * kF32Ulp + (cancels ? 0 : share);
+  double relative = 4 * ulp + (cancels ? 0 : share);
   if (workload.activation == Activation::gelu || workload.activation == Activation::silu) {
     constexpr double kSteepestSlope = 1.13;
-    constexpr double kApproximation = 0x1p-18;  // of the hardware's exponential and reciprocal, with room to spare
-    error = kSteepestSlope * error + kApproximation;
-    relative += kApproximation;
+    const double approximation = 32 * ulp;  // of the exponential and the reciprocal, with room to spare
+    error = kSteepestSlope * error + approximation;
+    relative += approximation;
   }
   error *= std::abs(workload.fp8.output_scale);
   return {output.absolute + (1 + output.relative) * error, output.relative + relative, output.limit};
 }
 
 Tolerance amax_tolerance(Workload workload, i64 depth) {
-  workload.d.type = DType::f32;
+  if (workload.d.type != DType::f64) workload.d.type = DType::f32;
   workload.fp8.output_scale = 1;
   return tolerance_for(workload, depth, Rounding::once);
 }

@@ -8,7 +8,7 @@ namespace raddle::detail::cli {
 
 /// Where an implementation may round.
 enum class Rounding : unsigned char {
-  once,          // sums stay f32 or int32 until the end, as raddle promises
+  once,          // sums stay f32, f64 or int32 until the end, as raddle promises
   partial_sums,  // a split K may be added up in D's type, as cuBLASLt does
 };
 
@@ -18,7 +18,7 @@ Tolerance tolerance_for(const Workload& workload, i64 depth, Rounding rounding);
 /// Likewise for the amax, which is taken before D is scaled and rounded.
 Tolerance amax_tolerance(Workload workload, i64 depth);
 
-/// Likewise for alpha times a sum, in f32.
+/// Likewise for alpha times a sum, in f32 or f64.
 Tolerance product_tolerance(Workload workload, i64 depth);
 
 }  // namespace raddle::detail::cli

@@ -5,7 +5,7 @@ namespace raddle {
 
 /// i64 is for group sizes and the like: nothing multiplies it. e4m3 and e5m2 are the OCP's fp8 formats, of which the
 /// first has no infinity. Later releases may add types.
-enum class DType : unsigned char { f16, bf16, f32, i8, i32, i64, e4m3, e5m2 };
+enum class DType : unsigned char { f16, bf16, f32, i8, i32, i64, e4m3, e5m2, f64 };
 
 /// `gelu` is the exact form, x * Phi(x); `silu` is x / (1 + exp(-x)). All three pass NaN through.
 enum class Activation : unsigned char { none, relu, gelu, silu };
@@ -43,6 +43,7 @@ constexpr int size_of(DType type) {
     case DType::bf16:
       return 2;
     case DType::i64:
+    case DType::f64:
       return 8;
     case DType::f32:
     case DType::i32:

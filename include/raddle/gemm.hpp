@@ -14,28 +14,35 @@
 
 namespace raddle {
 
-/// alpha or beta: a number, or one f32 on the operands' device that is read when the kernel runs.
+/// alpha or beta: a number, or one element on the operands' device that is read when the kernel runs. Both are f64
+/// beside f64 operands. Beside all others, the element is f32 and the number is rounded to f32.
 class Scalar {
  public:
   /// Not given: the field that holds it has its default.
   constexpr Scalar() = default;
   // NOLINTNEXTLINE(google-explicit-constructor)
-  constexpr Scalar(double value) : value_(static_cast<float>(value)), given_(true) {}
+  constexpr Scalar(double value) : value_(value), given_(true) {}
 
   /// Throws if `address` is null.
   static Scalar on_device(const float* address);
+  static Scalar on_device_f64(const double* address);
 
   /// This scalar if it was given, and otherwise `fallback`.
   [[nodiscard]] constexpr Scalar given_or(double fallback) const { return given_ ? *this : Scalar(fallback); }
 
-  [[nodiscard]] constexpr float value() const { return value_; }
+  [[nodiscard]] constexpr double value() const { return value_; }
   /// Null for a number.
-  [[nodiscard]] constexpr const float* address() const { return address_; }
+  [[nodiscard]] constexpr const void* address() const { return address_; }
+  /// Of the element at address().
+  [[nodiscard]] constexpr DType dtype() const { return dtype_; }
 
  private:
-  float value_ = 0;
+  static Scalar at(const void* address, DType dtype);
+
+  double value_ = 0;
   bool given_ = false;
-  const float* address_ = nullptr;
+  DType dtype_ = DType::f32;
+  const void* address_ = nullptr;
 };
 
 /// Which elements of fp8 operands share a scale. k and n are K and N divided by 128, rounded up.

@@ -47,7 +47,7 @@ struct Options {
 
   int sm_limit = 0;              ///< Occupy at most this many SMs; 0 is all.
   bool batch_invariant = false;  ///< A row's bits depend neither on M, nor its position, nor `sm_limit`.
-  bool allow_tf32 = false;       ///< Round f32 operands to tf32 and use the tensor cores.
+  bool allow_tf32 = false;       ///< Round f32 operands to tf32, which is faster.
 
   /// Choose among the kernels whose names match: pieces separated by `*`, found in order anywhere in the name. The set
   /// of kernels, and their names, change between releases.

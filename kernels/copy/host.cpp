@@ -37,17 +37,18 @@ RepackConfig repack_config(DType type, bool transposes, bool whole_words, bool p
 }
 
 const Kernel& repack_kernel(const RepackConfig& config, const Gpu& gpu) {
-  const auto& [type, transposes, whole_words, pads_groups] = config;
+  const auto& [type, transposes, whole_words, pads_groups, splits] = config;
   const int side = transpose_tile(type);
   return kernel_of(
-      {.name = fmt::format("sm{}{}_repack_{}bit{}{}", gpu.arch, pads_groups ? "_grouped_depth" : "", 8 * size_of(type),
-                           transposes ? "_transposing" : "", whole_words ? "" : "_unaligned"),
+      {.name =
+           fmt::format("sm{}{}_repack_{}bit{}{}{}", gpu.arch, pads_groups ? "_grouped_depth" : "", 8 * size_of(type),
+                       splits ? "_splitting" : "", transposes ? "_transposing" : "", whole_words ? "" : "_unaligned"),
        .arch = gpu.arch,
        .resources = {kRepackThreads, transposes ? side * side * size_of(type) : 0, 3},
        .header = "kernels/copy/kernel.cuh",
        .body = "Repack<kConfig>(params).run()",
        .params = "RepackParams",
-       .config = fmt::format("RepackConfig{}", initialiser(type, transposes, whole_words, pads_groups))});
+       .config = fmt::format("RepackConfig{}", initialiser(type, transposes, whole_words, pads_groups, splits))});
 }
 
 void add_repack(PlanBuilder& plan, const RepackConfig& config, const RepackOperands& operands, std::string purpose) {
@@ -78,7 +79,8 @@ void add_repack(PlanBuilder& plan, const RepackConfig& config, const RepackOpera
     params.outer[params.outer_count++] = {Divisor(static_cast<int>(axis.extent)), axis.source_stride,
                                           axis.target_stride};
   };
-  if (source.batch > 1) add_outer({source.batch, source.batch_stride, target.batch_stride});
+  if (source.batch > 1)
+    add_outer({source.batch, source.batch_stride, target.batch / source.batch * target.batch_stride});
   for (const CopyAxis& axis : operands.outer) {
     add_outer(axis);
     read.add(axis.extent, axis.source_stride);

@@ -4,12 +4,14 @@
 // Contract: the source has any strides, and only its own elements are read. The target's rows are the source's, or its
 // columns if the config swaps them. If the config says that the target is aligned, its rows start on multiples of 16
 // bytes and are written in whole such words, so their padding is overwritten. A grouped repack is of fp8, and follows
-// the table kernel. Groups divide the target's rows, and each is padded with zeros to whole blocks.
+// the table kernel. Groups divide the target's rows, and each is padded with zeros to whole blocks. The
+// target of a split is aligned.
 #pragma once
 
 #include "kernels/copy/params.cuh"
 #include "kernels/lib/schedule/group_search.cuh"
 #include "kernels/lib/tile/layouts.cuh"
+#include "kernels/lib/tile/split.cuh"
 
 namespace raddle::detail {
 
@@ -102,6 +104,7 @@ class Repack {
 
  private:
   using Element = Bits<size_of(Config.type)>;
+  using Target = Conditional<Config.splits, u16, Element>;
   using Source = SourceWord<Element>;
   using Elements = Vector<Element, Source::kElements>;
 
@@ -123,8 +126,8 @@ class Repack {
     SourceMatrix source;
     u32 row;  // of its first element, in the source
     u32 column;
-    Element* target;  // the matrix
-    u32 line;         // of its first element, in the target
+    Target* target;  // the matrix
+    u32 line;        // of its first element, in the target
     u32 element;
   };
 
@@ -133,7 +136,7 @@ class Repack {
     const auto across = static_cast<u32>(index % params_.tiles_across);
     const auto down = static_cast<u32>(band % params_.tiles_down);
     const auto* source = static_cast<const Element*>(params_.source.data);
-    auto* target = static_cast<Element*>(params_.target.data);
+    auto* target = static_cast<Target*>(params_.target.data);
     int outer = band / params_.tiles_down;
     RADDLE_NO_UNROLL
     for (int axis = 0; axis < params_.outer_count; ++axis) {
@@ -165,14 +168,27 @@ class Repack {
     if (line >= (Config.transposes ? params_.columns : params_.rows)) return;
     if (!Config.pads_groups && element >= length) return;
     const i64 step = Config.whole_words ? 1 : params_.target.column_stride;
-    Element* const target = tile.target + (line * params_.target.row_stride + element * step);
-    if (Config.whole_words || (step == 1 && reinterpret_cast<u64>(target) % 16 == 0 && element + kPerWord <= length)) {
-      return arch::store_global(reinterpret_cast<Word*>(target), word);
+    Target* const target = tile.target + (line * params_.target.row_stride + element * step);
+    if constexpr (Config.splits) {
+      store_parts(target, bit_cast<Vector<float, 4>>(word));
+    } else if (Config.whole_words ||
+               (step == 1 && reinterpret_cast<u64>(target) % 16 == 0 && element + kPerWord <= length)) {
+      arch::store_global(reinterpret_cast<Word*>(target), word);
+    } else {
+      const auto elements = bit_cast<Elements>(word);
+      RADDLE_UNROLL
+      for (u32 i = 0; i < kPerWord; ++i) {
+        if (element + i < length) arch::store_global(target + i * step, elements.values[i]);
+      }
     }
-    const auto elements = bit_cast<Elements>(word);
+  }
+
+  RADDLE_DEVICE void store_parts(u16* target, Vector<float, 4> values) const {
+    const SplitPair left(values[0], values[1]);
+    const SplitPair right(values[2], values[3]);
     RADDLE_UNROLL
-    for (u32 i = 0; i < kPerWord; ++i) {
-      if (element + i < length) arch::store_global(target + i * step, elements.values[i]);
+    for (int part = 0; part < kSplitParts; ++part, target += params_.target.batch_stride) {
+      arch::store_global(reinterpret_cast<Vector<u32, 2>*>(target), {left.parts[part], right.parts[part]});
     }
   }
 

@@ -9,6 +9,7 @@ struct RepackConfig {
   bool transposes = false;
   bool whole_words = false;  // the target is written in aligned words of 16 bytes
   bool pads_groups = false;
+  bool splits = false;  // an f32 matrix becomes a batch of its bf16 parts
 };
 
 inline constexpr int kRepackThreads = 256;

@@ -1,4 +1,4 @@
-// Loads without a tensor map: many threads copy a tile with cp.async, 16 bytes at a time.
+// Loads without a tensor map: many threads copy a tile with cp.async, 16 bytes or one element at a time.
 #pragma once
 
 #include "kernels/lib/arch/arch.cuh"
@@ -25,12 +25,14 @@ class AsyncLoader {
         static_cast<const char*>(matrix.data) + offset * kElementBytes + k * (Tile::kKMajor ? kElementBytes : ld_);
     mn_left_ = static_cast<int>(extent - first) - mn;
     k_left_ = static_cast<int>(job.k_end - k);
+    if constexpr (Config.multiplies_in_f64()) source_ = arch::opaque(source_);
   }
 
-  RADDLE_DEVICE void load(int k_block, SharedAddress stage) const {
+  /// Unless `wanted`, it reads nothing and writes zeros.
+  RADDLE_DEVICE void load(int k_block, SharedAddress stage, bool wanted = true) const {
     const int k = k_block * Config.tile_k;
     const int lines_left = Tile::kKMajor ? mn_left_ : k_left_ - k;
-    const int bytes = max(0, min(kPerCopy, Tile::kKMajor ? k_left_ - k : mn_left_)) * kElementBytes;
+    const int bytes = wanted ? max(0, min(kPerCopy, Tile::kKMajor ? k_left_ - k : mn_left_)) * kElementBytes : 0;
     const char* source = source_ + k * (Tile::kKMajor ? kElementBytes : ld_);
     RADDLE_UNROLL
     for (int i = 0; i < kShape.lines; i += kLinesAtOnce, source += kLinesAtOnce * ld_) {
@@ -49,24 +51,27 @@ class AsyncLoader {
   static constexpr TileShape kShape = Tile::kShape;
   static constexpr int kWidth = kShape.width();
   static constexpr int kElementBytes = kShape.element_bytes;
-  static constexpr int kPerCopy = 16 / kElementBytes;
+  static constexpr int kPerCopy = Config.unaligned ? 1 : 16 / kElementBytes;
   static constexpr int kCopiesPerLine = kShape.length / kPerCopy;
   static constexpr int kLinesAtOnce = Threads / kCopiesPerLine;
   static_assert(Threads % kCopiesPerLine == 0, "each thread keeps its place in the line");
 
   /// Only the GPU knows whether a list's lines are aligned. If not, they go through registers, an element at a time.
   RADDLE_DEVICE void copy(SharedAddress target, const char* source, int bytes) const {
-    if (Config.grouped != Grouped::pointer_array ||
-        ((reinterpret_cast<u64>(source_) | static_cast<u64>(ld_)) & 15) == 0) {
-      return arch::copy_async(target, source, bytes);
+    if constexpr (Config.unaligned) {
+      arch::copy_word_async<kElementBytes>(target, source, bytes > 0);
+    } else if (Config.grouped != Grouped::pointer_array ||
+               ((reinterpret_cast<u64>(source_) | static_cast<u64>(ld_)) & 15) == 0) {
+      arch::copy_async(target, source, bytes);
+    } else {
+      Vector<Bits<kElementBytes>, kPerCopy> elements{};
+      RADDLE_UNROLL
+      for (int i = 0; i < kPerCopy; ++i) {
+        if (i * kElementBytes < bytes)
+          elements[i] = arch::load_global(reinterpret_cast<const Bits<kElementBytes>*>(source) + i);
+      }
+      arch::store_shared(target, elements);
     }
-    Vector<Bits<kElementBytes>, kPerCopy> elements{};
-    RADDLE_UNROLL
-    for (int i = 0; i < kPerCopy; ++i) {
-      if (i * kElementBytes < bytes)
-        elements[i] = arch::load_global(reinterpret_cast<const Bits<kElementBytes>*>(source) + i);
-    }
-    arch::store_shared(target, elements);
   }
 
   int element_;  // this thread's first copy in the tile

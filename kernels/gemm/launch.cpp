@@ -56,9 +56,17 @@ void bind_epilogue(Bindings& launch, GemmParams& field, const GemmLaunch& gemm, 
     launch.bind(epilogue.a_scales, places.of(gemm.a_scales));
     launch.bind(epilogue.b_scales, places.of(gemm.b_scales));
   }
-  epilogue.alpha.value = epilogue.output_scale.value = 1;
-  launch.bind(epilogue.alpha, places[Buffer::alpha]);
-  launch.bind(epilogue.beta, places[Buffer::beta]);
+  const auto bind_coefficients = [&](auto& coefficients) {
+    coefficients.alpha.value = 1;
+    launch.bind(coefficients.alpha, places[Buffer::alpha]);
+    launch.bind(coefficients.beta, places[Buffer::beta]);
+  };
+  if (gemm.d.matrix.dtype == DType::f64) {
+    bind_coefficients(epilogue.in_f64 = {});
+  } else {
+    bind_coefficients(epilogue.in_f32);
+  }
+  epilogue.output_scale.value = 1;
   launch.bind(epilogue.output_scale, places[Buffer::output_scale]);
   if (gemm.kernel.epilogue.amax) launch.bind(epilogue.amax, {places[Buffer::amax], packed_row(DType::f32, 1)});
   for (std::size_t index = 0; index < gemm.extras.size(); ++index) {
@@ -99,13 +107,13 @@ const Kernel& kernel_of(KernelDescription description, const EpilogueConfig& epi
 const Kernel& gemm_kernel(const KernelConfig& config, KernelDescription description) {
   const auto& [family, arch, swap_ab, grouped, m, n, k, cluster_m, cluster_n, warps_m, warps_n, least_n, whole_tiles] =
       TileConfig(config);
-  const auto& [input, b_input, tf32, a_major, b_major, stages, promotes, a_block, b_block, gathers, packing] =
-      OperandConfig(config);
+  const auto& [input, b_input, tf32, a_major, b_major, stages, promotes, a_block, b_block, gathers, packing,
+               unaligned] = OperandConfig(config);
   const std::string packed = initialiser(initialiser_of(packing), packing.group);
-  const std::string mainloop = initialiser(
-      initialiser(family, arch, swap_ab, grouped, m, n, k, cluster_m, cluster_n, warps_m, warps_n, least_n,
-                  whole_tiles),
-      initialiser(input, b_input, tf32, a_major, b_major, stages, promotes, a_block, b_block, gathers, packed));
+  const std::string mainloop = initialiser(initialiser(family, arch, swap_ab, grouped, m, n, k, cluster_m, cluster_n,
+                                                       warps_m, warps_n, least_n, whole_tiles),
+                                           initialiser(input, b_input, tf32, a_major, b_major, stages, promotes,
+                                                       a_block, b_block, gathers, packed, unaligned));
   description.name = kernel_name(config);
   description.arch = arch;
   description.config = "KernelConfig" + initialiser(mainloop, initialiser_of(config.epilogue));

@@ -74,6 +74,8 @@ struct Gemm {
   std::vector<Repack> repacks{};
   std::optional<PackedLayout> packed{};  // of `a`, which then gives only its shape and the type that it is decoded to
   bool has_second_product = false;
+  PlacedMatrix unsplit_a{};  // where the kernel splits f32: `a` and `b` as the caller has them
+  PlacedMatrix unsplit_b{};
 };
 
 /// The launch that multiplies. Its scratch is the counters of a split and of its pace, and then the partial sums.

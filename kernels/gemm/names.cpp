@@ -11,6 +11,7 @@ namespace {
 std::string input_name(const KernelConfig& config) {
   if (config.tf32) return "tf32";
   if (config.widens()) return "i8wide";
+  if (config.splits_f32()) return "f32split";
   std::string name(name_of(config.input));
   if (const PackingConfig& packing = config.packing; config.decodes()) {
     return fmt::format("{}{}by{}x{}{}_{}", name_of(packing.format), packing.has_zeros ? "z" : "",
@@ -53,13 +54,13 @@ std::string kernel_name(const KernelConfig& config) {
   // BLAS's letters: t is row-major and n column-major.
   const char d_order = config.epilogue.d_column_major ? 'n' : 't';
   const std::string least = config.dynamic_n() ? fmt::format("{}to", config.least_n) : "";
-  return fmt::format(
-      "{}_{}x{}{}x{}_{}x{}_s{}_w{}x{}{}_{}_{}_{}_{}{}{}{}", head, config.tile_m, least, config.tile_n, config.tile_k,
-      config.cluster_m, config.cluster_n, config.stages, config.warps_m, config.warps_n,
-      config.whole_tiles ? "_whole" : "", config.swap_ab ? "ba" : "ab", input_name(config),
-      name_of(config.epilogue.d_type), config.a_major == Major::k ? 't' : 'n', config.b_major == Major::k ? 'n' : 't',
-      d_order,
-      epilogue_suffix(config.epilogue) + (config.gathers ? "_gathering" : "") + gate_suffix(config.epilogue.gate));
+  return fmt::format("{}_{}x{}{}x{}_{}x{}_s{}_w{}x{}{}_{}_{}_{}_{}{}{}{}", head, config.tile_m, least, config.tile_n,
+                     config.tile_k, config.cluster_m, config.cluster_n, config.stages, config.warps_m, config.warps_n,
+                     config.whole_tiles ? "_whole" : "", config.swap_ab ? "ba" : "ab", input_name(config),
+                     name_of(config.epilogue.d_type), config.a_major == Major::k ? 't' : 'n',
+                     config.b_major == Major::k ? 'n' : 't', d_order,
+                     epilogue_suffix(config.epilogue) + (config.gathers ? "_gathering" : "") +
+                         (config.unaligned ? "_by_elements" : "") + gate_suffix(config.epilogue.gate));
 }
 
 }  // namespace raddle::detail

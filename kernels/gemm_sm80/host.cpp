@@ -1,11 +1,17 @@
-
 #include "kernels/gemm_sm80/host.hpp"
+
+#include <bit>
 
 namespace raddle::detail {
 
 Resources multistage_resources(const KernelConfig& config) {
   const int threads = config.warps_m * config.warps_n * kWarpSize;
-  return {threads, config.stages * stage_bytes(config), threads <= 128 ? 2 : 1};
+  const int shared_bytes = config.stages * stage_bytes(config);
+  if (!config.multiplies_in_f64()) return {threads, shared_bytes, threads <= 128 ? 2 : 1};
+  // The more warps each of an SM's four register files holds, the more they hide each other's first loads and stores.
+  const int sums = config.accumulators();
+  const int warps = sums <= 16 ? 4 : sums <= 32 ? 3 : 2;
+  return {threads, shared_bytes, max(4 * warps * kWarpSize / threads, 1)};
 }
 
 const char* broken_multistage_rule(const KernelConfig& config) {
@@ -22,10 +28,18 @@ const char* broken_multistage_rule(const KernelConfig& config) {
   }
   const int sums = config.accumulators();
   if (sums > 128 || (sums > 16 && sums % 16 != 0)) return "a thread holds up to 16 sums, or a multiple up to 128";
-  if (config.widens() && sums > 64) return "a thread holds up to 64 sums of 64 bits";
+  if ((config.widens() || config.is_full_precision()) && sums > 64) return "a thread holds up to 64 sums of 64 bits";
+  if (config.splits_f32()) return "only the Hopper kernel splits f32";
+  if (config.multiplies_in_f64()) {
+    const auto is_power = [](int count) { return std::has_single_bit(static_cast<unsigned>(count)); };
+    if (config.tile_k % 16 != 0 || !is_power(config.tile_m / config.warps_m) ||
+        !is_power(config.tile_n / config.warps_n))
+      return "in f64, a step is a multiple of 16 of K, and each warp takes 2^n rows and columns";
+  }
   for (const Side side : {Side::a, Side::b}) {
     const TileShape shape = operand_shape(config, side);
-    if (threads % (shape.length * shape.element_bytes / 16) != 0) return "the threads must copy whole lines at a time";
+    if (threads % (config.unaligned ? shape.length : shape.line_bytes() / 16) != 0)
+      return "the threads must copy whole lines at a time";
   }
   return nullptr;
 }

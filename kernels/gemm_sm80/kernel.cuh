@@ -1,8 +1,8 @@
 // The GEMM for sm_80 and later: persistent, with cp.async running several stages ahead of mma.sync.
 //
 // Contract: A and B have a unit stride along the config's majors, and bases and other strides that are multiples of 16
-// bytes. Sizes are free, and K may be 0. A grouped kernel follows the table kernel. The operands of a list may lie
-// anywhere.
+// bytes, unless the config says otherwise or they belong to a list. Sizes are free, and K may be 0. A grouped kernel
+// follows the table kernel.
 #pragma once
 
 #include "kernels/gemm/async_loader.cuh"
@@ -87,11 +87,15 @@ class MultistageGemm {
     const auto a = loader<Side::a>(jobs, job);
     const auto b = loader<Side::b>(jobs, job);
     // Each k-block is compared with the end, where a counter of k-blocks left could pass zero and switch the loads back
-    // on. A k-block past the end still commits its empty group, so that a wait always counts back the same distance.
+    // on. A k-block past the end still commits its group, so that a wait always counts back the same distance. A large
+    // tile's f64 products leave time between them to work out the copies, unless a branch parts the two: so there it
+    // copies zeros.
+    constexpr bool kAmongProducts = Config.multiplies_in_f64() && Config.tile_m * Config.tile_n >= 64 * 64;
     const auto request = [&](int k_block, int stage) {
-      if (k_block < work.k_blocks()) {
-        a.load(work.k_block(k_block), address(stage));
-        b.load(work.k_block(k_block), address(stage));
+      const bool wanted = k_block < work.k_blocks();
+      if (wanted || kAmongProducts) {
+        a.load(work.k_block(k_block), address(stage), wanted);
+        b.load(work.k_block(k_block), address(stage), wanted);
       }
       arch::commit_copies();
     };
@@ -111,11 +115,12 @@ class MultistageGemm {
     typename TileMma::Slice slice = TileMma::load(address(0), lane, 0);
     RADDLE_NO_UNROLL
     for (int k_block = 0; k_block < work.k_blocks(); ++k_block) {
-      request(k_block + kAhead, writing);
+      if constexpr (!kAmongProducts) request(k_block + kAhead, writing);
       carries.take_from(acc, k_block);
       RADDLE_UNROLL
       for (int k = TileMma::kSliceK; k < Config.tile_k; k += TileMma::kSliceK) {
         TileMma::multiply(acc, slice);
+        if (kAmongProducts && k == TileMma::kSliceK) request(k_block + kAhead, writing);
         slice = TileMma::load(address(reading), lane, k);
       }
       await_next_stage();
@@ -124,6 +129,7 @@ class MultistageGemm {
       TileMma::multiply(acc, slice);
       if (k_block + 1 < work.k_blocks()) slice = TileMma::load(address(reading), lane, 0);
     }
+    if constexpr (kAmongProducts) arch::wait_for_copies<0>();
     return carries.joined_with(acc);
   }
 

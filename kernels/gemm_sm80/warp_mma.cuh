@@ -1,7 +1,9 @@
 // One warp's part of the multistage mainloop. A stage is taken in slices of K: load() brings a slice into registers,
-// and multiply() adds its product to the accumulators. Both classes leave the accumulators in the same fragment layout.
+// and multiply() adds its product to the accumulators. All the classes leave the accumulators in the same fragment
+// layout.
 #pragma once
 
+#include "kernels/gemm/double_mma.cuh"
 #include "kernels/lib/arch/arch.cuh"
 #include "kernels/lib/tile/accumulators.cuh"
 
@@ -11,7 +13,8 @@ template <const MainloopConfig& Config>
 struct WarpTile {
   static constexpr int kDown = Config.tile_m / Config.warps_m / Fragment::kRows;
   static constexpr int kAcross = Config.tile_n / Config.warps_n / Fragment::kColumns;
-  using Result = Accumulators<AccType<Config.input>, kDown, kAcross, Fragment::kRows>;
+  using Result =
+      Accumulators<AccType<Config.multiplies_in_f64() ? DType::f64 : Config.input>, kDown, kAcross, Fragment::kRows>;
   using A = OperandTile<Config, Side::a>;
   using B = OperandTile<Config, Side::b>;
 };
@@ -85,7 +88,7 @@ class TensorCoreMma : public WarpTile<Config> {
   }
 };
 
-/// Exact f32, on the ordinary cores: each lane reads the rows and columns of its own accumulators.
+/// f32 on the ordinary cores, where f64 is slow: each lane reads the rows and columns of its own accumulators.
 template <const MainloopConfig& Config>
 class ExactMma : public WarpTile<Config> {
   using Warp = WarpTile<Config>;
@@ -152,6 +155,7 @@ class ExactMma : public WarpTile<Config> {
 };
 
 template <const MainloopConfig& Config>
-using WarpMma = Conditional<Config.is_exact_f32(), ExactMma<Config>, TensorCoreMma<Config>>;
+using WarpMma = Conditional<Config.multiplies_in_f64(), DoubleMma<Config, typename WarpTile<Config>::Result>,
+                            Conditional<Config.is_exact_f32(), ExactMma<Config>, TensorCoreMma<Config>>>;
 
 }  // namespace raddle::detail

@@ -13,6 +13,10 @@ inline constexpr int kHopperSharedPerHalfSm = 115712;
 struct HopperParams : ProducerParams, StoreParams {};
 /// Apart, since the size of its parameters adds to every launch's time.
 struct DecodingHopperParams : DecodingProducerParams, StoreParams {};
+struct SplittingHopperParams : HopperParams {
+  Strided<const void> unsplit_a;  // (m, k)
+  Strided<const void> unsplit_b;  // (n, k)
+};
 
 /// Shared memory holds the stages, then each consumer's buffer for D, then the stages' block scales, then a grouped
 /// kernel's queue of jobs, then the barriers and a sink.
@@ -45,7 +49,7 @@ constexpr HopperConfig hopper_config(const KernelConfig& config) {
   const int beside_another = consumers == 1 ? 168 : 96;
   const bool half_sm =
       fixed_bytes + subtile_for_each <= kHopperSharedPerHalfSm && consumers <= 2 && config.grouped == Grouped::none &&
-      config.accumulators() * (config.promotes ? 2 : 1) + (config.decodes() ? 80 : 64) <= beside_another;
+      config.accumulator_registers() * (config.promotes ? 2 : 1) + (config.decodes() ? 80 : 64) <= beside_another;
   const bool rebalances = consumers > 1 && !half_sm;
   const int registers = is_list ? 208 : half_sm ? beside_another : consumers == 3 ? 160 : 232;
   const int working = working_registers(config, store.has_c);
@@ -55,8 +59,8 @@ constexpr HopperConfig hopper_config(const KernelConfig& config) {
   // The epilogue gets what is left of both. A gate takes two blocks of rows at once.
   const int room = max((half_sm ? kHopperSharedPerHalfSm : kHopperSharedPerBlock) - fixed_bytes, 0);
   store.subtiles_per_stage = min(store.gated() ? 2 : store.subtiles(), room / subtile_for_each);
-  store.registers = registers - config.accumulators();
-  const int spare = mainloop.registers - config.accumulators() - mainloop.promoted_chunk(config.tile_n) / 2;
+  store.registers = registers - config.accumulator_registers();
+  const int spare = mainloop.registers - config.accumulator_registers() - mainloop.promoted_chunk(config.tile_n) / 2;
   if (store.subtiles_per_stage > 0) store.deferred_stages = deferred_stages(config, store, spare);
 
   // Each loop would have to send the deferred store stages.

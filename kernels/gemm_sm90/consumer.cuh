@@ -8,6 +8,7 @@
 #include "kernels/gemm_sm90/epilogue/prefetch.cuh"
 #include "kernels/gemm_sm90/mainloop/mainloop.cuh"
 #include "kernels/gemm_sm90/producer/job_queue.cuh"
+#include "kernels/gemm_sm90/split_sums.cuh"
 
 namespace raddle::detail {
 
@@ -73,10 +74,12 @@ RADDLE_DEVICE void consume(const auto& params, const Pipeline<Parts::kMainloop.p
       }
     };
     const auto expect = [&] { epilogue.expect(origin.moved(first_row, 0), elementwise.reads_c(), pipeline_is_free); };
-    const auto acc = mainloop.run(job, {first_row, width, lane.index, turn, jobs.done()}, between, [&] {
+    auto acc = mainloop.run(job, {first_row, width, lane.index, turn, jobs.done()}, between, [&] {
       if constexpr (kInOrder) expect();
     });
     if constexpr (!kInOrder) expect();
+    if constexpr (Config.splits_f32())
+      SplitSums<kPart<MainloopConfig, Config>>(params, job, origin.moved(lane.row, 0), lane.index).finish(acc);
 
     const auto store = [&](const auto& tile) { epilogue.store(tile, origin.moved(first_row, 0), pipeline_is_free); };
     if constexpr (Config.epilogue.exponentiates()) {

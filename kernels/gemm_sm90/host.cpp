@@ -12,8 +12,9 @@ std::string wgmma_widths(const KernelConfig& config) {
   std::string list = "#define RADDLE_EACH_WIDTH(X)";
   const int least = config.promotes ? 8 : config.width_for(0);  // a promoted tile comes in chunks
   for (int width = 8; width <= config.tile_n; width = std::max(width + 8, least)) {
-    const int sums = width / 2;
-    list += fmt::format(" X({}, {}, {}, {}, {}, {})", width, sums, sums + 1, sums + 2, sums + 3, sums + 4);
+    list += fmt::format(" X({}", width);
+    for (int operand = 0; operand < 7; ++operand) list += fmt::format(", {}", width / 2 + operand);
+    list += ")";
   }
   return list;
 }
@@ -74,7 +75,9 @@ BatchIndex bind_input(Bindings& launch, const TensorMap& field, const GemmLaunch
   spec.round_to_tf32 = gemm.kernel.tf32 && !empty;
   spec.ragged = gemm.kernel.grouped == Grouped::k_grouped && !gemm.kernel.pads_groups();
   launch.bind(field, empty ? places[Buffer::d] : input.place, spec);
-  return empty ? BatchIndex{1, 0} : BatchIndex{0, input.matrix.batch_stride == 0 ? 0 : 1};
+  const int parts = gemm.kernel.parts(side);
+  const bool shared = input.matrix.batch_stride == 0 || input.matrix.batch == parts;
+  return empty ? BatchIndex{parts, 0} : BatchIndex{0, shared ? 0 : parts};
 }
 
 void bind_weight(Bindings& launch, const TensorMap& codes, const TensorMap& records, const PlacedWeight& weight,
@@ -184,7 +187,9 @@ const Kernel& hopper_kernel(const KernelConfig& config) {
   return gemm_kernel(config, {.resources = hopper_resources(config),
                               .header = "kernels/gemm_sm90/kernel.cuh",
                               .body = "hopper_gemm<kConfig>(params)",
-                              .params = config.decodes() ? "DecodingHopperParams" : "HopperParams",
+                              .params = config.decodes()      ? "DecodingHopperParams"
+                                        : config.splits_f32() ? "SplittingHopperParams"
+                                                              : "HopperParams",
                               .macros = wgmma_widths(config)});
 }
 
@@ -192,6 +197,13 @@ void bind_hopper(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, co
                  const Fusion& fusion) {
   bind_plain_parts(launch, launch.params, gemm, places, fusion);
   if (fusion.second) bind_second_product(launch, launch.params, gemm, *fusion.second);
+}
+
+void bind_hopper(LaunchBuilder<SplittingHopperParams>& launch, const GemmLaunch& gemm, const GemmPlaces& places,
+                 const GemmPlaces& unsplit) {
+  bind_plain_parts(launch, launch.params, gemm, places, {});
+  launch.bind(launch.params.unsplit_a, unsplit.of(gemm.unsplit_a));
+  launch.bind(launch.params.unsplit_b, unsplit.of(gemm.unsplit_b));
 }
 
 void bind_hopper(LaunchBuilder<DecodingHopperParams>& launch, const GemmLaunch& gemm, const GemmPlaces& places,

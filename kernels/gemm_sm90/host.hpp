@@ -47,5 +47,8 @@ void bind_hopper(LaunchBuilder<HopperParams>& launch, const GemmLaunch& gemm, co
                  const Fusion& fusion);
 void bind_hopper(LaunchBuilder<DecodingHopperParams>& launch, const GemmLaunch& gemm, const GemmPlaces& places,
                  const Fusion& fusion);
+/// `unsplit` has the places of A and B before any copy.
+void bind_hopper(LaunchBuilder<SplittingHopperParams>& launch, const GemmLaunch& gemm, const GemmPlaces& places,
+                 const GemmPlaces& unsplit);
 
 }  // namespace raddle::detail

@@ -15,7 +15,8 @@ const char* broken_tma_rule(const KernelConfig& config, Side side) {
 
 const char* broken_grouped_rule(const KernelConfig& config) {
   const int cluster_ctas = config.cluster_size();
-  if (size_of(config.input) != 2 && !is_fp8(config.input)) return "grouped WGMMA kernels take f16, bf16 and fp8";
+  if (size_of(config.b_input) != 2 && !is_fp8(config.input))
+    return "grouped WGMMA kernels take f16, bf16, fp8 and split f32";
   if (config.whole_tiles) return "a grouped kernel never splits K, so its name does not say so";
   if (config.pads_groups() && config.tile_k != kScaleBlock) return "a padded group is a whole number of steps of 128";
   if (config.dynamic_n() != config.tokens_along_n()) return "a grouped tile has a dynamic N if its tokens run along N";
@@ -67,6 +68,14 @@ const char* broken_decoding_rule(const KernelConfig& config) {
   return config.tile_k % kUnitColumns == 0 ? nullptr : "packed weights come in units of 64 columns";
 }
 
+const char* broken_splitting_rule(const KernelConfig& config) {
+  if (config.tile_k != 32) return "f32 is split and promoted 32 of K at a time";
+  if (config.family != Family::cooperative || config.row_blocks() != 1 || config.stages < 3) {
+    return "each cooperative consumer splits 64 rows, a stage ahead, in 3 stages or more";
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 bool can_have_tokens_along_m(const KernelConfig& config) {
@@ -78,19 +87,24 @@ bool can_have_tokens_along_m(const KernelConfig& config) {
 
 const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
   if (gpu.arch != 90) return "TMA and WGMMA need sm_90";
-  if (config.is_exact_f32()) return "WGMMA has no exact f32: allow tf32, or use multistage";
+  if (config.multiplies_in_f64() && (config.grouped != Grouped::none || config.dynamic_n() || config.epilogue.gated() ||
+                                     config.epilogue.exponentiates() || config.tile_k % 16 != 0)) {
+    return "sums in f64 take a dense GEMM with a plain epilogue, a fixed width, and multiples of 16 of K";
+  }
+  if (config.unaligned) return "TMA reads only lines that are aligned to 16 bytes";
   if (config.widens()) return "only the multistage kernel keeps int8 sums over a K of 131072 or more from wrapping";
   const int most_warps = config.family == Family::pingpong ? 4 : 12;
   if (config.warps_n != 1 || config.warps_m % 4 != 0 || config.warps_m > most_warps) {
     return "a tile has one warpgroup under ping-pong, and otherwise up to three, along M";
   }
-  if (config.promotes && config.tile_k % kScaleBlock != 0) return "sums are promoted after each 128 of K";
+  if (config.promotes && config.tile_k % config.promotion_k() != 0) return "sums are promoted after each 128 of K";
   if (config.tile_m % (16 * config.warps_m) != 0) return "each warpgroup takes a multiple of 64 rows";
   if (config.tile_n > 256 || config.tile_n % (config.input == DType::i8 && config.tile_n > 32 ? 16 : 8) != 0) {
     return "WGMMA's width is a multiple of 8 up to 256 (of 16, for int8 past 32)";
   }
   if (const char* rule = config.grouped == Grouped::none ? nullptr : broken_grouped_rule(config)) return rule;
   if (const char* rule = config.decodes() ? broken_decoding_rule(config) : nullptr) return rule;
+  if (const char* rule = config.splits_f32() ? broken_splitting_rule(config) : nullptr) return rule;
   if (config.dynamic_n()) {
     if (config.b_major != Major::k || (config.epilogue.d_aligned && !config.epilogue.d_column_major)) {
       return "a dynamic-N tile's columns are lines in memory, of B and of D";
@@ -111,11 +125,14 @@ const char* broken_hopper_rule(const KernelConfig& config, const Gpu& gpu) {
   const StoreConfig& store = parts.store;
   // ptxas also wants room for a WGMMA's operands in the registers that a block is launched with.
   const bool launchable = config.consumers() < 3 || config.tile_n <= 200;
-  if (config.accumulators() > parts.mainloop.registers || !launchable) {
+  if (config.accumulator_registers() > parts.mainloop.registers || !launchable) {
     return "the sums do not fit the registers";
   }
   if (config.promotes && parts.mainloop.promoted_chunk(config.tile_n) < std::min(config.tile_n, 64)) {
     return "the sums leave no registers for the ones that are to be promoted";
+  }
+  if (config.splits_f32() && parts.mainloop.promoted_chunk(config.tile_n) < config.tile_n) {
+    return "the sums of split f32 are promoted all at once";
   }
   if (config.promotes && config.dynamic_n() && config.tile_n > (config.consumers() == 3 ? 128 : 192)) {
     return "under promotion, a dynamic-N tile is at most 192 wide, or 128 for three consumers: ptxas spills wider sums";

@@ -102,7 +102,8 @@ RADDLE_DEVICE void unrolled(Constants<Values...> /*values*/, [[maybe_unused]] co
 
 /// The accumulator for values of this type.
 template <DType Type>
-using AccType = Conditional<Type == DType::i64, i64, Conditional<Type == DType::i8 || Type == DType::i32, int, float>>;
+using AccType = Conditional<size_of(Type) == 8, Conditional<Type == DType::f64, double, i64>,
+                            Conditional<Type == DType::i8 || Type == DType::i32, int, float>>;
 
 /// The unsigned integer that carries an element's bits.
 template <int Bytes>

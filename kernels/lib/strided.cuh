@@ -13,10 +13,12 @@ struct Strided {
   i64 batch_stride = 0;
 };
 
-struct ScalarParam {
-  const float* address = nullptr;  // if null, `value` counts
-  float value = 0;
+template <class Real>
+struct BasicScalarParam {
+  const Real* address = nullptr;  // if null, `value` counts
+  Real value = 0;
 };
+using ScalarParam = BasicScalarParam<float>;
 
 /// int32 or int64.
 struct Integers {

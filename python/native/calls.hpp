@@ -50,6 +50,12 @@ Enum named(const std::string& name) {
   refuse("'{}' is no name that raddle knows", name);
 }
 
+/// Of one element of f32 or f64.
+inline Scalar scalar_at(const View& view) {
+  return view.dtype == DType::f64 ? Scalar::on_device_f64(static_cast<const double*>(view.data))
+                                  : Scalar::on_device(static_cast<const float*>(view.data));
+}
+
 /// As raddle._quantize.Form.
 struct Form {
   int rows;

@@ -13,7 +13,7 @@ std::int64_t columns(const View& view) { return shape_of(view).back(); }
 std::int64_t rows(const View& view) { return view.rank < 2 ? 1 : shape_of(view).last<2>().front(); }
 bool is_matrices(const std::optional<View>& view) { return view && (view->rank == 2 || view->rank == 3); }
 
-bool read_scalar(PlainTensors& reader, nb::handle value, Device device, Scalar& scalar) {
+bool read_scalar(PlainTensors& reader, nb::handle value, const View& a, Scalar& scalar) {
   if (PyFloat_Check(value.ptr()) || PyLong_Check(value.ptr())) {
     double number = 0;
     if (!nb::try_cast(value, number)) return false;
@@ -21,8 +21,9 @@ bool read_scalar(PlainTensors& reader, nb::handle value, Device device, Scalar& 
     return true;
   }
   const std::optional<View> view = reader.read(value);
-  if (!view || view->rank != 0 || view->dtype != DType::f32 || view->device != device) return false;
-  scalar = Scalar::on_device(static_cast<const float*>(view->data));
+  const DType type = a.dtype == DType::f64 ? DType::f64 : DType::f32;
+  if (!view || view->rank != 0 || view->dtype != type || view->device != a.device) return false;
+  scalar = scalar_at(*view);
   return true;
 }
 
@@ -63,7 +64,7 @@ nb::object matmul(nb::handle a_tensor, nb::handle b_tensor, nb::handle c, nb::ha
 
   const View wanted = result_of(*a, *b, std::nullopt, *type);
   Epilogue epilogue{.activation = *activation};
-  if (!read_scalar(reader, alpha, a->device, epilogue.alpha) || !read_scalar(reader, beta, a->device, epilogue.beta) ||
+  if (!read_scalar(reader, alpha, *a, epilogue.alpha) || !read_scalar(reader, beta, *a, epilogue.beta) ||
       !read_c(reader, c, wanted, epilogue) || !read_bias(reader, bias, wanted, epilogue)) {
     return nb::none();
   }

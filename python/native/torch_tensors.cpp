@@ -32,14 +32,15 @@ struct ElementType {
 constexpr std::uint8_t kE4m3 = 10;
 constexpr std::uint8_t kE5m2 = 12;
 
-constexpr std::array<ElementType, 8> kElementTypes{{{DType::f16, Code::Float, "float16"},
+constexpr std::array<ElementType, 9> kElementTypes{{{DType::f16, Code::Float, "float16"},
                                                     {DType::bf16, Code::Bfloat, "bfloat16"},
                                                     {DType::f32, Code::Float, "float32"},
                                                     {DType::i8, Code::Int, "int8"},
                                                     {DType::i32, Code::Int, "int32"},
                                                     {DType::i64, Code::Int, "int64"},
                                                     {DType::e4m3, Code{kE4m3}, "float8_e4m3fn"},
-                                                    {DType::e5m2, Code{kE5m2}, "float8_e5m2"}}};
+                                                    {DType::e5m2, Code{kE5m2}, "float8_e5m2"},
+                                                    {DType::f64, Code::Float, "float64"}}};
 
 /// Looked up once, and kept until the process ends.
 struct Torch {

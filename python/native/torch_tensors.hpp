@@ -49,7 +49,12 @@ inline float* address_of_one(nb::handle tensor, Name name, Device device) {
 inline bool is_number(nb::handle value) { return PyFloat_Check(value.ptr()) || PyLong_Check(value.ptr()); }
 
 inline Scalar scalar_of(nb::handle value, Name name, Device device) {
-  return is_number(value) ? Scalar(nb::cast<double>(value)) : Scalar::on_device(address_of_one(value, name, device));
+  if (is_number(value)) return nb::cast<double>(value);
+  const View view = view_of(value, name);
+  if (view.rank != 0 || (view.dtype != DType::f32 && view.dtype != DType::f64) || view.device != device) {
+    refuse("{} must be a float32 or float64 scalar on the operands' device", name);
+  }
+  return scalar_at(view);
 }
 
 inline Groups groups_of(const View& numbers, bool are_ends) {

@@ -28,6 +28,8 @@ DType type_of(ffi::DataType type) {
       return DType::bf16;
     case ffi::F32:
       return DType::f32;
+    case ffi::F64:
+      return DType::f64;
     case ffi::F8E4M3FN:
       return DType::e4m3;
     case ffi::F8E5M2:
@@ -53,7 +55,7 @@ class RunningCall final : public XlaCall {
   [[nodiscard]] std::optional<std::int32_t> integer(const std::string& name) const override {
     return find<std::int32_t>(name);
   }
-  [[nodiscard]] std::optional<float> number(const std::string& name) const override { return find<float>(name); }
+  [[nodiscard]] std::optional<double> number(const std::string& name) const override { return find<double>(name); }
   [[nodiscard]] std::optional<std::string> text(const std::string& name) const override {
     return std::optional<std::string>(find<std::string_view>(name));
   }

@@ -18,7 +18,7 @@ View factor(const XlaCall& call, const std::string& name) {
 
 /// An input, or else the attribute NAME_value.
 std::optional<Scalar> scalar(const XlaCall& call, const std::string& name) {
-  if (const std::optional<View> view = call.input(name)) return Scalar::on_device(static_cast<float*>(view->data));
+  if (const std::optional<View> view = call.input(name)) return scalar_at(*view);
   return call.number(name + "_value");
 }
 
@@ -39,7 +39,7 @@ std::optional<Expression> expression_of(const XlaCall& call) {
   Expression expression{*text};
   for (int index = 0; const std::optional<std::string> name = call.text("name_" + std::to_string(index)); ++index) {
     const std::string key = "extra_" + std::to_string(index);
-    const std::optional<float> number = call.number(key + "_value");
+    const std::optional<double> number = call.number(key + "_value");
     expression.extras.push_back(number ? Extra{*name, *number} : Extra{*name, required_input(call, key)});
   }
   return expression;

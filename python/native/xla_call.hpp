@@ -22,7 +22,7 @@ class XlaCall {
   [[nodiscard]] virtual View input_at(std::size_t index) const = 0;
   [[nodiscard]] virtual View result_at(std::size_t index) const = 0;
   [[nodiscard]] virtual std::optional<std::int32_t> integer(const std::string& name) const = 0;
-  [[nodiscard]] virtual std::optional<float> number(const std::string& name) const = 0;
+  [[nodiscard]] virtual std::optional<double> number(const std::string& name) const = 0;
   [[nodiscard]] virtual std::optional<std::string> text(const std::string& name) const = 0;
   [[nodiscard]] virtual std::vector<std::int32_t> integers(const std::string& name) const = 0;
 

@@ -29,7 +29,7 @@ class DescribedCall final : public XlaCall {
   [[nodiscard]] std::optional<std::int32_t> integer(const std::string& name) const override {
     return find<std::int32_t>(name);
   }
-  [[nodiscard]] std::optional<float> number(const std::string& name) const override { return find<double>(name); }
+  [[nodiscard]] std::optional<double> number(const std::string& name) const override { return find<double>(name); }
   [[nodiscard]] std::optional<std::string> text(const std::string& name) const override {
     return find<std::string>(name);
   }

@@ -7,7 +7,7 @@ TrainingRecipe = Literal["tensor", "row", "block"]
 Recipe = Literal["tensor", "row", "block", "block_1d"]
 
 # The frameworks' names for the element types, and the library's.
-TYPE_NAMES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "int8": "i8", "int32": "i32"}
+TYPE_NAMES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "int8": "i8", "int32": "i32", "float64": "f64"}
 FP8 = ("float8_e4m3fn", "float8_e5m2")
 
 

@@ -52,7 +52,7 @@ void check_view(Name name, const ConstView& view, Device device, Name other) {
   if (view.rank < 0 || view.rank > kMaxRank) {
     refuse("{} has rank {}, but a view has 0 to {} axes", name, view.rank, kMaxRank);
   }
-  if (view.dtype > DType::e5m2) {
+  if (static_cast<std::size_t>(view.dtype) >= names<DType>().size()) {
     refuse<Error::Kind::unsupported_type>("{}'s dtype is {}, which is no element type", name,
                                           static_cast<int>(view.dtype));
   }

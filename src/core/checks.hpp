@@ -11,7 +11,7 @@
 
 namespace raddle::detail {
 
-/// fp8 does not count.
+/// Neither fp8 nor f64 counts.
 constexpr bool is_float(DType type) { return type == DType::f16 || type == DType::bf16 || type == DType::f32; }
 
 /// As "4x128".

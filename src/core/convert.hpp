@@ -116,6 +116,8 @@ inline double load_element(DType type, const void* address) {
       return bf16_to_float(read_as<std::uint16_t>(address));
     case DType::f32:
       return read_as<float>(address);
+    case DType::f64:
+      return read_as<double>(address);
     case DType::i8:
       return read_as<std::int8_t>(address);
     case DType::e4m3:
@@ -138,6 +140,8 @@ inline void store_element(DType type, void* address, double value) {
       return write_as(address, float_to_bf16(static_cast<float>(value)));
     case DType::f32:
       return write_as(address, static_cast<float>(value));
+    case DType::f64:
+      return write_as(address, value);
     case DType::i8:
       return write_as(address, round_to_integer<std::int8_t>(value));
     case DType::i32:

@@ -46,7 +46,7 @@ struct KernelDescription {
   std::string_view params;  // the type of its one argument
   std::string config{};     // if the body names kConfig: that constant's type and initialiser
   /// Before the header. By default it lists the narrowest WGMMA alone, since each width adds to the compile time.
-  std::string macros = "#define RADDLE_EACH_WIDTH(X) X(8, 4, 5, 6, 7, 8)";
+  std::string macros = "#define RADDLE_EACH_WIDTH(X) X(8, 4, 5, 6, 7, 8, 9, 10)";
   std::string definitions{};  // after the header
   std::string expression{};   // the user's text among those
 };

@@ -10,7 +10,8 @@ BoundParams::BoundParams(const Launch& launch, const Arguments& arguments, Encod
   };
   std::memcpy(bytes_.data(), launch.params.data(), launch.params.size());
   for (const auto& [field, place] : launch.pointers) write(field, arguments.address_of(place));
-  for (const auto& [field, place] : launch.numbers) write(field, arguments[place.slot].number);
+  for (const auto& [field, place] : launch.floats) write(field, static_cast<float>(arguments[place.slot].number));
+  for (const auto& [field, place] : launch.doubles) write(field, arguments[place.slot].number);
   for (const Launch::MapBinding& map : launch.maps) {
     const std::byte* const address = arguments.address_of(map.place);
     TensorMapSpec spec = map.spec;

@@ -78,7 +78,8 @@ struct Launch {
 
   std::vector<std::byte> params;
   std::vector<Binding> pointers;
-  std::vector<Binding> numbers;
+  std::vector<Binding> floats;
+  std::vector<Binding> doubles;
   std::vector<MapBinding> maps;
 
   std::vector<Use> uses;

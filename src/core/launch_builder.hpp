@@ -61,11 +61,15 @@ class Bindings {
 
   /// The number of the argument at `place`. Without one, the field keeps its value.
   void bind(const float& field, Place place) {
-    if (place.slot != Slot()) launch_.numbers.push_back({offset_of(&field), place});
+    if (place.slot != Slot()) launch_.floats.push_back({offset_of(&field), place});
+  }
+  void bind(const double& field, Place place) {
+    if (place.slot != Slot()) launch_.doubles.push_back({offset_of(&field), place});
   }
 
-  void bind(const ScalarParam& field, Place place) {
-    bind(field.address, {place, packed_row(DType::f32, 1)});
+  template <class Real>
+  void bind(const BasicScalarParam<Real>& field, Place place) {
+    bind(field.address, {place, packed_row(std::is_same_v<Real, double> ? DType::f64 : DType::f32, 1)});
     bind(field.value, place);
   }
 

@@ -14,7 +14,7 @@ namespace raddle::detail {
 template <class Enum>
 inline constexpr std::nullptr_t kNames{};
 template <>
-inline constexpr std::string_view kNames<DType>[] { "f16", "bf16", "f32", "i8", "i32", "i64", "e4m3", "e5m2" };
+inline constexpr std::string_view kNames<DType>[] { "f16", "bf16", "f32", "i8", "i32", "i64", "e4m3", "e5m2", "f64" };
 template <>
 inline constexpr std::string_view kNames<Activation>[] { "none", "relu", "gelu", "silu" };
 template <>

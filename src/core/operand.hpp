@@ -59,7 +59,7 @@ class Arguments {
  public:
   struct Argument {
     const void* address = nullptr;
-    float number = 0;
+    double number = 0;
   };
 
   Argument& operator[](Slot slot) { return list_.at(static_cast<std::size_t>(slot.index)); }
@@ -72,9 +72,10 @@ class Arguments {
 
   [[nodiscard]] std::byte* target_of(Slot slot) const { return const_cast<std::byte*>(address_of({slot})); }
   /// Of a scalar: what lies at its address, if it has one that the host can read, and otherwise its number.
-  [[nodiscard]] float value_of(Slot slot) const {
+  template <class Real = float>
+  [[nodiscard]] Real value_of(Slot slot) const {
     const auto& [address, number] = (*this)[slot];
-    return address != nullptr ? *static_cast<const float*>(address) : number;
+    return address != nullptr ? *static_cast<const Real*>(address) : static_cast<Real>(number);
   }
 
  private:

@@ -19,12 +19,16 @@ void detail::check_rank(std::size_t extents, std::size_t strides) {
   }
 }
 
-Scalar Scalar::on_device(const float* address) {
+Scalar Scalar::on_device(const float* address) { return at(address, DType::f32); }
+Scalar Scalar::on_device_f64(const double* address) { return at(address, DType::f64); }
+
+Scalar Scalar::at(const void* address, DType dtype) {
   if (address == nullptr) {
-    throw Error(Error::Kind::invalid_argument, "Scalar::on_device: the address is null, but it must point to one f32");
+    throw Error(Error::Kind::invalid_argument, "Scalar::on_device: the address is null, but it must point to a number");
   }
   Scalar scalar = 0.0;
   scalar.address_ = address;
+  scalar.dtype_ = dtype;
   return scalar;
 }
 

@@ -80,8 +80,8 @@ TEST(Flags, SweepsTakeTypesAndSchedulesInColumnOrder) {
   EXPECT_EQ(sweep.size(), 16);
   EXPECT_EQ(seen, "0416 2416 0516 0436 0417 2537 ");
 
-  flags.a = "f16,f64";
-  EXPECT_THAT(refusal_of([&] { Sweep(flags, choice); }), HasSubstr("--A has the type 'f64'"));
+  flags.a = "f16,c64";
+  EXPECT_THAT(refusal_of([&] { Sweep(flags, choice); }), HasSubstr("--A has the type 'c64'"));
   choice.swizzle_size = "1:100000";
   EXPECT_THAT(refusal_of([&] { Sweep(flags, choice); }), HasSubstr("--swizzle_size has 100000 values, but"));
 }
@@ -128,7 +128,7 @@ TEST(Flags, TypesFollowA) {
   EXPECT_EQ(types("", "int8:t"), "s8:row s8:row s32:row");
   EXPECT_EQ(types("tf32", "*:row"), "tf32:row tf32:row f32:row");
   EXPECT_THAT(refusal_of([&] { types("tf32", "f32"); }), HasSubstr("both or neither"));
-  EXPECT_THAT(refusal_of([&] { types("f64", ""); }), HasSubstr("--A has the type 'f64'"));
+  EXPECT_THAT(refusal_of([&] { types("c64", ""); }), HasSubstr("--A has the type 'c64'"));
   EXPECT_THAT(refusal_of([&] { types("", "f16:diagonal"); }), HasSubstr("--B has the order 'diagonal'"));
 }
 

@@ -85,7 +85,7 @@ TEST_F(TestlistProgram, AFaultNamesItsLineAndColumnAndCostsNoFile) {
            {"kernel,m\n,\"8\n", "line 2, column 2: a quote"},
            {"kernel,m,note,n\n,8,,8\n\n,8,,wide\n", "line 4, column 4: --n is 'wide'"},
            {"kernel,m,A\n,1:8:0,f16\n", "line 2, column 2: --m's step"},
-           {"kernel,m,A\n,8,f64\n", "line 2, column 3: --A has the type"},
+           {"kernel,m,A\n,8,c64\n", "line 2, column 3: --A has the type"},
            {"kernel,m,runtime_input_datatype_a\n,8,e4m3\n", "line 2, column 3: --runtime_input_datatype_a is"},
            {"kernel,m\ncutlass_simt,8\n", "line 2, column 1: --kernels has"},
            {fmt::format("kernel,beta\n{},1\n", kCutlass), "line 2, column 2: --beta is 1"},

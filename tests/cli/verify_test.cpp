@@ -161,6 +161,25 @@ TEST_P(Verify, PassesRightAnswers) {
   }
 }
 
+TEST_P(Verify, HoldsF32AndF64ToTheirOwnPrecision) {
+  for (const auto& [dtype, error] : {std::pair{"f32", 0x1p-15}, {"f64", 0x1p-40}}) {
+    Workload workload = workload_of(dtype, 16, 16, 256);
+    workload.alpha = 0.1;
+    workload.beta = 0.3;
+    workload.c = workload.bias = workload.d;
+    workload.activation = Activation::gelu;
+    EXPECT_EQ(verdict(workload, [](Views&) {}), std::nullopt) << dtype;
+    const double spoiled = workload.alpha * (1 + error);
+    EXPECT_NE(verdict(workload, [&](Views& views) { views.epilogue.alpha = spoiled; }), std::nullopt) << dtype;
+  }
+}
+
+TEST(RandomData, OfF64HasBitsThatF32Lacks) {
+  std::array<double, 64> values{};
+  make_host_machine(Device::cpu())->fill({{values.data(), DType::f64, values.size()}});
+  for (const double value : values) EXPECT_NE(value, static_cast<float>(value));
+}
+
 TEST_P(Verify, FailsZerosAndADroppedSliceOfK) {
   for (const char* dtype : {"bf16", "tf32", "s8"}) {
     // The bound grows with K, but the threads are slow at barriers.

@@ -27,7 +27,7 @@ class Dense : public OnTarget {
     return {.m = 136, .n = 152, .k = 100, .a = {input, a}, .b = {input, b}, .d = {output, d}};
   }
 
-  static bool has_exact_f32() { return GetParam().kernel.empty() || GetParam().name == "multistage"; }
+  static bool has_exact_f32() { return GetParam().name != "pingpong"; }
 };
 RADDLE_ON_EVERY_TARGET(Dense);
 
@@ -104,7 +104,7 @@ TEST_P(Dense, Int8ToAFloatingPointOutput) {
   check(spec);
 }
 
-TEST_P(Dense, ExactF32RunsOnlyOnMultistage) {
+TEST_P(Dense, ExactF32RunsOnAllButPingPong) {
   if (!has_exact_f32()) {
     EXPECT_TRUE(trial(ragged(f32, f32, kRow, kColumn, kRow)).is_refused(Error::Kind::no_kernel, GetParam().name));
     return;

@@ -169,6 +169,11 @@ std::vector<Assembly> sample_gemms() {
        .m = 128,
        .schedule = {Split::parallel, 2},
        .fp8 = {.promotes = true}},
+      {.kernel = "128x128x*_f32split", .input = DType::f32, .output = DType::f32, .c = true, .bias = Bias::per_column},
+      {.kernel = "vector", .input = DType::f32, .output = DType::f32, .m = 1},
+      {.kernel = "cooperative_256x64x", .input = DType::f64, .output = DType::f64, .orders = "crr", .c = true},
+      {.kernel = "multistage_64x64x*by_elements", .input = DType::f64, .output = DType::f64, .arch = 80, .nk = 4099},
+      {.kernel = "multistage_128x64x", .input = DType::f32, .output = DType::f32, .arch = 86},
       {.arch = 80, .c = true, .bias = Bias::per_column, .activation = Activation::gelu},
       {.input = DType::f32, .output = DType::f32, .arch = 80, .tf32 = true},
       {.input = DType::i8, .output = DType::i32, .arch = 86},
@@ -252,6 +257,8 @@ TEST(KernelCheck, TheSetCoversEveryFeature) {
   EXPECT_EQ(VARIETY(dynamic_n()), 2);
   EXPECT_GE(VARIETY(input), 4);
   EXPECT_EQ(VARIETY(tf32), 2);
+  EXPECT_EQ(VARIETY(splits_f32()), 2);
+  EXPECT_EQ(VARIETY(unaligned), 2);
   EXPECT_EQ(VARIETY(swap_ab), 2);
   EXPECT_EQ(VARIETY(a_major), 2);
   EXPECT_EQ(VARIETY(b_major), 2);

@@ -63,7 +63,7 @@ TEST(Planner, AlignedProblemsNeedWorkspaceOnlyToSplitOrPaceAndAtMost32Megabytes)
     const std::array orders{"rcr", "rrr", "crr", "ccc"};
     const Problem problem = problem_of(8 * log_uniform(random, 1, 4000), 8 * log_uniform(random, 1, 4000),
                                        8 * log_uniform(random, 1, 30000), orders.at(random() % 4),
-                                       trial % 3 == 0 ? DType::f32 : DType::f16);
+                                       trial % 3 == 0 ? DType::f64 : DType::f16);
     const Assembly list = assemble(problem, reference_gpu(std::array{90, 90, 80, 86, 89}.at(random() % 5)), {});
     EXPECT_LE(plan_of(list).workspace_bytes, 32'000'000U);
     EXPECT_TRUE(list.gemm.value().repacks.empty());
@@ -90,7 +90,7 @@ TEST(Planner, RepacksOnlyWhatTheKernelsCannotRead) {
   EXPECT_EQ(repacked(problem_of(512, 512, 512, "rcr", DType::i8)), "");
   EXPECT_EQ(repacked(problem_of(512, 512, 512, "rrr", DType::i8)), "B");
   EXPECT_EQ(repacked(problem_of(512, 512, 0, "crr", DType::i8)), "");
-  Problem f32 = problem_of(512, 512, 512, "ccr", DType::f32);
+  Problem f32 = problem_of(128, 128, 128, "ccr", DType::f32);
   EXPECT_EQ(repacked(f32), "");
   f32.tf32 = true;
   EXPECT_EQ(repacked(f32), "A");
@@ -166,10 +166,10 @@ TEST(Planner, NarrowsDynamicNTilesUntilTheyFillTheLastWave) {
 
 TEST(Planner, EveryArchitectureHasKernelsThatFitItsSharedMemory) {
   for (const int arch : {80, 86, 89, 90}) {
-    for (const DType input : {DType::f16, DType::f32, DType::i8}) {
+    for (const DType input : {DType::f16, DType::f32, DType::f64, DType::i8}) {
       const Assembly list = assemble(problem_of(4096, 4096, 4096, "rcr", input), reference_gpu(arch), {});
       EXPECT_LE(list.gemm.value().launch.shared_bytes, arch == 90 ? 232448 : arch == 80 ? 166912 : 101376);
-      EXPECT_EQ(list.gemm.value().kernel.uses_wgmma(), arch == 90 && input != DType::f32);
+      EXPECT_EQ(list.gemm.value().kernel.uses_wgmma(), arch == 90);
     }
   }
 }

@@ -93,11 +93,11 @@ def test_an_activations_argument_may_be_beyond_float16(device, activation):
     assert jax.jvp(function, (a, b), (a, b))[1].tolist() == [[0, 2048]]
 
 
-def test_float64_is_refused_rather_than_narrowed():
+def test_float64_beside_float32_is_refused_rather_than_narrowed():
     with jax.enable_x64():
         wide, narrow = np.ones((2, 2)), np.ones((2, 2), np.float32)
-        for changes in ({"a": wide, "b": wide}, {"c": wide}, {"bias": wide[0]}, {"out_dtype": jnp.float64}):
-            with pytest.raises(TypeError, match="is float64"):
+        for changes in ({"a": wide}, {"c": wide}, {"bias": wide[0]}, {"out_dtype": jnp.float64}):
+            with pytest.raises(TypeError, match="is f64"):
                 matmul(**{"a": narrow, "b": narrow} | changes)
         assert raddle.jax.transpose(wide / 3).tolist() == (wide / 3).tolist()
 

@@ -45,7 +45,6 @@ def test_grouped_mm_casts_no_more_than_its_original(arguments):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x, w: matmul(x, w),
         lambda x, w: grouped_matmul(x, w, SIZE),
         lambda x, w: grouped_matmul(x, w, SIZE, recipe="row"),
         lambda x, w: grouped_wgrad(x, x, SIZE),

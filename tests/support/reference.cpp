@@ -73,6 +73,7 @@ double rounded(DType type, double value) {
 
 double rounding_error(DType type, double magnitude) {
   if (type == DType::f16) return std::max(magnitude * 0x1p-11, 0x1p-25);
+  if (type == DType::f64) return magnitude * 0x1p-53;
   return magnitude * (type == DType::bf16 ? 0x1p-8 : 0x1p-24);
 }
 

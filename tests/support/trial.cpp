@@ -45,13 +45,14 @@ Expected expect(const Case& spec, double sum, double magnitude, double c, double
   if (spec.d.dtype == DType::i32 || (spec.values == Values::integers && !curved)) {
     return {rounded(spec.d.dtype, value * spec.output_scale), 0, value};
   }
+  const double ulp = spec.d.dtype == DType::f64 ? 0x1p-52 : 0x1p-23;
   double error = 0;
   if (spec.values == Values::reals) {
     const double additions = spec.a.dtype == DType::i8 ? 1 : static_cast<double>(spec.k);
-    error = 0x1p-23 * ((additions + 2) * std::abs(spec.alpha) * magnitude + std::abs(scaled_c) + std::abs(bias));
+    error = ulp * ((additions + 2) * std::abs(spec.alpha) * magnitude + std::abs(scaled_c) + std::abs(bias));
   }
   constexpr double kSteepestSlope = 1.13;  // gelu's
-  if (curved) error = kSteepestSlope * error + 1e-6 * (1 + std::abs(value));
+  if (curved) error = kSteepestSlope * error + 1e-6 / 0x1p-23 * ulp * (1 + std::abs(value));
   return {value, error + rounding_error(spec.d.dtype, std::abs(value) + error)};
 }
 
@@ -84,7 +85,7 @@ Trial::Trial(Device device, Case given)
       a(device, spec.a, {spec.batch, spec.m, spec.k}),
       b(device, spec.b, {spec.batch, spec.k, spec.n}),
       d(device, spec.d, {spec.batch, spec.m, spec.n}),
-      scalars_(device, {.dtype = DType::f32}, {0, 1, 3}),
+      scalars_(device, {.dtype = spec.d.dtype == DType::f64 ? DType::f64 : DType::f32}, {0, 1, 3}),
       amax_(device, {.dtype = DType::f32}, {0, 1, 1}) {
   std::mt19937 random(spec.seed);
   randomise(a, spec.values, random);
@@ -118,10 +119,13 @@ Epilogue Trial::epilogue() const {
   if (spec.amax) result.amax = static_cast<float*>(amax_.view().data);
   result.output_scale = spec.output_scale;
   if (spec.scalars_on_device) {
-    const auto* scalars = static_cast<const float*>(scalars_.view().data);
-    result.alpha = Scalar::on_device(scalars);
-    if (result.c) result.beta = Scalar::on_device(scalars + 1);
-    if (spec.output_scale != 1) result.output_scale = Scalar::on_device(scalars + 2);
+    const auto scalar = [&view = scalars_.view()](int index) {
+      return view.dtype == DType::f64 ? Scalar::on_device_f64(static_cast<const double*>(view.data) + index)
+                                      : Scalar::on_device(static_cast<const float*>(view.data) + index);
+    };
+    result.alpha = scalar(0);
+    if (result.c) result.beta = scalar(1);
+    if (spec.output_scale != 1) result.output_scale = scalar(2);
   }
   return result;
 }

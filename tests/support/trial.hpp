@@ -18,7 +18,7 @@ namespace raddle::test {
 
 enum class Values : unsigned char {
   integers,  // small enough for every sum to be exact, so D must be the reference, rounded once
-  reals,     // D must be within the error bound of f32 sums
+  reals,     // D must be within the error bound of f32 sums, or f64 ones
 };
 
 struct Case {
@@ -32,8 +32,8 @@ struct Case {
   std::optional<Storage> c{};
   bool c_is_d = false;
   std::optional<Storage> bias{};  // a row gives one value a column, and a column one a row
-  float alpha = 1;
-  float beta = 0;
+  double alpha = 1;
+  double beta = 0;
   bool scalars_on_device = false;
   Activation activation = Activation::none;
   Values values = Values::integers;

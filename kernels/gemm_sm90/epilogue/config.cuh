@@ -56,6 +56,7 @@ struct StoreConfig : ElementwiseConfig {
       const int each = d_type == DType::i32 ? 10 : columns_end_early || is_costly() ? 7 : 6;
       per_fragment = 6 + each * (matrices + column_vectors() + row_vectors());
     }
+    if (size_of(d_type) == 8) per_fragment = 16 + 12 * (matrices + column_vectors() + row_vectors());
     const int fragments = subtile_columns() / 8;
     int count = fragments;
     while (count > 1 && (count * per_fragment > spare || fragments % count != 0)) --count;

@@ -28,6 +28,8 @@ struct WgmmaConfig : MainloopConfig {
 /// The working registers of the mainloops that decide how many a consumer has, and 0 for the others.
 constexpr int working_registers(const MainloopConfig& config, bool has_c) {
   if (config.decodes()) return config.accumulators() <= 16 ? 80 : 88;
+  if (config.splits_f32()) return 96;  // two stages' parts of A among them
+  if (config.multiplies_in_f64()) return config.accumulators() <= 16 ? 64 : 96;
   if (config.a_block != 1 || config.b_block != 1) return config.promotes && config.warps_m == 12 ? 32 : 0;
   if (config.grouped == Grouped::none) return has_c ? 64 : 48;
   return config.row_blocks() > 1 ? 48 : 40;

@@ -3,6 +3,7 @@
 
 #include "kernels/gemm_sm90/mainloop/accumulator.cuh"
 #include "kernels/gemm_sm90/mainloop/decoding_accumulator.cuh"
+#include "kernels/gemm_sm90/mainloop/double_accumulator.cuh"
 #include "kernels/gemm_sm90/mainloop/promoter.cuh"
 #include "kernels/gemm_sm90/mainloop/warp_accumulator.cuh"
 #include "kernels/lib/pipeline/pipeline.cuh"
@@ -26,12 +27,13 @@ class Mainloop {
   static constexpr bool kPingPong = Config.family == Family::pingpong;
   /// Whether the consumers end a tile one after the other, so that one's epilogue overlaps another's last WGMMAs. A
   /// lone consumer that promotes would leave the tensor cores idle half of the time, and so would one that decodes for
-  /// few tokens.
-  static constexpr bool kInOrder =
-      !kPingPong && Config.consumers() > 1 && !Config.promotes && !(Config.decodes() && Config.tile_n <= 64);
+  /// few tokens, or multiplies in f64.
+  static constexpr bool kInOrder = !kPingPong && Config.consumers() > 1 && !Config.promotes &&
+                                   !(Config.decodes() && Config.tile_n <= 64) && !Config.multiplies_in_f64();
 
   RADDLE_DEVICE Mainloop(const Pipeline<Config.pipeline>& pipeline, int consumer)
-      : pipeline_(Config.promotes || Config.decodes() ? pipeline.pinned() : pipeline), consumer_(consumer) {}
+      : pipeline_(Config.promotes || Config.decodes() || Config.multiplies_in_f64() ? pipeline.pinned() : pipeline),
+        consumer_(consumer) {}
 
   /// Passes over a tile of the other ping-pong consumer.
   RADDLE_DEVICE void skip(const Work& work) { state_.skip(work.k_blocks()); }
@@ -83,8 +85,8 @@ class Mainloop {
 
  private:
   using DecodingMma = Conditional<Config.multiplies_by_warp(), WarpAccumulator<Config>, DecodingAccumulator<Config>>;
-  using TileMma =
-      Conditional<Config.promotes, Promoter<Config>, Conditional<Config.decodes(), DecodingMma, Accumulator<Config>>>;
+  using PlainMma = Conditional<Config.multiplies_in_f64(), DoubleAccumulator<Config>, Accumulator<Config>>;
+  using TileMma = Conditional<Config.promotes, Promoter<Config>, Conditional<Config.decodes(), DecodingMma, PlainMma>>;
   /// Whether a promoted stage is released during the next one's first commit group. That pays only where another group
   /// hides the wait for the stage after.
   static constexpr bool kReleasesLate = Config.promotes && !Config.dynamic_n() &&
@@ -95,8 +97,8 @@ class Mainloop {
   RADDLE_DEVICE int accumulate_all(TileMma& mma, int k_blocks, int last_half, int lane, Await await, Between between,
                                    auto... width) const {
     int stage = 0;
-    // With a dynamic N or a decoder, a k-block is too much code to have twice.
-    constexpr bool kStartsApart = !Config.dynamic_n() && !Config.decodes();
+    // With a dynamic N, a decoder or f64 sums, a k-block is too much code to have twice.
+    constexpr bool kStartsApart = !Config.dynamic_n() && !Config.decodes() && !Config.multiplies_in_f64();
     if constexpr (kStartsApart) mma.start(pipeline_.data(stage = await(0)));
     RADDLE_NO_UNROLL
     for (int k_block = kStartsApart ? 1 : 0; k_block < k_blocks; ++k_block) {

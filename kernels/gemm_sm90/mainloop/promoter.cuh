@@ -1,9 +1,10 @@
-// The accumulator for accurate fp8. The tensor cores keep only about 14 bits of an fp8 sum, so they start afresh on
-// each block of K, and what they give is promoted: scaled, and added to f32 accumulators. A warpgroup waits for each of
-// its commit groups, and promotes it while another warpgroup's runs. That leaves it no cycle to spare between two
-// groups, so all its other work is done while it waits.
+// The accumulator for accurate fp8 and for split f32. The tensor cores truncate as they add, and keep only about 14
+// bits of an fp8 sum. So they start afresh on each block of K, and what they give is promoted: scaled, and added to f32
+// accumulators. A warpgroup waits for each of its commit groups, and promotes it while another warpgroup's runs. That
+// leaves it no cycle to spare between two groups, so all its other work is done while it waits.
 #pragma once
 
+#include "kernels/gemm_sm90/mainloop/split_operands.cuh"
 #include "kernels/gemm_sm90/mainloop/stage_scales.cuh"
 #include "kernels/gemm_sm90/mainloop/wgmma_slices.cuh"
 
@@ -17,7 +18,7 @@ struct NoScales {
 /// What a promoter reads of a stage.
 template <const WgmmaConfig& Config>
 struct ScaledStage {
-  StageOperands<Config> operands;
+  Conditional<Config.splits_f32(), SplitOperands<Config>, StageOperands<Config>> operands;
   Conditional<Config.has_block_scales(), StageScales<Config>, NoScales> scales;
 };
 
@@ -57,6 +58,7 @@ class Promoter {
   /// as the stage has been read.
   template <class Early, class Late, class Done>
   RADDLE_DEVICE void add(ScaledStage<Config> stage, Early early, Late late, Done done) {
+    if constexpr (Config.splits_f32()) stage.operands.hand_over();
     const auto finish = [&]<int Group>(Constant<Group>, float* part) {
       const auto meanwhile = [&] {
         if constexpr (Group == 0) early();
@@ -86,7 +88,7 @@ class Promoter {
   static constexpr int kRowBlocks = Config.row_blocks();
   static constexpr int kChunk = Config.promoted_chunk(Width);
   static constexpr int kChunks = ceil_div(Width, kChunk);
-  static constexpr int kGroups = kChunks * kRowBlocks * Config.tile_k / kScaleBlock;
+  static constexpr int kGroups = kChunks * kRowBlocks * Config.tile_k / Config.promotion_k();
 
   /// What a commit group multiplies: a block of K, 64 rows, and a chunk of columns.
   struct Piece {
@@ -106,11 +108,7 @@ class Promoter {
     constexpr Piece kPiece = piece_of(Group);
     arch::pin_registers<kPiece.columns>(part);
     arch::wgmma_fence();
-    RADDLE_UNROLL
-    for (int k = 0; k < kScaleBlock; k += StageOperands<Config>::kSliceK) {
-      stage.operands.template multiply<kPiece.columns>(part, kPiece.down * kWgmmaRows, kPiece.first,
-                                                       kPiece.block * kScaleBlock + k, k > 0);
-    }
+    stage.operands.template multiply_block<kPiece.columns>(part, kPiece.down * kWgmmaRows, kPiece.first, kPiece.block);
     arch::wgmma_commit();
   }
 

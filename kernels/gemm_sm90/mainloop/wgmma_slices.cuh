@@ -17,8 +17,8 @@ class MatrixDescriptor {
              kSlabStride >> 4 << 16) {}
 
   /// The hardware swizzles the addresses that it derives, so a descriptor moves by unswizzled offsets.
-  [[nodiscard]] RADDLE_DEVICE u64 moved(int rows, int k) const {
-    return kHigh << 32 | (low_ + static_cast<u32>(at<kUnswizzled>(rows, k) >> 4));
+  [[nodiscard]] RADDLE_DEVICE u64 moved(int rows, int k, int part = 0) const {
+    return kHigh << 32 | (low_ + static_cast<u32>((at<kUnswizzled>(rows, k) + part * Tile::kShape.bytes()) >> 4));
   }
 
  private:
@@ -47,6 +47,13 @@ class StageOperands {
                                                                                        b_.moved(column, k), accumulate);
   }
 
+  /// Sets `acc` to the product over block `block` of K, for a promotion.
+  template <int Width>
+  RADDLE_DEVICE void multiply_block(float* acc, int row, int column, int block) const {
+    RADDLE_UNROLL
+    for (int k = 0; k < kScaleBlock; k += kSliceK) multiply<Width>(acc, row, column, block * kScaleBlock + k, k > 0);
+  }
+
  private:
   using TileA = OperandTile<Config, Side::a>;
   using TileB = OperandTile<Config, Side::b>;
@@ -58,7 +65,7 @@ class StageOperands {
 /// The accumulators of one warpgroup's rows of a tile.
 template <const WgmmaConfig& Config>
 using WarpgroupAcc =
-    Accumulators<AccType<Config.input>, Config.row_blocks(), Config.tile_n / Fragment::kColumns, kWgmmaRows>;
+    Accumulators<AccType<Config.total_type()>, Config.row_blocks(), Config.tile_n / Fragment::kColumns, kWgmmaRows>;
 
 /// A WGMMA's width is part of the instruction. So this bisects for the narrowest of those from `Least` to `Most` that
 /// covers `width`, and calls `use` with it as a Constant.

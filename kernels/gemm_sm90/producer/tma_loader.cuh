@@ -28,7 +28,7 @@ class TmaLoader {
     const bool reads_nothing = Config.pads_groups()
                                    ? job.k_begin == job.k_end
                                    : Config.grouped == Grouped::m_grouped && job.origin.batch == kNoGroup;
-    batch_ = reads_nothing ? -1 : index.first + job.origin.batch * index.stride;
+    batch_ = reads_nothing ? -kParts : index.first + job.origin.batch * index.stride;
     if constexpr (kTokens) {
       box_lines_ = token_box_lines(Config);
       boxes_ = ceil_div(Config.width_for(job.origin.columns()), token_box_lines(Config));
@@ -55,13 +55,13 @@ class TmaLoader {
   RADDLE_DEVICE void skip_if_it_stays() { stays_ = hints_->stays; }
 
   /// What a k-block brings into a stage, from this block and its neighbours.
-  [[nodiscard]] RADDLE_DEVICE int bytes() const { return stays_ ? 0 : lines_ * slabs_ * Tile::kShape.width(); }
+  [[nodiscard]] RADDLE_DEVICE int bytes() const { return stays_ ? 0 : kParts * lines_ * slabs_ * Tile::kShape.width(); }
 
   /// For the part of a free stage that nobody loads.
   RADDLE_DEVICE void leave_outside(int stage) const {
     constexpr TileShape kShape = Tile::kShape;
-    for (int slab = 0; kTrims && slab < kShape.slabs(); ++slab) {
-      const int loaded = slab < slabs_ ? lines_ * kShape.width() : 0;
+    for (int slab = 0; kTrims && slab < kParts * kShape.slabs(); ++slab) {
+      const int loaded = slab % kShape.slabs() < slabs_ ? lines_ * kShape.width() : 0;
       arch::leave_undefined(
           pipeline_.data(stage) + static_cast<u32>(Tile::kOffset + slab * kShape.slab_bytes() + loaded),
           kShape.slab_bytes() - loaded);
@@ -72,14 +72,14 @@ class TmaLoader {
     if (stays_) return;
     const arch::CachePolicy policy = arch::cache_policy(hints_->read_once);
     const u16 ranks = kSharers == 1 ? 0 : pipeline_.template multicast_ranks<Which>();
-    for_each_box(k_block, [&](const TensorMap& map, int offset, int x, int y) {
+    for_each_box(k_block, [&](const TensorMap& map, int offset, int x, int y, int z) {
       const SharedAddress target = pipeline_.data(stage) + static_cast<u32>(offset);
       if constexpr (Config.grouped == Grouped::k_grouped && !Config.pads_groups()) {
-        arch::tma_load_until(target, map, pipeline_.full(stage), x, y, batch_, static_cast<int>(k_end_), ranks);
+        arch::tma_load_until(target, map, pipeline_.full(stage), x, y, z, static_cast<int>(k_end_), ranks);
       } else if constexpr (kSharers == 1) {
-        arch::tma_load(target, map, pipeline_.full(stage), x, y, batch_, policy);
+        arch::tma_load(target, map, pipeline_.full(stage), x, y, z, policy);
       } else {
-        arch::tma_load_multicast(target, map, pipeline_.full(stage), x, y, batch_, policy, ranks);
+        arch::tma_load_multicast(target, map, pipeline_.full(stage), x, y, z, policy, ranks);
       }
     });
   }
@@ -88,14 +88,16 @@ class TmaLoader {
   RADDLE_DEVICE void prefetch(const Work& work) const {
     RADDLE_NO_UNROLL
     for (int index = 0; index < min(work.k_blocks(), hints_->prefetch_k_blocks); ++index) {
-      for_each_box(work.k_block(index),
-                   [&](const TensorMap& map, int /*offset*/, int x, int y) { arch::tma_prefetch(map, x, y, batch_); });
+      for_each_box(work.k_block(index), [&](const TensorMap& map, int /*offset*/, int x, int y, int z) {
+        arch::tma_prefetch(map, x, y, z);
+      });
     }
   }
 
  private:
   using Tile = OperandTile<Config, Which>;
   static constexpr int kSharers = multicast_count(Config, Which);
+  static constexpr int kParts = Config.parts(Which);  // neighbours in the tensor map's batch
   static constexpr bool kTokens = Which == Side::b && Config.tokens_along_n();
   static constexpr bool kTokenRows = Which == Side::a && Config.tokens_along_m();
   static constexpr bool kHalves = Which != Config.token_side() && Config.gate.pairs_halves();
@@ -142,8 +144,12 @@ class TmaLoader {
         u32 across = first_ + static_cast<u32>(Tile::kKMajor ? line : element);
         const bool is_second = kTwoMatrices && across / gate_run(Which) % 2 != 0;
         if constexpr (kHalves) across = source_feature(Config.gate, Which, across, kTwoMatrices ? 0 : extent_);
-        visit(is_second ? *other_ : *map_, Tile::kOffset + offset, static_cast<int>(Tile::kKMajor ? depth : across),
-              static_cast<int>(Tile::kKMajor ? across : depth));
+        RADDLE_UNROLL
+        for (int part = 0; part < kParts; ++part) {
+          visit(is_second ? *other_ : *map_, Tile::kOffset + part * kShape.bytes() + offset,
+                static_cast<int>(Tile::kKMajor ? depth : across), static_cast<int>(Tile::kKMajor ? across : depth),
+                batch_ + part);
+        }
       }
       if constexpr (!kSeveralBoxes) break;
     }

@@ -94,6 +94,9 @@ RADDLE_DEVICE double multiply(double a, double b) { return __dmul_rn(a, b); }
 RADDLE_DEVICE double add(double a, double b) { return __dadd_rn(a, b); }
 RADDLE_DEVICE double multiply_add(double a, double b, double c) { return __fma_rn(a, b, c); }
 
+RADDLE_DEVICE double exp(double x) { return ::exp(x); }
+RADDLE_DEVICE double erfc(double x) { return ::erfc(x); }
+
 /// The smaller of |x| and `cap`, which NaN gives too.
 RADDLE_DEVICE float capped_magnitude(float x, float cap) { return fminf(fabsf(x), cap); }
 

@@ -124,10 +124,11 @@ RADDLE_DEVICE void copy_chunk_async(SharedAddress target, const void* source, bo
                : "memory");
 }
 
-/// Likewise 4 bytes.
+/// Likewise 4 or 8 bytes.
+template <int Bytes = 4>
 RADDLE_DEVICE void copy_word_async(SharedAddress target, const void* source, bool wanted) {
-  asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.ca.shared.global [%0], [%1], 4, p; }" ::"r"(target),
-               "l"(source), "r"(static_cast<u32>(wanted))
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.ca.shared.global [%0], [%1], %3, p; }" ::"r"(target),
+               "l"(source), "r"(static_cast<u32>(wanted)), "n"(Bytes)
                : "memory");
 }
 

@@ -55,6 +55,8 @@ RADDLE_DEVICE T* opaque(T* value) {
 
 /// A bit for each lane that passed the same value. The whole warp calls this.
 RADDLE_DEVICE u32 match_lanes(int value) { return __match_any_sync(0xffffffffU, value); }
+/// Whether any lane passed true. The whole warp calls this.
+RADDLE_DEVICE bool any_lane(bool vote) { return __any_sync(0xffffffffU, static_cast<int>(vote)) != 0; }
 RADDLE_DEVICE int count_bits(u32 bits) { return __popc(bits); }
 
 /// True in one lane, always the same. The whole warp calls this. ptxas then knows that a single thread runs the branch,

@@ -80,7 +80,7 @@ RADDLE_DEVICE void wgmma(AccType<Input>* acc, u64 a, u64 b, bool accumulate) {
   static_assert(is_listed(N));
   static_assert(size_of(Input) == 2 || !(TransposeA || TransposeB));
   using Text = WgmmaText<Input, InputB, TransposeA, TransposeB>;
-#define RADDLE_WGMMA(constraint, n, i_a, i_b, i_accumulate, i_types, i_flags)                               \
+#define RADDLE_WGMMA(constraint, n, i_a, i_b, i_accumulate, i_types, i_flags, ...)                          \
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #i_accumulate ", 0; wgmma.mma_async.sync.aligned.m64n" #n \
                "%" #i_types " {" RADDLE_LIST_##n "}, %" #i_a ", %" #i_b ", p%" #i_flags "; }"               \
                : RADDLE_SUMS_##n(constraint)                                                                \
@@ -96,24 +96,26 @@ RADDLE_DEVICE void wgmma(AccType<Input>* acc, u64 a, u64 b, bool accumulate) {
 #undef RADDLE_WGMMA
 }
 
-/// acc += A B, where each thread holds its fragment of a 16-bit A as mma.sync does, and B is K-major. The tensor cores
-/// own `a` too, until the commit group has finished.
-template <DType Input, int N>
+template <bool Accumulate, bool TransposeB>
+struct RegisterWgmmaText {
+  static constexpr char kFlags[] = {'0' + Accumulate, ',', '1', ',', '1', ',', '0' + TransposeB, '\0'};
+};
+
+/// Likewise, where each thread holds its fragment of a 16-bit A as mma.sync does. The tensor cores own `a` too, until
+/// the commit group has finished.
+template <DType Input, int N, bool Accumulate = true, bool TransposeB = false>
 RADDLE_DEVICE void wgmma_from_registers(float* acc, const Vector<u32, 4>& a, u64 b) {
   static_assert(is_listed(N) && size_of(Input) == 2);
-#define RADDLE_WGMMA(types, n, i_a0, i_a1, i_a2, i_a3, i_b)                                  \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32" types " {" RADDLE_LIST_##n   \
-               "}, {%" #i_a0 ", %" #i_a1 ", %" #i_a2 ", %" #i_a3 "}, %" #i_b ", 1, 1, 1, 0;" \
-               : RADDLE_SUMS_##n("+f")                                                       \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
-#define RADDLE_WGMMA_WIDTH(n, ...)                 \
-  if constexpr (N == (n) && Input == DType::f16) { \
-    RADDLE_WGMMA(".f16.f16", n, __VA_ARGS__);      \
-  } else if constexpr (N == (n)) {                 \
-    RADDLE_WGMMA(".bf16.bf16", n, __VA_ARGS__);    \
+  using Types = WgmmaText<Input, Input, false, false>;
+  using Flags = RegisterWgmmaText<Accumulate, TransposeB>;
+#define RADDLE_WGMMA(n, i_a0, i_a1, i_a2, i_a3, i_b, i_types, i_flags)                                          \
+  if constexpr (N == (n)) {                                                                                     \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "%" #i_types " {" RADDLE_LIST_##n                       \
+                 "}, {%" #i_a0 ", %" #i_a1 ", %" #i_a2 ", %" #i_a3 "}, %" #i_b ", %" #i_flags ";"               \
+                 : RADDLE_SUMS_##n("+f")                                                                        \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "C"(Types::kTypes), "C"(Flags::kFlags)); \
   }
-  RADDLE_EACH_WIDTH(RADDLE_WGMMA_WIDTH)
-#undef RADDLE_WGMMA_WIDTH
+  RADDLE_EACH_WIDTH(RADDLE_WGMMA)
 #undef RADDLE_WGMMA
 }
 

@@ -39,6 +39,12 @@ RADDLE_DEVICE float sigmoid(float x) {
   return arch::reciprocal_approx(arch::add(1.0F, arch::exp2_approx(arch::multiply(x, -kLog2E))));
 }
 
+/// In f64, both are as accurate as the library's functions. Below -40, Phi(x) is 0.
+RADDLE_DEVICE double gelu(double x) {
+  return x < -40 ? 0 : arch::multiply(arch::multiply(x, 0.5), arch::erfc(arch::multiply(x, -0.70710678118654752)));
+}
+RADDLE_DEVICE double sigmoid(double x) { return 1 / arch::add(1.0, arch::exp(-x)); }
+
 /// cap tanh(x / cap), within 3e-6 of itself. Near 0 the sigmoid would cancel, so a series takes its place.
 RADDLE_DEVICE float soft_cap(float x, float cap, float inverse_cap) {
   const float ratio = arch::multiply(x, inverse_cap);

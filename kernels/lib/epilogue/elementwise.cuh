@@ -24,14 +24,16 @@ class ElementwiseEpilogue {
   static constexpr int kWords = size_of(Config.d_type);
   using Packed = Vector<u32, kWords>;
 
+  /// The type of alpha and beta.
+  using Coefficient = Conditional<Config.d_type == DType::f64, double, float>;
   /// Sums times alpha. For an int32 D they are left as they are, and finish() multiplies them in double.
-  using Scaled = AccFragment<Conditional<Config.d_type == DType::i32, AccType<Config.total_type>, float>>;
+  using Scaled = AccFragment<Conditional<Config.d_type == DType::i32, AccType<Config.total_type>, Coefficient>>;
 
   /// Reads alpha and beta, so it comes after wait_for_prior_grid().
   RADDLE_DEVICE explicit ElementwiseEpilogue(const EpilogueParams& params)
       : params_(params),
-        alpha_(Config.gated() ? 1.0F : read(params.alpha)),
-        beta_(Config.has_c ? read(params.beta) : 0.0F),
+        alpha_(Config.gated() ? 1 : read(params.coefficients<Coefficient>().alpha)),
+        beta_(Config.has_c ? read(params.coefficients<Coefficient>().beta) : 0),
         output_scale_(is_fp8(Config.d_type) ? finite_or_nan(read(params.output_scale)) : 1.0F) {
     if constexpr (Config.scaling == Scaling::tensor) {
       const float scale = arch::multiply(load_first(params.a_scales), load_first(params.b_scales));
@@ -54,9 +56,8 @@ class ElementwiseEpilogue {
     if constexpr (Config.d_type == DType::i32) {
       return acc;
     } else {
-      const auto& [a, b, c, d] = acc.values;
-      return {arch::multiply(alpha_, static_cast<float>(a)), arch::multiply(alpha_, static_cast<float>(b)),
-              arch::multiply(alpha_, static_cast<float>(c)), arch::multiply(alpha_, static_cast<float>(d))};
+      const auto scaled = [&](int i) { return arch::multiply(alpha_, static_cast<Coefficient>(acc[i])); };
+      return {scaled(0), scaled(1), scaled(2), scaled(3)};
     }
   }
 
@@ -80,6 +81,8 @@ class ElementwiseEpilogue {
       return {pack_scaled(a, b) | pack_scaled(c, d) << 16};
     } else if constexpr (kWords == 2) {
       return {arch::pack_pair<Config.d_type>(a, b), arch::pack_pair<Config.d_type>(c, d)};
+    } else if constexpr (kWords == 8) {
+      return bit_cast<Packed>(values);
     } else {
       return {to_word(a), to_word(b), to_word(c), to_word(d)};
     }
@@ -109,9 +112,10 @@ class ElementwiseEpilogue {
 
  private:
   /// A double holds every sum of int8 products, so an int32 result is exact for whole alpha and beta.
-  using Real = Conditional<Config.d_type == DType::i32, double, float>;
+  using Real = Conditional<Config.d_type == DType::i32, double, Coefficient>;
 
-  static RADDLE_DEVICE float read(ScalarParam scalar) {
+  template <class T>
+  static RADDLE_DEVICE T read(BasicScalarParam<T> scalar) {
     return scalar.address != nullptr ? arch::load_global(scalar.address) : scalar.value;
   }
 
@@ -242,8 +246,8 @@ class ElementwiseEpilogue {
   }
 
   const EpilogueParams& params_;
-  float alpha_;
-  float beta_;
+  Coefficient alpha_;
+  Coefficient beta_;
   float output_scale_;
   mutable u32 amax_ = 0;  // the bits of the largest magnitude so far
 };

@@ -8,7 +8,7 @@ namespace raddle_expression {
 
 RADDLE_DEVICE float relu(float x) { return raddle::detail::activate<raddle::Activation::relu>(x); }
 RADDLE_DEVICE float silu(float x) { return raddle::detail::activate<raddle::Activation::silu>(x); }
-using raddle::detail::gelu;
-using raddle::detail::sigmoid;
+RADDLE_DEVICE float gelu(float x) { return raddle::detail::gelu(x); }
+RADDLE_DEVICE float sigmoid(float x) { return raddle::detail::sigmoid(x); }
 
 }  // namespace raddle_expression

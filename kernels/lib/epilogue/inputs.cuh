@@ -72,14 +72,19 @@ class EpilogueInputs {
                                                    int lane) const {
     const auto load = [&](int index) {
       const u32 row = Config.source_of(Side::a, frag_place(fragment.corner, lane, index).row, params_.m);
-      return u32{arch::load_global(address<Type>(source, fragment.corner, min(row, params_.m - 1), 0))};
+      return arch::load_global(address<Type>(source, fragment.corner, min(row, params_.m - 1), 0));
     };
-    const bool loads = fragment.kept == nullptr || fragment.across == 0;
-    const Vector<u32, 2> both = loads ? Vector<u32, 2>{load(0), load(2)} : *fragment.kept;
-    if (fragment.kept != nullptr) *fragment.kept = both;
-    const auto upper = widen<Type>(static_cast<Bits<size_of(Type)>>(both[0]));
-    const auto lower = widen<Type>(static_cast<Bits<size_of(Type)>>(both[1]));
-    return {upper, upper, lower, lower};
+    const auto values = [](Bits<size_of(Type)> upper, Bits<size_of(Type)> lower) {
+      return Values<Type>{widen<Type>(upper), widen<Type>(upper), widen<Type>(lower), widen<Type>(lower)};
+    };
+    if constexpr (size_of(Type) == 8) {
+      return values(load(0), load(2));
+    } else {
+      const bool loads = fragment.kept == nullptr || fragment.across == 0;
+      const Vector<u32, 2> both = loads ? Vector<u32, 2>{load(0), load(2)} : *fragment.kept;
+      if (fragment.kept != nullptr) *fragment.kept = both;
+      return values(static_cast<Bits<size_of(Type)>>(both[0]), static_cast<Bits<size_of(Type)>>(both[1]));
+    }
   }
 
   /// One load serves four fragments: each lane takes one of 32 columns, and passes it on.
@@ -89,15 +94,13 @@ class EpilogueInputs {
     const int within = fragment.across % kWarpSize;
     const u32 column = Config.source_of(
         Side::b, fragment.corner.column + static_cast<u32>(fragment.across - within + lane), params_.n);
-    const int own =
-        static_cast<int>(arch::load_global(address<Type>(source, fragment.corner, 0, min(column, params_.n - 1))));
+    const auto own = arch::load_global(address<Type>(source, fragment.corner, 0, min(column, params_.n - 1)));
     const auto take = [&](int index) {
       const int from = within + at<Fragment::kColumn>(lane, index);
       if constexpr (size_of(Type) == 2) {
-        return __builtin_bit_cast(float,
-                                  arch::shuffle(__builtin_bit_cast(int, widen<Type>(static_cast<u16>(own))), from));
+        return from_lane(widen<Type>(own), from);
       } else {
-        return widen<Type>(static_cast<u32>(arch::shuffle(own, from)));
+        return widen<Type>(from_lane(own, from));
       }
     };
     const auto left = take(0);

@@ -11,12 +11,21 @@ struct ExtraParam {
   float number = 0;
 };
 
+/// alpha and beta.
+template <class Real>
+struct Coefficients {
+  BasicScalarParam<Real> alpha;
+  BasicScalarParam<Real> beta;
+};
+
 struct EpilogueParams {
   Strided<void> d;
   Strided<const void> c;
   Strided<const void> bias;
-  ScalarParam alpha;
-  ScalarParam beta;
+  union {
+    Coefficients<float> in_f32{};
+    Coefficients<double> in_f64;  // beside an f64 D
+  };
   u32 m = 0;
   u32 n = 0;
   Strided<const void> a_scales;  // (m, k), in blocks
@@ -25,6 +34,14 @@ struct EpilogueParams {
   u32* amax = nullptr;
   ExtraParam extras[kMostExtras];
 
+  template <class Real>
+  [[nodiscard]] constexpr const Coefficients<Real>& coefficients() const {
+    if constexpr (sizeof(Real) == 8) {
+      return in_f64;
+    } else {
+      return in_f32;
+    }
+  }
   [[nodiscard]] constexpr const Strided<const void>& residual(int number) const {
     return number == kResidualC ? c : extras[number].matrix;
   }

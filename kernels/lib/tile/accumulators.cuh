@@ -12,6 +12,7 @@ using AccFragment = Vector<T, 4>;
 RADDLE_DEVICE int plus(int a, int b) { return static_cast<int>(static_cast<u32>(a) + static_cast<u32>(b)); }
 RADDLE_DEVICE i64 plus(i64 a, i64 b) { return a + b; }
 RADDLE_DEVICE float plus(float a, float b) { return a + b; }
+RADDLE_DEVICE double plus(double a, double b) { return a + b; }
 
 template <class T>
 RADDLE_DEVICE void add_to(AccFragment<T>& total, AccFragment<T> part) {
@@ -29,6 +30,8 @@ struct Lane {
 template <class T, int Down, int Across, int RowStep>
 struct Accumulators {
   using Value = T;
+  static constexpr int kDown = Down;
+  static constexpr int kAcross = Across;
   static constexpr int kFragments = Down * Across;
 
   T values[Down][Across * 4];

@@ -9,6 +9,7 @@ enum class Family : u8 {
   cooperative,  // TMA + WGMMA; all consumer warpgroups share each tile
   pingpong,     // TMA + WGMMA; two consumer warpgroups take tiles in turn
   multistage,   // cp.async + mma.sync
+  vector,       // plain loads and f64 multiply-adds, for a matrix times a vector
 };
 
 /// What groups divide. Masked groups divide rows too, each in a matrix of its own.
@@ -27,6 +28,9 @@ enum class Major : u8 { k, mn };
 enum class Side : u8 { a, b };
 
 inline constexpr int kWgmmaRows = 64;
+
+/// The bf16 values whose sum is an f32: see split.cuh.
+inline constexpr int kSplitParts = 3;
 
 /// How the result is divided among clusters, blocks and warps.
 struct TileConfig {
@@ -50,7 +54,9 @@ struct TileConfig {
   /// registers.
   [[nodiscard]] constexpr bool tokens_along_n() const { return grouped == Grouped::m_grouped && swap_ab; }
   [[nodiscard]] constexpr bool tokens_along_m() const { return grouped == Grouped::m_grouped && !swap_ab; }
-  [[nodiscard]] constexpr bool uses_wgmma() const { return family != Family::multistage; }
+  [[nodiscard]] constexpr bool uses_wgmma() const {
+    return family == Family::cooperative || family == Family::pingpong;
+  }
   /// Under WGMMA: the consumer warpgroups, and the blocks of 64 rows that each has of a tile.
   [[nodiscard]] constexpr int consumers() const { return family == Family::pingpong ? 2 : warps_m / 4; }
   [[nodiscard]] constexpr int row_blocks() const { return tile_m / (warps_m * 16); }
@@ -73,6 +79,7 @@ struct OperandConfig {
   u8 b_block = 0;
   bool gathers = false;  // each token of a grouped GEMM is looked up by an index
   PackingConfig packing{};
+  bool unaligned = false;  // the lines of A and B may start on any element
 
   /// Whether A is packed weights, which the mainloop decodes to `input`.
   [[nodiscard]] constexpr bool decodes() const { return packing.group != 0; }
@@ -80,10 +87,12 @@ struct OperandConfig {
   [[nodiscard]] constexpr bool is_exact_f32() const { return input == DType::f32 && !tf32; }
   /// Whether the tensor cores' int32 accumulators are promoted to 64 bits, because they could wrap over all of K.
   [[nodiscard]] constexpr bool widens() const { return input == DType::i8 && promotes; }
-  /// Of the accumulators that leave the mainloop.
-  [[nodiscard]] constexpr DType total_type() const {
-    return widens() ? DType::i64 : input == DType::i8 ? DType::i32 : DType::f32;
-  }
+  /// Whether f32 is multiplied in bf16 parts. B is then those parts, and the mainloop splits A.
+  [[nodiscard]] constexpr bool splits_f32() const { return input == DType::f32 && b_input == DType::bf16; }
+  /// Whether the operands are f32 or f64, and keep all their bits.
+  [[nodiscard]] constexpr bool is_full_precision() const { return is_exact_f32() || input == DType::f64; }
+  /// The tiles of an operand that a stage holds.
+  [[nodiscard]] constexpr int parts(Side side) const { return side == Side::b && splits_f32() ? kSplitParts : 1; }
 
   friend constexpr bool operator==(const OperandConfig&, const OperandConfig&) = default;
 };
@@ -94,6 +103,19 @@ struct MainloopConfig : TileConfig, OperandConfig {
   /// The tokens are always the caller's A.
   [[nodiscard]] constexpr Side token_side() const { return swap_ab ? Side::b : Side::a; }
   [[nodiscard]] constexpr bool is_gathered(Side side) const { return gathers && side == token_side(); }
+  /// Whether products and sums are f64. The f64 tensor cores of sm_80 and sm_90 take f32 as fast as the ordinary cores,
+  /// or faster.
+  [[nodiscard]] constexpr bool multiplies_in_f64() const {
+    return input == DType::f64 || (is_exact_f32() && !splits_f32() && (arch == 80 || arch == 90));
+  }
+  /// Of the accumulators that leave the mainloop.
+  [[nodiscard]] constexpr DType total_type() const {
+    if (input == DType::i8) return widens() ? DType::i64 : DType::i32;
+    return multiplies_in_f64() ? DType::f64 : DType::f32;
+  }
+  [[nodiscard]] constexpr int accumulator_registers() const { return accumulators() * size_of(total_type()) / 4; }
+  /// How much of K the Hopper kernel's tensor cores add up before a promotion.
+  [[nodiscard]] constexpr int promotion_k() const { return splits_f32() ? tile_k : kScaleBlock; }
   /// Whether the Hopper kernel takes mma.sync: see WarpAccumulator.
   [[nodiscard]] constexpr bool multiplies_by_warp() const { return decodes() && tile_n <= (dynamic_n() ? 32 : 16); }
   /// Between the widths that a dynamic-N kernel has WGMMAs for. Each one adds to the time that it takes to compile.

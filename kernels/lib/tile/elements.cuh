@@ -14,6 +14,8 @@ RADDLE_DEVICE auto widen(Bits<size_of(Type)> bits) {
     return __builtin_bit_cast(float, u32{bits} << 16);
   } else if constexpr (Type == DType::f32) {
     return __builtin_bit_cast(float, bits);
+  } else if constexpr (Type == DType::f64) {
+    return __builtin_bit_cast(double, bits);
   } else {
     return static_cast<double>(static_cast<int>(bits));
   }
@@ -35,14 +37,24 @@ RADDLE_DEVICE T* element_at(const Strided<Void>& matrix, TileOrigin at) {
 /// How many of `extent` elements there are from `first` on.
 constexpr int count_from(u32 first, u32 extent) { return first < extent ? static_cast<int>(extent - first) : 0; }
 
+/// arch::shuffle() for any value of 4 or 8 bytes.
+template <class T>
+RADDLE_DEVICE T from_lane(T value, int lane) {
+  if constexpr (sizeof(T) == 4) {
+    return bit_cast<T>(arch::shuffle(__builtin_bit_cast(int, value), lane));
+  } else {
+    const auto words = bit_cast<Vector<int, 2>>(value);
+    return bit_cast<T>(Vector<int, 2>{arch::shuffle(words[0], lane), arch::shuffle(words[1], lane)});
+  }
+}
+
 /// Joins `value` over the lanes whose numbers differ from this one's only in the bits from `Low` up to `High`. The
 /// whole warp calls this.
 template <int Low, int High, class T, class Join>
 RADDLE_DEVICE T across_lanes(T value, Join join) {
   RADDLE_UNROLL
   for (int bit = Low; bit < High; bit *= 2) {
-    const int other = arch::shuffle(__builtin_bit_cast(int, value), (arch::thread_index() % kWarpSize) ^ bit);
-    value = join(value, bit_cast<T>(other));
+    value = join(value, from_lane(value, (arch::thread_index() % kWarpSize) ^ bit));
   }
   return value;
 }

@@ -26,6 +26,14 @@ struct OperandTile {
   static constexpr layout::SwizzledLayout kLayout = shared_layout(kShape);  // (m or n, k)
   static constexpr bool kKMajor = kShape.rows_are_lines;
   static constexpr int kOffset = offset_in_stage(Config, Which);
+
+  /// From an element's address to that of the one whose coordinates differ by an exclusive or with these constants. The
+  /// two may share bits only within 8 lines of a slab, and the tile must start on a multiple of those.
+  static RADDLE_DEVICE SharedAddress moved(SharedAddress element, int mn, int k) {
+    constexpr u32 kSwizzled = 8 * kShape.width() - 1;
+    const auto distance = static_cast<u32>(at<kLayout>(mn, k));
+    return (element ^ (distance & kSwizzled)) + (distance & ~kSwizzled);
+  }
 };
 
 /// A fragment is 16 x 8 accumulators, four to a lane. mma.sync and WGMMA lay it out alike.

@@ -33,21 +33,21 @@ constexpr TileShape tile_shape(int rows, int columns, bool row_major, DType type
 /// A stage's tile of A as (m, k), or of B as (n, k).
 constexpr TileShape operand_shape(const MainloopConfig& config, Side side) {
   return side == Side::a ? tile_shape(config.tile_m, config.tile_k, config.a_major == Major::k, config.input)
-                         : tile_shape(config.tile_n, config.tile_k, config.b_major == Major::k, config.input);
+                         : tile_shape(config.tile_n, config.tile_k, config.b_major == Major::k, config.b_input);
 }
 
 constexpr PackedTile packed_tile(const MainloopConfig& config, bool pairs_halves = false) {
   return {config.packing, config.tile_m, config.tile_k, pairs_halves ? 2 : 1};
 }
 
-/// A stage holds A's tile, then B's.
+/// A stage holds A's tile, then B's or those of its parts.
 constexpr int offset_in_stage(const MainloopConfig& config, Side side) {
   if (side == Side::a) return 0;
   if (!config.decodes()) return operand_shape(config, Side::a).bytes();
   return round_up(packed_tile(config).bytes(), 1024);
 }
 constexpr int stage_bytes(const MainloopConfig& config) {
-  return offset_in_stage(config, Side::b) + operand_shape(config, Side::b).bytes();
+  return offset_in_stage(config, Side::b) + config.parts(Side::b) * operand_shape(config, Side::b).bytes();
 }
 
 /// How many blocks need the same tile of an operand. Each loads its part of the lines for all of them.

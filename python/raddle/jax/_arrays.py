@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from .._broadcast import text
 from .._groups import Argument, check_numbers
@@ -25,14 +25,14 @@ def as_array(operation: str, name: str, value: object) -> jax.Array:
     return value if isinstance(value, jax.Array) else jnp.asarray(value)
 
 
-def as_scalar(operation: str, name: str, value: object) -> float | jax.Array:
+def as_scalar(operation: str, name: str, value: object, dtype: DTypeLike = jnp.float32) -> float | jax.Array:
     if isinstance(value, numbers.Real):
         return float(value)
     if not isinstance(value, ARRAYS) or jnp.iscomplexobj(value):
         raise TypeError(f"{operation}: {name} is {value!r}, but it must be a real number or an array that holds one")
     if value.size != 1:
         raise ValueError(f"{operation}: {name} is {text(value.shape)}, but it must have one element")
-    return jnp.asarray(value, jnp.float32).reshape(())
+    return jnp.asarray(value, dtype).reshape(())
 
 
 def as_numbers(operation: str, argument: Argument) -> Argument:

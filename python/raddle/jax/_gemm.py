@@ -40,6 +40,11 @@ class Gemm(NamedTuple):
     kind: str | None = None  # of the groups' numbers: "sizes", "offsets" or "borders"
     rounds_cotangent: bool = False  # to the factors' type, whose range it is known to have
 
+    @property
+    def sum_dtype(self) -> np.dtype[Any]:
+        """In which a float result is summed and scaled."""
+        return self.out_dtype if self.out_dtype == jnp.float64 else FLOAT32
+
     def whole(self, operands: Operands) -> str:
         if self.out_dtype != jnp.int32:
             return "k" if self.kind and self.expression else ""
@@ -63,7 +68,7 @@ class Gemm(NamedTuple):
 
         if not is_partial:
             return [shard.sum(multiply(self, operands), summed)]
-        wide = self._replace(out_dtype=self.out_dtype if self.out_dtype == jnp.int32 else FLOAT32)
+        wide = self._replace(out_dtype=self.out_dtype if self.out_dtype == jnp.int32 else self.sum_dtype)
         if self.kind:
             once = {name: x._replace(array=shard.once(x.array, "k")) for name, x in operands.items() if name == "bias"}
             return [shard.sum(multiply(wide, {**operands, **once}), summed).astype(self.out_dtype)]

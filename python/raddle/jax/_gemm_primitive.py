@@ -40,18 +40,18 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tupl
         linear = linear._replace(out_dtype=FLOAT32, rounds_cotangent=True)
     sharding = explicit_sharding(jax.typeof(result))
     terms = [_share(name, x, linear, operands, Operand(result, labels)) for name, x in moving.items()]
-    tangent = functools.reduce(jnp.add, [_stretched(x.astype(FLOAT32), result.shape, sharding) for x in terms])
+    tangent = functools.reduce(jnp.add, [_stretched(x.astype(gemm.sum_dtype), result.shape, sharding) for x in terms])
     if gemm.activation == "relu":
         tangent = jnp.where(result <= 0, 0, tangent)
     elif is_smooth:  # the kernel never stored the argument
-        argument = multiply(linear, operands, labels, sharding).astype(FLOAT32)
+        argument = multiply(linear, operands, labels, sharding).astype(gemm.sum_dtype)
         tangent *= jax.jvp(ACTIVATIONS[gemm.activation], (argument,), (jnp.ones_like(argument),))[1]
     return [result], [tangent.astype(result.dtype)]
 
 
 def _share(name: str, tangent: Operand, gemm: Gemm, operands: Operands, result: Operand) -> jax.Array:
     """One input's share of the tangent of the activation's argument. It broadcasts to the result."""
-    batch = result.batch
+    batch, wide = result.batch, gemm.sum_dtype
     linear = {key: x for key, x in operands.items() if key in ("a", "b", "numbers", "alpha")}
 
     def times(factors: Operands, **changes: Any) -> jax.Array:
@@ -77,12 +77,12 @@ def _share(name: str, tangent: Operand, gemm: Gemm, operands: Operands, result: 
     shares: dict[str, Callable[[], jax.Array]] = {
         "a": lambda: times({**linear, "a": tangent}),
         "b": lambda: times({**linear, "b": tangent}),
-        "c": lambda: gemm.scalar("beta", operands, batch) * tangent.aligned(batch).astype(FLOAT32),
+        "c": lambda: gemm.scalar("beta", operands, batch) * tangent.aligned(batch).astype(wide),
         "bias": grouped_bias if gemm.kind else lambda: tangent.aligned(batch),
         "alpha": lambda: (
-            scalar_for(tangent, batch) * times({"a": linear["a"], "b": linear["b"]}, alpha=1.0, out_dtype=FLOAT32)
+            scalar_for(tangent, batch) * times({"a": linear["a"], "b": linear["b"]}, alpha=1.0, out_dtype=wide)
         ),
-        "beta": lambda: scalar_for(tangent, batch) * operands["c"].aligned(batch).astype(FLOAT32),
+        "beta": lambda: scalar_for(tangent, batch) * operands["c"].aligned(batch).astype(wide),
     }
     return shares[name]()
 

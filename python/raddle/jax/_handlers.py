@@ -88,4 +88,4 @@ def _typed(attribute: Attribute) -> Any:
         return np.array(attribute, np.int32)
     if isinstance(attribute, str):
         return attribute
-    return np.float32(attribute) if isinstance(attribute, float) else np.int32(attribute)
+    return np.float64(attribute) if isinstance(attribute, float) else np.int32(attribute)

@@ -30,10 +30,11 @@ def matmul(
     expression: str | None = None,
     extras: Mapping[str, ArrayLike] | None = None,
 ) -> jax.Array:
-    """Returns `activation(alpha * (a @ b) + beta * c + bias)`, summed in float32 or int32 and rounded once.
+    """Returns `activation(alpha * (a @ b) + beta * c + bias)`, summed in float32, float64 or int32 and rounded once.
 
     Args:
-        a, b: Both float16, bfloat16, float32 or int8. Shapes broadcast as in `jax.numpy.matmul`.
+        a, b: Both float16, bfloat16, float32, float64 or int8. Shapes broadcast as in `jax.numpy.matmul`. Beside
+            float64, `c`, `bias` and the result are float64 too.
         c: Broadcasts to the result. It is not read if `beta` is 0.
         alpha, beta: Numbers, or arrays of one element. `beta` is by default 1 if there is a `c`, and else 0.
         bias: Broadcasts to the result, with one value a column or one a row.
@@ -63,9 +64,10 @@ def matmul(
     addends = {"c": matrices.c, "bias": matrices.bias}
     if beta is None:
         beta = 0.0 if c is None else 1.0
-    scalars = {"alpha": as_scalar("matmul", "alpha", alpha), "beta": as_scalar("matmul", "beta", beta)}
+    gemm = Gemm(dtype, current_options(), activation=activation)
+    scalars = {name: as_scalar("matmul", name, x, gemm.sum_dtype) for name, x in (("alpha", alpha), ("beta", beta))}
     fixed_alpha, fixed_beta = [x if isinstance(x, float) else None for x in scalars.values()]
-    gemm = Gemm(dtype, current_options(), fixed_alpha, fixed_beta, activation)
+    gemm = gemm._replace(alpha=fixed_alpha, beta=fixed_beta)
     if expression is not None or extras is not None:
         checked, arrays = _expression.checked("matmul", expression, extras)
         gemm = gemm._replace(expression=checked)

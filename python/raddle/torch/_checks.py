@@ -11,7 +11,7 @@ from .._broadcast import Shape, text
 from ._context import has_forward_mode, has_func_transform, is_strided
 
 TYPES = tuple(getattr(torch, name) for name in TYPE_NAMES)
-FLOAT_TYPES = tuple(dtype for dtype in TYPES if dtype.is_floating_point)
+FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32)  # that every operation takes
 INDEX_TYPES = (torch.int64, torch.int32)
 
 
@@ -41,6 +41,11 @@ def check_all_dense(operation: str, tensors: list[tuple[str, Any]], optional: li
         check_dense(operation, name, tensor, first, first_name)
 
 
+def sum_type(dtype: torch.dtype) -> torch.dtype:
+    """In which floats of this type are summed and scaled."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
 def scalar(operation: str, name: str, value: object, first: Tensor, first_name: str) -> float | Tensor:
     if isinstance(value, (float, int, numbers.Real, torch.SymFloat, torch.SymInt)):
         return float(value)
@@ -48,7 +53,7 @@ def scalar(operation: str, name: str, value: object, first: Tensor, first_name: 
         raise TypeError(f"{operation}: {name} is {value!r}, but it must be a real number or a tensor that holds one")
     if value.numel() != 1:
         raise ValueError(f"{operation}: {name} is {text(value.shape)}, but it must have one element")
-    result = value.reshape(()).float()
+    result = value.reshape(()).to(sum_type(first.dtype))
     check_dense(operation, name, result, first, first_name)
     return result
 

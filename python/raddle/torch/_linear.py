@@ -25,7 +25,7 @@ class Linear(torch.nn.Linear):
     With a `recipe` ("tensor", "row" or "block") it quantises its factors and multiplies in fp8, in the backward pass
     too. The attribute of that name may be changed between calls.
 
-    An input that raddle has no kernel for, such as float64 or a quantised tensor subclass, gives `nn.Linear`'s result.
+    An input that raddle has no kernel for, such as a quantised tensor subclass, gives `nn.Linear`'s result.
     """
 
     __jit_ignored_attributes__ = ("recipe",)
@@ -110,8 +110,9 @@ def _on_shards(x: Tensor, weight: Tensor, bias: Tensor | None, recipe: str | Non
 
 
 def _has_kernel(x: Tensor, weight: Tensor, bias: Tensor | None, recipe: str | None) -> bool:
+    types = (torch.float64,) if recipe is None and getattr(weight, "dtype", None) == torch.float64 else FLOAT_TYPES
     for tensor in (x, weight) if bias is None else (x, weight, bias):
-        if not isinstance(tensor, Tensor) or tensor.dtype not in FLOAT_TYPES:
+        if not isinstance(tensor, Tensor) or tensor.dtype not in types:
             return False
     if is_foreign(x, weight, bias) or (recipe is not None and has_func_transform()):
         return False

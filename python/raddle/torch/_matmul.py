@@ -33,10 +33,11 @@ def matmul(
     expression: str | None = None,
     extras: Mapping[str, float | Tensor] | None = None,
 ) -> Tensor:
-    """Returns `activation(alpha * (a @ b) + beta * c + bias)`, summed in float32 or int32 and rounded once.
+    """Returns `activation(alpha * (a @ b) + beta * c + bias)`, summed in float32, float64 or int32 and rounded once.
 
     Args:
-        a, b: Both float16, bfloat16, float32 or int8, with any strides. Shapes broadcast as in `torch.matmul`.
+        a, b: Both float16, bfloat16, float32, float64 or int8, with any strides. Shapes broadcast as in
+            `torch.matmul`. Beside float64, `c`, `bias` and the result are float64 too.
         c: Broadcasts to the result. It is not read if `beta` is 0, and it may be `out`.
         alpha, beta: Numbers, or tensors of one element on the operands' device. `beta` is 1 by default.
         bias: Broadcasts to the result, with one value a column or one a row.

@@ -13,6 +13,7 @@ from .._broadcast import Operands, Shape, map_over_new_axis
 from .._native import matmul_shortcut, torch_gemm
 from .._options import Options
 from ._calls import Gemm
+from ._checks import sum_type
 from ._context import PLAIN, has_func_transform, is_unobserved
 from ._library import OPTIONS, Form, define, differentiate, form, in_one_type, options_in, recorder
 from ._tools import describe_gemm
@@ -180,6 +181,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     wants_a, wants_b, wants_c, wants_bias, wants_alpha, wants_beta, *others = ctx.needs_input_grad
 
     grad = _before_activation(grad, call, output)
+    wide = sum_type(factor_type)
     if wants_a or wants_b:
         cast, left, right, options = in_one_type(grad, call.a, call.b, factor_type, options)
     return (
@@ -187,8 +189,8 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         _factor_gradient(left.mT, cast, Form(*b), alpha, options) if wants_b else None,
         _addend_gradient(grad, Form(*c), call.beta) if wants_c else None,
         _addend_gradient(grad, Form(*bias), 1.0) if wants_bias else None,
-        (grad * _plain_product(call.a, call.b, 1.0, torch.float32, call.options)).sum() if wants_alpha else None,
-        (grad.float() * call.c).sum() if wants_beta and call.c is not None else None,
+        (grad * _plain_product(call.a, call.b, 1.0, wide, call.options)).sum() if wants_alpha else None,
+        (grad.to(wide) * call.c).sum() if wants_beta and call.c is not None else None,
         *[None] * len(others),
     )
 
@@ -207,7 +209,7 @@ def _before_activation(grad: Tensor, call: _Call, output: Any) -> Any:
         return torch.ops.aten.gelu_backward(grad, argument)
     if not torch.is_grad_enabled():
         return torch.ops.aten.silu_backward(grad, argument)
-    sigmoid = argument.float().sigmoid()  # silu_backward has no derivative of its own
+    sigmoid = argument.to(sum_type(argument.dtype)).sigmoid()  # silu_backward has no derivative of its own
     return (grad * sigmoid * (1 + argument * (1 - sigmoid))).to(grad.dtype)
 
 
@@ -232,10 +234,11 @@ def _addend_gradient(grad: Tensor, addend: Form, scale: float | Tensor) -> Tenso
         return grad.new_zeros(addend.shape, dtype=addend.dtype)
     is_scaled = isinstance(scale, Tensor) or scale != 1
     shape = (1,) * (grad.dim() - len(addend.shape)) + tuple(addend.shape)
+    wide = sum_type(grad.dtype)
     # A size that depends on data cannot say whether it is 1, but it can say that it is the gradient's.
     if axes := [i for i, n in enumerate(shape) if (n == 1 if isinstance(n, int) else n != grad.shape[i])]:
-        grad = grad.sum(axes, keepdim=True, dtype=torch.float32 if is_scaled or grad.dtype != addend.dtype else None)
-    return (grad.float() * scale if is_scaled else grad).to(addend.dtype).reshape(addend.shape)
+        grad = grad.sum(axes, keepdim=True, dtype=wide if is_scaled or grad.dtype != addend.dtype else None)
+    return (grad.to(wide) * scale if is_scaled else grad).to(addend.dtype).reshape(addend.shape)
 
 
 def _vmap(run: Callable[..., Tensor], info: Any, axes: tuple[int | None, ...], *arguments: Any) -> tuple[Tensor, int]:

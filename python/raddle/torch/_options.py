@@ -49,7 +49,7 @@ def options(
         batch_invariant: Make a row's bits depend neither on the other rows nor on `sm_limit`.
         sm_limit: Occupy at most this many SMs; 0 is all.
         kernel: Choose among the kernels whose names match; "" is all.
-        allow_tf32: Round float32 operands to tf32 and use the tensor cores.
+        allow_tf32: Round float32 operands to tf32, which is faster.
 
     None keeps the setting of the enclosing block. Other threads and asyncio tasks are not affected.
     """

@@ -16,6 +16,7 @@ namespace {
 CUtensorMapDataType element_type(const TensorMapSpec& spec) {
   if (spec.round_to_tf32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   if (size_of(spec.dtype) == 1) return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  if (size_of(spec.dtype) == 8) return CU_TENSOR_MAP_DATA_TYPE_UINT64;
   return size_of(spec.dtype) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
 }
 

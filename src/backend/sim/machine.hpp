@@ -88,8 +88,8 @@ struct Warp {
   int wgmmas_retired = 0;
 
   // Lanes write `offered` as they arrive and read `results` as they leave, which the next leader alone overwrites.
-  std::array<u32, kDepthWords * 24UL> offered{};
-  std::array<u32, 4UL * kWarpSize> results{};
+  std::array<u32, 2UL * kDepthWords * 24> offered{};
+  std::array<u32, 2UL * kDepthWords * 24> results{};
 };
 
 /// The accumulators of a warpgroup's WGMMAs in flight. The lanes' own copies hold poison meanwhile.

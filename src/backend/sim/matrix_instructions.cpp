@@ -1,4 +1,6 @@
-// ldmatrix, stmatrix and mma.sync. In all three, lane l holds word l % 4 of row l / 4 of each 8 x 16-byte matrix.
+// ldmatrix, stmatrix, mma.sync and the warp's vote. In the first three, lane l holds word l % 4 of row l / 4 of each
+// 8 x 16-byte matrix.
+#include <cmath>
 #include <cstring>
 
 #include "src/backend/sim/instructions.hpp"
@@ -11,7 +13,7 @@ namespace {
 /// From `offered` to `results`, each matrix being 32 words, row after row.
 void pass_matrices(Warp& warp, bool transpose) {
   if (!transpose) {
-    std::copy_n(warp.offered.begin(), warp.results.size(), warp.results.begin());
+    std::copy_n(warp.offered.begin(), 4 * kWarpSize, warp.results.begin());
     return;
   }
   const auto source = read_as<std::array<u16, 256>>(warp.offered.data());
@@ -101,12 +103,48 @@ void mma_sync(Site site, DType input, void* acc, const u32* a, u64 b) {
   }
 }
 
+/// The lanes exchange their fragments, as 16 rows of A and then 8 columns of B, and each adds up its own sums.
+void mma_sync_f64(Site site, double* acc, const double* a, const double* b) {
+  constexpr std::size_t kDepth = 8;
+  constexpr std::size_t kFirstColumn = 16;
+  const auto place = [](std::size_t line, std::size_t k) { return 2 * (line * kDepth + k); };
+  Thread& thread = enter("mma_sync_f64", site);
+  Warp& warp = *thread.warp;
+  const std::size_t row = thread.lane / 4;
+  const std::size_t quad = thread.lane % 4;
+  for (std::size_t i = 0; i < 4; ++i) write_as(&warp.offered[place(row + i % 2 * 8, quad + i / 2 * 4)], a[i]);
+  for (std::size_t i = 0; i < 2; ++i) write_as(&warp.offered[place(kFirstColumn + row, quad + i * 4)], b[i]);
+  if (meet_whole_warp(thread)) {
+    warp.results = warp.offered;
+    release_warp_now(thread);
+  }
+  for (std::size_t i = 0; i < 4; ++i) {
+    for (std::size_t k = 0; k < kDepth; ++k) {
+      acc[i] = std::fma(read_as<double>(&warp.results[place(row + i / 2 * 8, k)]),
+                        read_as<double>(&warp.results[place(kFirstColumn + 2 * quad + i % 2, k)]), acc[i]);
+    }
+  }
+}
+
+bool any_lane(Site site, bool vote) {
+  Thread& thread = enter("any_lane", site);
+  Warp& warp = *thread.warp;
+  warp.offered[thread.lane] = vote ? 1 : 0;
+  if (meet_whole_warp(thread)) {
+    warp.results[0] = *std::max_element(warp.offered.begin(), warp.offered.begin() + kWarpSize);
+    release_warp_now(thread);
+  }
+  return warp.results[0] != 0;
+}
+
 }  // namespace
 
 void install_matrix_instructions(Hardware& hardware) {
   hardware.load_matrices = load_matrices;
   hardware.store_matrices = store_matrices;
   hardware.mma_sync = mma_sync;
+  hardware.mma_sync_f64 = mma_sync_f64;
+  hardware.any_lane = any_lane;
 }
 
 }  // namespace raddle::detail::sim

@@ -41,7 +41,7 @@ void list_operands(PlanBuilder& plan, const Problem& problem) {
     if (matrix.batch > 1 && matrix.batch_stride == 0 && (role != Role::output || is_divided)) matrix.batch = 1;
     plan.list({slot, std::move(name), transposed ? matrix.transposed() : matrix, role, updates});
   };
-  const Matrix word = packed_row(DType::f32, 1);
+  const Matrix word = packed_row(problem.scalar_type(), 1);
 
   if (groups) {
     list(Buffer::numbers, is_list ? "shapes" : "groups.numbers", groups->numbers);
@@ -104,7 +104,7 @@ void add_repacks(PlanBuilder& plan, const Problem& problem, std::span<const Repa
 /// `input` as (m or n, k), or a copy of it that a kernel can read.
 PlacedMatrix readable(PlanBuilder& plan, PlacedMatrix input, Major major) {
   std::vector<Repack> repacks;
-  normalise_input(input, major, 0, repacks);
+  normalise_input(input, {major}, repacks);
   if (!repacks.empty())
     input.place = add_copy(plan, repacks[0], repacks[0].source, "repacks a second product's factor");
   return input;
@@ -180,6 +180,7 @@ void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, 
   }
   const PlanBuilder::Scope scope(plan);
   if (problem.fp8.amax) add_clear(plan, places[Buffer::amax], 1, "zeroes amax");
+  const GemmPlaces given = places;
   if (assembly.gemm) add_repacks(plan, problem, assembly.gemm->repacks, places);
   std::optional<PlacedTable> tiles = fusion.tiles;
   if (!tiles && problem.groups && (assembly.gemm || problem.groups->reports)) {
@@ -195,6 +196,8 @@ void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, 
     if (tiles) bind_table(launch, launch.params.gemm.groups, *tiles);
     if constexpr (std::is_same_v<Params, MultistageParams>) {
       bind_multistage(launch, gemm, places);
+    } else if constexpr (std::is_same_v<Params, SplittingHopperParams>) {
+      bind_hopper(launch, gemm, places, given);
     } else {
       bind_hopper(launch, gemm, places, fusion);
     }
@@ -205,6 +208,8 @@ void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, 
   };
   if (gemm.kernel.decodes()) {
     add(LaunchBuilder<DecodingHopperParams>());
+  } else if (gemm.kernel.splits_f32()) {
+    add(LaunchBuilder<SplittingHopperParams>());
   } else if (gemm.kernel.uses_wgmma()) {
     add(LaunchBuilder<HopperParams>());
   } else {

@@ -82,6 +82,8 @@ struct Hardware {
   void (*load_matrices)(Site, SharedAddress row, bool transpose, u32* words);
   void (*store_matrices)(Site, SharedAddress row, bool transpose, const u32* words, int count);
   void (*mma_sync)(Site, DType input, void* acc, const u32* a, u64 b);
+  void (*mma_sync_f64)(Site, double* acc, const double* a, const double* b);
+  bool (*any_lane)(Site, bool vote);
 
   void (*tma_load)(Site, SharedAddress target, const TensorMap&, SharedAddress barrier, BoxOrigin, int ranks);
   void (*tma_prefetch)(Site, const TensorMap&, BoxOrigin);

@@ -42,6 +42,7 @@ inline u32 match_lanes(int value, Site site = Site::here()) {
   for (int lane = 0; lane < kWarpSize; ++lane) bits |= shuffle(value, lane, site) == value ? 1U << lane : 0;
   return bits;
 }
+inline bool any_lane(bool vote, Site site = Site::here()) { return hardware.any_lane(site, vote); }
 inline int count_bits(u32 bits) { return __builtin_popcount(bits); }
 inline bool elect_one(Site site = Site::here()) { return hardware.elect_one(site); }
 
@@ -145,6 +146,8 @@ u32 raise_amaxes(u32 amaxes, u32 x) {
 inline double multiply(double a, double b) { return a * b; }
 inline double add(double a, double b) { return a + b; }
 inline double multiply_add(double a, double b, double c) { return __builtin_fma(a, b, c); }
+inline double exp(double x) { return __builtin_exp(x); }
+inline double erfc(double x) { return __builtin_erfc(x); }
 
 inline float flush_subnormal(float x) { return __builtin_fabsf(x) < 0x1p-126F ? __builtin_copysignf(0, x) : x; }
 inline float exp2_approx(float x) { return flush_subnormal(__builtin_exp2f(x)); }
@@ -225,8 +228,9 @@ inline void copy_chunk_async(SharedAddress target, const void* source, bool want
   copy_async(target, source, wanted ? 16 : 0, site);
 }
 /// It lands at once, which is what shows a stage that is overwritten too early.
-inline void copy_word_async(SharedAddress target, const void* source, bool wanted, Site site = Site::here()) {
-  store_shared(target, wanted ? load_global(static_cast<const u32*>(source), site) : 0, site);
+template <int Bytes = 4>
+void copy_word_async(SharedAddress target, const void* source, bool wanted, Site site = Site::here()) {
+  store_shared(target, wanted ? load_global(static_cast<const Bits<Bytes>*>(source), site) : 0, site);
 }
 inline void arrive_after_copies(SharedAddress barrier, Site site = Site::here()) {
   hardware.commit_copies();
@@ -259,6 +263,9 @@ void store_matrices(SharedAddress row, Vector<u32, Count> words, Site site = Sit
 template <DType Input>
 void mma_sync(AccType<Input>* acc, Vector<u32, 4> a, u32 b0, u32 b1, Site site = Site::here()) {
   hardware.mma_sync(site, Input, acc, a.values, u64{b1} << 32 | b0);
+}
+inline void mma_sync_f64(double* acc, const double (&a)[4], const double (&b)[2], Site site = Site::here()) {
+  hardware.mma_sync_f64(site, acc, a, b);
 }
 
 // tma.cuh
@@ -318,10 +325,10 @@ void wgmma(AccType<Input>* acc, u64 a, u64 b, bool accumulate, Site site = Site:
   static_assert(size_of(Input) == 2 || !(TransposeA || TransposeB));
   hardware.wgmma(site, acc, {a, b, N, Input, TransposeA, TransposeB, accumulate, InputB}, nullptr);
 }
-template <DType Input, int N>
+template <DType Input, int N, bool Accumulate = true, bool TransposeB = false>
 void wgmma_from_registers(float* acc, const Vector<u32, 4>& a, u64 b, Site site = Site::here()) {
   static_assert(N % 8 == 0 && N >= 8 && N <= 256 && size_of(Input) == 2);
-  hardware.wgmma(site, acc, {0, b, N, Input, false, false, true, Input, true}, a.values);
+  hardware.wgmma(site, acc, {0, b, N, Input, false, TransposeB, Accumulate, Input, true}, a.values);
 }
 
 }  // namespace raddle::detail::arch

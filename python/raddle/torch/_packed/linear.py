@@ -20,7 +20,7 @@ def linear(x: Tensor, weight: Tensor | PackedWeight, bias: Tensor | None = None)
     """Returns `x @ weight.T + bias`, as `torch.nn.functional.linear` does.
 
     Args:
-        x: [..., K]; float16, bfloat16 or float32.
+        x: [..., K]; float16, bfloat16 or float32, or float64 beside a weight that is not packed.
         weight: [N,K]. A tensor has x's type. A packed one suits any, gets no gradient, and stays packed between passes.
         bias: [N], of any of those types.
 

@@ -28,13 +28,14 @@ Real activate(Activation activation, Real x) {
   return x;
 }
 
-template <class Real, class Acc>
+/// `Coefficient` is the type of alpha and beta.
+template <class Real, class Coefficient, class Acc>
 void finish_in(const Problem& problem, const Arguments& arguments, const Tile& tile, Scratch<Acc>& scratch) {
   const Scaling scaling = problem.fp8.scaling;
-  Real alpha = arguments.value_of(Buffer::alpha);
+  Real alpha = arguments.value_of<Coefficient>(Buffer::alpha);
   if (scaling == Scaling::tensor) alpha *= scale_at(problem, arguments, 0, 0, 0, 0);
   const Real output_scale = arguments.value_of(Buffer::output_scale);
-  const Real beta = arguments.value_of(Buffer::beta);
+  const Real beta = arguments.value_of<Coefficient>(Buffer::beta);
   const auto finish = [&](std::int64_t row, std::int64_t column) {
     const auto offset = [&](const Matrix& matrix) {
       return matrix.byte_offset(tile.batch, tile.row + row, tile.column + column);
@@ -68,8 +69,11 @@ void finish_in(const Problem& problem, const Arguments& arguments, const Tile& t
 
 template <class Acc>
 void finish_tile(const Problem& problem, const Arguments& arguments, const Tile& tile, Scratch<Acc>& scratch) {
-  if (problem.d.dtype == DType::i32) return finish_in<double>(problem, arguments, tile, scratch);
-  finish_in<float>(problem, arguments, tile, scratch);
+  if constexpr (std::is_same_v<Acc, double>) {
+    if (problem.d.dtype == DType::f64) return finish_in<double, double>(problem, arguments, tile, scratch);
+  }
+  if (problem.d.dtype == DType::i32) return finish_in<double, float>(problem, arguments, tile, scratch);
+  finish_in<float, float>(problem, arguments, tile, scratch);
 }
 
 template void finish_tile(const Problem&, const Arguments&, const Tile&, Scratch<float>&);

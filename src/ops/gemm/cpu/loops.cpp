@@ -104,6 +104,7 @@ std::uint32_t run_with(const Problem& problem, const Arguments& arguments, std::
 std::uint32_t run_dense(const Problem& problem, const Arguments& arguments, int thread_limit) {
   if (problem.d.empty()) return 0;
   const std::int64_t threads = threads_for(problem, thread_limit);
+  if (problem.is_full_precision()) return run_with<double>(problem, arguments, threads);
   if (problem.a.dtype != DType::i8) return run_with<float>(problem, arguments, threads);
   return problem.k() > kLongestInt32Sum ? run_with<double>(problem, arguments, threads)
                                         : run_with<std::uint32_t>(problem, arguments, threads);

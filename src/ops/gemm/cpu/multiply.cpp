@@ -40,30 +40,34 @@ void pack_as(const Panel& panel, Acc* out, Widen widen) {
 }
 
 template <std::int64_t kWidth, class Acc>
-void pack(const Problem& /*problem*/, const Panel& panel, Acc* out) {
-  pack_as<kWidth, std::int8_t>(panel, out, [](std::int8_t value) { return static_cast<Acc>(value); });
+void pack(const Panel& panel, Acc* out) {
+  const auto widen = [](auto value) { return static_cast<Acc>(value); };
+  if constexpr (std::is_same_v<Acc, double>) {
+    if (panel.type == DType::f64) return pack_as<kWidth, double>(panel, out, widen);
+    if (panel.type == DType::f32) return pack_as<kWidth, float>(panel, out, widen);
+  }
+  pack_as<kWidth, std::int8_t>(panel, out, widen);
 }
 
 template <std::int64_t kWidth>
-void pack(const Problem& problem, const Panel& panel, float* out) {
+void pack(const Panel& panel, float* out) {
   if (is_fp8(panel.type)) {
     pack_as<kWidth, std::uint8_t>(panel, out, [&](std::uint8_t bits) { return fp8_to_float(panel.type, bits); });
   } else if (panel.type == DType::f16) {
     pack_as<kWidth, std::uint16_t>(panel, out, [](std::uint16_t bits) { return f16_to_float(bits); });
   } else if (panel.type == DType::bf16) {
     pack_as<kWidth, std::uint16_t>(panel, out, [](std::uint16_t bits) { return bf16_to_float(bits); });
-  } else if (problem.tf32) {
-    pack_as<kWidth, float>(panel, out, [](float value) { return round_to_tf32(value); });
   } else {
-    pack_as<kWidth, float>(panel, out, [](float value) { return value; });
+    pack_as<kWidth, float>(panel, out, [](float value) { return round_to_tf32(value); });
   }
 }
 
-/// Adds the product of two strips to a block of sums. Always inlined, so that it takes on its caller's instruction set.
+/// Adds the product of a strip of A with 64 bytes of a strip of B's columns to a block of sums. Always inlined, so that
+/// it takes on its caller's instruction set.
 template <class Acc>
 [[gnu::always_inline]] inline void multiply_strips(const Acc* a, const Acc* b, std::int64_t depth, Acc* sums,
                                                    std::int64_t ld) {
-  constexpr std::int64_t kHalf = kMicroColumns / 2;
+  constexpr std::int64_t kHalf = 32 / sizeof(Acc);
   typedef Acc Vector __attribute__((vector_size(kHalf * sizeof(Acc)), aligned(sizeof(Acc))));
   Vector left[kMicroRows];
   Vector right[kMicroRows];
@@ -90,9 +94,10 @@ template <class Acc>
 
 template <class Acc>
 [[gnu::always_inline]] inline void multiply_panels(const Tile& tile, std::int64_t depth, Scratch<Acc>& scratch) {
-  for (std::int64_t column = 0; column < tile.columns; column += kMicroColumns) {
+  for (std::int64_t column = 0; column < tile.columns; column += std::int64_t{64 / sizeof(Acc)}) {
+    const std::int64_t within = column % kMicroColumns;
     for (std::int64_t row = 0; row < tile.rows; row += kMicroRows) {
-      multiply_strips(scratch.a.data() + row * depth, scratch.b.data() + column * depth, depth,
+      multiply_strips(scratch.a.data() + row * depth, scratch.b.data() + (column - within) * depth + within, depth,
                       scratch.sums.data() + row * scratch.ld + column, scratch.ld);
     }
   }
@@ -140,8 +145,8 @@ void multiply_tile(const Problem& problem, const Arguments& arguments, const Til
     const Panel a = panel_of(arguments[Buffer::a].address, problem.a, tile.batch, tile.row, tile.rows, k, depth);
     const Panel b =
         panel_of(arguments[Buffer::b].address, problem.b.transposed(), tile.batch, tile.column, tile.columns, k, depth);
-    pack<kMicroRows>(problem, a, scratch.a.data());
-    pack<kMicroColumns>(problem, b, scratch.b.data());
+    pack<kMicroRows>(a, scratch.a.data());
+    pack<kMicroColumns>(b, scratch.b.data());
     multiply_panels_on_this_cpu(tile, a.depth, scratch);
     if constexpr (std::is_same_v<Acc, float>) {
       if (blocks) promote(problem, arguments, tile, k / depth, scratch);

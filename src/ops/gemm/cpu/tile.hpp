@@ -24,7 +24,8 @@ struct Tile {
   std::int64_t columns = 0;
 };
 
-/// Sum is float, or for int8 std::uint32_t. Where that could wrap it is double, which holds any such sum exactly.
+/// Acc is double for f64 and exact f32, and float for narrower types. For int8 it is std::uint32_t or, where that could
+/// wrap, double, which holds any such sum exactly.
 template <class Acc>
 struct Scratch {
   std::vector<Acc> a;     // strips of kMicroRows rows

@@ -7,7 +7,9 @@
 #include "kernels/gemm/names.hpp"
 #include "kernels/gemm_sm80/host.hpp"
 #include "kernels/gemm_sm90/host.hpp"
+#include "kernels/gemm_vector/host.hpp"
 #include "src/ops/gemm/planner/catalogue.hpp"
+#include "src/ops/gemm/planner/full_precision.hpp"
 #include "src/ops/gemm/planner/tile_shapes.hpp"
 
 namespace raddle::detail {
@@ -82,8 +84,8 @@ struct MultistageShape {
 
 constexpr std::array<MultistageShape, 4> kTensorCoreShapes{
     {{128, 256, 2, 4}, {128, 128, 2, 2}, {64, 64, 2, 2}, {16, 128, 1, 4}}};
-/// With half the accumulators a thread: for exact f32, and for int8 that is widened.
-constexpr std::array<MultistageShape, 4> kExactShapes{
+/// With half the accumulators a thread: for int8 that is widened.
+constexpr std::array<MultistageShape, 4> kWideningShapes{
     {{128, 128, 2, 4}, {64, 128, 1, 4}, {64, 64, 2, 2}, {16, 128, 1, 4}}};
 
 KernelConfig config_for(Family family, const Gemm& gemm, const Gpu& gpu) {
@@ -141,7 +143,7 @@ KernelConfig multistage_tile(const MultistageShape& shape, const Gemm& gemm, con
   config.warps_m = shape.warps_m;
   config.warps_n = shape.warps_n;
   const int budget = gpu.shared_bytes_per_sm / resources_of(config).blocks_per_sm - 1024;
-  const int k_bytes = !config.is_exact_f32() && 3 * 128 * (shape.tile_m + shape.tile_n) <= budget ? 128 : 64;
+  const int k_bytes = 3 * 128 * (shape.tile_m + shape.tile_n) <= budget ? 128 : 64;
   config.tile_k = k_bytes / size_of(config.input);
   config.stages = std::min(budget / stage_bytes(config), 4);
   return config;
@@ -152,13 +154,11 @@ void add_if_valid(std::vector<KernelConfig>& kernels, const KernelConfig& config
   if (std::find(kernels.begin(), kernels.end(), config) == kernels.end()) kernels.push_back(config);
 }
 
-bool needs_multistage(const Gemm& gemm) { return gemm.kernel.is_exact_f32() || gemm.kernel.widens(); }
-
 /// Only in the orientation in which D is row-major: they store from their registers, which hold pairs along a row.
 std::vector<KernelConfig> multistage_kernels(const Gemm& gemm, const Gpu& gpu) {
   std::vector<KernelConfig> kernels;
   if (gemm.kernel.epilogue.d_column_major) return kernels;
-  for (const MultistageShape& shape : needs_multistage(gemm) ? kExactShapes : kTensorCoreShapes) {
+  for (const MultistageShape& shape : gemm.kernel.widens() ? kWideningShapes : kTensorCoreShapes) {
     add_if_valid(kernels, multistage_tile(shape, gemm, gpu), gemm, gpu);
   }
   return kernels;
@@ -176,7 +176,8 @@ bool take(std::string_view& text, std::string_view prefix, int& number) {
 }  // namespace
 
 std::vector<KernelConfig> standard_kernels(const Gemm& gemm, const Gpu& gpu) {
-  if (gpu.arch != 90 || needs_multistage(gemm)) return multistage_kernels(gemm, gpu);
+  if (gemm.kernel.is_full_precision()) return full_precision_kernels(gemm, gpu, false);
+  if (gpu.arch != 90 || gemm.kernel.widens()) return multistage_kernels(gemm, gpu);
   std::vector<KernelConfig> kernels;
   const std::span<const StandardShape> shapes = standard_shapes(gemm);
   const std::size_t helpers = !gemm.repacks.empty() || is_fp8(gemm.kernel.input) ? 4 : 2;
@@ -189,6 +190,7 @@ std::vector<KernelConfig> standard_kernels(const Gemm& gemm, const Gpu& gpu) {
 }
 
 std::vector<KernelConfig> all_kernels(const Gemm& gemm, const Gpu& gpu) {
+  if (gemm.kernel.is_full_precision()) return full_precision_kernels(gemm, gpu, true);
   std::vector<KernelConfig> kernels = standard_kernels(gemm, gpu);
   for (const HopperShape& shape : all_hopper_shapes(gemm.kernel.promotes))
     add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gemm, gpu);
@@ -197,6 +199,7 @@ std::vector<KernelConfig> all_kernels(const Gemm& gemm, const Gpu& gpu) {
 }
 
 std::vector<KernelConfig> grouped_kernels(const Gemm& gemm, const Gpu& gpu) {
+  if (gemm.kernel.is_full_precision()) return full_precision_kernels(gemm, gpu, false);
   constexpr std::array kForRows{
       with_dynamic_n({128, 256, 2, 1}, 16),          with_dynamic_n(pingpong(128, 192, 2, 1), 16),
       with_dynamic_n({192, 192, 2, 1}, 16),          with_dynamic_n({128, 256, 1, 1}, 16),
@@ -229,8 +232,7 @@ std::vector<KernelConfig> grouped_kernels(const Gemm& gemm, const Gpu& gpu) {
   std::vector<KernelConfig> kernels;
   for (const HopperShape& shape : shapes) add_if_valid(kernels, hopper_tile(shape, gemm, gpu), gemm, gpu);
   if (gemm.kernel.grouped == Grouped::k_grouped && gemm.kernel.epilogue.d_column_major) return kernels;
-  const bool exact = gemm.kernel.is_exact_f32();
-  for (const MultistageShape& shape : {MultistageShape{128, 128, 2, exact ? 4 : 2}, MultistageShape{64, 64, 2, 2}}) {
+  for (const MultistageShape& shape : {MultistageShape{128, 128, 2, 2}, MultistageShape{64, 64, 2, 2}}) {
     add_if_valid(kernels, multistage_tile(shape, gemm, gpu), gemm, gpu);
   }
   return kernels;
@@ -292,10 +294,12 @@ std::optional<KernelConfig> spelled_kernel(std::string_view pattern, const Gemm&
 }
 
 Resources resources_of(const KernelConfig& config) {
+  if (config.family == Family::vector) return vector_resources(config);
   return config.uses_wgmma() ? hopper_resources(config) : multistage_resources(config);
 }
 
 const Kernel& kernel_of(const KernelConfig& config) {
+  if (config.family == Family::vector) return vector_kernel(config);
   return config.uses_wgmma() ? hopper_kernel(config) : multistage_kernel(config);
 }
 
@@ -307,6 +311,7 @@ const char* broken_rule(const KernelConfig& config, const Gemm& gemm, const Gpu&
       !in_range(config.warps_m, 1, 12) || !in_range(config.warps_n, 1, 8) || !in_range(config.stages, 2, 32)) {
     return "its tile, cluster, warps or stages are out of range";
   }
+  if (config.family == Family::vector) return broken_vector_rule(config, gemm);
   const int k_bytes = config.tile_k * size_of(config.input);
   if (k_bytes != 64 && k_bytes != 128 && k_bytes != 256) return "a step covers 64, 128 or 256 bytes of K";
   if (config.decodes() && !config.uses_wgmma()) return "only the Hopper kernel decodes packed weights";

@@ -8,12 +8,11 @@
 #include "kernels/gemm_sm90/config.cuh"
 #include "src/ops/gemm/planner/catalogue.hpp"
 #include "src/ops/gemm/planner/cost.hpp"
+#include "src/ops/gemm/planner/full_precision.hpp"
 #include "src/ops/gemm/planner/plain_rates.hpp"
 
 namespace raddle::detail {
-namespace {
 
-/// Of limits that overlap: the largest counts, and the others more as they come near it.
 double soft_maximum(std::initializer_list<double> limits, double sharpness) {
   const double largest = std::max(limits);
   float sum = 0;
@@ -23,6 +22,8 @@ double soft_maximum(std::initializer_list<double> limits, double sharpness) {
   }
   return largest * std::pow(sum, static_cast<float>(1 / sharpness));
 }
+
+namespace {
 
 /// All times are in nanoseconds.
 class Model {
@@ -301,7 +302,7 @@ class Model {
     if (!kernel_.uses_wgmma()) {
       const double ingress = (kernel_.tile_m + width()) * k_bytes / rates_.ingress * blocks_per_sm;
 
-      const double slowdown = kernel_.is_exact_f32() ? 10 : gpu_.arch == 90 ? 1.7 : 2.2;
+      const double slowdown = gpu_.arch == 90 ? 1.7 : 2.2;
       const double reads = (kernel_.tile_m * kernel_.warps_n + kernel_.tile_n * kernel_.warps_m) * k_bytes;
       return overlapped(
           {tensor * slowdown * blocks_per_sm, 2 * reads / rates_.shared_read * blocks_per_sm, ingress, latency});
@@ -441,6 +442,10 @@ Estimate estimate(const Gemm& gemm, const KernelConfig& kernel, const Grid& grid
   result.dram_bytes = dram_read_bytes(kernel, grid, schedule, gpu);
   result.dram_bytes += model.skewed_bytes(result.dram_bytes, result.l2_bytes);
   result.waves = real(grid.cluster_tiles) / grid.max_clusters;
+  if (kernel.is_full_precision()) {
+    result.microseconds = full_precision_microseconds(gemm, kernel, grid, scheduled, gpu, result.dram_bytes);
+    return result;
+  }
   const PerOperand merged = merged_shares(kernel, grid, schedule, rates);
   const double l2_load = model.l2_load(Side::a, l2.a, merged.a) + model.l2_load(Side::b, l2.b, merged.b);
   // Misses that several clusters make on one line cost more than a single one.

@@ -19,6 +19,9 @@ Estimate estimate(const Gemm& gemm, const KernelConfig& kernel, const Grid& grid
 
 const Rates& rates_for(const KernelConfig& kernel);
 
+/// Of limits that overlap: the largest counts, and the others more as they come near it.
+double soft_maximum(std::initializer_list<double> limits, double sharpness);
+
 double repack_microseconds(const Gemm& gemm, const Gpu& gpu);
 
 /// Bytes of A and B that go from DRAM to L2, with none of them there at the start. `schedule` names a raster.

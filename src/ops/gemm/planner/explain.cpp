@@ -73,8 +73,10 @@ std::string summary_of(const Problem& problem) {
 }
 
 std::string purpose_of(const Repack& repack) {
-  return fmt::format("{} {}, because {}", repack.config.transposes ? "transposes" : "copies",
-                     repack.source.place.slot == Buffer::a ? "A" : "B", why_repacked(repack));
+  const char* const name = repack.source.place.slot == Buffer::a ? "A" : "B";
+  if (repack.config.splits) return fmt::format("splits {} into three bf16 parts, for the tensor cores", name);
+  return fmt::format("{} {}, because {}", repack.config.transposes ? "transposes" : "copies", name,
+                     why_repacked(repack));
 }
 
 std::string purpose_of(const GemmLaunch& gemm) {

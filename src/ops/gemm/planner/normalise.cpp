@@ -68,24 +68,35 @@ ExtraConfig extra_config(const Matrix& extra, const EpilogueConfig& epilogue, Gr
   return {is_aligned_residual(extra, epilogue, grouped) ? Kind::aligned_matrix : Kind::matrix, extra.dtype};
 }
 
-Major normalise_input(PlacedMatrix& input, std::optional<Major> needed, std::int64_t padded_k,
-                      std::vector<Repack>& repacks) {
+bool InputNeeds::met_by(const Matrix& lines) const {
+  if (padded_k > 0 || split) return false;
+  // A single column lies along its own length, if anywhere.
+  return rows_are_aligned(lines) ||
+         (!aligned && (lines.column_stride == 1 || (lines.columns == 1 && lines.row_stride != 1)));
+}
+
+Major normalise_input(PlacedMatrix& input, const InputNeeds& needs, std::vector<Repack>& repacks) {
+  const auto& [needed, padded_k, aligned, split] = needs;
   Matrix source = input.matrix;
   if (source.empty()) return needed.value_or(Major::k);
-  if (padded_k == 0 && needed != Major::mn && rows_are_aligned(source)) return Major::k;
-  if (padded_k == 0 && needed != Major::k && rows_are_aligned(source.transposed())) return Major::mn;
+  if (needed != Major::mn && needs.met_by(source)) return Major::k;
+  if (needed != Major::k && needs.met_by(source.transposed())) return Major::mn;
   // The copy keeps the order that the source has, if the kernels can read it.
   const bool along_rows = source.runs_along_rows();
   const bool k_major = needed ? needed == Major::k : along_rows;
   const std::int64_t batch = std::exchange(source.batch, source.batch_stride == 0 ? 1 : source.batch);
   Matrix lines = k_major ? source : source.transposed();
   if (padded_k > 0) lines.columns = padded_k;
+  RepackConfig config = repack_config(source.dtype, along_rows != k_major, true, padded_k > 0);
+  if (split) {
+    config.splits = true;
+    lines.dtype = DType::bf16;
+    lines.batch *= kSplitParts;
+  }
   const Matrix copy = packed_copy(lines, input.place.slot == Buffer::a ? "A" : "B");
-  repacks.push_back({repack_config(source.dtype, along_rows != k_major, true, padded_k > 0),
-                     {input.place, along_rows ? source : source.transposed()},
-                     copy});
+  repacks.push_back({config, {input.place, along_rows ? source : source.transposed()}, copy});
   input.matrix = k_major ? copy : copy.transposed();
-  input.matrix.batch = batch;
+  if (!split) input.matrix.batch = batch;
   return k_major ? Major::k : Major::mn;
 }
 
@@ -132,7 +143,8 @@ Problem with_plain_storage(Problem problem, bool all) {
   return problem;
 }
 
-Gemm normalise(const Problem& given, bool swap) {
+Gemm normalise(const Problem& given, bool swap, InputForm form) {
+  const bool splits_f32 = form == InputForm::split;
   const Problem problem = fold_batch(given);
   const auto oriented = [swap](const Matrix& matrix) { return swap ? matrix.transposed() : matrix; };
   const Fp8Problem& fp8 = problem.fp8;
@@ -148,8 +160,17 @@ Gemm normalise(const Problem& given, bool swap) {
   const bool pads = problem.pads_groups() && !problem.groups.value().padded;
   const std::int64_t padded_k = pads ? problem.padded_k() : 0;
   KernelConfig& kernel = gemm.kernel;
-  kernel.a_major = normalise_input(gemm.a, needed_major(problem, Buffer::a), padded_k, gemm.repacks);
-  kernel.b_major = normalise_input(gemm.b, needed_major(problem, Buffer::b), padded_k, gemm.repacks);
+  if (splits_f32) {
+    gemm.unsplit_a = swap ? gemm.b : gemm.a;
+    gemm.unsplit_b = swap ? gemm.a : gemm.b;
+  }
+  const auto needs = [&](Buffer buffer) {
+    return InputNeeds{needed_major(problem, buffer), padded_k, form != InputForm::unaligned,
+                      splits_f32 && swap == (buffer == Buffer::a)};
+  };
+  kernel.a_major = normalise_input(gemm.a, needs(Buffer::a), gemm.repacks);
+  kernel.b_major = normalise_input(gemm.b, needs(Buffer::b), gemm.repacks);
+  kernel.unaligned = form == InputForm::unaligned;
   kernel.a_block = static_cast<u8>(fp8.a.block);
   kernel.b_block = static_cast<u8>(fp8.b.block);
   if (swap) {
@@ -163,7 +184,7 @@ Gemm normalise(const Problem& given, bool swap) {
   kernel.input = gemm.a.matrix.dtype;
   kernel.b_input = gemm.b.matrix.dtype;
   kernel.tf32 = problem.tf32;
-  kernel.promotes = fp8.promotes;
+  kernel.promotes = fp8.promotes || splits_f32;
   kernel.gathers = problem.gathers;
   if (problem.packed) kernel.packing = packing_of(*problem.packed);
 

@@ -28,11 +28,32 @@ Problem fold_batch(Problem problem);
 /// The same GEMM with A and B stored as the kernels like them best, and with `all` C and D too.
 Problem with_plain_storage(Problem problem, bool all);
 
-/// The problem itself or, with `swap`, its transpose: D' = B' A'.
-Gemm normalise(const Problem& given, bool swap);
+/// How a kernel takes A and B.
+enum class InputForm : unsigned char {
+  aligned,
+  unaligned,  // f32 and f64 that the multistage kernel copies an element at a time
+  split,      // aligned, with the bf16 parts of f32 in place of its B
+};
 
-/// Adds a repack unless the kernels can read `input` as it is. `padded_k` is 0 unless its groups have yet to be padded.
-Major normalise_input(PlacedMatrix& input, std::optional<Major> needed, std::int64_t padded_k,
-                      std::vector<Repack>& repacks);
+inline InputForm form_of(const KernelConfig& kernel) {
+  return kernel.splits_f32() ? InputForm::split : kernel.unaligned ? InputForm::unaligned : InputForm::aligned;
+}
+
+/// The problem itself or, with `swap`, its transpose: D' = B' A'.
+Gemm normalise(const Problem& given, bool swap, InputForm form = InputForm::aligned);
+
+/// What a kernel needs of A or B, beside contiguous lines.
+struct InputNeeds {
+  std::optional<Major> major;
+  std::int64_t padded_k = 0;  // 0 unless its groups have yet to be padded
+  bool aligned = true;
+  bool split = false;
+
+  /// Whether the rows of `lines` will do as they are.
+  [[nodiscard]] bool met_by(const Matrix& lines) const;
+};
+
+/// Adds a repack unless `input` meets the needs as it is.
+Major normalise_input(PlacedMatrix& input, const InputNeeds& needs, std::vector<Repack>& repacks);
 
 }  // namespace raddle::detail

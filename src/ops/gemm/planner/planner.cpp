@@ -8,6 +8,7 @@
 #include "kernels/gemm_reduce/host.hpp"
 #include "kernels/gemm_sm90/host.hpp"
 #include "src/core/refuse.hpp"
+#include "src/ops/gemm/planner/full_precision.hpp"
 #include "src/ops/gemm/planner/planner.hpp"
 
 namespace raddle::detail {
@@ -22,10 +23,13 @@ class Orientations {
     if (!problem.packed && (!given.kernel.tokens_along_m() || can_have_tokens_along_m(given.kernel)))
       products_.push_back(std::move(given));
     if (problem.grouped() != Grouped::pointer_array) products_.push_back(normalise(problem, true));
+    add_full_precision_forms(problem, products_);
   }
 
   [[nodiscard]] const Gemm& of(const KernelConfig& kernel) const {
-    return kernel.swap_ab ? products_.back() : products_.front();
+    return *std::ranges::find_if(products_, [&](const Gemm& gemm) {
+      return gemm.kernel.swap_ab == kernel.swap_ab && form_of(gemm.kernel) == form_of(kernel);
+    });
   }
   [[nodiscard]] const std::vector<Gemm>& all() const { return products_; }
 
@@ -126,7 +130,9 @@ std::vector<Candidate> rank(const Problem& problem, const Gpu& gpu, const Prefer
       if (streams && !problem.groups && kernel.dynamic_n() && is_fp8(kernel.input) && preferences.kernel.empty())
         continue;
       const Grid cut = fitted(grid, kernel, schedule);
-      const LaunchSchedule scheduled = schedule_tiles(cut, kernel, schedule, gpu);
+      LaunchSchedule scheduled = schedule_tiles(cut, kernel, schedule, gpu);
+      if (scheduled.refusal == nullptr)
+        scheduled.refusal = broken_precision_rule(gemm, kernel, cut, scheduled, preferences);
       if (scheduled.cluster_size > largest_cluster) continue;
       if (scheduled.refusal == nullptr) {
         found.push_back({kernel, schedule, estimate(gemm, kernel, cut, schedule, scheduled, gpu, rates_for(kernel))});
@@ -171,7 +177,7 @@ Assembly assemble(const Problem& problem, const Gpu& gpu, const Preferences& pre
   if (multiplies_nothing(problem)) return {problem, preferences, &gpu};
   const Candidate choice = candidates(problem, gpu, preferences).front();
   const KernelConfig& kernel = choice.kernel;
-  Gemm gemm = normalise(problem, kernel.swap_ab);
+  Gemm gemm = normalise(problem, kernel.swap_ab, form_of(kernel));
   gemm.kernel = kernel;
   const Grid grid = fitted(grid_of(gemm, kernel, gpu, preferences.sm_limit), kernel, choice.schedule);
   const LaunchSchedule scheduled = schedule_tiles(grid, kernel, choice.schedule, gpu);
@@ -196,7 +202,9 @@ std::vector<const Kernel*> kernels_for_any_m(const Problem& problem, const Gpu& 
     for (const KernelConfig& config : configs) add_once(kernels, &reduce_kernel(config));
   }
   if (problem.fp8.amax) kernels.push_back(&clear_kernel(gpu));
-  for (const Repack& repack : products.all()[0].repacks) add_once(kernels, &repack_kernel(repack.config, gpu));
+  for (const KernelConfig& config : configs) {
+    for (const Repack& repack : products.of(config).repacks) add_once(kernels, &repack_kernel(repack.config, gpu));
+  }
   return kernels;
 }
 

@@ -25,7 +25,7 @@ class Verifier {
     require(rule == nullptr, rule);
     check_input(gemm_.a, Side::a);
     check_input(gemm_.b, Side::b);
-    require(kernel_.promotes == problem.fp8.promotes, "it accumulates as it was asked to");
+    require(kernel_.promotes == (problem.fp8.promotes || kernel_.splits_f32()), "it accumulates as it was asked to");
     require(kernel_.epilogue.gate == problem.gate && kernel_.gathers == problem.gathers &&
                 kernel_.epilogue.exponentials == problem.exponentials,
             "it gathers, applies a gate and stores exponentials as it was asked to");
@@ -35,6 +35,7 @@ class Verifier {
     require(!kernel_.gathers || repack_of(kernel_.swap_ab ? gemm_.b : gemm_.a) == nullptr,
             "gathered tokens are read in place");
     check_packing();
+    check_full_precision();
     require(kernel_.grouped == problem.grouped(), "it takes the kind of groups that the call has");
     if (kernel_.grouped != Grouped::none) return check_groups();
     check_schedule();
@@ -52,10 +53,14 @@ class Verifier {
     const Matrix& source = repack.source.matrix;
     const Matrix& lines = repack.target;
 
-    require(source.dtype == lines.dtype && size_of(source.dtype) == size_of(config.type), "the types agree");
+    require(
+        size_of(source.dtype) == size_of(config.type) &&
+            (config.splits ? source.dtype == DType::f32 && lines.dtype == DType::bf16 : source.dtype == lines.dtype),
+        "the types agree");
     const Matrix read = config.transposes ? source.transposed() : source;
     const std::int64_t columns = config.pads_groups ? assembly_.problem.padded_k() : read.columns;
-    require(read.rows == lines.rows && columns == lines.columns && read.batch == lines.batch,
+    require(read.rows == lines.rows && columns == lines.columns &&
+                read.batch * (config.splits ? kSplitParts : 1) == lines.batch,
             "the copy has the source's shape");
 
     require(config.whole_words && rows_are_aligned(lines), "the copy's rows are contiguous and aligned to 16 bytes");
@@ -63,23 +68,28 @@ class Verifier {
 
   void check_input(const PlacedMatrix& operand, Side side) const {
     const Matrix& matrix = operand.matrix;
+    const std::int64_t batch = gemm_.d.matrix.batch;
+    const int parts = kernel_.parts(side);
     const Major major = side == Side::a ? kernel_.a_major : kernel_.b_major;
     require(matrix.dtype == (side == Side::a ? kernel_.input : kernel_.b_input), "A and B have the kernel's type");
     require(matrix.rows == (side == Side::a ? gemm_.d.matrix.rows : gemm_.d.matrix.columns) &&
-                matrix.columns == assembly_.problem.padded_k() && matrix.batch == gemm_.d.matrix.batch,
+                matrix.columns == assembly_.problem.padded_k() &&
+                (matrix.batch == batch * parts || (parts > 1 && matrix.batch == parts)),
             "the shapes of A, B and D agree");
-    require(major == Major::k || size_of(kernel_.input) == 2 || kernel_.is_exact_f32(),
+    require(major == Major::k || size_of(kernel_.input) == 2 || kernel_.is_full_precision(),
             "tf32, int8 and fp8 operands are K-major");
     if (matrix.empty()) return;
     const Matrix lines = major == Major::k ? matrix : matrix.transposed();
-    require(rows_are_aligned(lines), "A and B are contiguous along the kernel's major, with lines aligned to 16 bytes");
+    const InputNeeds needs{.major = major, .aligned = !kernel_.unaligned};
+    require(needs.met_by(lines), "A and B are contiguous along the kernel's major, with lines aligned to 16 bytes");
 
     PlacedMatrix origin = operand;
     bool padded = assembly_.problem.groups && assembly_.problem.groups->padded;
     if (const Repack* repack = repack_of(operand)) {
       Matrix copy = repack->target;
       origin = repack->config.transposes == (major == Major::k) ? repack->source.transposed() : repack->source;
-      origin.matrix.batch = copy.batch = matrix.batch;
+      origin.matrix.batch = batch;
+      if (!repack->config.splits) copy.batch = batch;
       require(copy == lines, "a copy is read as it was written");
       padded = padded != repack->config.pads_groups;
     }
@@ -111,6 +121,20 @@ class Verifier {
         "packed weights have A's shape, and are not empty");
     require(!kernel_.epilogue.gate.pairs_halves() || a.rows / 2 % kPanelRows == 0,
             "the halves of a gate's packed weights are whole panels");
+  }
+
+  void check_full_precision() const {
+    require(!assembly_.preferences.batch_invariant || !(kernel_.splits_f32() || kernel_.family == Family::vector),
+            "batch-invariant f32 and f64 are summed on the f64 tensor cores");
+    if (!kernel_.splits_f32()) return;
+    const Problem problem = fold_batch(assembly_.problem);
+    const PlacedMatrix a{{Buffer::a}, problem.a};
+    const PlacedMatrix b{{Buffer::b}, problem.b.transposed()};
+    const auto same = [](const PlacedMatrix& x, const PlacedMatrix& y) {
+      return x.place == y.place && x.matrix == y.matrix;
+    };
+    require(same(gemm_.unsplit_a, kernel_.swap_ab ? b : a) && same(gemm_.unsplit_b, kernel_.swap_ab ? a : b),
+            "sums that are not finite are recomputed from the caller's A and B");
   }
 
   void check_extras() const {

@@ -41,6 +41,7 @@ void add_expression(Call& call, const Expression& expression) {
   if (call.op.d.dtype == DType::i32) {
     refuse<Error::Kind::unsupported_type>("`D` is i32, but an expression gives a floating-point result");
   }
+  if (call.op.d.dtype == DType::f64) refuse<kUnsupported>("`D` is f64, but an expression is evaluated in f32");
   ExpressionText text{expression.text, {}};
   for (const auto& [name, value] : expression.extras) {
     check_name(name, text.names);
@@ -51,7 +52,7 @@ void add_expression(Call& call, const Expression& expression) {
       argument.address = view->data;
     } else {
       call.op.extras.emplace_back();
-      argument.number = static_cast<float>(std::get<double>(value));
+      argument.number = std::get<double>(value);
     }
   }
   call.op.expression = expression_number(text, check_expression_text);

@@ -59,6 +59,10 @@ struct Problem {
   [[nodiscard]] std::int64_t k() const { return a.columns; }
   [[nodiscard]] std::int64_t batch() const { return d.batch; }
   [[nodiscard]] Grouped grouped() const { return groups ? groups->form : Grouped::none; }
+  /// Of alpha and beta.
+  [[nodiscard]] DType scalar_type() const { return d.dtype == DType::f64 ? DType::f64 : DType::f32; }
+  /// Whether the operands are f32 or f64, and keep all their bits.
+  [[nodiscard]] bool is_full_precision() const { return a.dtype == DType::f64 || (a.dtype == DType::f32 && !tf32); }
   [[nodiscard]] bool pads_groups() const { return grouped() == Grouped::k_grouped && is_fp8(a.dtype); }
   /// Whether only a Hopper kernel's own epilogue can finish it.
   [[nodiscard]] bool is_fused() const {

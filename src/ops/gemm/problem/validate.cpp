@@ -40,10 +40,13 @@ void check_types(const Problem& problem) {
     refuse<kUnsupported>("`A` is {} and `B` is {}, but they must have one type, or both be fp8", name_of(input),
                          name_of(problem.b.dtype));
   }
-  if (!is_float(input) && input != DType::i8 && !is_fp8(input)) {
-    refuse<kUnsupported>("`A` and `B` are {}, but they must be f16, bf16, f32, i8 or fp8", name_of(input));
+  if (!is_float(input) && input != DType::f64 && input != DType::i8 && !is_fp8(input)) {
+    refuse<kUnsupported>("`A` and `B` are {}, but they must be f16, bf16, f32, f64, i8 or fp8", name_of(input));
   }
-  if (!is_float(output) && !(output == DType::i32 && input == DType::i8) && !(is_fp8(output) && is_fp8(input))) {
+  if (input == DType::f64) {
+    if (output != input)
+      refuse<kUnsupported>("`D` is {} and `A` and `B` are f64, but then `D` must be f64", name_of(output));
+  } else if (!is_float(output) && !(output == DType::i32 && input == DType::i8) && !(is_fp8(output) && is_fp8(input))) {
     refuse<kUnsupported>(
         "`D` is {} and `A` and `B` are {}, but `D` must be f16, bf16 or f32, or else i32 for i8 inputs, or fp8 for fp8 "
         "ones",
@@ -56,9 +59,10 @@ void check_types(const Problem& problem) {
 }
 
 void check_addend_type(Name name, DType type, DType output) {
-  if (output == DType::i32 ? type != DType::i32 : !is_float(type)) {
+  const bool alike = output == DType::i32 || output == DType::f64;
+  if (alike ? type != output : !is_float(type)) {
     refuse<kUnsupported>("{0} is {1} and `D` is {2}, but then {0} must be {3}", name, name_of(type), name_of(output),
-                         output == DType::i32 ? "i32" : "f16, bf16 or f32");
+                         alike ? name_of(output) : "f16, bf16 or f32");
   }
 }
 
@@ -92,6 +96,14 @@ Matrix bias_of(const ConstView& view, const Problem& problem, const ConstView& d
 
 }  // namespace
 
+Arguments::Argument argument_of(Name name, const Scalar& scalar, const Problem& problem) {
+  if (scalar.address() != nullptr && scalar.dtype() != problem.scalar_type()) {
+    refuse<kUnsupported>("{0} is {1} on the device and `A` is {2}, but then {0} must be {3}", name,
+                         name_of(scalar.dtype()), name_of(problem.a.dtype), name_of(problem.scalar_type()));
+  }
+  return {scalar.address(), scalar.value()};
+}
+
 Call validate(const ConstView& a, const ConstView& b, const View& d, const Epilogue& epilogue, const Options& options,
               const Grouping* groups) {
   check_options(options);
@@ -118,8 +130,8 @@ Call validate(const ConstView& a, const ConstView& b, const View& d, const Epilo
   arguments[Buffer::d].address = d.data;
   if (problem.c) arguments[Buffer::c].address = epilogue.c->data;
   if (epilogue.bias) arguments[Buffer::bias].address = epilogue.bias->data;
-  arguments[Buffer::alpha] = argument_of(epilogue.alpha.given_or(1));
-  arguments[Buffer::beta] = argument_of(beta);
+  arguments[Buffer::alpha] = argument_of("alpha", epilogue.alpha.given_or(1), problem);
+  arguments[Buffer::beta] = argument_of("beta", beta, problem);
   add_fp8(call, epilogue, options, groups);
   if (epilogue.expression) add_expression(call, *epilogue.expression);
   return call;

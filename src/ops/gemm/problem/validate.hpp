@@ -15,7 +15,8 @@ inline constexpr auto kUnsupported = Error::Kind::unsupported_type;
 /// Its arguments are numbered by Buffer.
 using Call = ValidCall<Problem>;
 
-inline Arguments::Argument argument_of(const Scalar& scalar) { return {scalar.address(), scalar.value()}; }
+/// Throws unless a scalar on the device has the problem's type.
+Arguments::Argument argument_of(Name name, const Scalar& scalar, const Problem& problem);
 
 /// Throws Error with the argument, its value and the rule. With `groups`, a D of rank 2 counts as a batch with a
 /// matrix for each group, each of which is all of it.

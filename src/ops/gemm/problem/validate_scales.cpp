@@ -52,7 +52,7 @@ void add_fp8(Call& call, const Epilogue& epilogue, const Options& options, const
   if (!is_fp8(problem.d.dtype) && (output_scale.address() != nullptr || output_scale.value() != 1)) {
     refuse<kUnsupported>("output_scale is set and `D` is {}, but only an fp8 `D` takes one", name_of(problem.d.dtype));
   }
-  call.arguments[Buffer::output_scale] = argument_of(output_scale);
+  call.arguments[Buffer::output_scale] = argument_of("output_scale", output_scale, problem);
   if (!is_fp8(problem.a.dtype)) {
     problem.fp8.promotes = problem.a.dtype == DType::i8 && problem.k() > kLongestInt32Sum;
     if (!epilogue.scales && epilogue.amax == nullptr) return;
