@@ -17,7 +17,12 @@ import raddle.torch as rt
 
 on_the_cpu = jax_arrays.on_the_cpu  # a fixture
 
-ACTIVATIONS = {None: lambda x: x, "relu": torch.relu, "gelu": torch.nn.functional.gelu, "silu": torch.nn.functional.silu}
+ACTIVATIONS = {
+    None: lambda x: x,
+    "relu": torch.relu,
+    "gelu": torch.nn.functional.gelu,
+    "silu": torch.nn.functional.silu,
+}
 SHAPES = {"a": (2, 3, 5), "b": (5, 4), "c": (3, 4), "bias": (4,), "alpha": (), "beta": ()}
 CLOSE = {"rtol": 1e-13, "atol": 1e-13}
 
