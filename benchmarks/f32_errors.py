@@ -15,7 +15,14 @@ DATA: dict[str, Callable[[Tensor], Tensor]] = {
     "positive": torch.rand_like,
     "spread": lambda x: torch.randn_like(x) * torch.exp2(20 * torch.rand_like(x) - 10),
 }
-SHAPES = [(2048, 2048, 128), (1024, 1024, 1024), (1024, 1024, 20000), (128, 128, 65536), (1, 4096, 4096)]
+SHAPES = [
+    (2048, 2048, 8),
+    (2048, 2048, 128),
+    (1024, 1024, 1024),
+    (1024, 1024, 20000),
+    (128, 128, 65536),
+    (1, 4096, 4096),
+]
 
 
 def errors(m: int, n: int, k: int, data: str, device: str) -> list[float]:
