@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 #include "src/core/gpu.hpp"
 
@@ -15,6 +16,9 @@ struct KernelSource {
   std::string text;  // may include the embedded headers
   int arch = 90;
   std::string expression{};  // a user's, which the text holds
+  /// For NVRTC. Neither is in the cache's key, so the text must decide them.
+  std::vector<std::string> options{};
+  std::vector<std::string> symbols{};  // names in C++; the log starts with their mangled forms, one on each line
 };
 
 /// Compilers report a mistake in a user's expression at its own line and column, in a file of this name.

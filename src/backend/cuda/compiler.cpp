@@ -42,11 +42,13 @@ class Program {
   ~Program() { nvrtc_.nvrtcDestroyProgram(&program_); }
 
   void build(const KernelSource& source) {
-    const std::vector<std::string> options = options_for(source.arch);
+    std::vector<std::string> options = options_for(source.arch);
+    options.insert(options.end(), source.options.begin(), source.options.end());
+    for (const std::string& symbol : source.symbols) check(nvrtc_.nvrtcAddNameExpression(program_, symbol.c_str()));
     std::vector<const char*> words(options.size());
     std::transform(options.begin(), options.end(), words.begin(), [](const std::string& word) { return word.c_str(); });
     const nvrtcResult result = nvrtc_.nvrtcCompileProgram(program_, static_cast<int>(words.size()), words.data());
-    if (result == NVRTC_SUCCESS) return;
+    if (result == NVRTC_SUCCESS) return note_mangled(source.symbols);
     refuse_if_users_mistake(source, log());
     throw Error(result == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE ? Error::Kind::unavailable : Error::Kind::failed,
                 fmt::format("{} did not compile for sm_{} with {} ({}):\n{}", source.name, source.arch, nvrtc_.path,
@@ -56,10 +58,18 @@ class Program {
   [[nodiscard]] std::string cubin() const { return fetch(nvrtc_.nvrtcGetCUBINSize, nvrtc_.nvrtcGetCUBIN); }
   [[nodiscard]] std::string ptx() const { return text(fetch(nvrtc_.nvrtcGetPTXSize, nvrtc_.nvrtcGetPTX)); }
   [[nodiscard]] std::string log() const {
-    return text(fetch(nvrtc_.nvrtcGetProgramLogSize, nvrtc_.nvrtcGetProgramLog));
+    return mangled_ + text(fetch(nvrtc_.nvrtcGetProgramLogSize, nvrtc_.nvrtcGetProgramLog));
   }
 
  private:
+  void note_mangled(const std::vector<std::string>& symbols) {
+    for (const std::string& symbol : symbols) {
+      const char* name = nullptr;
+      check(nvrtc_.nvrtcGetLoweredName(program_, symbol.c_str(), &name));
+      mangled_.append(name).append("\n");
+    }
+  }
+
   void check(nvrtcResult result) const {
     if (result == NVRTC_SUCCESS) return;
     throw Error(Error::Kind::failed, fmt::format("NVRTC failed: {}", nvrtc_.nvrtcGetErrorString(result)));
@@ -77,6 +87,7 @@ class Program {
 
   const Nvrtc& nvrtc_;
   nvrtcProgram program_ = nullptr;
+  std::string mangled_;
 };
 
 bool contains(std::string_view text, std::string_view piece) { return text.find(piece) != std::string_view::npos; }

@@ -6,12 +6,14 @@
 #include <string>
 
 #define RADDLE_NVRTC_FUNCTIONS(X) \
+  X(nvrtcAddNameExpression)       \
   X(nvrtcCompileProgram)          \
   X(nvrtcCreateProgram)           \
   X(nvrtcDestroyProgram)          \
   X(nvrtcGetCUBIN)                \
   X(nvrtcGetCUBINSize)            \
   X(nvrtcGetErrorString)          \
+  X(nvrtcGetLoweredName)          \
   X(nvrtcGetNumSupportedArchs)    \
   X(nvrtcGetPTX)                  \
   X(nvrtcGetPTXSize)              \
