@@ -2,8 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <bit>
 #include <charconv>
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <system_error>
 #include <vector>
 
@@ -22,11 +26,13 @@ bool is_space(char c) { return c == ' ' || c == '\t' || c == '\n' || c == '\r'; 
 
 // Evaluates as it reads, by recursive descent:
 //
-//   expression = layout { "o" layout }
+//   expression = [ pointer "o" ] layout [ [ "o" | "_" ] pointer | "o" integer ] { "o" layout }
 //   layout     = primary [ ":" primary ]
-//   primary    = integer | "_" | list | name list
+//   primary    = integer | "_" | list | name list | name "<" integer "," integer "," integer ">"
+//   pointer    = [ space "_" ] "ptr[" integer "b](" address ")"
 //   list       = "(" expression { "," expression } [ "," ] ")"
 //
+// CuTe prints a pointer before a tensor's layout, and a pointer or an offset between a swizzle and its layout.
 // Only `list` recurses, so its limits on depth and length bound the stack and the memory for any input.
 class Parser {
  public:
@@ -40,11 +46,63 @@ class Parser {
 
  private:
   Value expression() {
+    if (pointer()) require('o');
     Value value = layout();
+    if (const auto* swizzle = std::get_if<Swizzle>(&value)) value = after_swizzle(*swizzle);
     for (std::size_t start = next_token(); accept('o'); start = next_token()) {
       value = call(start, "composition", {value, layout()});
     }
     return value;
+  }
+
+  Value after_swizzle(Swizzle swizzle) {
+    const std::size_t start = next_token();
+    if (!accept('o') && !accept('_')) return swizzle;
+    Int offset = 0;
+    if (const std::optional<Pointer> place = pointer()) {
+      // Before a pointer, a swizzle acts on the addresses of bytes. The result's acts on the indices of elements.
+      const Int base = swizzle.base + 3 - std::countr_zero(place->bits);
+      if (base < 0) fail(start, fmt::format("the swizzle would split elements of {} bits", place->bits));
+      const Int period = Int{1} << std::min<Int>(swizzle.base + swizzle.bits + magnitude(swizzle.shift), 56);
+      offset = static_cast<Int>(place->address % static_cast<std::uint64_t>(period) * 8 / place->bits);
+      swizzle =
+          std::get<Swizzle>(call(start, "swizzle", {IntTuple(swizzle.bits), IntTuple(base), IntTuple(swizzle.shift)}));
+    } else {
+      const Value next = layout();
+      const auto* number = std::get_if<IntTuple>(&next);
+      if (number == nullptr || !number->is_integer()) return call(start, "composition", {swizzle, next});
+      offset = number->leaf(0);
+      if (offset < 0) fail(start, "the offset under a swizzle must not be negative");
+    }
+    require('o');
+    auto result = std::get<SwizzledLayout>(call(start, "composition", {swizzle, layout()}));
+    result.offset = offset;
+    if (offset != 0) call(start, "cosize", {result});  // which refuses offsets that overflow
+    return result;
+  }
+
+  struct Pointer {
+    std::uint32_t bits;  // of an element
+    std::uint64_t address;
+  };
+
+  // An address that is no hexadecimal number, such as "unset", counts as 0.
+  std::optional<Pointer> pointer() {
+    const std::size_t start = next_token();
+    if (!word().ends_with("ptr") || !accept('[')) {
+      position_ = start;
+      return std::nullopt;
+    }
+    const Int bits = static_integer();
+    if (bits < 1 || bits > 1024 || (bits & (bits - 1)) != 0)
+      fail(start, "an element's bits must be a power of two up to 1024");
+    for (const char token : {'b', ']', '('}) require(token);
+    const std::string_view address = word();
+    require(')');
+    Pointer result{static_cast<std::uint32_t>(bits), 0};
+    if (address.starts_with("0x"))
+      std::from_chars(address.data() + 2, address.data() + address.size(), result.address, 16);
+    return result;
   }
 
   Value layout() {
@@ -64,8 +122,8 @@ class Parser {
       }
     }
     if (is_letter(peek())) {
-      while (is_letter(peek()) || is_digit(peek()) || peek() == '_') ++position_;
-      const std::string_view name = source_.substr(start, position_ - start);
+      const std::string_view name = word();
+      if (name == "Sw" || name == "S" || name == "Swizzle") return call(start, "swizzle", template_arguments());
       return call(start, name, list());
     }
     // CuTe prints a compile-time 4 as _4; taking that lets its output be pasted here.
@@ -73,6 +131,28 @@ class Parser {
     if (is_digit(peek()) || peek() == '-') return IntTuple(integer());
     if (!underscore) expected("an integer, '(' or a function");
     return IntTuple(kAll);
+  }
+
+  std::vector<Value> template_arguments() {
+    std::vector<Value> items;
+    for (const char token : {'<', ',', ','}) {
+      require(token);
+      items.emplace_back(IntTuple(static_integer()));
+    }
+    require('>');
+    return items;
+  }
+
+  std::string_view word() {
+    const std::size_t start = position_;
+    while (is_letter(peek()) || is_digit(peek()) || peek() == '_') ++position_;
+    return source_.substr(start, position_ - start);
+  }
+
+  Int static_integer() {
+    accept('_');
+    if (!is_digit(peek()) && peek() != '-') expected("an integer");
+    return integer();
   }
 
   std::vector<Value> list() {
@@ -95,6 +175,7 @@ class Parser {
     if (error == std::errc::invalid_argument) fail(position_, "'-' must be followed by a digit");
     if (error != std::errc() || value == kAll) fail(position_, "the integer does not fit in 64 bits");
     position_ += static_cast<std::size_t>(end - first);
+    if (peek() == '@') fail(position_, "a stride with '@' gives coordinates, but strides must be integers");
     return value;
   }
 
@@ -119,6 +200,10 @@ class Parser {
     if (peek() != token) return false;
     ++position_;
     return true;
+  }
+
+  void require(char token) {
+    if (!accept(token)) expected(fmt::format("'{}'", token));
   }
 
   [[noreturn]] void expected(std::string_view what) const {

@@ -135,7 +135,7 @@ Value call_tile_to_shape(Args a) {
 // A divide keeps a swizzle outside its result.
 template <Layout (*Divide)(const Layout&, const Tiler&)>
 Value call_divide(Args a) {
-  if (const auto* l = a.get_if<SwizzledLayout>(0)) return SwizzledLayout{l->swizzle, Divide(l->layout, a.tiler(1))};
+  if (const auto* l = a.get_if<SwizzledLayout>(0)) return l->over(Divide(l->layout, a.tiler(1)));
   return Divide(a.layout(0), a.tiler(1));
 }
 

@@ -61,7 +61,8 @@ std::string to_string(const Tiler& tiler) {
 std::string to_string(const Swizzle& s) { return fmt::format("swizzle({},{},{})", s.bits, s.base, s.shift); }
 
 std::string to_string(const SwizzledLayout& l) {
-  return fmt::format("{} o {}", to_string(l.swizzle), to_string(l.layout));
+  const std::string offset = l.offset == 0 ? "" : fmt::format(" o {}", l.offset);
+  return fmt::format("{}{} o {}", to_string(l.swizzle), offset, to_string(l.layout));
 }
 
 std::string to_string(const Slice& s) { return fmt::format("{} + {}", to_string(s.layout), s.offset); }
@@ -72,7 +73,9 @@ std::string to_string(const Value& value) {
 
 std::string offset_table(const Value& value) {
   if (const auto* l = std::get_if<Layout>(&value)) return tabulate(*l, [](Int offset) { return offset; });
-  if (const auto* l = std::get_if<SwizzledLayout>(&value)) return tabulate(l->layout, l->swizzle);
+  if (const auto* l = std::get_if<SwizzledLayout>(&value)) {
+    return tabulate(l->layout, [l](Int offset) { return l->swizzle(checked_add(l->offset, offset)); });
+  }
   if (const auto* s = std::get_if<Slice>(&value)) {
     return tabulate(s->layout, [s](Int offset) { return s->offset + offset; });
   }

@@ -20,6 +20,18 @@ struct Example {
 constexpr Example kResults[] = {
     {" ( 4 ,\t(2,3) ) : (1,(4,-8)) ", "(4,(2,3)):(1,(4,-8))"},
     {"(_4,_8):(_1,_4)", "(4,8):(1,4)"},
+    {"Sw<3,3,3> o _0 o (_8,_64):(_64,_1)", "swizzle(3,3,3) o (8,64):(64,1)"},
+    {"S<3,4,3> o 0 o ((8,16),(64,1)):((64,512),(1,0))", "swizzle(3,4,3) o ((8,16),(64,1)):((64,512),(1,0))"},
+    {"composition(Swizzle<2, 0, -2>, (_4,_4):(_4,_1))", "swizzle(2,0,-2) o (4,4):(4,1)"},
+    {"Sw<3,4,3> o smem_ptr[16b](unset) o (_8,_64):(_64,_1)", "swizzle(3,3,3) o (8,64):(64,1)"},
+    {"at(Sw<3,4,3> o smem_ptr[16b](unset) o (_8,_64):(_64,_1), 1, 0)", "72"},
+    {"Sw<3,4,3> o smem_ptr[4b](unset) o _256:_1", "swizzle(3,5,3) o 256:1"},
+    {"Sw<3,4,3>_smem_ptr[32b](0x7f8800000400) o _32:_1", "swizzle(3,2,3) o 32:1"},
+    {"Sw<3,4,3>_smem_ptr[32b](0x7f8800000480) o _32:_1", "swizzle(3,2,3) o 32 o 32:1"},
+    {"gmem_ptr[16b](0x7f3c5a000000) o (512,_64):(_-1,512)", "(512,64):(-1,512)"},
+    {"at(Sw<3,3,3> o 64 o _64:_1, 0)", "72"},
+    {"cosize(Sw<3,3,3> o 64 o _64:_1)", "128"},
+    {"zipped_divide(Sw<3,3,3> o 64 o 64:1, 8)", "swizzle(3,3,3) o 64 o (8,8):(1,8)"},
     {"(4,):(2,)", "(4):(2)"},
     {"(4:2, (3, 2:5))", "(4:2,(3:1,2:5))"},
     {"append(4:1, (2,3):(4,8))", "(4,(2,3)):(1,(4,8))"},
@@ -119,6 +131,13 @@ constexpr Example kRefusals[] = {
     {"upcast(4:1, 0)", "the factor 0 must be positive"},
     {"downcast(4:2, 2)", "must have a mode of stride 1"},
     {"swizzle(3,4,2)", "a shift of 2 makes the two fields of 3 bits overlap"},
+    {"Sw<3,3> o 8:1", "column 7: expected ',', but found '>'"},
+    {"Sw<3,4,2> o _0 o 8:1", "a shift of 2 makes the two fields of 3 bits overlap"},
+    {"Sw<3,3,3> o -8 o 8:1", "the offset under a swizzle must not be negative"},
+    {"Sw<3,3,3> o _0", "expected 'o', but the expression ends"},
+    {"Sw<3,0,3> o smem_ptr[16b](unset) o 8:1", "the swizzle would split elements of 16 bits"},
+    {"smem_ptr[6b](unset) o 8:1", "an element's bits must be a power of two"},
+    {"(_4,_8):(_1@0,_1@1)", "a stride with '@' gives coordinates"},
     {"swizzle(-1,4,2)", "must not be negative"},
     {"swizzle(3,4294967296,3)", "must not exceed 62"},
     {"cosize(swizzle(1,0,1) o 4:-1)", "must not be negative"},
@@ -181,6 +200,7 @@ TEST(LayoutExpression, LeavesStopAt32) {
 TEST(LayoutExpression, TabulatesSmallLayoutsOnly) {
   EXPECT_EQ(evaluate_expression("(2,3):(10,1)").table, " 0  1  2\n10 11 12\n");
   EXPECT_EQ(evaluate_expression("3:-1").table, " 0 -1 -2\n");
+  EXPECT_EQ(evaluate_expression("Sw<1,0,1> o 2 o (2,2):(2,1)").table, "3 2\n4 5\n");
   EXPECT_EQ(evaluate_expression("swizzle(1,0,1) o (2,2):(2,1)").table, "0 1\n3 2\n");
   EXPECT_EQ(evaluate_expression("slice((2,3):(3,1), (1,_))").table, "3 4 5\n");
   EXPECT_EQ(evaluate_expression("(2,1000000000000):(1,2)").table, "");

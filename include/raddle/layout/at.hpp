@@ -13,6 +13,8 @@ RADDLE_LAYOUT_FN constexpr const Layout& plain(const Layout& l) { return l; }
 RADDLE_LAYOUT_FN constexpr const Layout& plain(const SwizzledLayout& l) { return l.layout; }
 RADDLE_LAYOUT_FN constexpr Swizzle swizzle_of(const Layout& /*l*/) { return {}; }
 RADDLE_LAYOUT_FN constexpr Swizzle swizzle_of(const SwizzledLayout& l) { return l.swizzle; }
+RADDLE_LAYOUT_FN constexpr Int offset_of(const Layout& /*l*/) { return 0; }
+RADDLE_LAYOUT_FN constexpr Int offset_of(const SwizzledLayout& l) { return l.offset; }
 
 inline constexpr int kWholeLayout = -1;
 
@@ -57,13 +59,14 @@ RADDLE_LAYOUT_INLINE constexpr int at(Indices... indices) {
   constexpr int kCount = sizeof...(Indices);
   static_assert(kCount == 1 || kCount == rank(L), "at: give one index, or one for each top-level mode");
   static_assert(cosize(L) <= 0x7fffffff && size(L) <= 0x7fffffff, "at: the size and the cosize must fit in 31 bits");
+  static_assert(impl::offset_of(L) == 0, "at: the layout must have no offset");
   static_assert(!has_negative_stride(impl::plain(L)), "at: strides must not be negative");
 
   // Swizzle::operator() again, in 32 bits and on plain constants, so that L is never read at run time.
   constexpr int kShift = impl::swizzle_of(L).shift;
   constexpr auto kLower = static_cast<unsigned>(((Int{1} << impl::swizzle_of(L).bits) - 1) << impl::swizzle_of(L).base);
-  const unsigned offset = impl::sum_modes < L,
-                 kCount == 1 ? impl::kWholeLayout : 0 > (static_cast<unsigned>(indices)...);
+  constexpr int kFirstMode = kCount == 1 ? impl::kWholeLayout : 0;
+  const unsigned offset = impl::sum_modes<L, kFirstMode>(static_cast<unsigned>(indices)...);
   if constexpr (kLower == 0 || magnitude(kShift) > 31) {
     return static_cast<int>(offset);
   } else if constexpr (kShift > 0) {

@@ -42,20 +42,22 @@ struct Swizzle {
   int shift = 0;
 };
 
-// The function swizzle(layout(c)).
+// The function swizzle(offset + layout(c)). The offset is that of a slice of a larger layout.
 struct SwizzledLayout {
   Swizzle swizzle;
   Layout layout;
+  Int offset = 0;
 
   template <class... Coordinates>
   RADDLE_LAYOUT_FN constexpr Int operator()(const Coordinates&... coordinates) const {
-    return swizzle(layout(coordinates...));
+    return swizzle(checked_add(offset, layout(coordinates...)));
   }
 
-  RADDLE_LAYOUT_FN constexpr SwizzledLayout mode(Int index) const { return {swizzle, layout.mode(index)}; }
+  RADDLE_LAYOUT_FN constexpr SwizzledLayout over(const Layout& other) const { return {swizzle, other, offset}; }
+  RADDLE_LAYOUT_FN constexpr SwizzledLayout mode(Int index) const { return over(layout.mode(index)); }
 
   RADDLE_LAYOUT_FN friend constexpr bool operator==(const SwizzledLayout& a, const SwizzledLayout& b) {
-    return a.swizzle == b.swizzle && a.layout == b.layout;
+    return a.swizzle == b.swizzle && a.layout == b.layout && a.offset == b.offset;
   }
 };
 
@@ -68,37 +70,38 @@ RADDLE_LAYOUT_FN constexpr Int cosize(const SwizzledLayout& l) {
   if (has_negative_stride(l.layout)) refuse("cosize: the strides under a swizzle must not be negative");
   const Swizzle s = l.swizzle;
   const int lowest_read = s.base + (s.shift > 0 ? s.shift : 0);
-  if (s.bits == 0 || cosize(l.layout) <= Int{1} << lowest_read) return cosize(l.layout);
+  const Int span = checked_add(l.offset, cosize(l.layout));
+  if (s.bits == 0 || span <= Int{1} << lowest_read) return span;
   const Int block = Int{1} << (s.base + s.bits + (s.shift < 0 ? -s.shift : 0));
-  return checked_mul((cosize(l.layout) - 1) / block + 1, block);
+  return checked_mul((span - 1) / block + 1, block);
 }
 
 RADDLE_LAYOUT_FN constexpr SwizzledLayout composition(const Swizzle& s, const Layout& l) { return {s, l}; }
 
 // These change only which coordinate names which offset, so the swizzle stays outside them.
 RADDLE_LAYOUT_FN constexpr SwizzledLayout composition(const SwizzledLayout& l, const Tiler& tiler) {
-  return {l.swizzle, composition(l.layout, tiler)};
+  return l.over(composition(l.layout, tiler));
 }
 RADDLE_LAYOUT_FN constexpr SwizzledLayout coalesce(const SwizzledLayout& l, const IntTuple& profile = IntTuple(1)) {
-  return {l.swizzle, coalesce(l.layout, profile)};
+  return l.over(coalesce(l.layout, profile));
 }
 RADDLE_LAYOUT_FN constexpr SwizzledLayout logical_divide(const SwizzledLayout& l, const Tiler& tiler) {
-  return {l.swizzle, logical_divide(l.layout, tiler)};
+  return l.over(logical_divide(l.layout, tiler));
 }
 RADDLE_LAYOUT_FN constexpr SwizzledLayout zipped_divide(const SwizzledLayout& l, const Tiler& tiler) {
-  return {l.swizzle, zipped_divide(l.layout, tiler)};
+  return l.over(zipped_divide(l.layout, tiler));
 }
 RADDLE_LAYOUT_FN constexpr SwizzledLayout tiled_divide(const SwizzledLayout& l, const Tiler& tiler) {
-  return {l.swizzle, tiled_divide(l.layout, tiler)};
+  return l.over(tiled_divide(l.layout, tiler));
 }
 RADDLE_LAYOUT_FN constexpr SwizzledLayout flat_divide(const SwizzledLayout& l, const Tiler& tiler) {
-  return {l.swizzle, flat_divide(l.layout, tiler)};
+  return l.over(flat_divide(l.layout, tiler));
 }
 
 // The swizzle applies to the offset in the whole result, as the hardware applies it to the whole address.
 RADDLE_LAYOUT_FN constexpr SwizzledLayout tile_to_shape(const SwizzledLayout& tile, const IntTuple& shape,
                                                         const IntTuple& order = IntTuple()) {
-  return {tile.swizzle, tile_to_shape(tile.layout, shape, order)};
+  return tile.over(tile_to_shape(tile.layout, shape, order));
 }
 
 }  // namespace raddle::detail::layout
