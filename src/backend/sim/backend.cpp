@@ -65,13 +65,18 @@ const Gpu& gpu(int arch) {
 }
 
 void run(const Plan& plan, const Arguments& arguments) {
-  const std::uint64_t seed = next_seed ? *next_seed : first_seed();
-  next_seed = seed + 1;
+  const std::uint64_t seed = take_seed();
   for (const detail::Launch& launch : plan.launches) {
     const BoundParams params(launch, arguments, encode_tensor_map);
     run_kernel(launch.kernel->source,
                {plan.gpu, launch.shape, params.get(), launch.params.size(), allowances(plan, launch, arguments), seed});
   }
+}
+
+std::uint64_t take_seed() {
+  const std::uint64_t seed = next_seed ? *next_seed : first_seed();
+  next_seed = seed + 1;
+  return seed;
 }
 
 void set_seed(std::uint64_t seed) { next_seed = seed; }

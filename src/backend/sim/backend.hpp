@@ -17,5 +17,6 @@ void run(const Plan& plan, const Arguments& arguments);
 /// Seeds the order of threads and the delays in this thread's next run; each run after it takes the next number.
 /// RADDLE_SIM_SEED sets the first seed.
 void set_seed(std::uint64_t seed);
+std::uint64_t take_seed();
 
 }  // namespace raddle::detail::sim

@@ -23,7 +23,13 @@ void sync_warp(Site site) {
 /// A named barrier counts warps, and its waiters are their leaders.
 void open_if_full(NamedBarrier& barrier) {
   if (barrier.arrived == 0 || barrier.arrived < barrier.expected) return;
-  for (Thread* leader : barrier.waiters) leader->warp->results[0] = barrier.vote ? 1 : 0;
+  for (Thread* leader : barrier.waiters) {
+    Warp& warp = *leader->warp;
+    warp.results[0] = barrier.vote ? 1 : 0;
+    if (leader->block->watch)
+      for_each_lane(warp.live, [&](u32 lane) { watch_of(warp.lanes[lane]).known = barrier.known; });
+  }
+  barrier.known = {};
   barrier.arrived = 0;
   barrier.vote = false;
   wake_all(barrier.waiters);
@@ -41,6 +47,7 @@ bool sync_at(Thread& thread, int id, int threads, bool vote) {
     barrier.expected = warps;
     barrier.vote |= warp.offered[0] != 0;
     ++barrier.arrived;
+    if (thread.block->watch) barrier.known.join(watch_of(thread).known);
     barrier.waiters.push_back(&thread);
     thread.wait = {Wait::Kind::barrier, static_cast<u64>(id), 0};
     open_if_full(barrier);
@@ -52,7 +59,7 @@ bool sync_at(Thread& thread, int id, int threads, bool vote) {
   return warp.results[0] != 0;
 }
 
-void sync_block(Site site) { sync_at(enter("sync_block", site), 0, 0, false); }
+void sync_block(Site site) { meet_block(enter("sync_block", site)); }
 
 bool sync_threads(Site site, int id, int threads, bool vote) {
   Thread& thread = enter("sync_threads", site);
@@ -65,6 +72,7 @@ void open_if_full(Cluster& cluster) {
   if (cluster.arrived == 0 || cluster.arrived < cluster.live_threads) return;
   cluster.arrived = 0;
   ++cluster.phase;
+  cluster.known.end_phase();
   wake_all(cluster.waiters);
 }
 
@@ -72,6 +80,7 @@ void cluster_arrive(Site site) {
   Thread& thread = enter_hopper("cluster_arrive", site);
   if (thread.cluster_arrivals++ != thread.cluster_waits) fault("follows another with no cluster_wait() in between");
   ++thread.block->cluster.arrived;
+  if (thread.block->watch) release(thread, thread.block->cluster.known.pending);
   open_if_full(thread.block->cluster);
 }
 
@@ -80,6 +89,7 @@ void cluster_wait(Site site) {
   if (++thread.cluster_waits != thread.cluster_arrivals) fault("has no cluster_arrive() before it");
   Cluster& cluster = thread.block->cluster;
   if (cluster.phase < thread.cluster_waits) wait_among(cluster.waiters, thread, {Wait::Kind::cluster, 0, 0});
+  if (thread.block->watch) watch_of(thread).known.join(cluster.known.ended);
 }
 
 void mbarrier_init(Site site, SharedAddress address, int arrivals) {
@@ -88,7 +98,7 @@ void mbarrier_init(Site site, SharedAddress address, int arrivals) {
   Block& block = *thread.block;
   write_as(block.shared.write(address, 8, block.shared.tag(thread.actor)),
            MbarrierHandle{kMbarrierSignature, static_cast<u32>(block.mbarriers.size())});
-  block.mbarriers.push_back({arrivals, arrivals, 0, 0, {}});
+  block.mbarriers.push_back({arrivals, arrivals, 0, 0, {}, static_cast<int>(block.mbarriers.size())});
 }
 
 void mbarrier_arrive(Site site, SharedAddress address, int rank, int bytes) {
@@ -99,6 +109,7 @@ void mbarrier_arrive(Site site, SharedAddress address, int rank, int bytes) {
   if (bytes < 0) fault("expects {} bytes", bytes);
   if (barrier.missing_arrivals == 0) fault("is one more than the {} arrivals of this phase", barrier.arrivals);
   --barrier.missing_arrivals;
+  if (thread.block->watch) release(thread, barrier.known.pending);
   deliver_bytes(barrier, -bytes);
   maybe_yield(thread);
 }
@@ -109,9 +120,12 @@ void mbarrier_wait(Site site, SharedAddress address, u32 parity) {
   Mbarrier& barrier = mbarrier_at(*thread.block, address);
   // A thread that sleeps through two phases misses both, as it would on the GPU.
   while (barrier.phase % 2 == parity) wait_among(barrier.waiters, thread, {Wait::Kind::mbarrier, address, 0});
+  if (thread.block->watch) watch_of(thread).known.join(barrier.known.ended);
 }
 
 }  // namespace
+
+void meet_block(Thread& thread) { sync_at(thread, 0, 0, false); }
 
 Mbarrier& mbarrier_at(Block& block, SharedAddress address) {
   const auto handle = read_as<MbarrierHandle>(block.shared.peek(address, 8));
@@ -129,6 +143,7 @@ void deliver_bytes(Mbarrier& barrier, int bytes) {
   if (barrier.missing_arrivals != 0 || barrier.missing_bytes != 0) return;
   barrier.missing_arrivals = barrier.arrivals;
   ++barrier.phase;
+  barrier.known.end_phase();
   wake_all(barrier.waiters);
 }
 

@@ -39,6 +39,11 @@ std::string awaited(const Thread& thread) {
     case Wait::Kind::word:
       return fmt::format("the word at {:#x} to be {:#x}, but it is {:#x}", wait.object, wait.value,
                          *std::bit_cast<const u64*>(wait.object));
+    case Wait::Kind::lanes:
+      return fmt::format("lanes {:#010x} of the warp to call it with the same mask", wait.object);
+    case Wait::Kind::change:
+      return "a value that no thread changes";
+    case Wait::Kind::never:  // the launch reports that instead of a deadlock
     case Wait::Kind::registers:
       break;
   }
@@ -61,8 +66,7 @@ void add_lines(const Block& block, std::vector<Line>& lines) {
       continue;
     const Actor& actor = thread.actor;
     const int index = actor.thread / kWarpSize;
-    std::string what =
-        fmt::format("at {}:{}: {} waits for {}", actor.site.file, actor.site.line, actor.instruction, awaited(thread));
+    std::string what = fmt::format("at {}: {} waits for {}", line_of(actor), actor.instruction, awaited(thread));
     const auto same = std::find_if(lines.begin(), lines.end(), [&](const Line& line) {
       return line.block == block.index && line.last_warp >= index - 1 && line.what == what;
     });
@@ -77,6 +81,7 @@ void add_lines(const Block& block, std::vector<Line>& lines) {
 }  // namespace
 
 std::string describe_deadlock(const Grid& grid) {
+  if (const Watch* watch = grid.launch.watch; watch != nullptr && !watch->unwritten.empty()) return watch->unwritten;
   std::vector<Line> lines;
   for (const auto& cluster : grid.resident) {
     if (!cluster) continue;

@@ -25,6 +25,7 @@ void exit_thread(Thread& thread) {
   check_tma_at_exit(thread);
   check_wgmma_at_exit(thread);
   leave_warp(thread);
+  if (thread.block->watch) leave_watch(thread);
   leave_barriers(thread);
   Block& block = *thread.block;
   if (--block.live_threads > 0) return;
@@ -39,6 +40,7 @@ void thread_body() {
   Grid& grid = grid_of(thread);
   try {
     try {
+      if (thread.block->watch) watch_of(thread).stack_top = __builtin_frame_address(0);
       grid.kernel.run(grid.launch.params);
       exit_thread(thread);
     } catch (const Fault& what) {
@@ -70,10 +72,12 @@ class Scheduler {
     eagerness_ = pick({0, 1, 4, 16});
     slowness_ = pick({0, 4, 8});
     stay_ = pick({4, 32, 256});
-    grid_.resident.resize(draw(4) == 0 ? 1 : resident_clusters());
+    // Users' kernels may count on what GPUs do but do not promise: they start blocks in order, and fill their SMs.
+    const bool strict = launch.watch == nullptr;
+    grid_.resident.resize(strict && draw(4) == 0 ? 1 : resident_clusters());
     grid_.unstarted.resize(static_cast<std::size_t>(shape_.blocks / shape_.cluster));
     std::iota(grid_.unstarted.rbegin(), grid_.unstarted.rend(), 0);
-    if (draw(2) == 0) std::shuffle(grid_.unstarted.begin(), grid_.unstarted.end(), grid_.random);
+    if (strict && draw(2) == 0) std::shuffle(grid_.unstarted.begin(), grid_.unstarted.end(), grid_.random);
   }
 
   void run() {
@@ -122,6 +126,8 @@ class Scheduler {
   void start_block(Block& block, Fibres& fibres) {
     const auto threads = static_cast<std::size_t>(shape_.threads);
     block.shared.reset(shape_.shared_bytes, shape_.threads);
+    Watch* const watch = grid_.launch.watch;
+    if (watch != nullptr) block.watch = std::make_unique<BlockWatch>(*watch, shape_.threads);
     block.prior_grid_done = !shape_.dependent;
     block.live_threads = shape_.threads;
     block.live_warps = ceil_div(shape_.threads, kWarpSize);
@@ -137,7 +143,11 @@ class Scheduler {
       thread.context = fibres.fresh(index);
       thread.warp = &warp;
       thread.block = &block;
-      thread.actor = {block.index, static_cast<int>(index), "", {"the kernel's start", 0}};
+      thread.actor = {block.index,
+                      static_cast<int>(index),
+                      "",
+                      {"the kernel's start", 0},
+                      watch != nullptr ? &watch->naming : nullptr};
       thread.lane = static_cast<u32>(index % kWarpSize);
       if (thread.lane == 0) {
         warp.lanes = &thread;
@@ -228,13 +238,15 @@ void check_launch(const KernelEntry& kernel, const Launch& launch) {
 }  // namespace
 
 void run_kernel(const KernelSource& source, const Launch& launch) {
-  const KernelEntry& kernel = load_kernel(source);
+  run_kernel(source.name, load_kernel(source), launch);
+}
+
+void run_kernel(std::string_view name, const KernelEntry& kernel, const Launch& launch) {
   try {
     check_launch(kernel, launch);
     Scheduler(kernel, launch).run();
   } catch (const Fault& report) {
-    throw Error(Error::Kind::failed,
-                fmt::format("sim: kernel {}, seed {}: {}", source.name, launch.seed, report.what()));
+    throw Error(Error::Kind::failed, fmt::format("sim: kernel {}, seed {}: {}", name, launch.seed, report.what()));
   }
 }
 

@@ -10,4 +10,7 @@ namespace raddle::detail::sim {
 /// (RADDLE_HOST_CXX, or c++), `failed` with the compiler's output if the source does not compile.
 const KernelEntry& load_kernel(const KernelSource& source);
 
+/// Connects a loaded kernel to the simulator.
+void install_instructions(Hardware& hardware);
+
 }  // namespace raddle::detail::sim

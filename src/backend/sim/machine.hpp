@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <deque>
 #include <exception>
@@ -16,6 +17,7 @@
 #include "src/backend/sim/shared_memory.hpp"
 #include "src/backend/sim/tensor_core.hpp"
 #include "src/backend/sim/tensor_map.hpp"
+#include "src/backend/sim/watch.hpp"
 
 namespace raddle::detail::sim {
 
@@ -26,12 +28,17 @@ struct Grid;
 
 inline constexpr u32 kAllLanes = ~0U;
 
+template <class Visit>
+void for_each_lane(u32 lanes, Visit visit) {
+  for (; lanes != 0; lanes &= lanes - 1) visit(static_cast<u32>(std::countr_zero(lanes)));
+}
+
 /// What a suspended thread waits for, to explain a deadlock.
 struct Wait {
-  enum class Kind : u8 { warp, warpgroup, barrier, cluster, mbarrier, word, registers };
+  enum class Kind : u8 { warp, warpgroup, barrier, cluster, mbarrier, word, registers, lanes, change, never };
 
   Kind kind = Kind::warp;
-  u64 object = 0;  // the barrier's number or address, or the word's address
+  u64 object = 0;  // the barrier's number or address, the word's address, or a mask of lanes
   u64 value = 0;
 };
 
@@ -125,6 +132,7 @@ struct NamedBarrier {
   int arrived = 0;
   bool vote = false;
   std::vector<Thread*> waiters;
+  Knowledge known;
 };
 
 struct Mbarrier {
@@ -133,6 +141,8 @@ struct Mbarrier {
   int missing_bytes = 0;  // negative if a peer's multicast came before the expectation
   u32 phase = 0;
   std::vector<Thread*> waiters;
+  int index = 0;  // in its block
+  PhaseKnowledge known{};
 };
 
 struct Block {
@@ -155,6 +165,7 @@ struct Block {
   std::vector<Warpgroup> warpgroups;
   std::array<NamedBarrier, 16> barriers;
   std::deque<Mbarrier> mbarriers;
+  std::unique_ptr<BlockWatch> watch;  // only in a user's kernel
 };
 
 struct Cluster {
@@ -166,6 +177,7 @@ struct Cluster {
   int arrived = 0;
   int phase = 0;
   std::vector<Thread*> waiters;
+  PhaseKnowledge known;
 };
 
 /// Something that TMA has yet to finish.
@@ -189,6 +201,12 @@ struct Grid {
   std::vector<Event> events;
   std::vector<Thread*> word_waiters;
 };
+
+inline ThreadWatch& watch_of(const Thread& thread) {
+  return thread.block->watch->threads[static_cast<std::size_t>(thread.actor.thread)];
+}
+
+inline std::string line_of(const Thread& thread, Site site) { return line_of({0, 0, "", site, thread.actor.naming}); }
 
 inline Grid& grid_of(const Thread& thread) { return thread.block->cluster.grid; }
 

@@ -7,12 +7,6 @@
 namespace raddle::detail::sim {
 namespace {
 
-void check_alignment(const void* address, int bytes) {
-  if ((reinterpret_cast<std::uintptr_t>(address) & static_cast<u32>(bytes - 1)) != 0) {
-    fault("is misaligned: it touches {} bytes at {}", bytes, address);
-  }
-}
-
 void read_global(Site site, const void* address, int bytes) {
   const Thread& thread = enter("load_global", site);
   check_alignment(address, bytes);
@@ -23,19 +17,17 @@ void read_global(Site site, const void* address, int bytes) {
 void announce_write(Thread& thread, void* address, int bytes) {
   check_alignment(address, bytes);
   check_write(global_memory(thread), address, bytes);
-  const auto first = reinterpret_cast<std::uintptr_t>(address);
-  std::erase_if(grid_of(thread).word_waiters, [&](Thread* waiter) {
-    const bool touched = waiter->wait.object < first + static_cast<u32>(bytes) && first < waiter->wait.object + 8;
-    if (touched) wake(*waiter);
-    return touched;
-  });
+  wake_word_waiters(grid_of(thread), address, static_cast<u32>(bytes));
 }
 
 void write_global(Site site, void* address, int bytes) { announce_write(enter("store_global", site), address, bytes); }
 
 const void* read_shared(Site site, SharedAddress address, int bytes, int rank) {
-  if (rank == kOwnBlock) return enter("load_shared", site).block->shared.read(address, static_cast<u32>(bytes));
-  return reach_block(enter_hopper("load_shared_at", site), rank).shared.read(address, static_cast<u32>(bytes));
+  Block& block =
+      rank == kOwnBlock ? *enter("load_shared", site).block : reach_block(enter_hopper("load_shared_at", site), rank);
+  // A user's kernel has the read itself checked.
+  if (block.watch) return block.shared.peek(address, static_cast<u32>(bytes));
+  return block.shared.read(address, static_cast<u32>(bytes));
 }
 
 void* write_shared(Site site, SharedAddress address, int bytes, int rank) {
@@ -81,6 +73,10 @@ void copy_async(Site site, SharedAddress target, const void* source, int bytes) 
   }
   SharedMemory& shared = thread.block->shared;
   shared.begin_write(target, shared.tag(thread.actor));
+  if (thread.block->watch) {
+    if (bytes > 0) watch_global(thread, source, static_cast<u32>(bytes), Touch::read);
+    watch_shared(thread, *thread.block, target, kChunkBytes, Touch::write);
+  }
   thread.copies.push_back({source, target, bytes, thread.copy_groups});
 }
 
@@ -88,6 +84,7 @@ void copy_async(Site site, SharedAddress target, const void* source, int bytes) 
 void land_copies(Thread& thread, int groups) {
   auto copy = thread.copies.begin();
   for (; copy != thread.copies.end() && copy->group < groups; ++copy) {
+    if (thread.block->watch) check_races(thread, *thread.block, copy->target, kChunkBytes, Touch::write);
     std::byte* const target = thread.block->shared.end_write(copy->target, false);
     if (copy->bytes == kChunkBytes) {
       std::memcpy(target, copy->source, kChunkBytes);
@@ -106,6 +103,12 @@ void wait_for_copies(Site site, int pending) {
 
 }  // namespace
 
+void check_alignment(const void* address, int bytes) {
+  if ((reinterpret_cast<std::uintptr_t>(address) & static_cast<u32>(bytes - 1)) != 0) {
+    fault("is misaligned: it touches {} bytes at {}", bytes, address);
+  }
+}
+
 const std::vector<Allowance>& global_memory(const Thread& thread) {
   if (!thread.block->prior_grid_done) {
     fault("touches global memory in a dependent launch before its block has called wait_for_prior_grid()");
@@ -116,6 +119,7 @@ const std::vector<Allowance>& global_memory(const Thread& thread) {
 void finish_copies(Thread& thread) { land_copies(thread, thread.copy_groups + 1); }
 
 void install_memory_instructions(Hardware& hardware) {
+  hardware.shared_base = kSharedBase;
   hardware.read_global = read_global;
   hardware.write_global = write_global;
   hardware.read_shared = read_shared;

@@ -1,10 +1,12 @@
 #include "src/backend/sim/shared_memory.hpp"
 
+#include <algorithm>
+
 namespace raddle::detail::sim {
 
 void SharedMemory::reset(int bytes, int threads) {
   size_ = static_cast<u32>(bytes);
-  bytes_.assign(size_, std::byte{0xff});  // a NaN of every type
+  std::fill_n(bytes_, size_, std::byte{0xff});  // a NaN of every type
   cells_.assign(ceil_div(size_, kChunkBytes), Cell{});
   instructions_.assign(1, Actor{});
   latest_ = 0;

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "src/backend/sim/fault.hpp"
@@ -78,7 +80,30 @@ class SharedMemory {
     return data(address);
   }
 
+  /// For a kernel that holds pointers. They are aligned as the addresses are.
+  [[nodiscard]] std::byte* start() const { return bytes_; }
+  /// Whether a pointer lies in this memory, or has strayed only a little from it.
+  [[nodiscard]] bool is_near(const void* pointer) const {
+    return reinterpret_cast<std::uintptr_t>(pointer) - reinterpret_cast<std::uintptr_t>(window_.get()) < kWindowBytes;
+  }
+  [[nodiscard]] SharedAddress address_of(const void* pointer) const {
+    return kSharedBase + static_cast<u32>(static_cast<const std::byte*>(pointer) - bytes_);
+  }
+
+  /// Whether a read would find a byte that nothing has written or is about to.
+  bool is_unwritten(SharedAddress address, u32 bytes) {
+    const Cell& cell = locate(address, bytes);
+    return cell.stamp != kIncoming && (~u32{cell.written} & mask(address, bytes)) != 0;
+  }
+
  private:
+  static constexpr std::size_t kMarginBytes = 256 << 10;  // more than any block has; only the middle is touched
+  static constexpr std::size_t kWindowBytes = 3 * kMarginBytes;
+
+  static std::byte* aligned_start(std::byte* window) {
+    return window + kMarginBytes - reinterpret_cast<std::uintptr_t>(window) % kSharedBase;
+  }
+
   static constexpr u32 kFenced = 0;
   static constexpr u32 kIncoming = ~0U;
 
@@ -90,7 +115,7 @@ class SharedMemory {
   };
 
   static u32 mask(SharedAddress address, u32 bytes) { return ((1U << bytes) - 1) << (address % kChunkBytes); }
-  std::byte* data(SharedAddress address) { return bytes_.data() + (address - kSharedBase); }
+  std::byte* data(SharedAddress address) { return bytes_ + (address - kSharedBase); }
   Cell& cell_at(SharedAddress address) { return cells_[(address - kSharedBase) / kChunkBytes]; }
 
   Cell& locate(SharedAddress address, u32 bytes) {
@@ -111,7 +136,8 @@ class SharedMemory {
   [[noreturn]] void report_unwritable(SharedAddress address);
 
   u32 size_ = 0;
-  std::vector<std::byte> bytes_;
+  std::unique_ptr<std::byte[]> window_ = std::make_unique_for_overwrite<std::byte[]>(kWindowBytes);
+  std::byte* bytes_ = aligned_start(window_.get());
   std::vector<Cell> cells_;
   std::vector<Actor> instructions_;
   u16 latest_ = 0;

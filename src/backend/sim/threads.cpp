@@ -26,10 +26,17 @@ void wake_all(std::vector<Thread*>& waiters) {
   waiters.clear();
 }
 
+void wake_word_waiters(Grid& grid, const void* address, u32 bytes) {
+  const auto first = reinterpret_cast<std::uintptr_t>(address);
+  std::erase_if(grid.word_waiters, [&](Thread* waiter) {
+    const bool touched = waiter->wait.object < first + bytes && first < waiter->wait.object + 8;
+    if (touched) wake(*waiter);
+    return touched;
+  });
+}
+
 void maybe_yield(Thread& thread) {
-  if (!gives_way(thread)) return;
-  thread.warp->deferred |= thread.bit();
-  suspend(thread);
+  if (gives_way(thread)) yield(thread);
 }
 
 void report_divergence(const Actor& other) {

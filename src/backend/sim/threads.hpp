@@ -49,7 +49,16 @@ inline void wait_among(std::vector<Thread*>& waiters, Thread& thread, Wait wait)
 void wake(Thread& thread);
 void wake_all(std::vector<Thread*>& waiters);
 
-/// At seeded times, lets other warps and TMA go first.
+/// Wakes the threads that wait for a word among these bytes to change.
+void wake_word_waiters(Grid& grid, const void* address, u32 bytes);
+
+/// Lets the warp's other lanes, other warps and TMA go first.
+[[gnu::always_inline]] inline void yield(Thread& thread) {
+  thread.warp->deferred |= thread.bit();
+  suspend(thread);
+}
+
+/// Does so at seeded times.
 void maybe_yield(Thread& thread);
 
 [[noreturn]] void report_divergence(const Actor& other);
@@ -64,11 +73,13 @@ void maybe_yield(Thread& thread);
     report_divergence(*warp.meeting);
   }
   warp.arrived |= thread.bit();
-  if (warp.arrived == warp.live) return true;
-  thread.wait.kind = Wait::Kind::warp;
-  suspend(thread);
-  if (warp.leader != &thread) return false;
-  warp.leader = nullptr;
+  if (warp.arrived != warp.live) {
+    thread.wait.kind = Wait::Kind::warp;
+    suspend(thread);
+    if (warp.leader != &thread) return false;
+    warp.leader = nullptr;
+  }
+  if (thread.block->watch) order_lanes(warp, warp.live);
   return true;
 }
 

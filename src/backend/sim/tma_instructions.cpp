@@ -11,7 +11,9 @@ namespace {
 
 Box box_of(const Thread& thread, const TensorMap& map, BoxOrigin origin, SharedAddress address) {
   const Launch& launch = grid_of(thread).launch;
-  if (reinterpret_cast<std::uintptr_t>(&map) - reinterpret_cast<std::uintptr_t>(launch.params) >= launch.params_bytes) {
+  // A user's kernel takes its maps by value, so the host has copied them.
+  if (launch.watch == nullptr &&
+      reinterpret_cast<std::uintptr_t>(&map) - reinterpret_cast<std::uintptr_t>(launch.params) >= launch.params_bytes) {
     fault("uses a copy of a tensor map, but TMA needs the one in the kernel's parameters");
   }
   return {map, origin, address};
@@ -26,10 +28,13 @@ void for_each_inner_chunk(const Box& box, Visit visit) {
   }
 }
 
-void check_lines(const Thread& thread, const Box& box, decltype(check_read)& check) {
+void check_lines(Thread& thread, const Box& box, Touch how) {
+  const auto check = how == Touch::read ? check_read : check_write;
   for (u32 index = 0; index < box.lines(); ++index) {
     const Box::Line line = box.line(index);
-    if (line.global != nullptr) check(global_memory(thread), line.global, line.end - line.begin);
+    if (line.global == nullptr) continue;
+    check(global_memory(thread), line.global, line.end - line.begin);
+    if (thread.block->watch) watch_bulk(thread, line.global, line.end - line.begin, how);
   }
 }
 
@@ -58,9 +63,10 @@ void land_load(const Box& box, Block& block, SharedAddress barrier) {
 }
 
 void start_load(Thread& thread, const Box& box, Block& block, SharedAddress barrier) {
-  mbarrier_at(block, barrier);
+  Mbarrier& full = mbarrier_at(block, barrier);
   const SharedMemory::Tag tag = block.shared.tag(thread.actor);
   for (u32 at = 0; at < box.bytes(); at += kChunkBytes) block.shared.begin_write(box.chunk(at), tag);
+  if (block.watch) watch_tma_load(thread, block, box.chunk(0) & ~127U, box.bytes(), full);
   ++block.loads_in_flight;
   block.latest_load = thread.actor;
   grid_of(thread).events.push_back({thread.actor, [box, &block, barrier] { land_load(box, block, barrier); }});
@@ -70,7 +76,7 @@ void tma_load(Site site, SharedAddress target, const TensorMap& map, SharedAddre
               int ranks) {
   Thread& thread = enter_hopper(ranks == kOwnBlock ? "tma_load" : "tma_load_multicast", site);
   const Box box = box_of(thread, map, origin, target);
-  check_lines(thread, box, check_read);
+  check_lines(thread, box, Touch::read);
   if (ranks == 0) fault("names no block");
   if (ranks == kOwnBlock) start_load(thread, box, *thread.block, barrier);
   for (int rank = 0; ranks > 0 && rank < 16; ++rank) {
@@ -98,7 +104,7 @@ void tma_store(Site site, const TensorMap& map, SharedAddress source, BoxOrigin 
   Thread& thread = enter_hopper("tma_store", site);
   const Box box = box_of(thread, map, origin, source);
   if (origin.x < 0 || origin.y < 0 || origin.z < 0) fault("has a negative coordinate, which only a load may have");
-  check_lines(thread, box, check_write);
+  check_lines(thread, box, Touch::write);
   for (u32 index = 0; index < box.lines(); ++index) {
     const Box::Line line = box.line(index);
     if (line.global != nullptr && line.end % kChunkBytes != 0) {
@@ -108,6 +114,7 @@ void tma_store(Site site, const TensorMap& map, SharedAddress source, BoxOrigin 
   SharedMemory& shared = thread.block->shared;
   const SharedMemory::Tag tag = shared.tag(thread.actor);
   for_each_inner_chunk(box, [&](const Box::Line& line, u32 at, u32 bytes) {
+    if (thread.block->watch) watch_async_read(thread, box.chunk(line.offset + at));
     shared.begin_read(box.chunk(line.offset + at), bytes, tag);
   });
   thread.stores.push_back({box, site, thread.store_groups});
@@ -120,6 +127,7 @@ void finish_reading(Thread& thread, const Box& box) {
   for_each_inner_chunk(box, [&](const Box::Line& line, u32 at, u32 bytes) {
     const SharedAddress chunk = box.chunk(line.offset + at);
     copy_chunk(&data[line.offset + at], shared.peek(chunk, kChunkBytes), bytes);
+    if (thread.block->watch) watch_async_read(thread, chunk);
     shared.end_read(chunk);
   });
   auto write = [box, data = std::move(data)] {
@@ -150,8 +158,8 @@ void fence_async_proxy(Site site) {
 
 void check_tma_at_exit(const Thread& thread) {
   if (thread.stores.empty()) return;
-  const Site site = thread.stores.front().site;
-  fault("lets the block end while the tma_store at {}:{} is still reading its shared memory", site.file, site.line);
+  fault("lets the block end while the tma_store at {} is still reading its shared memory",
+        line_of(thread, thread.stores.front().site));
 }
 
 void install_tma_instructions(Hardware& hardware) {

@@ -92,8 +92,8 @@ void check_a_is_unchanged(WgmmaInFlight& work, std::size_t warp) {
   for (std::size_t place = warp * kWarpSize; place < (warp + 1) * kWarpSize; ++place) {
     for (std::size_t index = 0; index < 4; ++index) {
       if (work.a_lanes[place][index] == a_word(work, place, index)) continue;
-      fault("finds that lane {} changed its fragment of A while the batch of the wgmma at {}:{} was in flight",
-            place % kWarpSize, work.acc->site.file, work.acc->site.line);
+      fault("finds that lane {} changed its fragment of A while the batch of the wgmma at {} was in flight",
+            place % kWarpSize, line_of(*running_thread, work.acc->site));
     }
   }
 }
@@ -132,8 +132,8 @@ void give_back(Thread& thread, LentAcc& acc, std::size_t place) {
   u32 changes = 0;
   for_each_sum(acc, place, [&](u32& mine, u32 lent) { changes |= std::exchange(mine, lent) ^ kPoison; });
   if (changes != 0) {
-    fault("finds that lane {} changed an accumulator while the batch of the wgmma at {}:{} was in flight",
-          place % kWarpSize, acc.site.file, acc.site.line);
+    fault("finds that lane {} changed an accumulator while the batch of the wgmma at {} was in flight",
+          place % kWarpSize, line_of(thread, acc.site));
   }
   acc.lanes[place] = nullptr;
   --acc.lenders;
@@ -157,8 +157,14 @@ LentAcc& find_sums(Thread& thread, void* own, int n) {
   return *unused;
 }
 
+void watch_reads(Thread& thread, const Wgmma& instruction) {
+  if (thread.block->watch)
+    for_each_read(instruction, [&](SharedAddress address) { watch_async_read(thread, address); });
+}
+
 void start(Thread& thread, void* own, const Wgmma& instruction) {
   enter_hopper("wgmma", thread.actor.site);
+  watch_reads(thread, instruction);
   SharedMemory& shared = thread.block->shared;
   const SharedMemory::Tag tag = shared.tag(thread.actor);
   for_each_read(instruction, [&](SharedAddress address) { shared.begin_read(address, kChunkBytes, tag); });
@@ -216,6 +222,7 @@ void retire(Thread& leader, WgmmaInFlight& work) {
   if (work.acc->latest[warp] == leader.warp->wgmmas_retired++) {
     for (std::size_t lane = 0; lane < kWarpSize; ++lane) give_back(leader, *work.acc, warp * kWarpSize + lane);
   }
+  watch_reads(leader, work.instruction);
   if (++work.retired_warps < kWarpgroupSize / kWarpSize) return;
   SharedMemory& shared = leader.block->shared;
   for_each_read(work.instruction, [&](SharedAddress address) { shared.end_read(address); });
@@ -234,6 +241,7 @@ void wgmma_wait(Site site, int pending) {
     if (work.commit_group >= thread.wgmma_groups - pending) break;
     retire(thread, work);
   }
+  if (thread.block->watch) order_lanes(*thread.warp, kAllLanes);  // any lane may now release the stage
   release_warp(thread);
 }
 

@@ -7,11 +7,23 @@ namespace raddle::detail::sim {
 
 /// A line of kernel source.
 struct Site {
+  /// In place of a line: `file` is then an address in the kernel's code, whose line is looked up if it is needed.
+  static constexpr int kCode = -1;
+
   const char* file = nullptr;
   int line = 0;
 
-  /// As a default argument, the caller's line.
+  /// As a default argument, the caller's line. An address leads on to the user's line where the caller is a header's.
+#ifdef RADDLE_USER_KERNEL
+  [[gnu::noinline]] static Site here() {
+    asm volatile("");  // or two calls could become one
+    return {static_cast<const char*>(__builtin_return_address(0)), kCode};
+  }
+#else
   static constexpr Site here(const char* file = __builtin_FILE(), int line = __builtin_LINE()) { return {file, line}; }
+#endif
+
+  friend constexpr bool operator==(const Site&, const Site&) = default;
 };
 
 /// Not zero, so that a kernel which forgets shared_base() fails.
@@ -52,6 +64,8 @@ struct Wgmma {
 /// The instructions, as the simulator carries them out for the thread that is running. kernels/lib/arch/ describes
 /// them.
 struct Hardware {
+  SharedAddress shared_base;  // of the dynamic shared memory
+
   Identity (*identity)();
   int (*shuffle)(Site, int value, int lane);
   bool (*elect_one)(Site);

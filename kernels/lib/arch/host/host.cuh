@@ -25,7 +25,7 @@ inline int thread_index() { return hardware.identity().thread; }
 inline int block_index() { return hardware.identity().block; }
 inline int block_count() { return hardware.identity().blocks; }
 inline int cluster_rank() { return hardware.identity().cluster_rank; }
-inline SharedAddress shared_base() { return sim::kSharedBase; }
+inline SharedAddress shared_base() { return hardware.shared_base; }
 inline int shuffle(int value, int lane, Site site = Site::here()) { return hardware.shuffle(site, value, lane); }
 inline int shuffle_by_low_bits(int value, u32 bits, Site site = Site::here()) {
   return shuffle(value, static_cast<int>(bits % kWarpSize), site);
