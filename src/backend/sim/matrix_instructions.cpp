@@ -40,6 +40,10 @@ void for_each_row(Thread& leader, u32 count, Access access) {
   leader.actor.thread = own;
 }
 
+void watch_row(Thread& leader, SharedAddress row, Touch how) {
+  if (leader.block->watch) watch_shared(leader, *leader.block, row, kChunkBytes, how);
+}
+
 void release_warp_seldom(Thread& leader) {
   if (grid_of(leader).random() % 8 == 0) return release_warp(leader);
   release_warp_now(leader);
@@ -53,6 +57,7 @@ void load_matrices(Site site, SharedAddress row, bool transpose, u32* words) {
   warp.offered[kRowAddresses + thread.lane] = row;
   if (meet_whole_warp(thread)) {
     for_each_row(thread, kWarpSize, [&](std::size_t lane) {
+      watch_row(thread, warp.offered[kRowAddresses + lane], Touch::read);
       const std::byte* const chunk = thread.block->shared.read(warp.offered[kRowAddresses + lane], kChunkBytes);
       std::memcpy(&warp.offered[4 * lane], chunk, kChunkBytes);
     });
@@ -71,6 +76,7 @@ void store_matrices(Site site, SharedAddress row, bool transpose, const u32* wor
   pass_matrices(warp, transpose);
   SharedMemory& shared = thread.block->shared;
   for_each_row(thread, 8 * static_cast<u32>(count), [&](std::size_t lane) {
+    watch_row(thread, warp.offered[kRowAddresses + lane], Touch::write);
     std::byte* const chunk = shared.write(warp.offered[kRowAddresses + lane], kChunkBytes, shared.tag(thread.actor));
     std::memcpy(chunk, &warp.results[4 * lane], kChunkBytes);
   });
