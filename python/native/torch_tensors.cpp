@@ -194,12 +194,17 @@ nb::object new_tensor(nb::handle like, Device device, std::span<const std::int64
   return empty(tuple_of(shape), tuple_of({strides.data(), shape.size()}), dtype);
 }
 
+void* current_stream(Device device) {
+  void* stream = nullptr;
+  if (device.kind != Device::Kind::cuda) return stream;
+  if (torch.table->current_stream(nb::device::cuda::value, device.index, &stream) != 0) throw nb::python_error();
+  return stream;
+}
+
 TorchOptions::TorchOptions(nb::handle fields, nb::handle like, Device device)
     : options_(options_from(fields)), like_(like), device_(device) {
   if (device.kind != Device::Kind::cuda) return;
-  if (torch.table->current_stream(nb::device::cuda::value, device.index, &options_.stream) != 0) {
-    throw nb::python_error();
-  }
+  options_.stream = current_stream(device);
   options_.allocator = [this](std::size_t bytes) { return allocate(bytes); };
 }
 

@@ -73,6 +73,9 @@ std::optional<DType> dtype_from(nb::handle type);
 /// A new packed tensor. `like` is any tensor on `device`.
 nb::object new_tensor(nb::handle like, Device device, std::span<const std::int64_t> shape, DType type);
 
+/// PyTorch's on that device; null on the host.
+void* current_stream(Device device);
+
 /// The options of a call on the device of `like`: PyTorch's current stream, and scratch from its allocator.
 ///
 /// Destroy it, with the GIL held, once the work is queued. That frees the scratch, which PyTorch hands out again only

@@ -14,7 +14,7 @@ from ._library import OPTIONS, Run, define, differentiate, options_in
 from ._options import current
 
 # The library's types, by size: a copy keeps every bit, so they stand for any other.
-_STAND_INS = {1: torch.int8, 2: torch.float16, 4: torch.int32, 8: torch.int64}
+STAND_INS = {1: torch.int8, 2: torch.float16, 4: torch.int32, 8: torch.int64}
 
 
 def transpose(x: Tensor) -> Tensor:
@@ -62,7 +62,7 @@ def _permuted(*arguments: Any) -> Tensor:
 
 
 def _run(target: Tensor, source: Tensor, options: tuple[Any, ...]) -> Tensor:
-    bits = _STAND_INS[source.element_size()]
+    bits = STAND_INS[source.element_size()]
     torch_copy(source.view(bits), target.view(bits), options_in(options))
     return target
 
