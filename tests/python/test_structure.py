@@ -14,7 +14,7 @@ def part_of(path):
     """A kernel, an operation, a back end, or another folder of src/. What lies below one of those belongs to it."""
     folders = Path(path).parent.parts
     if folders[0] in ("raddle", "include"):
-        return "include"
+        return "device headers" if Path(path).suffix == ".cuh" else "include"
     if folders[0] in ("cli", "python"):
         return folders[0]
     return "/".join(folders[: 3 if folders[1:2] in (("ops",), ("backend",)) else 2])
@@ -29,6 +29,8 @@ def quoted_includes(*tops):
 
 
 def folder_of(path):
+    if Path(path).name == "device.cuh" and part_of(path) == "device headers":
+        return "raddle/device"
     return str(Path(path).parent).removeprefix("include/")
 
 
