@@ -14,3 +14,13 @@ if(TARGET CUDA::cudart)
   target_link_libraries(linear_layer PRIVATE CUDA::cudart)
   target_compile_definitions(linear_layer PRIVATE HAVE_CUDA_RUNTIME)
 endif()
+
+# With nvcc, the device headers serve kernels that are compiled ahead of time, as the tutorial's last one is here.
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_ARCHITECTURES 90a-real)
+  enable_language(CUDA)
+  add_library(stream_k OBJECT tutorial/11_stream_k.cu)
+  target_link_libraries(stream_k PRIVATE raddle::device)
+endif()

@@ -1,4 +1,4 @@
-// One small WGMMA mainloop, written correctly and with each of several mistakes. See docs/accumulator-fence.md.
+// One small WGMMA mainloop, written correctly and with each of several mistakes. See docs/tutorial.md.
 #pragma once
 
 #include <array>

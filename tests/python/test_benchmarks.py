@@ -356,3 +356,11 @@ def test_the_chart_finds_its_figures_in_the_page(load):
     tables = load("chart").tables_of((BENCHMARKS.parent / "docs" / "benchmarks.md").read_text())
     assert "square" in [name for name, _, _ in tables["Dense, beside cuBLASLt"]]
     assert all(0 < worst <= mean for rows in tables.values() for _, mean, worst in rows)
+
+
+def test_the_tutorial_benchmark_checks_what_it_times(load, main, monkeypatch, capsys):
+    flags = "--device=cpu", "--steps=swizzled", "--seconds=0", "--size", 64, 64, 64
+    assert main("tutorial", *flags) == 0
+    monkeypatch.setitem(load("tutorial").STEPS, "swizzled", lambda launch, a, b, d: d.zero_())
+    assert main("tutorial", *flags) == 1
+    assert capsys.readouterr().out.count("WRONG") == 1
