@@ -30,13 +30,15 @@ include(cmake/dependencies.cmake)
 include(cmake/cuda_headers.cmake)
 include(cmake/precompiled_headers.cmake)
 include(cmake/unity_build.cmake)
+include(cmake/device_headers.cmake)
 
 # After the dependencies, which are not ours to keep free of warnings.
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion $<$<BOOL:${RADDLE_WERROR}>:-Werror>)
 # GCC otherwise spends a seventh of its time collecting garbage.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=524288>)
 
-file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} kernels/*.cuh include/raddle/layout/*)
+file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} kernels/*.cuh include/raddle/*.cuh
+     include/raddle/layout/*)
 list(APPEND embedded include/raddle/dtype.hpp src/internal/device.cuh)
 list(JOIN embedded "," embedded_list)
 add_custom_command(

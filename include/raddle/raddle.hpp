@@ -6,6 +6,7 @@
 #include "raddle/error.hpp"
 #include "raddle/gemm.hpp"
 #include "raddle/grouped.hpp"
+#include "raddle/kernel.hpp"
 #include "raddle/loss.hpp"
 #include "raddle/mlp.hpp"
 #include "raddle/moe.hpp"

@@ -75,6 +75,7 @@ NB_MODULE(_native, module) {
   python::bind_torch_moe(module);
   python::bind_torch_packed(module);
   python::bind_torch_loss(module);
+  python::bind_torch_kernel(module);
 #ifdef RADDLE_WITH_XLA
   python::bind_xla(module);
 #endif

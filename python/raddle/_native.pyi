@@ -5,6 +5,7 @@ import torch
 
 from ._options import Options
 from .torch._calls import Gemm, Layer, LayerGradients, Loss, LossResults, QuantizedResult
+from .torch._kernel import Memory
 from .torch._mlp_operators import Mlp, MlpGradients
 from .torch._packed.codec import Parts
 
@@ -104,6 +105,23 @@ def torch_loss(loss: Loss, options: Options, incoming: torch.Tensor | None, resu
 def torch_scale_gradient(
     source: torch.Tensor, factors: torch.Tensor, target: torch.Tensor, options: Options, /
 ) -> None: ...
+
+default_cache_model: tuple[int, int]
+
+class UserKernel:
+    def __init__(self, source: str, name: str, file: str, /) -> None: ...
+    def launch(
+        self,
+        grid: list[int],
+        block: list[int],
+        cluster: int,
+        shared_bytes: int,
+        arguments: list[Memory | float | None],
+        cache: tuple[int, int] | None,
+        /,
+    ) -> tuple[list[int], list[tuple[str, int, int, int, int, int]], int]:
+        """Returns the arguments that it may have written and, with a `cache`, the lines' counts and the DRAM bytes."""
+
 def xla_handlers() -> list[tuple[str, str, object]]:
     """The target's name, the platform and the capsule of each. A build without jaxlib lacks this function."""
 

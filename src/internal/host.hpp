@@ -14,6 +14,7 @@
 #include "src/ops/moe/layer.hpp"
 #include "src/ops/packed/linear.hpp"
 #include "src/ops/quantize/lower.hpp"
+#include "src/ops/user_kernel/user_kernel.hpp"
 // Compiling and launching kernels.
 #include "src/backend/cuda/backend.hpp"
 #include "src/backend/cuda/compiler.hpp"

@@ -4,6 +4,7 @@ from ._accelerate import accelerate, acceleration_report, undo_acceleration
 from ._copy import copy, permute, transpose
 from ._drop_ins import gmm, grouped_mm
 from ._grouped import check_groups, grouped_matmul, grouped_wgrad, masked_grouped_matmul
+from ._kernel import Kernel, KernelCounts, LineCounts, TensorMap
 from ._linear import Linear
 from ._loss import linear_cross_entropy
 from ._matmul import matmul
@@ -20,8 +21,12 @@ from ._quantize import quantize, quantize_both
 from ._scaled import scaled_grouped_matmul, scaled_grouped_wgrad, scaled_masked_grouped_matmul, scaled_matmul
 
 __all__ = [
+    "Kernel",
+    "KernelCounts",
+    "LineCounts",
     "Linear",
     "PackedWeight",
+    "TensorMap",
     "accelerate",
     "acceleration_report",
     "check_groups",
