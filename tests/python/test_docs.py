@@ -57,10 +57,9 @@ def test_cpp_fragments_compile():
     """Each is the body of a function, and finds what it does not declare itself around that."""
     around = """
         #include <raddle/raddle.hpp>
-        #include "raddle/layout/layout.hpp"
         using raddle::DType;
         void *x_data, *w_data, *y_data, *bias_data, *sizes_data, *q, *stream;
-        std::int64_t m, n, k, tokens, experts, row, column;
+        std::int64_t m, n, k, tokens, experts;
         raddle::Device gpu;
         raddle::Options options;
         raddle::View x, w, y, x8, w8, x_scales, w_scales, bias, residual, ids, weights, gate_up, down, out, kept;
@@ -75,6 +74,21 @@ def test_cpp_fragments_compile():
     assert finished.returncode == 0, finished.stderr
 
 
+def test_device_fragments_compile():
+    for block in blocks("cuda"):
+        head, body = block.split("\n\n", 1)
+        raddle.torch.Kernel(f"{head}\n__global__ void k(int row, int column) {{\n{body}}}", "k")(1, 1, 0, 0)
+    assert blocks("cuda")
+
+
+def test_a_new_users_first_kernel_is_reported_as_the_page_shows(capsys):
+    page = (ROOT / "docs" / "own-kernels.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    shown = " ".join(re.search(r"^    (sim: .*?)\n\n", page, re.MULTILINE | re.DOTALL)[1].split())
+    pattern = re.sub(r"(seed|thread|block|byte)\\ \d+", r"\1 \\d+", re.escape(shown))
+    assert re.match(pattern, capsys.readouterr().out)
+
+
 def test_the_guide_quotes_code_that_is_built():
     sources = [(ROOT / path).read_text() for path in ("kernels/clear/host.cpp", "tests/core/guide_test.cpp")]
     quotes = blocks(r"c\+\+")
@@ -85,7 +99,7 @@ def test_the_guide_quotes_code_that_is_built():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for path, anchor in re.findall(r"(?<!\db)\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):  # not ptr[16b](0x0)
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
