@@ -34,7 +34,8 @@ void Clock::join_rows(const Clock& other) {
     rows_ = other.rows_;
     return;
   }
-  std::vector<Row> rows;
+  const auto merged = std::make_shared<std::vector<Row>>();
+  std::vector<Row>& rows = *merged;
   auto own = rows_->begin();
   for (const Row& row : *other.rows_) {
     while (own != rows_->end() && own->block < row.block) rows.push_back(*own++);
@@ -42,7 +43,7 @@ void Clock::join_rows(const Clock& other) {
     rows.push_back({row.block, in_both ? joined(own++->epochs, row.epochs) : row.epochs});
   }
   rows.insert(rows.end(), own, rows_->end());
-  rows_ = rows == *other.rows_ ? other.rows_ : std::make_shared<std::vector<Row>>(std::move(rows));
+  rows_ = rows == *other.rows_ ? other.rows_ : merged;
 }
 
 }  // namespace raddle::detail::sim

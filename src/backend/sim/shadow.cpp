@@ -14,8 +14,9 @@ bool conflict(Stamp one, Stamp other) {
   return (writes(one.how()) || writes(other.how())) && !(is_atomic(one.how()) && is_atomic(other.how()));
 }
 
+/// It is largest between blocks, and larger between warps than within one.
 int separation(Stamp one, Stamp other) {
-  return one.block != other.block ? Stamp::kThreadBits + 1 : std::bit_width(u32{one.thread} ^ u32{other.thread});
+  return one.block != other.block ? 32 : 32 - std::countl_zero(u32{one.thread} ^ u32{other.thread});
 }
 
 }  // namespace
