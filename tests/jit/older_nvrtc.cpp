@@ -19,12 +19,14 @@ int nvrtcGetSupportedArchs(int* archs) {
 
 #define RADDLE_FAILS(name) \
   int name() { return 1; }
+RADDLE_FAILS(nvrtcAddNameExpression)
 RADDLE_FAILS(nvrtcCompileProgram)
 RADDLE_FAILS(nvrtcCreateProgram)
 RADDLE_FAILS(nvrtcDestroyProgram)
 RADDLE_FAILS(nvrtcGetCUBIN)
 RADDLE_FAILS(nvrtcGetCUBINSize)
 RADDLE_FAILS(nvrtcGetErrorString)
+RADDLE_FAILS(nvrtcGetLoweredName)
 RADDLE_FAILS(nvrtcGetPTX)
 RADDLE_FAILS(nvrtcGetPTXSize)
 RADDLE_FAILS(nvrtcGetProgramLog)
