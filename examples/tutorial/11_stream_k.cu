@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(384, 1)
   Stages stages;
 
   if (warp >= 8) {
-    shrink_registers<40>();
+    shrink_registers<56>();  // the schedule takes a few more
     if (warp != 8 || !elect_one()) return;
     schedule.for_each(cluster, [&](int tile, int begin, int end) {
       const TilePlace place = tiles[tile];
@@ -89,7 +89,7 @@ __global__ void __launch_bounds__(384, 1)
     });
     stages.finish();
   } else {
-    grow_registers<232>();
+    grow_registers<224>();
     Store store(d, shared_base() + Stages::kBytes + warp * Store::kBytes);
     const Slots slots{partials, flags};
     const auto slot_of = [&](int owner) { return (2 * owner + rank) * 8 + warp; };
