@@ -10,15 +10,12 @@
 #include <vector>
 
 namespace raddle::detail {
-namespace {
 
 std::size_t usable_cores() {
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof cores, &cores) == 0) return static_cast<std::size_t>(CPU_COUNT(&cores));
   return std::thread::hardware_concurrency();
 }
-
-}  // namespace
 
 void run_in_parallel(std::size_t count, const std::function<void(std::size_t)>& job) {
   std::atomic<std::size_t> next{0};

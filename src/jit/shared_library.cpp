@@ -3,10 +3,11 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <charconv>
 #include <cstdlib>
 #include <utility>
 
-#include "raddle/error.hpp"
+#include "src/core/refuse.hpp"
 
 namespace raddle::detail {
 
@@ -32,6 +33,17 @@ void* SharedLibrary::require(const char* symbol) const {
 std::string environment(const char* name) {
   const char* value = secure_getenv(name);
   return value != nullptr ? value : "";
+}
+
+std::uint32_t environment_number(const char* name, std::uint32_t fallback) {
+  const std::string text = environment(name);
+  if (text.empty()) return fallback;
+  std::uint32_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc{} || end != text.data() + text.size()) {
+    refuse("{} is '{:.40}', but it must be a whole number from 0 to {}", name, text, UINT32_MAX);
+  }
+  return number;
 }
 
 }  // namespace raddle::detail

@@ -1,6 +1,7 @@
 // A shared library opened at run time, so that raddle loads on a machine that lacks it.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace raddle::detail {
@@ -36,5 +37,8 @@ class SharedLibrary {
 
 /// The value of an environment variable; empty if it is not set, or if the program runs with raised privileges.
 std::string environment(const char* name);
+
+/// Likewise as a number, or else `fallback`. Throws Error (invalid_argument) for any other text.
+std::uint32_t environment_number(const char* name, std::uint32_t fallback);
 
 }  // namespace raddle::detail

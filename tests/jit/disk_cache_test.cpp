@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <csignal>
@@ -55,6 +56,7 @@ class DiskCache : public testing::Test {
 
   void TearDown() override {
     setenv("RADDLE_CACHE_DIR", saved_folder_.c_str(), 1);
+    unsetenv("RADDLE_CACHE_MB");
     chmod(folder_.c_str(), S_IRWXU);
     fs::remove_all(root_);
   }
@@ -119,8 +121,15 @@ TEST_F(DiskCache, EachPartOfTheKeyCounts) {
   }
 }
 
-TEST_F(DiskCache, SixteenColdProcessesLeaveOneWholeEntry) {
-  race([&] { return fetch() && fetch() && compilations_ <= 1; });
+TEST_F(DiskCache, SixteenColdProcessesCompileOnceAndLeaveOneWholeEntry) {
+  race([&] {
+    return payload_ == cached_compile({"kernel", "text", 90}, "compiler", [&] {
+             std::ofstream(root_ / "compilations", std::ios::app) << '+';
+             std::this_thread::sleep_for(std::chrono::milliseconds(50));  // lets the others arrive meanwhile
+             return payload_;
+           });
+  });
+  EXPECT_EQ(fs::file_size(root_ / "compilations"), 1);
   EXPECT_EQ(files().size(), 1);
   EXPECT_TRUE(fetch());
   EXPECT_EQ(compilations_, 0);
@@ -144,8 +153,8 @@ TEST_F(DiskCache, AWriterKilledHalfWayDoesNoHarm) {
     return setrlimit(RLIMIT_CORE, &no_core) == 0 && setrlimit(RLIMIT_FSIZE, &half) == 0 && fetch();
   }));
   ASSERT_TRUE(WIFSIGNALED(status));
-  ASSERT_EQ(files().size(), 1);
-  const fs::path partial = files()[0];
+  ASSERT_EQ(files().size(), 2) << "its lock and its half of the entry";
+  const fs::path partial = std::ranges::max(files(), {}, [](const fs::path& file) { return fs::file_size(file); });
   EXPECT_GT(fs::file_size(partial), 0);
 
   expect_repair();
@@ -291,23 +300,80 @@ TEST_F(DiskCache, DistinctKernelsCompileAtTheSameTime) {
   EXPECT_EQ(compile("second"), "second");
 }
 
-TEST_F(DiskCache, AForkedChildDoesNotWaitForItsParentsThread) {
+TEST_F(DiskCache, AChildForkedDuringACompilationGetsItsResult) {
   std::latch started(1);
-  std::latch child_done(1);
+  std::latch forked(1);
   const std::jthread compiler([&] {
     cached_compile({"kernel", "text", 90}, "compiler", [&] {
       started.count_down();
-      child_done.wait();
+      forked.wait();
       return payload_;
     });
   });
   started.wait();
   const pid_t child = spawn([&] {
-    alarm(60);
-    return fetch();
+    alarm(30);
+    return fetch() && compilations_ == 0;
   });
+  forked.count_down();
   EXPECT_EQ(status_of(child), 0);
-  child_done.count_down();
+}
+
+TEST_F(DiskCache, AProcessKilledWhileItCompilesBlocksNobody) {
+  const auto die = []() -> std::string { return std::to_string(raise(SIGKILL)); };
+  ASSERT_TRUE(WIFSIGNALED(status_of(spawn([&] {
+    return cached_compile({"kernel", "text", 90}, "compiler", die).empty();
+  }))));
+  EXPECT_EQ(status_of(spawn([&] {
+              alarm(30);
+              return fetch();
+            })),
+            0);
+  EXPECT_EQ(files().size(), 1);
+}
+
+TEST_F(DiskCache, PastItsLimitItDropsWhatWasUsedLongestAgo) {
+  setenv("RADDLE_CACHE_MB", "1", 1);  // for three entries
+  const auto age = [&] {
+    for (const fs::path& file : files()) fs::last_write_time(file, fs::last_write_time(file) - std::chrono::minutes(1));
+  };
+  for (const char* name : {"first", "second", "third", "first", "fourth"}) {
+    EXPECT_TRUE(fetch({name, "text", 90}));
+    age();
+  }
+  EXPECT_EQ(compilations_, 4);
+  for (const std::string name : {"first", "second", "third", "fourth"}) {
+    EXPECT_EQ(find_cached({name, "text", 90}, "compiler").has_value(), name != "second") << name;
+  }
+}
+
+TEST_F(DiskCache, ItDropsNoFileButItsOwn) {
+  fetch();
+  for (const char* name : {"notes.txt", "mine.kernel", "mine-0123.kernel"}) std::ofstream(folder_ / name) << payload_;
+  setenv("RADDLE_CACHE_MB", "0", 1);
+  EXPECT_TRUE(fetch({"other", "text", 90}));
+  EXPECT_EQ(files().size(), 3);
+  for (const char* name : {"notes.txt", "mine.kernel", "mine-0123.kernel"}) EXPECT_TRUE(fs::exists(folder_ / name));
+}
+
+TEST_F(DiskCache, SixteenProcessesThatEvictEachOthersEntriesGetWholeOnes) {
+  setenv("RADDLE_CACHE_MB", "1", 1);
+  race([&] {
+    for (int step = 0; step < 12; ++step) {
+      if (!fetch({"kernel" + std::to_string((getpid() + step) % 7), "text", 90})) return false;
+    }
+    return true;
+  });
+  EXPECT_LE(files().size(), 3);
+}
+
+TEST_F(DiskCache, ALimitThatIsNoNumberIsRefusedAndDropsNothing) {
+  fetch();
+  for (const char* text : {"-1", "1G", "0.5", " 1", "99999999999"}) {
+    setenv("RADDLE_CACHE_MB", text, 1);
+    EXPECT_THROW(fetch({"other", "text", 90}), Error) << text;
+  }
+  EXPECT_EQ(files().size(), 1);
 }
 
 }  // namespace
