@@ -2,7 +2,10 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <memory>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "raddle/options.hpp"
@@ -26,6 +29,11 @@ inline Preferences preferences_of(const Options& options) {
 
 inline bool is_limited(const Gpu& gpu, int sm_limit) { return sm_limit > 0 && sm_limit < gpu.sms; }
 
+/// For each step that chose its kernel by the number of tokens, a function that lists all that it could have chosen.
+/// Steps with the same kernel, N and K have the same list.
+using Alternatives =
+    std::map<std::tuple<const Kernel*, std::int64_t, std::int64_t>, std::function<std::vector<const Kernel*>()>>;
+
 struct Plan {
   const Gpu* gpu = nullptr;  // null for the cpu back end; Gpus live as long as the process
   int sm_limit = 0;
@@ -33,11 +41,17 @@ struct Plan {
   std::vector<Launch> launches;   // in order
   std::size_t workspace_bytes = 0;
 
+  // For compiling ahead of need.
+  Alternatives alternatives;
+  std::function<Plan(std::int64_t tokens)> with_tokens;  // the same call for so many, if it has tokens
+
   // For people.
   std::string summary;
   std::string main_kernel;
   std::function<std::string()> reasons;  // for the choices that it made, if it made any
 };
+
+using Plans = std::vector<std::shared_ptr<const Plan>>;
 
 /// Throws Error (failed) unless each launch fits its kernel and the GPU, stays inside the operands and the workspace,
 /// and writes no input.

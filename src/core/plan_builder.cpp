@@ -108,6 +108,10 @@ void PlanBuilder::prepend(const std::function<void()>& add) {
   std::ranges::rotate(plan_.launches, plan_.launches.begin() + others);
 }
 
+void PlanBuilder::add_alternatives(const Alternatives::key_type& step, const Alternatives::mapped_type& list) {
+  plan_.alternatives.try_emplace(step, list);
+}
+
 void PlanBuilder::describe(std::string summary, std::string main_kernel, std::function<std::string()> reasons) {
   plan_.summary = std::move(summary);
   plan_.main_kernel = std::move(main_kernel);

@@ -76,6 +76,19 @@ class PlanBuilder {
   /// The launches that `add` adds run before all others. So they may be added once it is known what those need of them.
   void prepend(const std::function<void()>& add);
 
+  /// See Alternatives.
+  void add_alternatives(const Alternatives::key_type& step, const Alternatives::mapped_type& list);
+
+  /// For a whole call that has tokens. `resize(op, tokens)` is the same call for so many.
+  template <class Op>
+  void vary_tokens(const Op& op, Op (*resize)(Op, std::int64_t)) {
+    plan_.with_tokens = [op, resize, gpu = plan_.gpu, preferences = preferences_](std::int64_t tokens) {
+      PlanBuilder other(gpu, preferences);
+      lower(other, resize(op, tokens));
+      return other.finish();
+    };
+  }
+
   void describe(std::string summary, std::string main_kernel = {}, std::function<std::string()> reasons = {});
 
   /// The verified plan.
