@@ -1,6 +1,7 @@
 // Hands a plan to the back end of its device.
 #pragma once
 
+#include "src/backend/dry_run.hpp"
 #include "src/core/plan_cache.hpp"
 
 namespace raddle::detail {
@@ -21,6 +22,7 @@ struct ValidCall {
 
 template <class Op>
 void run(ValidCall<Op>&& call, const Options& options) {
+  if (DryRun* const dry = DryRun::current()) return dry->add(cached_plan(call.op, dry->gpu(), options));
   const Gpu* const gpu = gpu_for(call.device, options.arch, Purpose::run, options.stream);
   run(*cached_plan(call.op, gpu, options, &call.arguments), call.arguments, call.device, options);
 }

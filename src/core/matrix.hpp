@@ -33,6 +33,15 @@ struct Matrix {
     return result;
   }
 
+  /// In the same order, with another number of rows.
+  [[nodiscard]] Matrix with_rows(std::int64_t count) const {
+    Matrix result = *this;
+    result.rows = count;
+    if (rows == 1) result.row_stride = columns * std::max<std::int64_t>(column_stride, 1);
+    if (!runs_along_rows()) result.column_stride = count * row_stride;
+    return result.canonical();
+  }
+
   /// Without what no element depends on, so that calls which differ only in that share a plan.
   [[nodiscard]] Matrix canonical() const {
     if (empty()) return {dtype, rows, columns, batch};

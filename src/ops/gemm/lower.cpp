@@ -123,6 +123,20 @@ void lower_listed(PlanBuilder& plan, const Assembly& assembly) {
   describe(plan, summary_of(problem), assembly);
 }
 
+/// As in a linear layer's forward pass, dense or grouped.
+bool rows_are_tokens(const Problem& problem) {
+  const auto is_rows = [](const Matrix& matrix) { return matrix.runs_along_rows() && matrix.batch_stride == 0; };
+  return is_rows(problem.a) && is_rows(problem.d) && problem.extras.empty() &&
+         (!problem.bias || problem.bias->rows == 1) && (!problem.groups || problem.grouped() == Grouped::m_grouped);
+}
+
+Problem with_tokens(Problem problem, std::int64_t tokens) {
+  for (Matrix* matrix : {&problem.a, &problem.d}) *matrix = matrix->with_rows(tokens);
+  if (problem.c) problem.c = problem.c->with_rows(tokens);
+  if (problem.fp8.scaling > Scaling::tensor) problem.fp8.a.matrix = problem.fp8.a.matrix.with_rows(tokens);
+  return problem;
+}
+
 }  // namespace
 
 void describe(PlanBuilder& plan, const std::string& summary, const Assembly& assembly) {
@@ -192,6 +206,12 @@ void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, 
   const GemmLaunch& gemm = *assembly.gemm;
   places[Buffer::workspace] = plan.scratch(gemm.counter_bytes + gemm.partial_bytes);
   if (fusion.second) fusion.second = readable(plan, *fusion.second, gemm.kernel);
+  const Kernel& kernel = kernel_of(gemm.kernel);
+  // A tuning file's kernel holds for one M, and a forced one only for those of a layer's GEMMs that can run it.
+  const Preferences& preferences = plan.preferences().kernel.empty() ? plan.preferences() : assembly.preferences;
+  plan.add_alternatives({&kernel, problem.n(), problem.k()}, [problem, gpu = assembly.gpu, preferences] {
+    return kernels_for_any_m(problem, *gpu, preferences);
+  });
   const auto add = [&]<class Params>(LaunchBuilder<Params> launch) {
     if (tiles) bind_table(launch, launch.params.gemm.groups, *tiles);
     if constexpr (std::is_same_v<Params, MultistageParams>) {
@@ -204,7 +224,7 @@ void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, 
     if (problem.grouped() == Grouped::pointer_array) {
       launch.allow_indirectly([problem](const Arguments& arguments) { return matrices_of_list(problem, arguments); });
     }
-    plan.add(launch, kernel_of(gemm.kernel), gemm.launch, purpose_of(gemm));
+    plan.add(launch, kernel, gemm.launch, purpose_of(gemm));
   };
   if (gemm.kernel.decodes()) {
     add(LaunchBuilder<DecodingHopperParams>());
@@ -220,6 +240,7 @@ void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, 
 
 void lower(PlanBuilder& plan, const Problem& problem) {
   list_operands(plan, problem);
+  if (const Problem folded = fold_batch(problem); rows_are_tokens(folded)) plan.vary_tokens(folded, with_tokens);
   lower_listed(plan, assemble_for(problem, plan.gpu_or_null(), plan.preferences()));
 }
 

@@ -29,6 +29,14 @@ struct SlotMatrices {
   }
   [[nodiscard]] PlacedMatrix operator[](Key slot) const { return find(slot).value(); }
 
+  /// Gives those of the slots that are set another number of rows.
+  void set_rows(std::initializer_list<Key> slots, std::int64_t rows) {
+    for (const Key slot : slots) {
+      std::optional<Matrix>& matrix = matrices.at(static_cast<std::size_t>(slot));
+      if (matrix) matrix = matrix->with_rows(rows);
+    }
+  }
+
   friend bool operator==(const SlotMatrices&, const SlotMatrices&) = default;
 };
 

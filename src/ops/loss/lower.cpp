@@ -234,6 +234,17 @@ class LossLowering {
   std::optional<PlacedMatrix> spans_;
 };
 
+LossPass with_tokens(LossPass pass, std::int64_t tokens) {
+  // A caller's small chunks would make thousands of steps, which are all alike after the second.
+  if (pass.chunk_tokens > 0 && tokens / 3 > pass.chunk_tokens) tokens = 3 * pass.chunk_tokens;
+  pass.set_rows({LossSlot::x, LossSlot::x_gradient}, tokens);
+  for (const LossSlot slot : {LossSlot::target, LossSlot::weights, LossSlot::token_losses}) {
+    std::optional<Matrix>& row = pass.matrices.at(static_cast<std::size_t>(slot));
+    if (row) row = packed_row(row->dtype, tokens);
+  }
+  return pass;
+}
+
 }  // namespace
 
 Hash hash_of(const LossPass& pass) {
@@ -244,6 +255,7 @@ void lower(PlanBuilder& plan, const LossPass& pass) {
   list_operands(plan, pass, LossSlot::loss);
   plan.list({LossSlot::divisor, "divisor", packed_row(DType::f32, 1), Operand::Role::scalar});
   plan.list({LossSlot::one, "beta", packed_row(DType::f32, 1), Operand::Role::scalar});
+  plan.vary_tokens(pass, with_tokens);
   LossLowering(plan, pass).run();
 }
 

@@ -207,6 +207,11 @@ class MlpLowering {
   std::int64_t width_;
 };
 
+MlpPass with_tokens(MlpPass pass, std::int64_t tokens) {
+  pass.set_rows({MlpSlot::x, MlpSlot::kept, MlpSlot::out, MlpSlot::x_gradient}, tokens);
+  return pass;
+}
+
 }  // namespace
 
 Hash hash_of(const MlpPass& pass) {
@@ -220,6 +225,7 @@ void lower(PlanBuilder& plan, const MlpPass& pass) {
   plan.describe(fmt::format("the {} pass of a gated MLP of {}x{} for {}, in {}",
                             pass.is_backward ? "backward" : "forward", x.columns, pass[MlpSlot::gate].matrix.rows,
                             counted(x.rows, "token"), pass.recipe ? "fp8" : name_of(x.dtype)));
+  plan.vary_tokens(pass, with_tokens);
   MlpLowering(plan, pass).run();
 }
 

@@ -83,6 +83,12 @@ void backward(PlanBuilder& plan, const Layer& layer, LowRankParts& parts) {
     parts.weight_gradient(parts.sorted(layer[x], {.columns = true}).columns, gradient.columns, *of_weights);
 }
 
+Layer with_tokens(Layer layer, std::int64_t tokens) {
+  layer.set_rows({x, ids, routing_weights, out, x_gradient, routing_gradient}, tokens);
+  layer.set_rows({kept}, layer.pairs());
+  return layer;
+}
+
 }  // namespace
 
 Hash hash_of(const Layer& layer) {
@@ -92,6 +98,7 @@ Hash hash_of(const Layer& layer) {
 void lower(PlanBuilder& plan, const Layer& layer) {
   list_operands(plan, layer, layer.is_backward ? x_gradient : kept);
   plan.list({one, name_of(one, false), packed_row(DType::f32, 1), Operand::Role::scalar});
+  plan.vary_tokens(layer, with_tokens);
   plan.describe(fmt::format("the {} pass of {} of {}x{} for {} and {}, in {}",
                             layer.is_backward ? "backward" : "forward", counted(layer.count(), "expert"),
                             layer.columns(), layer.width(), counted(layer.tokens(), "token"),

@@ -6,6 +6,14 @@
 
 namespace raddle {
 namespace detail {
+namespace {
+
+LinearPass with_tokens(LinearPass pass, std::int64_t tokens) {
+  pass.set_rows({LinearSlot::x, LinearSlot::out}, tokens);
+  return pass;
+}
+
+}  // namespace
 
 const char* name_of(LinearSlot slot, bool is_backward) {
   constexpr std::array kNames{"the workspace", "x", "weight", "bias", "sizes", "out"};
@@ -69,6 +77,7 @@ void lower(PlanBuilder& plan, const LinearPass& pass) {
       layout.rows, layout.columns, name_of(layout.format), counted(x.matrix.rows, "token"), name_of(x.matrix.dtype));
   if (pass[LinearSlot::out].matrix.empty()) return plan.describe(summary);
 
+  plan.vary_tokens(pass, with_tokens);
   const LayerGemm gemm = gemm_of(plan, pass);
   const Assembly assembly = assemble_for(gemm.problem, plan.gpu_or_null(), plan.preferences());
   lower_gemm(plan, assembly, gemm.places);

@@ -33,6 +33,13 @@ class Orientations {
   }
   [[nodiscard]] const std::vector<Gemm>& all() const { return products_; }
 
+  /// Only for listing kernels.
+  [[nodiscard]] Orientations with_k(std::int64_t k) const {
+    Orientations result = *this;
+    for (Gemm& gemm : result.products_) gemm.a.matrix.columns = gemm.b.matrix.columns = k;
+    return result;
+  }
+
   /// What `list` gives for each, unless they are grouped.
   [[nodiscard]] std::vector<KernelConfig> kernels(decltype(all_kernels)& list, const Gpu& gpu) const {
     if (is_fp8(products_.front().kernel.input) && gpu.arch != 90) {
@@ -193,12 +200,23 @@ Assembly assemble(const Problem& problem, const Gpu& gpu, const Preferences& pre
 
 std::vector<const Kernel*> kernels_for_any_m(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
   const Orientations products(problem);
-  const std::vector<KernelConfig> configs = eligible_kernels(products, gpu, preferences);
+  const bool fp8_dense = is_fp8(problem.a.dtype) && !problem.groups;  // see rank_fp8
+  const Orientations ranked(fp8_dense ? with_plain_storage(problem, preferences.kernel.empty()) : problem);
+  std::vector<KernelConfig> configs;
+  // A short K has kernels of its own. In a weight gradient K is the tokens, and only in fp8 is its A row-major.
+  const bool k_may_vary = preferences.kernel.empty() && (is_fp8(problem.a.dtype) || problem.a.column_stride != 1);
+  for (const Orientations& listed :
+       k_may_vary ? std::vector{ranked.with_k(kMaxExtent), ranked.with_k(1)} : std::vector{ranked}) {
+    for (KernelConfig config : eligible_kernels(listed, gpu, preferences)) {
+      if (fp8_dense) config = with_epilogue(config, products.of(config).kernel.epilogue);
+      if (broken_rule(config, products.of(config), gpu) == nullptr) add_once(configs, config);
+    }
+  }
   std::vector<const Kernel*> kernels;
   for (const KernelConfig& config : configs) add_once(kernels, &kernel_of(config));
   if (problem.groups) {
     kernels.push_back(&table_kernel(gpu));
-  } else if (!preferences.batch_invariant) {
+  } else if (!preferences.batch_invariant && !problem.is_fused()) {
     for (const KernelConfig& config : configs) add_once(kernels, &reduce_kernel(config));
   }
   if (problem.fp8.amax) kernels.push_back(&clear_kernel(gpu));

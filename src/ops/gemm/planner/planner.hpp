@@ -33,6 +33,7 @@ std::vector<Candidate> candidates(const Problem& problem, const Gpu& gpu, const 
 Assembly assemble(const Problem& problem, const Gpu& gpu, const Preferences& preferences);
 
 /// Every kernel, repacks and reductions included, that the planner can choose for this problem at any M.
+/// If it may be a weight gradient, also at any K.
 std::vector<const Kernel*> kernels_for_any_m(const Problem& problem, const Gpu& gpu, const Preferences& preferences);
 
 /// Every multiplying kernel that the planner knows for this problem's types, orders and epilogue.
