@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <filesystem>
 #include <future>
 #include <iostream>
 #include <latch>
@@ -88,6 +89,26 @@ TEST_F(FirstCall, IsCapturedAndAddsOnlyItsKernels) {
     if (graph.nodes() != 2) return AssertionFailure() << graph.nodes() << " nodes for a product and its reduction";
     if (AssertionResult result = product.is_untouched(); !result) return result;
     graph.launch(stream);
+    return product.is_right();
+  });
+}
+
+TEST_F(FirstCall, IsCapturedAndForkedWhileItsOtherKernelsCompile) {
+  expect_in_new_process([] {
+    std::string cache = std::filesystem::temp_directory_path() / "raddle-test-XXXXXX";
+    setenv("RADDLE_CACHE_DIR", mkdtemp(cache.data()), 1);
+    setenv("RADDLE_BACKGROUND_JOBS", "2", 1);
+    const Stream stream;
+    const Product product(64, 256, 256);
+    const Graph graph(stream, [&] { product.run({.stream = stream.get()}); });
+    const pid_t child = fork();
+    if (child == 0) _exit(0);
+    waitpid(child, nullptr, 0);
+    graph.launch(stream);
+    // The call's own kernel and the probe of clusters are two, and each job has a lock.
+    while (std::distance(std::filesystem::directory_iterator(cache), {}) < 3) std::this_thread::yield();
+    std::error_code ignored;
+    std::filesystem::remove_all(cache, ignored);
     return product.is_right();
   });
 }

@@ -6,10 +6,9 @@
 #include <vector>
 
 #include "src/backend/cuda/captured_edges.hpp"
-#include "src/backend/cuda/compiler.hpp"
 #include "src/backend/cuda/context.hpp"
+#include "src/backend/cuda/first_use.hpp"
 #include "src/core/refuse.hpp"
-#include "src/jit/parallel.hpp"
 
 namespace raddle::detail::cuda {
 namespace {
@@ -29,13 +28,8 @@ void load_missing_kernels(const Plan& plan, Context& context) {
     if (std::ranges::find(missing, launch.kernel) == missing.end()) missing.push_back(launch.kernel);
   }
   if (missing.empty()) return;
-  std::vector<CompiledKernel> compiled(missing.size());
-  run_in_parallel(missing.size(), [&, caller = CallName::get()](std::size_t which) {
-    const CallName name(caller);
-    compiled[which] = compile(missing[which]->source);
-    check_registers(*missing[which], compiled[which]);
-  });
-  // On this thread, since a green context may be current on only one.
+  const std::vector<CompiledKernel> compiled = compile_for_call(plan, missing);
+  for (std::size_t which = 0; which < missing.size(); ++which) check_registers(*missing[which], compiled[which]);
   for (std::size_t which = 0; which < missing.size(); ++which) {
     context.kernels().find_or_make(missing[which], [&] {
       return Kernel(missing[which]->source.name, compiled[which], context.index(), context.handle());

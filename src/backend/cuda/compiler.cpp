@@ -9,16 +9,23 @@
 
 #include "raddle/error.hpp"
 #include "src/backend/cuda/nvrtc.hpp"
+#include "src/core/joined.hpp"
 #include "src/jit/disk_cache.hpp"
+#include "src/jit/package.hpp"
 #include "src/jit/parallel.hpp"
 
 namespace raddle::detail::cuda {
 namespace {
 
-std::vector<std::string> options_for(int arch) {
+/// Those that decide what a kernel compiles to.
+std::vector<std::string> code_options(int arch) {
   // WGMMA and setmaxnreg exist only in the "a" variant of sm_90.
-  std::vector<std::string> options{"-std=c++20", "-default-device",
-                                   fmt::format("-arch=sm_{}{}", arch, arch == 90 ? "a" : ""), "--ptxas-options=-v"};
+  return {"-std=c++20", "-default-device", fmt::format("-arch=sm_{}{}", arch, arch == 90 ? "a" : ""),
+          "--ptxas-options=-v"};
+}
+
+std::vector<std::string> options_for(int arch) {
+  std::vector<std::string> options = code_options(arch);
   // Where there is a driver, NVRTC has a cache of its own since 12.9. A hit in it comes without ptxas's log.
   if (nvrtc(arch).version >= 12090) options.emplace_back("--no-cache");
   return options;
@@ -116,19 +123,50 @@ std::string_view without_prefix(std::string_view line) {
   return line;
 }
 
-}  // namespace
+std::string cache_compiler(int arch) { return nvrtc(arch).identity + " " + joined(options_for(arch), " "); }
 
-CompiledKernel compile(const KernelSource& source) {
-  std::string compiler = nvrtc(source.arch).identity;
-  for (const std::string& option : options_for(source.arch)) compiler += " " + option;
-  // An entry is the log, a NUL and the cubin.
-  const std::string entry = cached_compile(source, compiler, [&] {
+/// A shipped kernel is found without NVRTC, so its key has only what the driver needs to know of that.
+std::string package_compiler(int arch, int major) {
+  return fmt::format("CUDA {} {}", major, joined(code_options(arch), " "));
+}
+
+/// An entry is the log, a NUL and the cubin.
+std::string nvrtc_entry(const KernelSource& source) {
+  return cached_compile(source, cache_compiler(source.arch), [&] {
     Program program(source);
     program.build(source);
     return program.log() + '\0' + program.cubin();
   });
+}
+
+CompiledKernel kernel_in(const std::string& entry) {
   const std::size_t border = entry.find('\0');
   return {.cubin = entry.substr(border + 1), .log = entry.substr(0, border)};
+}
+
+std::optional<std::string> shipped_entry(const KernelSource& source) {
+  for (const int major : loadable_majors()) {
+    if (auto entry = read_shipped(source, package_compiler(source.arch, major))) return entry;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+CompiledKernel compile(const KernelSource& source) {
+  const std::optional<std::string> shipped = shipped_entry(source);
+  return kernel_in(shipped ? *shipped : nvrtc_entry(source));
+}
+
+std::optional<CompiledKernel> find_compiled(const KernelSource& source) {
+  std::optional<std::string> entry = shipped_entry(source);
+  if (!entry) entry = find_cached(source, cache_compiler(source.arch));
+  return entry ? std::optional(kernel_in(*entry)) : std::nullopt;
+}
+
+std::filesystem::path ship(const KernelSource& source, const std::filesystem::path& folder) {
+  return write_shipped(folder, source, package_compiler(source.arch, nvrtc(source.arch).version / 1000),
+                       nvrtc_entry(source));
 }
 
 std::string compile_to_ptx(const KernelSource& source) {

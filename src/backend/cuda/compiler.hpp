@@ -1,6 +1,8 @@
-// NVRTC, through the disk cache. None of this needs a GPU or a driver.
+// Compiled kernels: from the package, from the disk cache, or from NVRTC. None of this needs a GPU or a driver.
 #pragma once
 
+#include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,8 +16,15 @@ struct CompiledKernel {
   std::string log;  // ptxas's, verbose
 };
 
-/// Throws Error: `unavailable` without NVRTC, `failed` with the log if the source does not compile.
+/// The package's kernel if it ships one, and otherwise NVRTC's, through the cache. Throws Error: `unavailable` if that
+/// takes NVRTC and there is none, `failed` with the log if the source does not compile.
 CompiledKernel compile(const KernelSource& source);
+
+/// What compile() gives, if that takes no compilation.
+std::optional<CompiledKernel> find_compiled(const KernelSource& source);
+
+/// Writes NVRTC's kernel into `folder`, in the form that a package ships. Returns the file.
+std::filesystem::path ship(const KernelSource& source, const std::filesystem::path& folder);
 
 /// The PTX that ptxas was given, for people to read. It is not cached.
 std::string compile_to_ptx(const KernelSource& source);

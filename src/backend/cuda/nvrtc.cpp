@@ -47,13 +47,10 @@ std::vector<fs::path> search_folders() {
   return folders;
 }
 
-/// A driver loads the cubins of its own major version and of older ones, so newer ones come last.
+/// Those that the driver may refuse come last.
 std::vector<int> majors_by_preference() {
-  const int driver_major = driver_version() / 1000;
-  const int first = driver_major >= kOldestNvrtc / 1000 ? driver_major : kNewestMajor;
-  std::vector<int> majors;
-  for (int major = first; major >= kOldestNvrtc / 1000; --major) majors.push_back(major);
-  for (int major = first + 1; major <= kNewestMajor; ++major) majors.push_back(major);
+  std::vector<int> majors = loadable_majors();
+  for (int major = majors.front() + 1; major <= kNewestMajor; ++major) majors.push_back(major);
   return majors;
 }
 
@@ -122,6 +119,14 @@ Nvrtc find_nvrtc(int arch) {
 }
 
 }  // namespace
+
+std::vector<int> loadable_majors() {
+  const int driver_major = driver_version() / 1000;
+  std::vector<int> majors;
+  const int newest = driver_major >= kOldestNvrtc / 1000 ? driver_major : kNewestMajor;
+  for (int major = newest; major >= kOldestNvrtc / 1000; --major) majors.push_back(major);
+  return majors;
+}
 
 void add_nvrtc_folder(const std::string& folder) {
   const std::lock_guard lock(adding);

@@ -4,6 +4,7 @@
 #include <nvrtc.h>
 
 #include <string>
+#include <vector>
 
 #define RADDLE_NVRTC_FUNCTIONS(X) \
   X(nvrtcAddNameExpression)       \
@@ -32,6 +33,10 @@ struct Nvrtc {
   int version = 0;       // as 12080
   std::string identity;  // differs between builds, and is the same for copies of one
 };
+
+/// The major versions of CUDA whose kernels the driver loads: its own and older ones, newest first. Without a driver,
+/// all that raddle knows.
+std::vector<int> loadable_majors();
 
 /// The first NVRTC that compiles for `arch`, or with 0 the first of all. Throws Error (unavailable), saying where it
 /// looked and what to install; a later call looks again.
