@@ -1,6 +1,4 @@
 // The commands that run no GEMM.
-#include <unistd.h>
-
 #include <algorithm>
 #include <bit>
 #include <set>
@@ -97,17 +95,16 @@ int check_kernels(const std::vector<KernelConfig>& kernels) {
   return faulty == 0 ? 0 : kExitFailure;
 }
 
-void add_kernels_for_any_m(Precompiler& precompiler, const Target& target, const Workload& workload,
-                           const Choice& choice) {
+void add_kernels_for_any_m(KernelSet& kernels, const Target& target, const Workload& workload, const Choice& choice) {
   Preferences preferences = preferences_of(choice.options);
   for (const std::string& pattern : choice.kernels.empty() ? std::vector<std::string>{""} : choice.kernels) {
     preferences.kernel = pattern;
     for (const Kernel* kernel : kernels_for_any_m(target.problem(workload), *target.gpu(), preferences)) {
-      precompiler.add(kernel->source);
+      kernels.add(kernel);
     }
   }
   // Where no kernel decodes the weight, another expands it first.
-  if (workload.packing) precompiler.add(*target.best_run(workload, choice).plan);
+  if (workload.packing) kernels.add(*target.best_run(workload, choice).plan);
 }
 
 void draw_plan(const std::string& path, const Workload& workload, const Run& run) {
@@ -136,24 +133,24 @@ int explain_others(const Flags& flags) {
   return 0;
 }
 
-int build_into_cache(Precompiler& precompiler, const Target& target) {
-  const std::vector<Precompiler::Built> built = precompiler.build_or_throw();
-  // The library shrugs off a cache that it cannot write, but here that is the whole job.
-  const std::string cache = cache_directory().string();
-  if (!built.empty() && access((cache + "/.").c_str(), W_OK) != 0) {
-    throw Error(Error::Kind::failed, fmt::format("cannot write to the cache, {}; RADDLE_CACHE_DIR moves it", cache));
-  }
-  for (const Precompiler::Built& kernel : built) say_line(kernel.name);
-  say("{} kernels for sm_{} are in {}", built.size(), target.gpu()->arch, cache);
+int build_into_cache(const KernelSet& kernels, const Target& target) {
+  const std::vector<KernelSource> sources = kernels.sources();
+  std::optional<Progress> progress;
+  const std::size_t compiled = cuda::warm(sources, [&](std::size_t done, std::size_t total) {
+    if (done > 0) return progress->advance();
+    progress.emplace(total, "kernels built");
+  });
+  progress.reset();
+  for (const KernelSource& source : sources) say_line(source.name);
+  say("{} kernels for sm_{} are ready; {} had to be compiled into {}", sources.size(), target.gpu()->arch, compiled,
+      cache_directory().string());
   return 0;
 }
 
 int warm_others(const Flags& flags) {
   const Target target = Target::for_planning(flags.device);
   require_nvrtc_target(target, "warm");
-  Precompiler precompiler;
-  for (const auto& plan : other_plans(flags, target)) precompiler.add(*plan);
-  return build_into_cache(precompiler, target);
+  return build_into_cache(other_kernels(flags, target), target);
 }
 
 }  // namespace
@@ -198,16 +195,16 @@ int warm_command(const Flags& flags) {
   const Choice choice = parse_choice(flags.choice);
   const Target target = Target::for_planning(flags.device);
   require_nvrtc_target(target, "warm");
-  Precompiler precompiler;
+  KernelSet kernels;
   for (std::size_t index = 0; index < (suite.empty() ? sweep.size() : suite.size()); ++index) {
     const Workload workload = suite.empty() ? sweep[index] : suite[index].workload;
     if (suite.empty() && flags.problem.m.empty() && !flags.problem.lists_sizes()) {
-      add_kernels_for_any_m(precompiler, target, workload, choice);
+      add_kernels_for_any_m(kernels, target, workload, choice);
     } else {
-      precompiler.add(*target.best_run(workload, choice).plan);
+      kernels.add(*target.best_run(workload, choice).plan);
     }
   }
-  return build_into_cache(precompiler, target);
+  return build_into_cache(kernels, target);
 }
 
 int layout_command(const Flags& flags) {

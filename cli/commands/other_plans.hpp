@@ -1,9 +1,6 @@
 // The plans of the operations that are not GEMMs, for `explain` and `warm`.
 #pragma once
 
-#include <memory>
-#include <vector>
-
 #include "cli/commands/commands.hpp"
 #include "cli/commands/target.hpp"
 
@@ -13,6 +10,9 @@ namespace raddle::detail::cli {
 bool is_gemm(const ProblemFlags& flags);
 
 /// Those of a transpose, a quantiser or a layer, for every combination of the flags' values.
-std::vector<std::shared_ptr<const Plan>> other_plans(const Flags& flags, const Target& target);
+Plans other_plans(const Flags& flags, const Target& target);
+
+/// The kernels of those plans. For a layer without --m, all that it needs for any number of tokens.
+KernelSet other_kernels(const Flags& flags, const Target& target);
 
 }  // namespace raddle::detail::cli

@@ -24,7 +24,8 @@ bool parse_operation(const ProblemFlags& flags) {
   if (!grouped && name != "gemm" && !flags.operation.empty()) {
     throw UsageError(
         "--operation is {}, but must be gemm or grouped_gemm. profile, explain and warm also take transpose and "
-        "quantize, and the last two take moe_experts, gated_mlp and linear_cross_entropy, each also with _backward",
+        "quantize, and the last two take linear, moe_experts, gated_mlp and linear_cross_entropy, each also with "
+        "_backward",
         quoted_text(flags.operation));
   }
   if (!flags.top_k.empty()) throw UsageError("--top_k is for --operation=moe_experts");

@@ -1,4 +1,4 @@
-// Fills the disk cache on all cores. NVRTC locks some of its stages, so the work goes to processes, not threads.
+// Fills the disk cache on all cores, and tells how each kernel compiled.
 #pragma once
 
 #include <set>
@@ -8,12 +8,6 @@
 #include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
-
-/// The hidden command with which the program starts itself as a worker.
-inline constexpr const char* kWorkerCommand = "--compile-worker";
-
-/// Compiles the sources on standard input.
-int run_compile_worker();
 
 /// Collects kernels and builds each once.
 class Precompiler {

@@ -1,6 +1,9 @@
 // `explain` and `warm` for the operations that are not GEMMs.
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+
+#include <set>
 
 #include "tests/cli/scratch.hpp"
 
@@ -66,6 +69,29 @@ TEST(OtherPlans, ADenseLayerShowsItsFusedEpilogues) {
   EXPECT_THAT(explain("gated_mlp_backward --recipe=row"), AllOf(HasSubstr("e4m3"), HasSubstr("the backward pass")));
 }
 
+TEST(OtherPlans, ALinearLayerTrainsWithThreeGemms) {
+  const Scratch scratch;
+  const std::string layer = "explain --arch=sm_90 --m=512 --k=256 --n=384 --operation=linear";
+  EXPECT_THAT(scratch.succeed(layer + " --bias=bf16"), AllOf(HasSubstr("biasbf16"), Not(HasSubstr("384x256x512"))));
+  for (const std::string recipe : {"none", "tensor", "row", "block"}) {
+    EXPECT_THAT(scratch.succeed(fmt::format("{}_backward --recipe={}", layer, recipe)),
+                AllOf(HasSubstr("512x384x256"), HasSubstr("512x256x384"), HasSubstr("384x256x512")));
+  }
+  EXPECT_THAT(scratch.succeed(layer + "_backward --B=int4"), AllOf(HasSubstr("_int4by"), HasSubstr("sm90_expand")));
+}
+
+TEST(OtherPlans, WithoutTokensWarmBuildsALayersKernelsForAnyNumber) {
+  const Scratch scratch;
+  const std::string layer = " --operation=linear --arch=sm_80 --k=4096 --n=4096";
+  const std::string built = scratch.succeed("warm" + layer);
+  const std::string shown = scratch.succeed("explain --m=1,17,100,1000,100000" + layer);
+  std::set<std::string> kernels;
+  for (std::size_t at = shown.find(". sm80_"); at != std::string::npos; at = shown.find(". sm80_", at + 1)) {
+    EXPECT_THAT(built, HasSubstr(*kernels.insert(shown.substr(at + 2, shown.find('\n', at) - at - 1)).first));
+  }
+  EXPECT_GT(kernels.size(), 2);
+}
+
 TEST(OtherPlans, TheLossNeverHoldsAllOfManyLogits) {
   const Scratch scratch;
   const std::string loss = "explain --arch=sm_90 --operation=linear_cross_entropy --k=64 --m=2048 --n=";
@@ -90,7 +116,8 @@ TEST(OtherPlans, WarmBuildsTheKernelsThatExplainShows) {
 TEST(OtherPlans, BadUsageNamesItsCause) {
   const Scratch scratch;
   const std::string layer = std::string("explain --operation=moe_experts") + kLayer;
-  scratch.expect_refusal("warm --operation=moe_experts --arch=sm_90 --n=8 --k=8", "needs --m (tokens)");
+  scratch.expect_refusal("explain --operation=moe_experts --arch=sm_90 --n=8 --k=8", "needs --m (tokens)");
+  scratch.expect_refusal("warm --operation=moe_experts --arch=sm_90 --n=8 --k=8", "needs --k (hidden size)");
   scratch.expect_refusal(layer + " --beta=1", "--operation=moe_experts takes no such flag");
   scratch.expect_refusal(layer + " --recipe=row", "takes none or block");
   scratch.expect_refusal(layer + " --A=tf32", "no tf32");

@@ -230,6 +230,11 @@ TEST_F(Program, WarmFillsTheCacheOrSaysThatItCannot) {
       scratch_.raddle("warm --arch=sm_90 --m=1 --n=64 --k=64", "RADDLE_CACHE_DIR=suite.csv/cache");
   EXPECT_EQ(finished.exit_code, 1);
   EXPECT_THAT(finished.err, HasSubstr("cannot write to the cache"));
+
+  const Finished full =
+      scratch_.raddle("warm --arch=sm_90 --operation=transpose", "RADDLE_CACHE_DIR=. RADDLE_CACHE_MB=0");
+  EXPECT_EQ(full.exit_code, 1);
+  EXPECT_THAT(full.err, HasSubstr("did not keep 1 kernel"));
 }
 
 TEST_F(Program, LayoutPrintsItsResultFirst) {
