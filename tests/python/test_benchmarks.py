@@ -364,3 +364,12 @@ def test_the_tutorial_benchmark_checks_what_it_times(load, main, monkeypatch, ca
     monkeypatch.setitem(load("tutorial").STEPS, "swizzled", lambda launch, a, b, d: d.zero_())
     assert main("tutorial", *flags) == 1
     assert capsys.readouterr().out.count("WRONG") == 1
+
+
+def test_cold_start_counts_the_kernels_that_a_process_compiles(load, tmp_path, monkeypatch):
+    script = load("cold_start")
+    flags = argparse.Namespace(device="cpu", hidden=32, tokens=8, requests=2)
+    monkeypatch.setenv("RADDLE_CACHE_DIR", str(tmp_path))
+    (tmp_path / "one.kernel").touch()
+    lines = {name: script.measure(name, str(tmp_path), flags) for name in ("step", "f16", "model")}
+    assert [line.split(", ")[-1] for line in lines.values()] == ["1 compiled", "1 compiled", "0 compiled"]
