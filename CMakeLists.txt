@@ -74,6 +74,7 @@ target_link_libraries(raddle PUBLIC $<BUILD_INTERFACE:nlohmann_json::nlohmann_js
 target_include_directories(
   raddle SYSTEM PUBLIC "$<BUILD_INTERFACE:$<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>>")
 
+include(cmake/package.cmake)
 if(RADDLE_BUILD_CLI)
   add_subdirectory(cli)
 endif()

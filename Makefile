@@ -14,7 +14,7 @@ K ?= 2048
 
 # A build folder keeps the generator that it was made with.
 GENERATOR = $$(test -f $(BUILD)/CMakeCache.txt || ! command -v ninja >/dev/null || echo -GNinja)
-SOURCES = $(shell find benchmarks cli examples include kernels python src tests -name '*.[ch]pp' -o -name '*.cuh' -o -name '*.cu')
+SOURCES = $(shell find benchmarks cli examples include kernels python src tests tools -name '*.[ch]pp' -o -name '*.cuh' -o -name '*.cu')
 # What to compile while the Python packages download.
 ALONGSIDE = raddle_cli
 SITE = $(abspath $(BUILD))/python/site
@@ -95,7 +95,7 @@ test-python: python checkpoints
 test-latest: checkpoints
 	@scripts/install-packages build python
 	$(PYTHON) scripts/install_latest.py $(LATEST_VENV) --python='$(LATEST_PYTHON)'
-	$(LATEST_VENV)/bin/python -m pip install --quiet --no-deps --upgrade --target $(BUILD)/latest .
+	RADDLE_PRECOMPILE=0 $(LATEST_VENV)/bin/python -m pip install --quiet --no-deps --upgrade --target $(BUILD)/latest .
 	PYTHONPATH=$(abspath $(BUILD))/latest $(LATEST_VENV)/bin/python $(PYTEST)
 
 # Needs a GPU.

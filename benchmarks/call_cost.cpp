@@ -121,7 +121,8 @@ int main() {
     return EXIT_FAILURE;
   }
   setenv("RADDLE_CACHE_DIR", cache.c_str(), 1);
-  setenv("CUDA_CACHE_DISABLE", "1", 1);  // NVRTC has a cache of its own, which would warm the cold call
+  setenv("RADDLE_BACKGROUND_JOBS", "0", 1);  // compilers would slow the host while it is timed
+  setenv("CUDA_CACHE_DISABLE", "1", 1);      // NVRTC has a cache of its own, which would warm the cold call
   const bool passed = in_child([] { time_first_call("first call, empty cache"); }) &&
                       in_child([] { time_first_call("first call, warm cache"); }) && in_child(time_repeated_calls);
   std::filesystem::remove_all(cache);

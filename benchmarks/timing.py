@@ -9,6 +9,7 @@ import collections
 import functools
 import itertools
 import math
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -16,6 +17,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+os.environ.setdefault("RADDLE_BACKGROUND_JOBS", "0")  # compilers would slow the host while it is timed
 
 GRAPH_SECONDS = 2e-3
 WARM_SHARE = 3 / 8  # of a race's time, which brings the clock to its loaded level and is not counted

@@ -16,6 +16,7 @@ raddle_compile_by_folder(raddle_cli_parts)
 add_executable(raddle_cli main.cpp)
 set_target_properties(raddle_cli PROPERTIES OUTPUT_NAME raddle)
 target_link_libraries(raddle_cli PRIVATE raddle_cli_parts CLI11::CLI11)
+add_dependencies(raddle_cli raddle_compile)
 target_compile_definitions(raddle_cli PRIVATE RADDLE_VERSION="${PROJECT_VERSION}")
 
 # Only the host's reference is worth the time that full optimisation takes to compile.

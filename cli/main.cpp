@@ -9,7 +9,6 @@
 #include "cli/commands/report.hpp"
 #include "cli/commands/unused_flags.hpp"
 #include "cli/input/cutlass_flags.hpp"
-#include "cli/measure/precompile.hpp"
 #include "cli/text/text.hpp"
 #include "raddle/error.hpp"
 
@@ -68,8 +67,8 @@ CLI::Option* add_block(CLI::App& app, ProblemFlags& flags) {
 std::vector<CLI::Option*> add_any_operation(CLI::App& app, ProblemFlags& flags) {
   std::vector<CLI::Option*> options = add_problem(app, flags);
   options.front()->description(
-      "gemm, grouped_gemm, transpose, quantize, or a layer: moe_experts, gated_mlp or linear_cross_entropy, with "
-      "_backward for training (gemm)");
+      "gemm, grouped_gemm, transpose, quantize, or a layer: linear, moe_experts, gated_mlp or linear_cross_entropy, "
+      "with _backward for training (gemm)");
   options.push_back(add_block(app, flags));
   options.push_back(add(app, "--top_k,--top-k", flags.top_k, "LIST", "For moe_experts: the experts of each token"));
   return options;
@@ -222,7 +221,7 @@ constexpr Command kCommands[] = {
     {"explain", "Show a call's steps, its kernels and why", describe_explain, explain_command},
     {"kernels", "List or check the whole catalogue for a GEMM; unasked, the planner uses a part", describe_kernels,
      kernels_command},
-    {"warm", "Build kernels into the disk cache; without --m, for every M", describe_warm, warm_command},
+    {"warm", "Build kernels into the disk cache; without --m, for any number of tokens", describe_warm, warm_command},
     {"layout", "Evaluate an expression of the layout algebra", describe_layout, layout_command},
 };
 
@@ -248,7 +247,6 @@ std::vector<std::string> arguments_of(int count, char** words) {
 }
 
 int run(int count, char** words) {
-  if (count == 2 && std::strcmp(words[1], kWorkerCommand) == 0) return run_compile_worker();
   refuse_empty_values(count, words);
 
   Flags flags;

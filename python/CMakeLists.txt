@@ -23,9 +23,11 @@ set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS native/module.cpp native/torch_gemm.cpp
                     native/torch_loss.cpp native/torch_mlp.cpp native/torch_moe.cpp native/torch_moves.cpp
                     native/torch_packed.cpp native/torch_shortcuts.cpp native/torch_tensors.cpp native/torch_kernel.cpp)
+                    native/torch_packed.cpp native/torch_shortcuts.cpp native/torch_tensors.cpp native/warm.cpp)
 target_compile_options(_native PRIVATE ${warnings})
 target_compile_definitions(_native PRIVATE RADDLE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE raddle)
+add_dependencies(_native raddle_compile)
 raddle_precompile_headers(_native <nanobind/nanobind.h> ${PROJECT_SOURCE_DIR}/src/internal/host.hpp)
 # The frameworks carry other versions of fmt and nlohmann_json, whose symbols must not stand in for ours.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)

@@ -5,6 +5,8 @@
 #include <functional>
 #include <string>
 
+#include "raddle/package.hpp"
+
 namespace raddle {
 
 /// How the K extent of an output tile is shared between blocks. Every mode adds partial sums in a fixed order.

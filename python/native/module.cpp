@@ -76,6 +76,7 @@ NB_MODULE(_native, module) {
   python::bind_torch_packed(module);
   python::bind_torch_loss(module);
   python::bind_torch_kernel(module);
+  python::bind_warm(module);
 #ifdef RADDLE_WITH_XLA
   python::bind_xla(module);
 #endif

@@ -32,6 +32,7 @@ void bind_torch_moe(nb::module_& module);
 void bind_torch_packed(nb::module_& module);
 void bind_torch_loss(nb::module_& module);
 void bind_torch_kernel(nb::module_& module);
+void bind_warm(nb::module_& module);
 void bind_xla(nb::module_& module);
 void bind_xla_plan(nb::module_& module);
 

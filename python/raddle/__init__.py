@@ -6,4 +6,5 @@ __all__ = ["__version__"]
 
 __version__: str = _native.version
 
-_nvrtc.add_wheel_folders()
+for _folder in _nvrtc.wheel_folders():  # nothing is opened until a kernel is needed
+    _native.add_nvrtc_folder(_folder)

@@ -18,6 +18,19 @@ def simulate(wanted: bool, /) -> None:
 def nvrtc_path() -> str:
     """Opens NVRTC, or raises a RuntimeError that says what to install."""
 
+class KernelSet:
+    """Collects each kernel once."""
+
+    def add_calls(self, make_calls: Callable[[], object], gpu: int | None, /, for_any_tokens: bool) -> None:
+        """Adds the kernels of the calls that this thread makes in `make_calls`, which are only planned.
+
+        They are planned for the GPU of that index, or else for an H100, and their results are left unwritten.
+        """
+
+    def names(self) -> list[str]: ...
+    def compile(self, show: Callable[[int, int], None], /) -> int:
+        """Returns how many were neither shipped nor cached. `show` is told how many of how many are done."""
+
 _Empty = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
 
 def attach_torch(

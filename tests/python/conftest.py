@@ -11,6 +11,7 @@ from raddle import _native
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch and other test processes share the GPU
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # its pool of workers may hang if a short run ends first
+os.environ.setdefault("RADDLE_BACKGROUND_JOBS", "0")  # few tests would use what it compiles
 torch.set_num_threads(1)
 
 

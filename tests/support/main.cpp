@@ -34,6 +34,7 @@ class Watchdog : public testing::EmptyTestEventListener {
 int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
   setenv("RADDLE_CACHE_DIR", (std::string(raddle::test::build_directory()) + "/kernel-cache").c_str(), 0);
+  setenv("RADDLE_BACKGROUND_JOBS", "0", 0);  // few tests would use what it compiles
   const char* timeout = std::getenv("RADDLE_TEST_TIMEOUT");
   const unsigned long seconds = timeout != nullptr ? std::strtoul(timeout, nullptr, 10) : 540;
   testing::UnitTest::GetInstance()->listeners().Append(new Watchdog(static_cast<unsigned>(seconds)));

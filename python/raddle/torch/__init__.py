@@ -19,6 +19,7 @@ from ._packed.rounding import quantize_weight
 from ._packed.weight import PackedWeight
 from ._quantize import quantize, quantize_both
 from ._scaled import scaled_grouped_matmul, scaled_grouped_wgrad, scaled_masked_grouped_matmul, scaled_matmul
+from ._warm import warm
 
 __all__ = [
     "Kernel",
@@ -54,4 +55,5 @@ __all__ = [
     "scaled_matmul",
     "transpose",
     "undo_acceleration",
+    "warm",
 ]
