@@ -22,8 +22,8 @@ get_directory_property(warnings COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS native/module.cpp native/torch_gemm.cpp
                     native/torch_loss.cpp native/torch_mlp.cpp native/torch_moe.cpp native/torch_moves.cpp
-                    native/torch_packed.cpp native/torch_shortcuts.cpp native/torch_tensors.cpp native/torch_kernel.cpp)
-                    native/torch_packed.cpp native/torch_shortcuts.cpp native/torch_tensors.cpp native/warm.cpp)
+                    native/torch_packed.cpp native/torch_shortcuts.cpp native/torch_tensors.cpp native/torch_kernel.cpp
+                    native/warm.cpp)
 target_compile_options(_native PRIVATE ${warnings})
 target_compile_definitions(_native PRIVATE RADDLE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE raddle)

@@ -14,8 +14,8 @@
 #include "src/ops/moe/layer.hpp"
 #include "src/ops/packed/linear.hpp"
 #include "src/ops/quantize/lower.hpp"
-#include "src/ops/user_kernel/user_kernel.hpp"
 #include "src/ops/sketch/sketch.hpp"
+#include "src/ops/user_kernel/user_kernel.hpp"
 // Compiling and launching kernels.
 #include "src/backend/cuda/backend.hpp"
 #include "src/backend/cuda/compiler.hpp"
