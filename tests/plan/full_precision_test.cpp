@@ -49,7 +49,7 @@ TEST(FullPrecision, OnlyAVectorTakesTheVectorKernel) {
   EXPECT_EQ(family(1, 4096, "rcr"), Family::vector);
   EXPECT_EQ(family(1, 4096, "rrr"), Family::vector);
   EXPECT_EQ(family(4096, 1, "rcr"), Family::vector);
-  EXPECT_NE(family(16, 4096, "rcr"), Family::vector);
+  EXPECT_NE(family(2, 4096, "rcr"), Family::vector);
   EXPECT_NE(family(1, 4096, "rcr", {.batch_invariant = true}), Family::vector);
 }
 

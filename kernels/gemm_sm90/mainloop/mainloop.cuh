@@ -27,9 +27,9 @@ class Mainloop {
   static constexpr bool kPingPong = Config.family == Family::pingpong;
   /// Whether the consumers end a tile one after the other, so that one's epilogue overlaps another's last WGMMAs. A
   /// lone consumer that promotes would leave the tensor cores idle half of the time, and so would one that decodes for
-  /// few tokens, or multiplies in f64.
-  static constexpr bool kInOrder = !kPingPong && Config.consumers() > 1 && !Config.promotes &&
-                                   !(Config.decodes() && Config.tile_n <= 64) && !Config.multiplies_in_f64();
+  /// few tokens.
+  static constexpr bool kInOrder =
+      !kPingPong && Config.consumers() > 1 && !Config.promotes && !(Config.decodes() && Config.tile_n <= 64);
 
   RADDLE_DEVICE Mainloop(const Pipeline<Config.pipeline>& pipeline, int consumer)
       : pipeline_(Config.promotes || Config.decodes() || Config.multiplies_in_f64() ? pipeline.pinned() : pipeline),

@@ -69,8 +69,7 @@ constexpr Tiling kForGroups[]{multistage(128, 128, 128, 4, 2), multistage(64, 64
 /// Without fast f64, a thread holds two sets of sums.
 constexpr Tiling kCompensated[]{multistage(128, 64, 0, 2, 2), multistage(64, 64, 0, 2, 2), multistage(32, 32, 0, 2, 2),
                                 multistage(64, 16, 0, 4, 1), multistage(16, 64, 0, 1, 4)};
-constexpr Tiling kVectorsAlongK[]{vector(16, 1, 4), vector(16, 1, 8), vector(16, 2, 4), vector(16, 2, 8),
-                                  vector(32, 1, 4)};
+constexpr Tiling kVectorsAlongK[]{vector(16, 1, 4), vector(16, 1, 8), vector(16, 2, 4), vector(16, 2, 8)};
 constexpr Tiling kVectorsAcrossK[]{vector(16, 1, 8), vector(16, 2, 8),  vector(32, 1, 8),
                                    vector(32, 2, 8), vector(32, 2, 16), vector(64, 2, 8)};
 

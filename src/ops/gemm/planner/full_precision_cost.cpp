@@ -152,7 +152,7 @@ class PreciseModel {
     const double rounds = std::ceil(real(grid_.k) / (kernel_.stages * shape.along * shape.run_k));
     return kPrecise.vector_launch +
            overlapped(
-               {bus_time_ / kPrecise.vector_dram, columns * pieces_ * rounds * kPrecise.vector_round,
+               {columns * bus_time_ / kPrecise.vector_dram, columns * pieces_ * rounds * kPrecise.vector_round,
                 columns * blocks_per_sm_ * k_blocks_ * kernel_.tile_k * kernel_.tile_m * kPrecise.vector_product});
   }
 
