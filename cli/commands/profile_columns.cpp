@@ -133,7 +133,7 @@ void add_ours(Record& record, const ProfileRow& row, const KernelCells& kernel, 
   add_mode_columns(record, workload);
   record.emplace_back("output_scale", fmt::format("{}", workload.fp8.output_scale));
   record.emplace_back("amax", fmt::format("{}", workload.fp8.amax));
-  add_packing_columns(record, workload);
+  if (!workload.grouped()) add_packing_columns(record, workload);
 }
 
 const char* status_name(Disposition disposition) {

@@ -78,7 +78,7 @@ struct Gemm {
   PlacedMatrix unsplit_b{};
 };
 
-/// The launch that multiplies. Its scratch is the counters of a split and of its pace, and then the partial sums.
+/// The launch that multiplies. Its scratch is the counters of a split, and then the partial sums.
 struct GemmLaunch : Gemm {
   LaunchShape launch{};
   TileSchedule schedule{};

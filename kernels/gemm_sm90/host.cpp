@@ -137,10 +137,6 @@ void bind_plain_parts(Bindings& launch, auto& params, const GemmLaunch& gemm, co
   if (gemm.kernel.grouped == Grouped::pointer_array) return;
   params.d_batch_step = gemm.d.matrix.batch_stride == 0 ? 0 : 1;
   params.hints = gemm.hints;
-  if (gemm.hints.paced_periods > 0) {
-    launch.bind(params.pace_counters,
-                {places[Buffer::workspace] + (gemm.counter_bytes - kPaceBytes), packed_row(DType::i8, kPaceBytes)});
-  }
   params.k = static_cast<u32>(gemm.a.matrix.columns);
   params.b_box_lines = box_lines(gemm, Side::b);
   params.a_edge_lines = edge_lines(gemm, Side::a);

@@ -32,7 +32,7 @@ TEST_F(TestlistProgram, RunsEachRowsKernelOnItsOwnProblem) {
   const std::string list = fmt::format(
       "operation_name,m,n,k,dtype_a,beta,cluster_m,swizzle_size,raster_order,split_k_slices\r\n"
       "{},256,128,64,f16,0.0,2,2,along_m,1\r\n"
-      "cooperative_64x32x64_1x1*_ab_,24,40,256,bf16,0.5,,,,2\r\n",
+      "cooperative_64x32x64_1x1_s9*_ab_,24,40,256,bf16,0.5,,,,2\r\n",
       kCutlass);
   const std::vector<Row> table = rows(list, "--device=sim --alpha=2 --k=8 --profiling-enabled=false");
   EXPECT_THAT(table, ElementsAre(IsSupersetOf(Row{{"Problem", "1"},

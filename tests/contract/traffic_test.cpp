@@ -1,5 +1,4 @@
 // The Hopper kernel's ways of sparing memory traffic and latency, none of which may change a result.
-#include "kernels/gemm_sm90/producer/config.cuh"
 #include "src/backend/run.hpp"
 #include "src/ops/gemm/lower.hpp"
 #include "src/ops/gemm/problem/validate.hpp"
@@ -20,7 +19,6 @@ TEST_P(Pacing, BlocksFinishWhetherOrNotTheOthersKeepUp) {
     Trial call = trial({.m = 1100, .n = 64, .k = 1100, .options = {.sm_limit = 4, .schedule = {Split::none}}});
     detail::Assembly assembly = call.assembly();
     assembly.gemm.value().hints.paced_periods = periods;
-    assembly.gemm.value().counter_bytes = detail::kPaceBytes;
     call.upload();
     detail::Arguments arguments =
         detail::validate(call.a.view(), call.b.view(), call.d.view(), call.epilogue(), call.spec.options).arguments;

@@ -56,7 +56,7 @@ TEST(Planner, SweepingMOnOneWeightNeedsAtMost24KernelsThatCanBeBuiltAhead) {
   }
 }
 
-TEST(Planner, AlignedProblemsNeedWorkspaceOnlyToSplitOrPaceAndAtMost32Megabytes) {
+TEST(Planner, AlignedProblemsNeedWorkspaceOnlyToSplitAndAtMost32Megabytes) {
   std::mt19937 random(4);
   int splits = 0;
   for (int trial = 0; trial < 400; ++trial) {
@@ -68,7 +68,7 @@ TEST(Planner, AlignedProblemsNeedWorkspaceOnlyToSplitOrPaceAndAtMost32Megabytes)
     EXPECT_LE(plan_of(list).workspace_bytes, 32'000'000U);
     EXPECT_TRUE(list.gemm.value().repacks.empty());
     if (list.gemm.value().schedule.shares == 0) {
-      EXPECT_EQ(plan_of(list).workspace_bytes, list.gemm.value().hints.paced_periods > 0 ? 256U : 0U);
+      EXPECT_EQ(plan_of(list).workspace_bytes, 0U);
     }
     splits += plan_of(list).workspace_bytes > 0 ? 1 : 0;
   }

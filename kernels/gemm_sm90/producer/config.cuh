@@ -50,9 +50,7 @@ constexpr bool can_be_paced(const MainloopConfig& config) {
   return config.uses_wgmma() && config.grouped == Grouped::none && !config.decodes() && size_of(config.input) > 1 &&
          config.tile_m * config.tile_n > 128 * 128 && config.consumers() == 2;
 }
-inline constexpr int kPacePeriod = 8;   // k-blocks
-inline constexpr int kPaceStride = 16;  // between the counters, which have a line of L2 each
-inline constexpr int kPaceBytes = 2 * kPaceStride * 8;
+inline constexpr int kPacePeriod = 8;  // k-blocks
 
 struct ProducerConfig : MainloopConfig {
   GateConfig gate;  // which may pair the halves of the weights
@@ -100,7 +98,6 @@ struct ProducerParams {
   Strided<const void> tokens;  // where the kernel gathers them
   const int* token_of_row = nullptr;
   SecondProduct second;
-  u64* pace_counters = nullptr;
 };
 
 /// The lines in which TMA moves the codes of packed weights, which are the longest that a box of words can have.

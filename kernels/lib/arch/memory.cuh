@@ -90,15 +90,20 @@ RADDLE_DEVICE void atomic_add_release(u64* address, u64 value) {
   asm volatile("red.release.gpu.global.add.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
 }
 
-/// Likewise with no reply, and in no order.
-RADDLE_DEVICE void atomic_add_relaxed(u64* address, u64 value) {
-  asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
+/// Two counters that belong to the kernel itself, and so to all of its launches at once. They order nothing.
+RADDLE_DEVICE u32* own_counter(u32 which) {
+  static u32 lines[2][32];
+  return lines[which];
 }
-
-/// A word that other blocks update meanwhile. It orders nothing.
-RADDLE_DEVICE u64 load_relaxed(u64* address) {
-  u64 value;
-  asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(address) : "memory");
+RADDLE_DEVICE void clear_own_counter(u32 which) {
+  asm volatile("st.relaxed.gpu.global.u32 [%0], 0;" ::"l"(own_counter(which)) : "memory");
+}
+RADDLE_DEVICE void raise_own_counter(u32 which) {
+  asm volatile("red.relaxed.gpu.global.add.u32 [%0], 1;" ::"l"(own_counter(which)) : "memory");
+}
+RADDLE_DEVICE u32 read_own_counter(u32 which) {
+  u32 value;
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(own_counter(which)) : "memory");
   return value;
 }
 

@@ -213,10 +213,10 @@ inline void atomic_max(u32* address, u32 value, Site site = Site::here()) {
 inline void atomic_add_release(u64* address, u64 value, Site site = Site::here()) {
   hardware.atomic_add(site, address, value);
 }
-inline void atomic_add_relaxed(u64* address, u64 value, Site site = Site::here()) {
-  hardware.atomic_add(site, address, value);
-}
-inline u64 load_relaxed(u64* address, Site site = Site::here()) { return hardware.atomic_add(site, address, 0); }
+inline u32 own_counters[2];
+inline void clear_own_counter(u32 which) { __atomic_store_n(&own_counters[which], 0, __ATOMIC_RELAXED); }
+inline void raise_own_counter(u32 which) { __atomic_fetch_add(&own_counters[which], 1, __ATOMIC_RELAXED); }
+inline u32 read_own_counter(u32 which) { return __atomic_load_n(&own_counters[which], __ATOMIC_RELAXED); }
 inline void wait_until_equal(const u64* address, u64 value, Site site = Site::here()) {
   hardware.wait_until_equal(site, address, value);
 }

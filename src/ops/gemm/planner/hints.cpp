@@ -24,6 +24,15 @@ constexpr int kShortPrefetch = 1;
 constexpr double kSmallBytes = 1.5e6;
 constexpr int kSmallPrefetch = 4;
 
+/// Blocks drift apart only over a long launch, and that matters only where tiles share operands that L2 cannot hold.
+u32 paced_periods(const KernelConfig& kernel, const Grid& grid, const TileSchedule& tiles, const Gpu& gpu) {
+  constexpr std::int64_t kLeastKBlocks = 400;
+  const std::int64_t k_blocks = std::int64_t{tiles.whole_tiles / tiles.clusters} * tiles.k_blocks;  // of every block
+  const double bytes = real(grid.m + grid.n) * real(grid.k) * size_of(kernel.input);
+  const bool pays = k_blocks >= kLeastKBlocks && std::min(grid.tiles_m, grid.tiles_n) > 1 && bytes > real(gpu.l2_bytes);
+  return can_be_paced(kernel) && pays ? static_cast<u32>(std::min(k_blocks, kMaxExtent) / kPacePeriod) : 0;
+}
+
 }  // namespace
 
 /// When an operand streams through once, DRAM would idle between launches. So a launch lets the next one start shortly
@@ -35,7 +44,7 @@ Hints hints_for(const Gemm& gemm, const KernelConfig& kernel, const Grid& grid, 
   hints.a.read_once = kernel.tokens_along_n() && grid.n <= kMostStreamingGroup;
   hints.b.read_once = kernel.tokens_along_m() && grid.m <= kMostStreamingGroup;
   if (!kernel.uses_wgmma() || kernel.grouped != Grouped::none) return hints;
-  hints.paced_periods = scheduled.paced_periods;
+  hints.paced_periods = paced_periods(kernel, grid, scheduled.tiles, gpu);
   if (can_keep_operands(kernel) && grid.batch == 1 && scheduled.tiles.shares == 0 &&
       kernel.stages % grid.k_blocks == 0) {
     hints.a.stays = grid.tiles_m == 1;

@@ -63,20 +63,6 @@ LaunchSchedule schedule_groups(const Grid& grid, const Schedule& schedule, int c
   return result;
 }
 
-/// Blocks drift apart only over a long launch, and that matters only where tiles share operands that L2 cannot hold.
-LaunchSchedule paced(LaunchSchedule scheduled, const Grid& grid, const KernelConfig& kernel, const Gpu& gpu) {
-  constexpr std::int64_t kLeastKBlocks = 400;
-  const TileSchedule& tiles = scheduled.tiles;
-  const std::int64_t k_blocks = std::int64_t{tiles.whole_tiles / tiles.clusters} * tiles.k_blocks;  // of every block
-  const double bytes = real(grid.m + grid.n) * real(grid.k) * size_of(kernel.input);
-  if (can_be_paced(kernel) && k_blocks >= kLeastKBlocks && std::min(grid.tiles_m, grid.tiles_n) > 1 &&
-      bytes > real(gpu.l2_bytes)) {
-    scheduled.paced_periods = static_cast<u32>(std::min(k_blocks, kMaxIndex) / kPacePeriod);
-    scheduled.counter_bytes += kPaceBytes;
-  }
-  return scheduled;
-}
-
 const char* broken_cluster_rule(const Grid& grid, const KernelConfig& kernel, int slices, const Gpu& gpu) {
   const std::int64_t size = std::int64_t{grid.cluster_ctas} * slices;
   if (size > kMaxClusterSize) return "a cluster has at most 8 blocks, those that share a multicast included";
@@ -165,7 +151,7 @@ LaunchSchedule schedule_tiles(const Grid& grid, const KernelConfig& kernel, cons
     // The fewest clusters that need no more waves: the last wave is then as full as the others.
     tiles.clusters =
         static_cast<int>(ceil_div(grid.cluster_tiles, ceil_div<std::int64_t>(grid.cluster_tiles, grid.max_clusters)));
-    return paced(result, grid, kernel, gpu);
+    return result;
   }
   if (kernel.whole_tiles) return {"the kernel takes only whole tiles"};
   if (cut.cluster_tiles * grid.k_blocks > kMaxIndex / cut.shares || schedule.slices > CounterCode::kMaxSharers) {
@@ -188,7 +174,6 @@ LaunchSchedule schedule_tiles(const Grid& grid, const KernelConfig& kernel, cons
     result.counter_bytes =
         round_up<std::int64_t>(cut.cluster_tiles * grid.cluster_ctas * reduction_teams(kernel) * 8, 256);
   }
-  result = paced(result, grid, kernel, gpu);
   if (result.counter_bytes + result.partial_bytes > kMaxScratchBytes) {
     return {"its partial sums would take more than 32 MB of workspace"};
   }

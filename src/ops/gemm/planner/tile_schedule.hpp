@@ -50,7 +50,6 @@ struct LaunchSchedule {
   int cluster_size = 1;
   std::int64_t counter_bytes = 0;
   std::int64_t partial_bytes = 0;
-  u32 paced_periods = 0;
 };
 
 /// Whether the raster's bands run along the kernel's own M.
