@@ -35,7 +35,7 @@ constexpr int staged_residual(const KernelConfig& config) {
 constexpr ElementwiseConfig elementwise_config(const KernelConfig& config) {
   return {config.epilogue,         config.total_type(),
           config.grouped,          config.dynamic_n() || config.tokens_along_n(),
-          staged_residual(config), config.tokens_along_m()};
+          config.tokens_along_m(), staged_residual(config)};
 }
 
 template <const KernelConfig& Config>

@@ -91,11 +91,11 @@ std::string initialiser_of(const GateConfig& gate) {
 
 std::string initialiser_of(const EpilogueConfig& epilogue) {
   const auto& [d_type, d_column_major, d_aligned, has_c, c_type, c_aligned, bias, bias_type, activation, scaling, amax,
-               expression, extras, gate, exponentials] = epilogue;
+               extras, gate, exponentials, expression] = epilogue;
   std::string listed;
   for (const auto& [kind, type] : extras) listed += initialiser(kind, type) + ", ";
   return initialiser(d_type, d_column_major, d_aligned, has_c, c_type, c_aligned, bias, bias_type, activation, scaling,
-                     amax, expression, fmt::format("{{{}}}", listed), initialiser_of(gate), exponentials);
+                     amax, fmt::format("{{{}}}", listed), initialiser_of(gate), exponentials, expression);
 }
 
 const Kernel& kernel_of(KernelDescription description, const EpilogueConfig& epilogue) {
@@ -107,13 +107,13 @@ const Kernel& kernel_of(KernelDescription description, const EpilogueConfig& epi
 const Kernel& gemm_kernel(const KernelConfig& config, KernelDescription description) {
   const auto& [family, arch, swap_ab, grouped, m, n, k, cluster_m, cluster_n, warps_m, warps_n, least_n, whole_tiles] =
       TileConfig(config);
-  const auto& [input, b_input, tf32, a_major, b_major, stages, promotes, a_block, b_block, gathers, packing,
-               unaligned] = OperandConfig(config);
+  const auto& [input, b_input, tf32, a_major, b_major, stages, promotes, a_block, b_block, gathers, unaligned,
+               packing] = OperandConfig(config);
   const std::string packed = initialiser(initialiser_of(packing), packing.group);
   const std::string mainloop = initialiser(initialiser(family, arch, swap_ab, grouped, m, n, k, cluster_m, cluster_n,
                                                        warps_m, warps_n, least_n, whole_tiles),
                                            initialiser(input, b_input, tf32, a_major, b_major, stages, promotes,
-                                                       a_block, b_block, gathers, packed, unaligned));
+                                                       a_block, b_block, gathers, unaligned, packed));
   description.name = kernel_name(config);
   description.arch = arch;
   description.config = "KernelConfig" + initialiser(mainloop, initialiser_of(config.epilogue));

@@ -13,8 +13,7 @@ template <const MainloopConfig& Config>
 struct WarpTile {
   static constexpr int kDown = Config.tile_m / Config.warps_m / Fragment::kRows;
   static constexpr int kAcross = Config.tile_n / Config.warps_n / Fragment::kColumns;
-  using Result =
-      Accumulators<AccType<Config.multiplies_in_f64() ? DType::f64 : Config.input>, kDown, kAcross, Fragment::kRows>;
+  using Result = Accumulators<AccType<Config.product_type()>, kDown, kAcross, Fragment::kRows>;
   using A = OperandTile<Config, Side::a>;
   using B = OperandTile<Config, Side::b>;
 };

@@ -62,6 +62,16 @@ using Conditional = typename Select<Condition, IfTrue, IfFalse>::Type;
 template <class Part, const auto& Whole>
 inline constexpr Part kPart = Whole;
 
+/// Every config that another adds members to must pass this. C++ puts members in the padding that ends a base, and
+/// NVRTC gives such members of a constant wrong values where a kernel reads them at run time.
+template <class Base>
+constexpr bool ends_without_padding() {
+  struct Derived : Base {
+    char next;
+  };
+  return sizeof(Derived) > sizeof(Base);
+}
+
 /// Stands for a value of any enumeration, in the configs that the host writes into a kernel's source.
 struct Enumerator {
   int value;

@@ -67,10 +67,10 @@ struct EpilogueConfig {
   Activation activation = Activation::none;
   Scaling scaling = Scaling::none;
   bool amax = false;
-  u64 expression = 0;  // a user's, by its number among the known ones
   ExtraConfig extras[kMostExtras]{};
   GateConfig gate{};
   Exponentials exponentials = Exponentials::none;
+  u64 expression = 0;  // a user's, by its number among the known ones
 
   [[nodiscard]] constexpr bool gated() const { return gate.role != GateConfig::Role::none; }
   /// Under a gate, a token's features are neighbours in memory. If they run along N, the gate quantises its result.
@@ -112,8 +112,9 @@ struct ElementwiseConfig : EpilogueConfig {
   DType total_type = DType::f32;
   Grouped grouped = Grouped::none;
   bool columns_end_early = false;  // a tile's columns may end before both the tile and D do
-  int staged = kNoResidual;        // the matrix that the kernel has read already
   bool rows_end_early = false;     // a tile's rows end with its group
+  int staged = kNoResidual;        // the matrix that the kernel has read already
 };
+static_assert(ends_without_padding<EpilogueConfig>() && ends_without_padding<ElementwiseConfig>());
 
 }  // namespace raddle::detail

@@ -10,6 +10,7 @@ struct PackingConfig : WeightCoding {
 
   friend constexpr bool operator==(const PackingConfig&, const PackingConfig&) = default;
 };
+static_assert(ends_without_padding<WeightCoding>());
 
 /// How a k-block of a tile's panels lies in a stage. A run is neighbouring panels of a matrix, and comes as one box of
 /// codes and one of records. Under a gate that pairs halves, the tile's panels come from two runs in turn.

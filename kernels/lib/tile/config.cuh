@@ -77,9 +77,9 @@ struct OperandConfig {
   bool promotes = false;  // adds the tensor cores' short accumulators to wider ones
   u8 a_block = 0;         // with block scales: the rows of A, and the columns of B, that share one
   u8 b_block = 0;
-  bool gathers = false;  // each token of a grouped GEMM is looked up by an index
-  PackingConfig packing{};
+  bool gathers = false;    // each token of a grouped GEMM is looked up by an index
   bool unaligned = false;  // the lines of A and B may start on any element
+  PackingConfig packing{};
 
   /// Whether A is packed weights, which the mainloop decodes to `input`.
   [[nodiscard]] constexpr bool decodes() const { return packing.group != 0; }
@@ -108,6 +108,8 @@ struct MainloopConfig : TileConfig, OperandConfig {
   [[nodiscard]] constexpr bool multiplies_in_f64() const {
     return input == DType::f64 || (is_exact_f32() && !splits_f32() && (arch == 80 || arch == 90));
   }
+  /// Of the operands as the tensor cores take them.
+  [[nodiscard]] constexpr DType product_type() const { return multiplies_in_f64() ? DType::f64 : input; }
   /// Of the accumulators that leave the mainloop.
   [[nodiscard]] constexpr DType total_type() const {
     if (input == DType::i8) return widens() ? DType::i64 : DType::i32;
@@ -127,5 +129,6 @@ struct MainloopConfig : TileConfig, OperandConfig {
 
   friend constexpr bool operator==(const MainloopConfig&, const MainloopConfig&) = default;
 };
+static_assert(ends_without_padding<MainloopConfig>());
 
 }  // namespace raddle::detail

@@ -199,9 +199,9 @@ Gemm normalise(const Problem& given, bool swap, InputForm form) {
                             .activation = problem.activation,
                             .scaling = fp8.scaling,
                             .amax = fp8.amax,
-                            .expression = problem.expression,
                             .gate = problem.gate,
-                            .exponentials = problem.exponentials};
+                            .exponentials = problem.exponentials,
+                            .expression = problem.expression};
   if (epilogue.exponentiates()) epilogue.d_aligned = rows_are_aligned(problem.d);  // its rows are padded
   if (problem.c) {
     gemm.c = oriented(*problem.c);
