@@ -56,7 +56,8 @@ def shapes_in(folder):
 
 
 def test_held_out_suites_share_no_shape_with_the_others():
-    assert {path.name for path in HELD_OUT.glob("*.csv")} == {path.name for path in SUITES.glob("*.csv")}
+    drawn = {"models.csv"}  # its counterpart is drawn afresh for each fit
+    assert {path.name for path in HELD_OUT.glob("*.csv")} == {path.name for path in SUITES.glob("*.csv")} | drawn
     assert len(shapes_in(HELD_OUT)) > 80
     assert not shapes_in(HELD_OUT) & shapes_in(SUITES)
     dense = lines_of(HELD_OUT / "dense.csv")
