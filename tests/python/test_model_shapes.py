@@ -80,7 +80,7 @@ def test_a_models_weights_are_its_real_ones(load):
 def test_no_shape_is_held_out_repeated_or_excluded(draw, load, tmp_path):
     # So many squares would include held-out ones.
     first = draw("--seed=1", "--classes=square", "--per-class=160")
-    assert len(set(keys_of(first))) == 180
+    assert len(set(keys_of(first))) == 160
     assert not any(load("held_out").is_held_out(row["m"], row["n"], row["k"]) for row in rows_of(first))
     (tmp_path / "fit.csv").write_text(first)
     second = draw("--seed=2", "--classes=square", "--per-class=3", f"--exclude={tmp_path}/fit.csv")
