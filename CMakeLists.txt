@@ -61,6 +61,8 @@ set_property(SOURCE src/fmt_library.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 raddle_compile_by_folder(raddle)
 # The epilogue's roundings are documented, so the compiler may not fuse them.
 raddle_compile_apart(SOURCES src/ops/gemm/cpu/finish.cpp OPTIONS -ffp-contract=off)
+# Each kernel's key is a hash of all its headers, which is slow without optimisation.
+raddle_compile_apart(SOURCES src/core/digest.cpp OPTIONS -O2)
 # Below -O2, GCC leaves the wide registers in a state that slows every later SSE instruction.
 raddle_compile_apart(SOURCES src/backend/sim/tensor_core.cpp OPTIONS -O2 -ffp-contract=off)
 
@@ -68,7 +70,8 @@ raddle_compile_apart(SOURCES src/backend/sim/tensor_core.cpp OPTIONS -O2 -ffp-co
 target_include_directories(
   raddle PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
                 $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_include_directories(raddle SYSTEM PUBLIC $<BUILD_INTERFACE:${RADDLE_CUDA_INCLUDE_DIR}>)
+target_include_directories(raddle SYSTEM PUBLIC $<BUILD_INTERFACE:${RADDLE_CUDA_INCLUDE_DIR}>
+                                                $<BUILD_INTERFACE:${RADDLE_BOOST_INCLUDE_DIR}>)
 target_link_libraries(raddle PUBLIC $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 # Only fmt's headers: src/fmt_library.cpp stands in for its library.
 target_include_directories(

@@ -19,6 +19,17 @@ set(JSON_SystemInclude ON)
 find_package(Threads REQUIRED)
 raddle_require(fmt 9 fmtlib/fmt 10.2.1)
 raddle_require(nlohmann_json 3.10 nlohmann/json v3.11.3)
+
+# Only Boost's headers, which some systems install without a CMake package.
+find_path(RADDLE_BOOST_INCLUDE_DIR boost/version.hpp HINTS ${Boost_ROOT} ENV BOOST_ROOT PATH_SUFFIXES include)
+if(NOT RADDLE_BOOST_INCLUDE_DIR)
+  message(STATUS "Boost's headers are not installed: downloading 1.83.0")
+  FetchContent_Declare(boost_headers URL https://archives.boost.io/release/1.83.0/source/boost_1_83_0.tar.bz2
+                       SOURCE_SUBDIR boost)
+  FetchContent_MakeAvailable(boost_headers)
+  set(RADDLE_BOOST_INCLUDE_DIR ${boost_headers_SOURCE_DIR})
+endif()
+
 if(RADDLE_BUILD_CLI)
   raddle_require(CLI11 2.1 CLIUtils/CLI11 v2.4.2)
 endif()

@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <map>
+
 #include "src/core/digest.hpp"
 
 namespace raddle::detail {
@@ -12,11 +14,21 @@ constexpr off_t kLargestEntry = off_t{1} << 28;
 
 std::string checksum(std::string_view key, std::string_view payload) { return Digest().add(key).add(payload).hex(); }
 
+/// Kernels share most of their headers, so each is hashed once.
+const std::string& digest_of(const EmbeddedHeader& header) {
+  static const auto& digests = *[] {
+    auto* const all = new std::map<std::string_view, std::string>;  // never destroyed: threads may call during exit
+    for (const EmbeddedHeader& each : embedded_headers()) (*all)[each.path] = checksum(each.path, each.text);
+    return all;
+  }();
+  return digests.at(header.path);
+}
+
 }  // namespace
 
 std::string entry_key(const KernelSource& source, std::string_view compiler) {
   Digest digest;
-  for (const EmbeddedHeader& header : headers_of(source)) digest.add(header.path).add(header.text);
+  for (const EmbeddedHeader& header : headers_of(source)) digest.add(digest_of(header));
   return digest.add(kFormat).add(compiler).add(std::to_string(source.arch)).add(source.name).add(source.text).hex();
 }
 
