@@ -1,9 +1,9 @@
 #include "src/ops/sketch/products.hpp"
 
-#include "src/ops/sketch/arrays.hpp"
-
 namespace raddle::detail {
 namespace {
+
+using Content = SketchedArray::Content;
 
 struct Multiplicand {
   View values{};
@@ -22,33 +22,38 @@ struct TwoWays {
 
 class Products {
  public:
-  Products(const LayerSketch& layer, const Options& options)
-      : layer_(layer), options_(options), is_grouped_(layer.kind == LayerSketch::Kind::grouped) {}
+  Products(const LayerSketch& layer, const Arrays& arrays, const Options& options)
+      : layer_(layer), arrays_(arrays), options_(options), is_grouped_(layer.kind == LayerSketch::Kind::grouped) {}
 
   void call() const {
-    const View x = array_of(layer_.type, {layer_.tokens, layer_.hidden});
-    const View out = array_of(layer_.type, {layer_.tokens, layer_.width});
-    const View w = is_grouped_ ? stack_of(layer_, layer_.hidden, layer_.width)
-                               : array_of(layer_.type, {layer_.width, layer_.hidden}).transposed();
+    const View x = arrays_.make("x", Content::tokens, {layer_.tokens, layer_.hidden});
+    const View out = arrays_.make("the output", Content::result, {layer_.tokens, layer_.width});
+    const View w = arrays_.placed("the weight", Content::weights,
+                                  is_grouped_ ? stack_of(layer_, layer_.hidden, layer_.width)
+                                              : array_of(layer_.type, {layer_.width, layer_.hidden}).transposed());
     const TwoWays inputs = tokens(x, DType::e4m3, true, layer_.wants_weights);
     const TwoWays weights = quantized_weights(w);
     multiply(inputs.along, weights.down, out,
-             is_grouped_ ? bias_of(layer_, {layer_.experts, layer_.width}) : bias_of(layer_, {layer_.width}));
+             is_grouped_ ? arrays_.bias({layer_.experts, layer_.width}) : arrays_.bias({layer_.width}));
     if (!layer_.trains()) return;
 
-    const View gradient = gradient_of(layer_, out);
+    const View gradient = arrays_.gradient_of(out);
     const DType type = layer_.recipe == Recipe::tensor ? DType::e5m2 : DType::e4m3;
     const TwoWays gradients = tokens(gradient, type, layer_.wants_x, layer_.wants_weights);
-    if (layer_.wants_x) multiply(gradients.along, weights.along.transposed(), x);
+    if (const auto x_gradient = arrays_.result(layer_.wants_x, "x's gradient", x)) {
+      multiply(gradients.along, weights.along.transposed(), *x_gradient);
+    }
     if (!layer_.wants_weights) return;
+    const View w_gradient = arrays_.placed("the weight's gradient", Content::result, w);
     if (layer_.transposed) {
-      sum_over_tokens(inputs.down, gradients.down, w);
+      sum_over_tokens(inputs.down, gradients.down, w_gradient);
     } else {
-      sum_over_tokens(gradients.down, inputs.down, w.transposed());
+      sum_over_tokens(gradients.down, inputs.down, w_gradient.transposed());
     }
     if (is_grouped_ && layer_.bias) {
-      grouped_gemm(array_of(layer_.type, {1, layer_.tokens}), gradient,
-                   array_of(DType::f32, {layer_.experts, 1, layer_.width}), groups_, {}, options_);
+      const View sums = array_of(DType::f32, {layer_.experts, 1, layer_.width});
+      grouped_gemm(arrays_.make("ones", Content::scales, {1, layer_.tokens}), gradient,
+                   arrays_.placed("the bias's gradient", Content::result, sums), groups_, {}, options_);
     }
   }
 
@@ -62,8 +67,8 @@ class Products {
     if (!layer_.recipe) return {{rows}, {rows}};
     View padded = rows;
     if (is_grouped_) padded.shape[0] = padded_extent(layer_.tokens, layer_.experts);
-    const Quantized along = form_of(rows, type, block(1), false);
-    const Quantized down = form_of(padded, type, block(1), true);
+    const Quantized along = arrays_.form_of(rows, type, block(1), false);
+    const Quantized down = arrays_.form_of(padded, type, block(1), true);
     if (!wants_down) {
       quantize(rows, along, options_);
     } else if (!wants_along) {
@@ -77,8 +82,8 @@ class Products {
 
   [[nodiscard]] TwoWays quantized_weights(const View& w) const {
     if (!layer_.recipe) return {{w}, {w}};
-    const Quantized along = form_of(w, DType::e4m3, block(128), false);
-    const Quantized down = form_of(w, DType::e4m3, block(128), true);
+    const Quantized along = arrays_.form_of(w, DType::e4m3, block(128), false);
+    const Quantized down = arrays_.form_of(w, DType::e4m3, block(128), true);
     layer_.wants_x ? quantize_both(w, down, along, options_) : quantize(w, down, options_);
     return {{along.data, along.scales}, {down.data, down.scales}};
   }
@@ -102,13 +107,18 @@ class Products {
   }
 
   const LayerSketch& layer_;
+  const Arrays& arrays_;
   const Options& options_;
   bool is_grouped_;
-  Groups groups_{array_of(DType::i32, {layer_.experts})};
+  Groups groups_{is_grouped_
+                     ? arrays_.placed("the groups' sizes", Content::indices, array_of(DType::i32, {layer_.experts}))
+                     : View()};
 };
 
 }  // namespace
 
-void call_products(const LayerSketch& layer, const Options& options) { Products(layer, options).call(); }
+void call_products(const LayerSketch& layer, const Arrays& arrays, const Options& options) {
+  Products(layer, arrays, options).call();
+}
 
 }  // namespace raddle::detail

@@ -10,18 +10,16 @@
 namespace raddle::detail {
 namespace {
 
-std::optional<View> if_wanted(bool wanted, const std::optional<View>& view) { return wanted ? view : std::nullopt; }
+using Content = SketchedArray::Content;
 
-PackedWeight packed_weight(const LayerSketch& layer, std::int64_t matrices, std::int64_t n, std::int64_t k) {
-  return {nullptr, layer.packing(matrices, n, k)};
-}
-
-void call_packed_linear(const LayerSketch& layer, const Options& options) {
-  const View x = array_of(layer.type, {layer.tokens, layer.hidden});
-  const View out = array_of(layer.type, {layer.tokens, layer.width});
-  const PackedWeight weight = packed_weight(layer, 1, layer.width, layer.hidden);
-  linear(x, weight, out, bias_of(layer, {layer.width}), options);
-  if (layer.wants_x) linear_backward(gradient_of(layer, out), weight, x, options);
+void call_packed_linear(const LayerSketch& layer, const Arrays& arrays, const Options& options) {
+  const View x = arrays.make("x", Content::tokens, {layer.tokens, layer.hidden});
+  const View out = arrays.make("the output", Content::result, {layer.tokens, layer.width});
+  const PackedWeight weight = arrays.packed(1, layer.width, layer.hidden);
+  linear(x, weight, out, arrays.bias({layer.width}), options);
+  if (const auto x_gradient = arrays.result(layer.wants_x, "x's gradient", x)) {
+    linear_backward(arrays.gradient_of(out), weight, *x_gradient, options);
+  }
 }
 
 void use_fp8(Experts& experts, const Quantized& gate_up, const Quantized& down) {
@@ -31,104 +29,119 @@ void use_fp8(Experts& experts, const Quantized& gate_up, const Quantized& down) 
   experts.down_scales = down.scales;
 }
 
-void call_experts(const LayerSketch& layer, const Options& options) {
+void call_experts(const LayerSketch& layer, const Arrays& arrays, const Options& options) {
   constexpr Block kSquares{128, 128};
-  const View x = array_of(layer.type, {layer.tokens, layer.hidden});
-  const View weights = array_of(layer.routing, {layer.tokens, layer.top_k});
-  const Routing routing{array_of(DType::i64, {layer.tokens, layer.top_k}), weights};
-  const View gate_up = stack_of(layer, layer.hidden, 2 * layer.width);
-  const View down = stack_of(layer, layer.width, layer.hidden);
-  const std::optional<View> gate_up_bias = bias_of(layer, {layer.experts, 2 * layer.width});
-  const std::optional<View> down_bias = bias_of(layer, {layer.experts, layer.hidden});
+  const View x = arrays.make("x", Content::tokens, {layer.tokens, layer.hidden});
+  const View weights =
+      arrays.placed("the routing weights", Content::scales, array_of(layer.routing, {layer.tokens, layer.top_k}));
+  const Routing routing{arrays.indices({layer.tokens, layer.top_k}, layer.experts), weights};
+  View gate_up = stack_of(layer, layer.hidden, 2 * layer.width);
+  View down = stack_of(layer, layer.width, layer.hidden);
+  const std::optional<View> gate_up_bias = arrays.bias({layer.experts, 2 * layer.width});
+  const std::optional<View> down_bias = arrays.bias({layer.experts, layer.hidden});
   Experts forward{.gate_up_bias = gate_up_bias,
                   .down_bias = down_bias,
                   .gate = layer.gate,
                   .interleaved = layer.interleaved,
                   .recipe = layer.recipe};
   if (layer.packing) {
-    forward.packed_gate_up = packed_weight(layer, layer.experts, 2 * layer.width, layer.hidden);
-    forward.packed_down = packed_weight(layer, layer.experts, layer.hidden, layer.width);
+    forward.packed_gate_up = arrays.packed(layer.experts, 2 * layer.width, layer.hidden);
+    forward.packed_down = arrays.packed(layer.experts, layer.hidden, layer.width);
   } else if (const std::optional<DType> type = layer.fp8_weights) {
-    use_fp8(forward, form_of(gate_up, *type, kSquares, !layer.transposed),
-            form_of(down, *type, kSquares, !layer.transposed));
+    use_fp8(forward, arrays.form_of(gate_up, *type, kSquares, !layer.transposed, true),
+            arrays.form_of(down, *type, kSquares, !layer.transposed, true));
   } else {
-    forward.gate_up = gate_up;
-    forward.down = down;
+    forward.gate_up = gate_up = arrays.placed("gate_up", Content::weights, gate_up);
+    forward.down = down = arrays.placed("down", Content::weights, down);
   }
   Experts backward = forward;
   if (layer.as_pytorch && layer.trains() && layer.recipe && !layer.fp8_weights) {
-    const auto form = [&](const View& view, bool transposed) {
-      return form_of(view, DType::e4m3, kSquares, transposed);
+    const auto both_forms = [&](const View& view) {
+      const std::pair forms{arrays.form_of(view, DType::e4m3, kSquares, false),
+                            arrays.form_of(view, DType::e4m3, kSquares, true)};
+      quantize_both(view, forms.first, forms.second, options);
+      return forms;
     };
-    for (const View& view : {gate_up, down}) quantize_both(view, form(view, false), form(view, true), options);
-    use_fp8(forward, form(gate_up, true), form(down, true));
-    use_fp8(backward, form(gate_up, false), form(down, false));
+    const auto [gate_up_backward, gate_up_forward] = both_forms(gate_up);
+    const auto [down_backward, down_forward] = both_forms(down);
+    use_fp8(forward, gate_up_forward, down_forward);
+    use_fp8(backward, gate_up_backward, down_backward);
   }
 
-  const View kept = array_of(layer.type, {layer.tokens * layer.top_k, 2 * layer.width});
-  moe_experts(x, routing, forward, x, if_wanted(layer.trains(), kept), options);
-  if (!layer.trains()) return;
+  const std::optional<View> kept = arrays.kept(layer.tokens * layer.top_k);
+  moe_experts(x, routing, forward, arrays.placed("the output", Content::result, x), kept, options);
+  if (!kept) return;
   const bool wants_weights = layer.wants_weights && !layer.packing && !layer.fp8_weights;
-  moe_experts_backward(
-      x, routing, backward, kept, gradient_of(layer, x),
-      {if_wanted(layer.wants_x, x), weights, if_wanted(wants_weights, gate_up), if_wanted(wants_weights, down),
-       if_wanted(layer.wants_weights, gate_up_bias), if_wanted(layer.wants_weights, down_bias)},
-      options);
+  const ExpertGradients gradients{arrays.result(layer.wants_x, "x's gradient", x),
+                                  arrays.result(true, "the routing weights' gradient", weights),
+                                  arrays.result(wants_weights, "gate_up's gradient", gate_up),
+                                  arrays.result(wants_weights, "down's gradient", down),
+                                  arrays.result(layer.wants_weights, "gate_up_bias's gradient", gate_up_bias),
+                                  arrays.result(layer.wants_weights, "down_bias's gradient", down_bias)};
+  moe_experts_backward(x, routing, backward, *kept, arrays.gradient_of(x), gradients, options);
 }
 
-void call_mlp(const LayerSketch& layer, const Options& options) {
-  const View x = array_of(layer.type, {layer.tokens, layer.hidden});
-  const View up = array_of(layer.type, {layer.width, layer.hidden});
-  const View down = array_of(layer.type, {layer.hidden, layer.width});
-  const View kept = array_of(layer.type, {layer.tokens, 2 * layer.width});
+void call_mlp(const LayerSketch& layer, const Arrays& arrays, const Options& options) {
+  const View x = arrays.make("x", Content::tokens, {layer.tokens, layer.hidden});
   GatedMlp mlp{.activation = layer.gate, .recipe = layer.recipe};
-  MlpGradients gradients{if_wanted(layer.wants_x, x)};
+  MlpGradients gradients{arrays.result(layer.wants_x, "x's gradient", x)};
   if (layer.packing) {
-    mlp.packed_gate = mlp.packed_up = packed_weight(layer, 1, layer.width, layer.hidden);
-    mlp.packed_down = packed_weight(layer, 1, layer.hidden, layer.width);
+    mlp.packed_gate = arrays.packed(1, layer.width, layer.hidden);
+    mlp.packed_up = arrays.packed(1, layer.width, layer.hidden);
+    mlp.packed_down = arrays.packed(1, layer.hidden, layer.width);
   } else {
-    mlp.gate = mlp.up = up;
-    mlp.down = down;
-    if (layer.wants_weights) gradients = {gradients.x, up, up, down};
+    const View up = array_of(layer.type, {layer.width, layer.hidden});
+    const View down = array_of(layer.type, {layer.hidden, layer.width});
+    mlp.gate = arrays.placed("gate", Content::weights, up);
+    mlp.up = arrays.placed("up", Content::weights, up);
+    mlp.down = arrays.placed("down", Content::weights, down);
+    gradients.gate = arrays.result(layer.wants_weights, "gate's gradient", up);
+    gradients.up = arrays.result(layer.wants_weights, "up's gradient", up);
+    gradients.down = arrays.result(layer.wants_weights, "down's gradient", down);
   }
-  gated_mlp(x, mlp, x, if_wanted(layer.trains(), kept), options);
-  if (layer.trains()) gated_mlp_backward(x, mlp, kept, gradient_of(layer, x), gradients, options);
+  const std::optional<View> kept = arrays.kept(layer.tokens);
+  gated_mlp(x, mlp, arrays.placed("the output", Content::result, x), kept, options);
+  if (kept) gated_mlp_backward(x, mlp, *kept, arrays.gradient_of(x), gradients, options);
 }
 
 /// In training, the one call computes every gradient too.
-void call_loss(const LayerSketch& layer, const Options& options) {
-  const View x = array_of(layer.type, {layer.tokens, layer.hidden});
-  const View weight = array_of(layer.type, {layer.width, layer.hidden});
-  const std::optional<View> bias = bias_of(layer, {layer.width});
+void call_loss(const LayerSketch& layer, const Arrays& arrays, const Options& options) {
+  const View x = arrays.make("x", Content::tokens, {layer.tokens, layer.hidden});
+  const View weight = arrays.make("the weight", Content::weights, {layer.width, layer.hidden});
+  const std::optional<View> bias = arrays.bias({layer.width});
+  const LossResults results{.loss = arrays.result(true, "the loss", array_of(DType::f32, {})),
+                            .x_gradient = arrays.result(layer.wants_x, "x's gradient", x),
+                            .weight_gradient = arrays.result(layer.wants_weights, "the weight's gradient", weight),
+                            .bias_gradient = arrays.result(layer.wants_weights, "the bias's gradient", bias)};
   linear_cross_entropy(x, {.weight = weight, .bias = bias, .softcap = layer.softcap},
-                       {.target = array_of(DType::i64, {layer.tokens}), .chunk_tokens = layer.chunk_tokens},
-                       {.loss = array_of(DType::f32, {}),
-                        .x_gradient = if_wanted(layer.wants_x, x),
-                        .weight_gradient = if_wanted(layer.wants_weights, weight),
-                        .bias_gradient = if_wanted(layer.wants_weights, bias)},
-                       options);
-  if (layer.as_pytorch && layer.trains()) scale_gradient(x, array_of(DType::f32, {layer.tokens}), x, options);
+                       {.target = arrays.indices({layer.tokens}, layer.width), .chunk_tokens = layer.chunk_tokens},
+                       results, options);
+  if (!layer.as_pytorch || !layer.trains()) return;
+  const View factors = arrays.placed("the losses' gradient", Content::scales, array_of(DType::f32, {layer.tokens}));
+  scale_gradient(results.x_gradient.value_or(x), factors, arrays.placed("x's scaled gradient", Content::result, x),
+                 options);
 }
 
 }  // namespace
 
-Plans plans_of(const LayerSketch& layer, const Gpu* gpu, const Options& options) {
-  const DryRun dry(gpu);
+void call_layer(const LayerSketch& layer, const Placer& place, const Options& options) {
+  const Arrays arrays(layer, place);
   switch (layer.kind) {
     case LayerSketch::Kind::linear:
     case LayerSketch::Kind::grouped:
-      (layer.packing ? call_packed_linear : call_products)(layer, options);
-      break;
+      return (layer.packing ? call_packed_linear : call_products)(layer, arrays, options);
     case LayerSketch::Kind::experts:
-      call_experts(layer, options);
-      break;
+      return call_experts(layer, arrays, options);
     case LayerSketch::Kind::mlp:
-      call_mlp(layer, options);
-      break;
+      return call_mlp(layer, arrays, options);
     case LayerSketch::Kind::loss:
-      call_loss(layer, options);
-      break;
+      return call_loss(layer, arrays, options);
   }
+}
+
+Plans plans_of(const LayerSketch& layer, const Gpu* gpu, const Options& options) {
+  const DryRun dry(gpu);
+  call_layer(layer, without_memory, options);
   return dry.plans();
 }
 

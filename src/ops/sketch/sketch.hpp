@@ -57,6 +57,26 @@ std::vector<LayerSketch> with_each(const std::vector<LayerSketch>& layers, Field
   return result;
 }
 
+/// One of the arrays that a sketched call takes.
+struct SketchedArray {
+  enum class Content : unsigned char { tokens, weights, scales, indices, intermediate, result };
+
+  const char* name;
+  Content content;
+  View view{};                            // without memory
+  std::int64_t choices = 0;               // indices are below this
+  std::optional<PackedLayout> packing{};  // takes the place of the view
+};
+
+/// Gives an array's view its address and its device. The same layer always asks for its arrays in the same order.
+using Placer = std::function<View(const SketchedArray&)>;
+
+/// Is enough for a dry run.
+inline View without_memory(const SketchedArray& array) { return array.view; }
+
+/// Makes the calls of its forward pass and, if it trains, of its backward pass.
+void call_layer(const LayerSketch& layer, const Placer& place, const Options& options);
+
 /// Of its forward pass and, if it trains, its backward pass. Without a `gpu`, they are for the cpu back end.
 Plans plans_of(const LayerSketch& layer, const Gpu* gpu, const Options& options);
 
