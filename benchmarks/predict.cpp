@@ -37,29 +37,26 @@ Enum read_name() {
 
 /// As `raddle tune` lays it out.
 Problem read_problem() {
-  std::int64_t m = 0;
-  std::int64_t n = 0;
-  std::int64_t k = 0;
-  std::int64_t batches = 0;
-  std::string has_bias;
-  std::string a;
-  std::string type;
-  cli::ProblemFlags flags;
-  std::cin >> m >> n >> k >> a >> flags.b >> type >> flags.recipe >> flags.fast_accum >> flags.group_size >>
-      flags.zero_points >> batches >> has_bias;
-  flags.a = type + ":" + a;
-  if (!cli::to_format(flags.b)) {
-    flags.b = type + ":" + flags.b;
-    flags.group_size = "";
-  }
-  if (flags.recipe == "none" && !is_fp8(parse_name<DType>(type).value())) flags.drop_fp8();
-  cli::Workload workload = cli::parse_types(flags);
-  workload.m = m;
-  workload.n = n;
-  workload.k = k;
-  workload.batch = batches;
-  if (cli::parse_boolean("has_bias", has_bias, false)) workload.bias = {workload.d.type, cli::Order::row};
-  return cli::Target::for_planning({.device = "auto", .arch = "sm_90"}).problem(workload);
+  const auto next = [] {
+    std::string word;
+    std::cin >> word;
+    return word;
+  };
+  cli::Flags flags{{"--m", next()}, {"--n", next()}, {"--k", next()}, {"--arch", "sm_90"}};
+  const std::string a = next();
+  const std::string b = next();
+  const std::string type = next();
+  flags = flags.with({{"--A", type + ":" + a},
+                      {"--B", b},
+                      {"--recipe", next()},
+                      {"--fast_accum", next()},
+                      {"--group_size", next()},
+                      {"--zero_points", next()},
+                      {"--batch_count", next()},
+                      {"--bias", cli::to_boolean(next()).value() ? "*" : ""}});
+  if (!cli::to_format(b)) flags = flags.with({{"--B", type + ":" + b}, {"--group_size", ""}});
+  if (flags["--recipe"] == "none" && !cli::has_word("e4m3 e5m2", type)) flags = cli::without_fp8(flags);
+  return cli::Target::for_planning(flags).problem(cli::parse_workload(flags));
 }
 
 Sample read_sample(const Gpu& gpu) {

@@ -1,19 +1,9 @@
-#include <algorithm>
-#include <span>
-
-#include "cli/commands/bench_page.hpp"
 #include "cli/commands/bench_report.hpp"
 #include "cli/commands/commands.hpp"
-#include "cli/commands/report.hpp"
-#include "cli/commands/target.hpp"
-#include "cli/commands/unused_flags.hpp"
-#include "cli/input/suite.hpp"
+#include "cli/commands/settings.hpp"
+#include "cli/measure/call_operands.hpp"
 #include "cli/measure/cublaslt.hpp"
 #include "cli/measure/foreign_kernel.hpp"
-#include "cli/measure/timing.hpp"
-#include "cli/output/progress.hpp"
-#include "cli/text/text.hpp"
-#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -54,44 +44,47 @@ std::optional<Recording> find_baseline(const CublasLt& library, const Operands& 
 class Bench {
  public:
   explicit Bench(const Flags& flags)
-      : choice_(parse_choice(flags.choice)),
-        suite_(read_suite(flags.suite, flags.problem)),
-        target_(Target::for_running(flags.device, choice_.narrows())),
+      : choice_(parse_choice(flags)),
+        suite_(read_suite(flags)),
+        types_(suite_.front().workload),
+        target_(Target::for_running(flags, choice_.narrows())),
         machine_(target_.make_machine()),
-        window_(parse_window(flags.window_ms, default_window(*machine_))),
-        foreign_(*machine_, parse_boolean("--back-to-back", flags.back_to_back, false)) {}
+        window_(parse_window(flags, default_window(*machine_))),
+        foreign_(*machine_, flags.boolean("--back-to-back")) {}
 
   int run(const Flags& flags) {
     report_unused_flags(flags, target_.device());
-    check_outputs({{"--output", flags.output}, {"--report", flags.report}}, {{"suite", flags.suite.path}});
-    static_cast<void>(target_.problem(suite_.front().workload));
-    CsvWriter output("--output", flags.output, columns({suite_.front()}));
-    const bool grouped = suite_.front().workload.grouped();
+    const NamedFile csv{"--output", flags["--output"]};
+    const NamedFile page{"--report", flags["--report"]};
+    check_outputs({csv, page}, {{"suite", flags["suite"]}});
+    target_.check(types_);
+    CsvWriter output(csv, bench_columns(types_));
     describe_method();
-    if (!grouped) open_baseline();
+    if (has_baseline(types_)) open_baseline();
 
     ExitCode exit_code;
-    std::vector<BenchRow> rows;
-    print_heading(grouped, target_.device());
+    print_heading(types_, target_.device());
     Progress progress(suite_.size(), "rows");
     for (std::size_t index = 0; index < suite_.size(); ++index) {
-      if (index == rows.size()) plan_batch(rows);
-      BenchRow& row = rows[index];
+      if (index == rows_.size()) plan_batch();
+      BenchRow& row = rows_[index];
       std::string what = title_of(row.suite);
       if (row.outcome.good()) {
         what += ": " + row.run.label();
         row.outcome = attempt(*machine_, what, [&] { return measure(row); });
       }
-      output.write(columns(row), row.outcome.is_result());
+      if (row.outcome.good() && !has_reference(types_, target_.device())) row.outcome = {Disposition::not_verified};
+      output.write(cells_of(row), row.outcome.is_result());
       print_row(row);
       exit_code.count(what, row.outcome);
       progress.advance();
     }
-    const auto tuned = std::count_if(rows.begin(), rows.end(), [](const BenchRow& row) { return row.run.is_tuned(); });
-    if (tuned > 0) note("Tuned: {} of {} rows follow the file that {} names.", tuned, rows.size(), kTuningFileVariable);
-    if (baseline_) print_ratios(rows);
-    if (grouped) print_rates(rows);
-    if (!flags.report.empty()) write_page(flags, rows);
+    const auto tuned = std::ranges::count_if(rows_, &Run::is_tuned, &BenchRow::run);
+    if (tuned > 0)
+      note("Tuned: {} of {} rows follow the file that {} names.", tuned, rows_.size(), kTuningFileVariable);
+    if (cublas_ || types_.is_move()) print_ratios(rows_);
+    if (!has_baseline(types_)) print_rates(rows_);
+    if (!page.path.empty()) write_page(page, flags["suite"]);
     return exit_code.value();
   }
 
@@ -102,13 +95,14 @@ class Bench {
     say_line(notes_.emplace_back(fmt::format(format, std::forward<Values>(values)...)));
   }
 
-  [[nodiscard]] Record columns(const BenchRow& row) const {
-    Record record = bench_columns(row, target_.device());
-    record.emplace_back("window_ms", window_ > 0 ? number_cell(window_ / 1000) : "");
-    record.emplace_back("foreign_us", number_cell(foreign_.microseconds()));
-    add_packing_columns(record, row.suite.workload);
-    add_batch_and_bias_columns(record, row.suite.workload);
-    return record;
+  [[nodiscard]] Cells cells_of(const BenchRow& row) const {
+    const Workload& workload = row.suite.workload;
+    return workload_cells(workload) | suite_cells(row.suite) | run_cells(row.run) |
+           result_cells(workload, target_.device(), row.outcome, row.microseconds) |
+           Cells{{"baseline_us", row.baseline_microseconds},
+                 {"ratio", row.ratio()},
+                 {"window_ms", window_ > 0 ? window_ / 1000 : NAN},
+                 {"foreign_us", foreign_.microseconds()}};
   }
 
   void describe_method() {
@@ -120,58 +114,68 @@ class Bench {
     }
   }
 
-  void write_page(const Flags& flags, const std::vector<BenchRow>& rows) const {
+  void write_page(const NamedFile& page, const std::string& suite) const {
     // The page is passed around, so it names no folder.
-    const std::string suite = flags.suite.path.substr(flags.suite.path.rfind('/') + 1);
-    const Workload& types = suite_.front().workload;
-    BenchSetting setting{fmt::format("{}, {}", suite, input_type_text(types)), notes_, {}};
-    if (types.fp8.recipe) setting.suite += fmt::format(", {} scales", recipe_text(types));
-    if (types.fp8.sums_whole_k()) setting.suite += ", fast accumulation";
+    BenchSetting setting{
+        fmt::format("{}, {}", suite.substr(suite.rfind('/') + 1), input_type_text(types_)), notes_, {}};
+    if (!types_.is_gemm()) setting.suite += ", " + operation_text(types_);
+    if (types_.fp8.recipe) setting.suite += fmt::format(", {} scales", recipe_text(types_));
+    if (types_.fp8.sums_whole_k()) setting.suite += ", fast accumulation";
     if (machine_->is_gpu()) setting.bandwidth = target_.gpu()->dram_bytes_per_second;
-    const bool any_result = std::ranges::any_of(rows, [](const BenchRow& row) { return row.outcome.is_result(); });
-    OutputFile("--report", flags.report).write(bench_page(rows, setting), any_result);
+    OutputFile(page).write(bench_page(rows_, setting),
+                           std::ranges::any_of(rows_, &Outcome::is_result, &BenchRow::outcome));
   }
 
   /// Appends the suite's next rows, and builds their kernels.
-  void plan_batch(std::vector<BenchRow>& rows) {
-    const std::size_t count = std::min(kRowsInABatch, suite_.size() - rows.size());
-    for (const SuiteRow& suite_row : std::span(suite_).subspan(rows.size(), count)) {
-      BenchRow& row = rows.emplace_back(BenchRow{suite_row});
+  void plan_batch() {
+    const std::size_t count = std::min(kRowsInABatch, suite_.size() - rows_.size());
+    for (const SuiteRow& suite_row : std::span(suite_).subspan(rows_.size(), count)) {
+      BenchRow& row = rows_.emplace_back(BenchRow{suite_row});
       try {
         row.run = target_.best_run(suite_row.workload, choice_);
-        target_.add_kernels(precompiler_, row.run);
+        target_.add_kernels(precompiler_, row.run.plans);
       } catch (const Error& error) {
         if (!is_no_match(error)) throw;
-        row.outcome = {Disposition::not_supported, error.what()};
+        row.outcome = outcome_of(error);
       }
     }
     precompiler_.build();  // a kernel that does not compile fails in its own row
   }
 
   void open_baseline() {
-    if (const Workload& types = suite_.front().workload; !CublasLt::takes_scales(types)) {
+    if (types_.is_move()) return note("Baseline: a plain copy of the source; ratio = baseline time / our time.");
+    if (!CublasLt::takes_scales(types_)) {
       return note("Baseline: none for --recipe={}: cuBLASLt is compared only under none and tensor.",
-                  recipe_text(types));
+                  recipe_text(types_));
     }
     if (!machine_->is_gpu()) return note("Baseline: none without a GPU.");
     try {
-      baseline_.emplace(*machine_);
-      note("Baseline: cuBLASLt {}; ratio = baseline time / our time.", baseline_->version());
-      if (any_packed(suite_)) note("cuBLASLt multiplies by the packed weights' expansion, which is not timed.");
+      note("Baseline: cuBLASLt {}; ratio = baseline time / our time.", cublas_.emplace(*machine_).version());
+      if (std::ranges::none_of(suite_, [](const SuiteRow& row) { return row.workload.packing.has_value(); })) return;
+      note("cuBLASLt multiplies by the packed weights' expansion, which is not timed.");
     } catch (const Error& error) {
       if (error.kind() != Error::Kind::unavailable) throw;
       note("Baseline: none, because {}", error.what());
     }
   }
 
-  std::optional<std::string> measure(BenchRow& row) const {
-    const Operands operands(*machine_, row.suite.workload, row.run.plan->workspace_bytes);
-    std::vector<Recording> sides{record_window(operands, foreign_.before(operands.gemm(row.run.options)), window_)};
-    if (auto mismatch = operands.verify(sides[0].replay, sides[0].sets)) return mismatch;
-    if (baseline_) {
-      if (auto fastest = find_baseline(*baseline_, operands, foreign_, printable(row.suite.name))) {
-        fastest->fit_window(window_);
-        sides.push_back(std::move(*fastest));
+  Verdict measure(BenchRow& row) const {
+    std::vector<std::unique_ptr<Sets>> operands;
+    std::vector<Recording> sides;
+    const auto add_side = [&](const Workload& workload, const Run& run) {
+      const Sets& sets = *operands.emplace_back(make_operands(*machine_, workload, run.workspace_bytes()));
+      const Recording& side =
+          sides.emplace_back(record_window(sets, foreign_.before(sets.launch(run.options)), window_));
+      return sets.verify(side.replay, side.sets);
+    };
+    if (Verdict mismatch = add_side(row.suite.workload, row.run)) return mismatch;
+    if (types_.is_move()) {
+      const Workload copy = plain_copy(row.suite.workload);
+      if (Verdict mismatch = add_side(copy, target_.best_run(copy, choice_))) return mismatch;
+    } else if (cublas_) {
+      const auto& gemm = dynamic_cast<const Operands&>(*operands[0]);
+      if (auto fastest = find_baseline(*cublas_, gemm, foreign_, printable(row.suite.name))) {
+        sides.emplace_back(std::move(*fastest)).fit_window(window_);
       }
     }
     const int rounds = machine_->is_gpu() ? rounds_lasting(sides, kTotalMicroseconds, kLeastRounds) : 1;
@@ -183,11 +187,13 @@ class Bench {
 
   Choice choice_;
   std::vector<SuiteRow> suite_;
+  const Workload& types_;  // the first row's
+  std::vector<BenchRow> rows_;
   Target target_;
   std::unique_ptr<Machine> machine_;
   double window_;
   ForeignKernel foreign_;
-  std::optional<CublasLt> baseline_;
+  std::optional<CublasLt> cublas_;
   Precompiler precompiler_;
   std::vector<std::string> notes_{target_.description()};
 };

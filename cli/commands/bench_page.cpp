@@ -1,53 +1,54 @@
-#include "cli/commands/bench_page.hpp"
-
-#include <algorithm>
 #include <limits>
 
-#include "cli/output/markup.hpp"
-#include "cli/pictures/charts.hpp"
-#include "cli/pictures/svg.hpp"
+#include "cli/commands/bench_report.hpp"
+#include "cli/pictures/pictures.hpp"
 
 namespace raddle::detail::cli {
 namespace {
 
 constexpr double kLeastReach = 1.5;  // so that noise does not look large
 
-constexpr const char* kStyle = R"(
-body { font: 14px/1.5 Helvetica, Arial, sans-serif; background: white; max-width: 920px; margin: 32px auto;
-       padding: 0 16px; overflow-wrap: anywhere }
-h1 { font-size: 24px } h2 { font-size: 18px; margin: 36px 0 4px } h3 { font-size: 14px; margin: 16px 0 0 }
-p { margin: 2px 0 } svg { max-width: 100%; height: auto } .wide { overflow-x: auto; margin-top: 8px }
-table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; white-space: nowrap }
-th, td { padding: 3px 16px 3px 0; text-align: left } .number { text-align: right }
+constexpr char kStyle[] = R"(
+body {{ font: 14px/1.5 Helvetica, Arial, sans-serif; color: {}; background: white; max-width: 920px; margin: 32px auto;
+        padding: 0 16px; overflow-wrap: anywhere }}
+h1 {{ font-size: 24px }} h2 {{ font-size: 18px; margin: 36px 0 4px }} h3 {{ font-size: 14px; margin: 16px 0 0 }}
+p {{ margin: 2px 0 }} svg {{ max-width: 100%; height: auto }} .wide {{ overflow-x: auto; margin-top: 8px }}
+table {{ border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; white-space: nowrap }}
+tr {{ border-bottom: 1px solid {} }} th, td {{ padding: 3px 16px 3px 0; text-align: left }} .number {{ text-align: right }}
+.good {{ color: {}; font-weight: bold }} .bad {{ color: {}; font-weight: bold }}
 )";
 
 struct Cell {
+  const char* heading;
   std::string text;
-  const char* style = "";
+  std::string_view style{};
 };
 
-/// A column's heading lies as its first cell does.
-void add_table(std::string& page, std::initializer_list<const char*> names,
-               const std::vector<std::vector<Cell>>& rows) {
-  page += R"(<div class="wide"><table><tr>)";
-  std::size_t column = 0;
-  for (const char* name : names) {
-    const bool number = std::string_view(rows.front()[column++].style).starts_with("number");
-    add_line(page, R"(<th class="{}">{}</th>)", number ? "number" : "", name);
+Xml& add_table(Xml& body) { return add(add(body, "div", "", {{"class", "wide"}}), "table"); }
+
+/// The first row brings the headings, which lie as its cells do.
+void add_row(Xml& table, std::initializer_list<Cell> cells) {
+  if (table.empty()) {
+    Xml& headings = add(table, "tr");
+    for (const Cell& cell : cells)
+      add(headings, "th", cell.heading, {{"class", split(cell.style, ' ')[0] == "number" ? "number" : ""}});
   }
-  for (const std::vector<Cell>& row : rows) {
-    page += "</tr>\n<tr>";
-    for (const Cell& entry : row) page += fmt::format(R"(<td class="{}">{}</td>)", entry.style, escaped(entry.text));
-  }
-  page += "</tr></table></div>\n";
+  Xml& row = add(table, "tr");
+  for (const Cell& cell : cells) add(row, "td", cell.text, {{"class", cell.style}});
 }
 
-Cell number(Figure value, int decimals) { return {cell(value, decimals), "number"}; }
-Cell count(std::size_t value) { return {std::to_string(value), "number"}; }
+void add_section(Xml& body, const char* heading, const char* note) {
+  add(body, "h2", heading);
+  add(body, "p", note);
+}
 
-Cell speed_up(Figure value) {
-  if (!value) return {"-", "number"};
-  return {cell(value, 3) + "×", *value < 1 ? "number bad" : "number good"};
+Cell number(const char* heading, Figure value, int decimals = 0) {
+  return {heading, figure_text(value, decimals), "number"};
+}
+
+Cell speed_up(const char* heading, Figure value) {
+  if (!value) return {heading, "-", "number"};
+  return {heading, figure_text(value, 3) + "×", *value < 1 ? "number bad" : "number good"};
 }
 
 std::string class_name(const BenchRow& row) {
@@ -55,114 +56,105 @@ std::string class_name(const BenchRow& row) {
 }
 
 std::string describe(const BenchRow& row) {
-  return fmt::format("{}: {}, {} µs{}", row.suite.name, shape_text(row.suite.workload), cell(row.microseconds, 2),
+  return fmt::format("{}: {}, {} µs{}", row.suite.name, shape_text(row.suite.workload),
+                     figure_text(row.microseconds, 2),
                      row.baseline_microseconds ? fmt::format(" (baseline {:.2f} µs)", *row.baseline_microseconds) : "");
 }
 
-void add_summary(std::string& page, const std::vector<Rows>& classes) {
-  std::vector<std::vector<Cell>> table;
-  for (const Rows& all : classes) {
-    const Rows known = measured(all, ratio);
-    const auto losses = static_cast<std::size_t>(
-        std::count_if(known.begin(), known.end(), [](const BenchRow* row) { return ratio(*row) < 1.0; }));
-    const BenchRow* worst = worst_of(known);
-    table.push_back({{class_name(*all.front())},
-                     count(all.size()),
-                     count(known.size() - losses),
-                     count(losses),
-                     speed_up(geometric_mean(known, ratio)),
-                     speed_up(worst != nullptr ? ratio(*worst) : std::nullopt),
-                     {worst != nullptr ? worst->suite.name : ""}});
+void add_summary(Xml& table, const std::vector<BenchClass>& classes) {
+  for (const BenchClass& all : classes) {
+    const BenchClass known = all.measured(&BenchRow::ratio);
+    const auto losses = std::ranges::count_if(known.rows, [](const BenchRow* row) { return row->ratio() < 1.0; });
+    const BenchRow* worst = known.worst();
+    add_row(table, {{"class", class_name(*all.rows[0])},
+                    number("rows", all.rows.size()),
+                    number("wins", std::ssize(known.rows) - losses),
+                    number("losses", losses),
+                    speed_up("geometric mean", known.geometric_mean(&BenchRow::ratio)),
+                    speed_up("worst", worst != nullptr ? worst->ratio() : std::nullopt),
+                    {"worst row", worst != nullptr ? worst->suite.name : ""}});
   }
-  add_table(page, {"class", "rows", "wins", "losses", "geometric mean", "worst", "worst row"}, table);
 }
 
 /// Each class has its own scale of ratios, so that one's large wins do not shrink another's losses. Rates share one.
-void add_bars(std::string& page, const std::vector<Rows>& classes, bool compared) {
-  const auto figure = compared ? ratio : tflops;
+void add_bars(Xml& body, const std::vector<BenchRow>& rows, bool compared) {
   double fastest = std::numeric_limits<double>::min();
-  for (const Rows& all : classes) {
-    for (const BenchRow* row : all) fastest = std::max(fastest, tflops(*row).value_or(0));
-  }
-  for (const Rows& all : classes) {
-    double reach = compared ? kLeastReach : fastest;
-    for (const BenchRow* row : measured(all, figure)) {
-      const double value = figure(*row).value_or(1);
-      reach = std::max({reach, value, compared ? 1 / value : 0});
-    }
+  for (const BenchRow& row : rows) fastest = std::max(fastest, row.tflops().value_or(0));
+  for (const BenchClass& all : by_class_and_pass(rows)) {
+    double reach = kLeastReach;
     std::vector<Bar> bars;
-    for (const BenchRow* row : all) {
+    for (const BenchRow* row : all.rows) {
+      const Figure figure = compared ? row->ratio() : row->tflops();
       const char* missing = row->outcome.good() ? "no baseline" : disposition_name(row->outcome.disposition);
-      bars.push_back({row->suite.name, figure(*row), figure(*row) ? describe(*row) : missing});
+      bars.push_back({row->suite.name, figure, figure ? describe(*row) : missing});
+      if (figure > 0.0) reach = std::max({reach, *figure, 1 / *figure});
     }
-    add_line(page, "<h3>{}</h3>", escaped(class_name(*all.front())));
-    page += compared ? ratio_chart(bars, reach) : rate_chart(bars, reach);
+    add(body, "h3", class_name(*all.rows[0]));
+    body.push_back((compared ? ratio_chart(bars, reach) : rate_chart(bars, fastest)).front());
   }
 }
 
-void add_roofline(std::string& page, const std::vector<BenchRow>& rows, std::optional<double> bandwidth) {
+void add_roofline(Xml& body, const std::vector<BenchRow>& rows, Figure bandwidth) {
   std::vector<RooflinePoint> points;
   for (const BenchRow& row : rows) {
-    const double rate = tflops(row).value_or(0);
+    const double rate = row.tflops().value_or(0);
     if (rate <= 0) continue;
-    points.push_back({class_name(row), describe(row), 1000 * rate / gbps(row).value_or(1), rate,
-                      ratio(row) ? Figure(rate / ratio(row).value_or(1)) : std::nullopt});
+    points.push_back({class_name(row), describe(row), 1000 * rate / row.gbps().value_or(1), rate,
+                      row.ratio() ? Figure(rate / row.ratio().value_or(1)) : std::nullopt});
   }
   if (points.empty()) return;
-  add_line(page, "<h2>Roofline</h2>\n<p>Each operand counts as moved once.</p>");
-  page += roofline_chart(points, bandwidth);
+  add_section(body, "Roofline", "Each operand counts as moved once.");
+  body.push_back(roofline_chart(points, bandwidth).front());
 }
 
-void add_rows(std::string& page, const std::vector<BenchRow>& rows) {
-  std::vector<std::vector<Cell>> table;
+void add_rows(Xml& table, const std::vector<BenchRow>& rows) {
   for (const BenchRow& row : rows) {
     const Outcome& outcome = row.outcome;
-    Cell kernel{row.run.assembly ? row.run.label() : ""};
-    if (!outcome.good()) kernel = {fmt::format("{}: {}", disposition_name(outcome.disposition), outcome.reason), "bad"};
-    table.push_back({{class_name(row)},
-                     {row.suite.name},
-                     {shape_text(row.suite.workload)},
-                     number(row.microseconds, 2),
-                     number(row.baseline_microseconds, 2),
-                     speed_up(ratio(row)),
-                     number(tflops(row), 1),
-                     number(gbps(row), 0),
-                     kernel});
+    Cell kernel{"kernel", row.run.plans.empty() ? "" : row.run.label()};
+    if (!outcome.good())
+      kernel = {"kernel", fmt::format("{}: {}", disposition_name(outcome.disposition), outcome.reason), "bad"};
+    add_row(table, {{"class", class_name(row)},
+                    {"name", row.suite.name},
+                    {"M×N×K", shape_text(row.suite.workload)},
+                    number("µs", row.microseconds, 2),
+                    number("baseline µs", row.baseline_microseconds, 2),
+                    speed_up("speed-up", row.ratio()),
+                    number("TFLOP/s", row.tflops(), 1),
+                    number("GB/s", row.gbps()),
+                    kernel});
   }
-  add_line(page, "<h2>Rows</h2>");
-  add_table(page, {"class", "name", "M×N×K", "µs", "baseline µs", "speed-up", "TFLOP/s", "GB/s", "kernel"}, table);
 }
 
 }  // namespace
 
 std::string bench_page(const std::vector<BenchRow>& rows, const BenchSetting& setting) {
-  const std::string title = escaped("raddle bench: " + setting.suite);
-  std::string page;
-  add_line(page, R"(<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8"/><meta name="viewport" content="width=device-width"/>
-<title>{0}</title>
-<style>{1}body {{ color: {2} }} tr {{ border-bottom: 1px solid {3} }}
-.good {{ color: {4}; font-weight: bold }} .bad {{ color: {5}; font-weight: bold }}</style>
-</head><body><h1>{0}</h1>)",
-           title, kStyle, kInk, kRule, kGood, kBad);
-  for (const std::string& note : setting.notes) add_line(page, "<p>{}</p>", escaped(note));
-  const auto faults = std::count_if(rows.begin(), rows.end(), [](const BenchRow& row) { return !row.outcome.good(); });
-  if (faults > 0) add_line(page, R"(<p class="bad">{} of {} rows did not pass.</p>)", faults, rows.size());
+  const std::string title = "raddle bench: " + setting.suite;
+  Xml document;
+  Xml& html = add(document, "html", "", {{"lang", "en"}});
+  Xml& head = add(html, "head");
+  add(head, "meta", "", {{"charset", "utf-8"}});
+  add(head, "meta", "", {{"name", "viewport"}, {"content", "width=device-width"}});
+  add(head, "title", title);
+  add(head, "style", fmt::format(kStyle, kInk, kRule, kGood, kBad));
+  Xml& body = add(html, "body");
+  add(body, "h1", title);
+  for (const std::string& note : setting.notes) add(body, "p", note);
+  const auto faults = std::ranges::count_if(rows, [](const BenchRow& row) { return !row.outcome.good(); });
+  if (faults > 0) add(body, "p", fmt::format("{} of {} rows did not pass.", faults, rows.size()), {{"class", "bad"}});
 
-  const std::vector<Rows> classes = by_class_and_pass(rows);
-  const bool compared = std::any_of(rows.begin(), rows.end(), ratio);
+  const bool compared = std::ranges::any_of(rows, [](const BenchRow& row) { return row.ratio().has_value(); });
   if (compared) {
-    add_line(page,
-             "<h2>Speed-ups</h2>\n<p>The baseline's time over raddle's. Bars to the left are losses. Each class has "
-             "its own scale.</p>");
-    add_summary(page, classes);
+    add_section(body, "Speed-ups",
+                "The baseline's time over raddle's. Bars to the left are losses. Each class has its own scale.");
+    add_summary(add_table(body), by_class_and_pass(rows));
   } else {
-    add_line(page, "<h2>Rates</h2>\n<p>There is no baseline, so there are no speed-ups.</p>");
+    add_section(body, "Rates", "There is no baseline, so there are no speed-ups.");
   }
-  add_bars(page, classes, compared);
-  add_roofline(page, rows, setting.bandwidth);
-  add_rows(page, rows);
-  return page + "</body></html>\n";
+  add_bars(body, rows, compared);
+  add_roofline(body, rows, setting.bandwidth);
+  add(body, "h2", "Rows");
+  add_rows(add_table(body), rows);
+  return "<!DOCTYPE html>\n" + markup(document);
 }
 
 }  // namespace raddle::detail::cli

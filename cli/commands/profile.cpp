@@ -1,75 +1,80 @@
-#include <algorithm>
-#include <exception>
-#include <map>
-
 #include "cli/commands/commands.hpp"
-#include "cli/commands/profile_columns.hpp"
 #include "cli/commands/profile_files.hpp"
-#include "cli/commands/profile_settings.hpp"
-#include "cli/commands/requests.hpp"
 #include "cli/commands/selection.hpp"
-#include "cli/input/moves.hpp"
-#include "cli/measure/operands.hpp"
-#include "cli/output/progress.hpp"
-#include "cli/text/text.hpp"
-#include "src/internal/host.hpp"
+#include "cli/commands/settings.hpp"
+#include "cli/measure/call_operands.hpp"
 
 namespace raddle::detail::cli {
 namespace {
 
-/// The outcome of a problem that could not be planned.
-Outcome outcome_of(const Error& error) {
-  if (error.kind() == Error::Kind::invalid_argument) return {Disposition::invalid_problem, error.what()};
-  const bool unsupported = is_no_match(error) || error.kind() == Error::Kind::unsupported_type;
-  return {unsupported ? Disposition::not_supported : Disposition::failed, error.what()};
+struct ProfileRow {
+  std::size_t problem = 0;  // counted from 1
+  const Flags& flags;       // of its sweep
+  Workload workload;
+  Choice choice;
+  Run run{};
+  Outcome outcome{};
+  std::optional<Timing> timing{};
+  std::optional<Timing> copy_timing{};  // beside a move
+};
+
+Figure microseconds_of(const std::optional<Timing>& timing) {
+  return timing ? Figure(timing->microseconds) : std::nullopt;
 }
 
-std::string speed_text(const ProfileRow& row) {
-  if (!row.timing) return "";
-  const double microseconds = row.timing->microseconds;
-  const std::string spread =
-      row.timing->deviation ? fmt::format(" +-{:.1f}%", 100 * *row.timing->deviation / microseconds) : "";
-  if (row.device.kind != Device::Kind::cuda)
-    return fmt::format(" {:10.3f} ms host time{}", microseconds / 1000, spread);
-  return fmt::format(" {:9.2f} us{:<8} {:6.1f} TFLOP/s {:5.0f} GB/s", microseconds, spread,
-                     teraflops(row.workload, microseconds), gigabytes_a_second(row.workload, microseconds));
-}
-
-std::string packing_text(const Workload& workload) {
+std::string problem_text(const Workload& workload) {
+  std::string text = fmt::format("{}, A {}", shape_text(workload), tensor_text(workload.a, workload.tf32));
+  if (!workload.is_gemm()) text = fmt::format("{} {}", operation_text(workload), text);
+  if (!workload.is_move()) text += ", B " + b_text(workload);
+  if (workload.operation->takes("--D")) text += ", D " + tensor_text(workload.d);
+  if (workload.operation->takes("--block")) text += ", blocks of " + block_text(workload.block);
   const std::optional<PackedLayout> layout = weight_layout(workload);
-  if (!layout) return "";
-  return fmt::format(", groups of {}{}", layout->group_size, layout->has_zeros ? " with zero points" : "");
+  if (layout) text += fmt::format(", groups of {}{}", layout->group_size, layout->has_zeros ? " with zero points" : "");
+  return text;
+}
+
+std::string speed_text(const ProfileRow& row, Device device) {
+  if (!row.timing) return "";
+  const auto [microseconds, deviation, calls] = *row.timing;
+  const double rate = gigabytes_a_second(row.workload, microseconds);
+  if (row.copy_timing && rate > 0) {
+    const double copy = gigabytes_a_second(plain_copy(row.workload), row.copy_timing->microseconds);
+    return fmt::format(" {:9.2f} us {:7.4g} GB/s, {:3.0f}% of a plain copy's {:.4g}", microseconds, rate,
+                       100 * rate / copy, copy);
+  }
+  const std::string spread = deviation ? fmt::format(" +-{:.1f}%", 100 * *deviation / microseconds) : "";
+  if (device.kind != Device::Kind::cuda) return fmt::format(" {:10.3f} ms host time{}", microseconds / 1000, spread);
+  return fmt::format(" {:9.2f} us{:<8} {:6.1f} TFLOP/s {:5.0f} GB/s", microseconds, spread,
+                     teraflops(row.workload, microseconds), rate);
 }
 
 class Profiler {
  public:
-  Profiler(const Flags& flags, const Requests& requests)
-      : mode_(parse_mode(flags.mode)),
-        target_(launches(mode_) ? Target::for_running(flags.device, requests.narrows(), true)
-                                : Target::for_planning(flags.device, requests.narrows())),
-        settings_(flags, target_.device()),
-        requests_(requests.on(target_)),
-        machine_(launches(mode_) ? target_.make_machine(filling_for(mode_)) : nullptr) {
+  explicit Profiler(const Flags& flags)
+      : requests_(read_requests(flags)),
+        mode_(parse_mode(flags)),
+        target_(launches(mode_) ? Target::for_running(flags, narrows(requests_), true)
+                                : Target::for_planning(flags, narrows(requests_))),
+        settings_(flags, target_.device()) {
+    report_unused_flags(flags, target_.device());
+    settle_cutlass_kernels(requests_, target_);
+    // A trace shows no kernels but the call's.
+    if (launches(mode_)) machine_ = target_.make_machine(mode_ == Mode::trace ? Filling::from_host : Filling::in_place);
     require_a_valid_problem();
-    const ProfileRow blank{.workload = requests_.front().sweeps.front()[0], .device = {}};
     std::vector<NamedFile> inputs;
-    inputs.reserve(requests_.size());
-    for (const Request& request : requests_)
-      inputs.push_back({"--problem-sizes-file", request.flags.problem_sizes_file});
-    files_.emplace(flags, operation_name(blank.workload), profile_columns(blank, {}), std::move(inputs));
+    for (const Request& request : requests_) {
+      inputs.push_back({"--problem-sizes-file", request.sweeps[0].flags()["--problem-sizes-file"]});
+      problems_ += request.size;
+    }
+    files_.emplace(flags, requests_[0].sweeps[0][0], std::move(inputs));
   }
 
   int run() {
-    std::size_t problems = 0;
-    for (const Request& request : requests_) problems += request.size();
-    Progress progress(problems, "problems");
-    std::size_t number = 0;
-    for (const Request& request : requests_) {
-      for (std::size_t index = 0, size = request.size(); index < size; ++index) {
-        ++number;
+    Progress progress(problems_, "problems");
+    for (std::size_t number = 1; const Request& request : requests_) {
+      for (std::size_t index = 0; index < request.size; ++index, ++number) {
         for (const Sweep& sweep : request.sweeps) {
-          if (index < sweep.size())
-            profile({number, sweep[index], target_.device(), sweep.choice(index)}, request.flags);
+          if (index < sweep.size()) profile({number, sweep.flags(), sweep[index], sweep.choice(index)});
         }
         progress.advance();
       }
@@ -83,10 +88,9 @@ class Profiler {
     std::exception_ptr refusal;
     for (const Request& request : requests_) {
       for (const Sweep& sweep : request.sweeps) {
-        for (const std::size_t index : sweep.firsts_of_types()) {
+        for (const std::size_t index : sweep.corners(false)) {
           try {
-            static_cast<void>(target_.problem(sweep[index]));
-            return;
+            return target_.check(sweep[index]);
           } catch (const Error&) {
             if (!refusal) refusal = std::current_exception();
           }
@@ -96,82 +100,114 @@ class Profiler {
     std::rethrow_exception(refusal);
   }
 
-  void profile(ProfileRow row, const ProblemFlags& flags) {
-    const Workload& workload = row.workload;
-    if (settings_.verbose) {
-      say("Problem {}: {}, A {}, B {}, D {}{}", row.problem, shape_text(workload),
-          tensor_text(workload.a, workload.tf32), b_text(workload), tensor_text(workload.d), packing_text(workload));
-    }
+  void profile(ProfileRow row) {
+    if (settings_.verbose) say("Problem {}: {}", row.problem, problem_text(row.workload));
     std::vector<Run> runs;
     try {
-      runs = selected_runs(target_, workload, row.choice);
+      runs = selected_runs(target_, row.workload, row.choice);
     } catch (const Error& error) {
       if (error.kind() == Error::Kind::unavailable) throw;
       row.outcome = outcome_of(error);
-      return report(row, flags);
+      return report(row);
     }
     build(runs);
 
-    std::size_t workspace_bytes = 0;
-    for (const Run& run : runs) workspace_bytes = std::max(workspace_bytes, run.plan->workspace_bytes);
-    std::optional<Operands> operands;
+    const std::size_t workspace_bytes = std::ranges::max(runs, {}, &Run::workspace_bytes).workspace_bytes();
+    std::unique_ptr<Sets> operands;
     Progress progress(runs.size(), "kernels");
     for (const Run& run : runs) {
       row.run = run;
       row.timing.reset();
-      const Precompiler::Built& built = built_[run.kernel()];
-      row.registers = built.diagnosis.registers;
-      if (!built.compiled()) {
-        row.outcome = {Disposition::failed, built.diagnosis.faults.front()};
+      if (const auto failure = precompiler_.failure(run.plans)) {
+        row.outcome = {Disposition::failed, *failure};
       } else if (!launches(mode_)) {
         row.outcome = {Disposition::not_run};
       } else {
         if (settings_.announce) say("  running {}", run.label());
         row.outcome = attempt(*machine_, run.label(), [&] {
-          if (!operands) operands.emplace(*machine_, workload, workspace_bytes, settings_.verify);
-          const auto check = [&](const Work& work, SetRange sets) { return operands->verify(work, sets); };
-          return settings_.measure(*operands, operands->gemm(run.options), check, row.timing);
+          if (!operands) operands = make_operands(*machine_, row.workload, workspace_bytes, settings_.verify);
+          const Verdict mismatch = settings_.measure(*operands, operands->launch(run.options), row.timing);
+          return mismatch || !row.workload.is_move() || !settings_.time ? mismatch : measure_plain_copy(row);
         });
-        if (row.outcome.good() && !settings_.verify) row.outcome.disposition = Disposition::not_verified;
+        const bool verified = settings_.verify && has_reference(row.workload, target_.device());
+        if (row.outcome.good() && !verified) row.outcome.disposition = Disposition::not_verified;
       }
-      report(row, flags);
+      report(row);
       progress.advance();
     }
   }
 
-  void build(const std::vector<Run>& runs) {
-    if (mode_ == Mode::enumerate || target_.device().kind != Device::Kind::cuda) return;
-    for (const Run& run : runs) {
-      if (launches(mode_)) target_.add_kernels(precompiler_, run);
-      if (const GemmLaunch* step = run.gemm_launch()) precompiler_.add(step->kernel);
-    }
-    for (const Precompiler::Built& kernel : precompiler_.build()) built_[kernel.name] = kernel;
+  Verdict measure_plain_copy(ProfileRow& row) const {
+    const Workload copy = plain_copy(row.workload);
+    const Run run = target_.best_run(copy, row.choice);
+    const CallOperands operands(*machine_, copy, run.workspace_bytes(), settings_.verify);
+    return settings_.measure(operands, operands.launch(run.options), row.copy_timing);
   }
 
-  void report(const ProfileRow& row, const ProblemFlags& flags) {
-    const std::string what = row.run.assembly ? row.run.label() : shape_text(row.workload);
-    files_->write(row.problem, what, row.outcome, profile_columns(row, flags));
-    if (settings_.verbose) say("  {}{}  {}", disposition_name(row.outcome.disposition), speed_text(row), what);
+  void build(const std::vector<Run>& runs) {
+    if (mode_ == Mode::enumerate || target_.device().kind != Device::Kind::cuda) return;
+    for (const Run& run : runs)
+      launches(mode_) ? target_.add_kernels(precompiler_, run.plans) : precompiler_.add(run.plans);
+    precompiler_.build();
+  }
+
+  [[nodiscard]] Cells cells_of(const ProfileRow& row) const {
+    const Choice& choice = row.choice;
+    const double copy_microseconds = microseconds_of(row.copy_timing).value_or(NAN);
+    Cells cells{{"Problem", row.problem},
+                {"Provider", "raddle"},
+                {"runtime_input_datatype_a", "invalid"},
+                {"runtime_input_datatype_b", "invalid"},
+                {"enable_sm90_mixed_dtype_shuffle_test", false},
+                {"problem-sizes", row.flags["--problem-sizes"]},
+                {"problem-sizes-file", row.flags["--problem-sizes-file"]},
+                {"dist", row.flags["--dist"]},
+                {"sm_limit", choice.options.sm_limit},
+                {"batch_invariant", choice.options.batch_invariant},
+                {"iterations", row.timing ? Text(row.timing->calls) : Text()},
+                {"runtime_stddev", row.timing ? row.timing->deviation.value_or(NAN) / 1000 : NAN},
+                {"copy_us", copy_microseconds},
+                {"copy_gbps", row.copy_timing ? gigabytes_a_second(plain_copy(row.workload), copy_microseconds) : NAN}};
+    if (row.run.plans.empty()) {
+      // A skipped row has what was asked for, so that it can be run again.
+      cells["Operation"] = joined(choice.kernels, ",");
+      for (const Filter& filter : choice.filters) cells[filter.column] = filter.text;
+      cells.merge(schedule_cells(choice.options.schedule));
+    } else if (const int registers = precompiler_.diagnosis(row.run.kernel()).registers; registers > 0) {
+      cells["registers"] = registers;
+    }
+    return std::move(cells) | workload_cells(row.workload) | run_cells(row.run) |
+           result_cells(row.workload, target_.device(), row.outcome, microseconds_of(row.timing));
+  }
+
+  void report(const ProfileRow& row) {
+    const Workload& workload = row.workload;
+    const std::string what = row.run.assembly     ? row.run.label()
+                             : workload.is_gemm() ? shape_text(workload)
+                                                  : problem_text(workload);
+    files_->write(fmt::format("Problem {}: {}", row.problem, what), row.outcome, cells_of(row));
+    if (settings_.verbose) {
+      say("  {}{}  {}", disposition_name(row.outcome.disposition), speed_text(row, target_.device()),
+          row.run.plans.empty() ? what : row.run.label());
+    }
     exit_code_.count(what, row.outcome);
   }
 
+  std::vector<Request> requests_;
+  std::size_t problems_ = 0;
   Mode mode_;
   Target target_;
   ProfileSettings settings_;
-  std::vector<Request> requests_;
   std::unique_ptr<Machine> machine_;  // null unless anything runs
   std::optional<ProfileFiles> files_;
   Precompiler precompiler_;
-  std::map<std::string, Precompiler::Built> built_;  // by name; blank for those that NVRTC did not see
   ExitCode exit_code_;
 };
 
 }  // namespace
 
 int profile_command(const Flags& flags) {
-  if (parse_boolean("--device-info", flags.device_info, false)) return describe_devices(flags.device);
-  if (is_move(flags.problem)) return profile_moves(flags);
-  return Profiler(flags, Requests(flags)).run();
+  return flags.boolean("--device-info") ? describe_devices(flags) : Profiler(flags).run();
 }
 
 }  // namespace raddle::detail::cli

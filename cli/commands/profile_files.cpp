@@ -1,9 +1,6 @@
 #include "cli/commands/profile_files.hpp"
 
-#include <algorithm>
-#include <utility>
-
-#include "cli/text/text.hpp"
+#include "cli/output/xml.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -25,37 +22,72 @@ std::string profile_path(std::string_view output, std::string_view operation) {
   return output.empty() ? "" : fmt::format("{}.{}.csv", cut_at(output, ".csv"), operation);
 }
 
-ProfileFiles::ProfileFiles(const Flags& flags, std::string_view operation, const Record& header,
-                           std::vector<NamedFile> inputs)
-    : tags_(parse_tags(flags.tags)) {
-  for (const auto& tag : tags_) {
-    if (std::any_of(header.begin(), header.end(), [&](const auto& column) { return column.first == tag.first; })) {
-      throw UsageError("--tags has the key {}, which is already a column", quoted_text(tag.first));
+ProfileFiles::ProfileFiles(const Flags& flags, const Workload& workload, std::vector<NamedFile> inputs)
+    : tags_text_(printable(flags["--tags"])), suite_("raddle." + operation_text(workload)) {
+  const Columns own = profile_columns(workload);
+  for (const std::string_view item : flags.has("--tags") ? split(tags_text_, ',') : Columns()) {
+    const std::size_t colon = item.find(':');
+    const std::string_view key = columns_.emplace_back(trim(item.substr(0, colon)));
+    if (colon == std::string_view::npos || key.empty() || !tags_.emplace(key, trim(item.substr(colon + 1))).second) {
+      throw UsageError("--tags has the item {}, but each must be key:value, with a key of its own", quoted_text(item));
     }
+    if (std::ranges::count(own, key) > 0)
+      throw UsageError("--tags has the key {}, which is already a column", quoted_text(key));
   }
-  const std::string csv = profile_path(flags.output, operation);
-  const std::string junit = junit_path(flags.junit_output, operation);
-  inputs.push_back({"--problem-sizes-file", flags.problem.problem_sizes_file});
-  inputs.push_back({"--kernels-file", flags.choice.kernels_file});
-  inputs.push_back({"--testlist-file", flags.choice.testlist_file});
-  check_outputs({{"--output", csv}, {"--junit-output", junit}}, std::move(inputs));
-  output_.emplace("--output", csv, tagged(header), parse_boolean("--append", flags.append, false));
-  if (!junit.empty()) junit_.emplace("--junit-output", junit, fmt::format("raddle.{}", operation));
+  columns_.insert(columns_.end(), own.begin(), own.end());
+
+  const NamedFile csv{"--output", profile_path(flags["--output"], operation_text(workload))};
+  const NamedFile junit{"--junit-output", junit_path(flags["--junit-output"], operation_text(workload))};
+  for (const FlagName name : std::array<FlagName, 3>{"--problem-sizes-file", "--kernels-file", "--testlist-file"}) {
+    inputs.push_back({name.flag->name, flags[name]});
+  }
+  check_outputs({csv, junit}, std::move(inputs));
+  output_.emplace(csv, columns_, flags.boolean("--append"));
+  if (junit.path.empty()) return;
+  junit_.emplace(junit);
+  junit_end_ = junit_head().size();
+  append_to_junit("", false);
 }
 
-void ProfileFiles::write(std::size_t problem, std::string_view what, const Outcome& outcome, const Record& columns) {
-  const Record record = tagged(columns);
-  if (output_) output_->write(record, outcome.is_result());
+void ProfileFiles::write(std::string_view name, const Outcome& outcome, Cells cells) {
+  cells = std::move(cells) | tags_;
+  output_->write(cells, outcome.is_result());
   if (!junit_) return;
   const auto now = std::chrono::steady_clock::now();
-  junit_->write(fmt::format("Problem {}: {}", problem, what), outcome,
-                std::chrono::duration<double>(now - std::exchange(last_row_, now)).count(), record);
+  const std::chrono::duration<double> time = now - std::exchange(last_row_, now);
+  Xml document;
+  Xml& test = add(document, "testcase", "",
+                  {{"classname", suite_}, {"name", name}, {"time", fmt::format("{:.3f}", time.count())}});
+  const auto mark = [&](const char* tag, std::size_t& count) {
+    ++count;
+    add(test, tag, "", {{"message", outcome.reason.empty() ? disposition_name(outcome.disposition) : outcome.reason}});
+  };
+  auto& [tests, failures, errors, skipped] = counts_;
+  ++tests;
+  if (outcome.disposition == Disposition::incorrect) mark("failure", failures);
+  if (outcome.disposition == Disposition::failed) mark("error", errors);
+  if (outcome.disposition == Disposition::not_run || outcome.skipped()) mark("skipped", skipped);
+  std::string& lines = add(test, "system-out").data();
+  for (const std::string_view column : columns_) {
+    if (!cells[column].text.empty()) lines += fmt::format("{}={}\n", column, printable(cells[column].text));
+  }
+  append_to_junit(markup(document), outcome.is_result());
 }
 
-Record ProfileFiles::tagged(const Record& columns) const {
-  Record record(tags_.begin(), tags_.end());
-  record.insert(record.end(), columns.begin(), columns.end());
-  return record;
+/// Padded, so that it can be written over as the counts grow.
+std::string ProfileFiles::junit_head() const {
+  const auto [tests, failures, errors, skipped] = counts_;
+  return fmt::format(
+      "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuite name=\"{}\" {:<80}>\n", suite_,
+      fmt::format(R"(tests="{}" failures="{}" errors="{}" skipped="{}")", tests, failures, errors, skipped));
+}
+
+void ProfileFiles::append_to_junit(const std::string& text, bool is_result) {
+  junit_->seek(junit_end_);
+  junit_->write(text + "</testsuite>\n", is_result);
+  junit_end_ += text.size();
+  junit_->seek(0);
+  junit_->write(junit_head(), false);
 }
 
 }  // namespace raddle::detail::cli

@@ -1,12 +1,9 @@
 #include "cli/commands/selection.hpp"
 
-#include <algorithm>
-#include <set>
+#include <boost/algorithm/string/replace.hpp>
 
-#include "cli/commands/kernel_columns.hpp"
+#include "cli/commands/columns.hpp"
 #include "cli/input/cutlass_kernel.hpp"
-#include "cli/text/text.hpp"
-#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -15,28 +12,27 @@ constexpr int kMostStages = 12;
 constexpr int kLeastStages = 2;
 
 /// Automatic stages are those of the catalogue's kernel, if it has one, and otherwise as many as fit.
-std::string equivalent_pattern(const CutlassKernel& kernel, const ProblemFlags& flags, const Target& target) {
-  if (kernel.stages != 0) return kernel.pattern(std::to_string(kernel.stages));
+void settle_stages(Sweep& sweep, const Target& target) {
+  const std::string pattern = sweep.flags()["--kernels"];
+  if (pattern.find(kAnyStages) == std::string::npos) return;
+  const auto with = [&](int stages) {
+    return boost::replace_first_copy(pattern, kAnyStages, fmt::format("_s{}_", stages));
+  };
   // Sizes have no say in which kernels exist.
-  Workload workload = Sweep(flags)[0];
+  Workload workload = sweep[0];
   workload.m = workload.n = workload.k = 1024;
   workload.batch = 1;
-  const auto most_stages = [&](std::string_view stages) {
-    int most = 0;
+  const auto most_stages = [&](const std::string& among) {
     try {
-      for (const Candidate& found : target.matching(workload, {.options = {}, .kernels = {kernel.pattern(stages)}})) {
-        most = std::max(most, found.kernel.stages);
-      }
+      const auto stages = [](const Candidate& candidate) { return candidate.kernel.stages; };
+      return stages(std::ranges::max(target.matching(workload, {.options = {}, .kernels = {among}}), {}, stages));
     } catch (const Error&) {
       return 0;  // if no number of stages will do, the row gives the reason
     }
-    return most;
   };
-  int stages = most_stages("*");
-  for (int tried = kMostStages; stages == 0 && tried > kLeastStages; --tried) {
-    stages = most_stages(std::to_string(tried));
-  }
-  return kernel.pattern(std::to_string(std::max(stages, kLeastStages)));
+  int stages = most_stages(pattern);
+  for (int tried = kMostStages; stages == 0 && tried > kLeastStages; --tried) stages = most_stages(with(tried));
+  sweep.select_kernels({with(std::max(stages, kLeastStages))});
 }
 
 /// Applies the filters, and remembers which of them stopped the kernels that came furthest.
@@ -45,15 +41,14 @@ class FilterSet {
   explicit FilterSet(const std::vector<Filter>& filters) : filters_(filters) {}
 
   /// Filters on other columns than these are left out.
-  bool passes(const Record& columns) {
+  bool passes(const Cells& cells) {
     for (std::size_t index = 0; index < filters_.size(); ++index) {
-      for (const auto& [name, value] : columns) {
-        if (name != filters_[index].column || filters_[index].values.contains(value)) continue;
-        if (index > furthest_) seen_.clear();
-        furthest_ = std::max(furthest_, index);
-        if (index == furthest_) seen_.emplace(value.size(), value);
-        return false;
-      }
+      const auto cell = cells.find(filters_[index].column);
+      if (cell == cells.end() || filters_[index].values.contains(cell->second.text)) continue;
+      if (index > furthest_) seen_.clear();
+      furthest_ = std::max(furthest_, index);
+      if (index == furthest_) seen_.emplace(cell->second.text.size(), cell->second.text);
+      return false;
     }
     return true;
   }
@@ -64,11 +59,10 @@ class FilterSet {
     values.reserve(seen_.size());
     for (const auto& [length, value] : seen_) values.push_back(value);
     const Filter& filter = filters_[furthest_];
-    const std::string among =
-        choice.kernels.empty() ? "" : " that matches " + quoted_text(detail::joined(choice.kernels, ","));
+    const std::string among = choice.kernels.empty() ? "" : " that matches " + quoted_text(joined(choice.kernels, ","));
     return fmt::format("no kernel{} has --{}={}: {} have {} {}", among, filter.column, printable(filter.text),
                        furthest_ > 0 ? "those that the other filters leave" : "they", filter.column,
-                       detail::joined(values, ", "));
+                       joined(values, ", "));
   }
 
  private:
@@ -79,55 +73,10 @@ class FilterSet {
 
 }  // namespace
 
-Sweep plain_sweep(ProblemFlags problem, ChoiceFlags choice) {
-  const std::vector<std::string> patterns = kernel_patterns(choice);
-  choice.kernels = detail::joined(patterns, ",");
-  choice.kernels_file = "";  // a pipe can be read only once
-  // Only the name may say that the inputs are fp8.
-  if (std::any_of(patterns.begin(), patterns.end(), parse_cutlass_kernel)) problem.drop_fp8();
-  return Sweep(problem, choice);
-}
-
-std::vector<Sweep> with_cutlass_kernels(const Sweep& plain, const ProblemFlags& flags, ChoiceFlags base,
-                                        const Target& target) {
-  const Choice asked = plain.choice(0);
-  const std::vector<std::string>& patterns = asked.kernels;
-  const auto ignored = [&asked](const std::string& name) {
-    return !asked.ignored.empty() && matches_any(asked.ignored, name);
-  };
-  const bool all_ignored = std::all_of(patterns.begin(), patterns.end(), ignored);
-  std::vector<std::string> ours;
-  std::vector<Sweep> sweeps;
-  std::size_t problems = 0;
-  base.kernels_file = "";
-  for (const std::string& pattern : patterns) {
-    const std::optional<CutlassKernel> kernel = parse_cutlass_kernel(pattern);
-    if (!kernel) {
-      ours.push_back(pattern);
-      continue;
-    }
-    if (plain.grouped()) throw UsageError("--kernels has {}, which is not for grouped_gemm", quoted_text(pattern));
-    if (ignored(pattern) && !all_ignored) continue;
-    const std::optional<ProblemFlags> problem = kernel->applied_to(flags);
-    if (!problem) continue;
-    ChoiceFlags choice = base;
-    if (all_ignored) choice.ignore_kernels = "*";  // so that the row says why nothing ran
-    choice.kernels = equivalent_pattern(*kernel, *problem, target);
-    if (choice.split_k_mode.empty() && (choice.split_k_slices.empty() || choice.split_k_slices == "1")) {
-      choice.split_k_mode = kernel->stream_k ? "stream_k" : "none";
-    }
-    problems += sweeps.emplace_back(*problem, choice).size();
-    if (problems > kMaxProblems) {
-      throw UsageError("each CUTLASS kernel repeats the sweep, but a sweep may have at most {} problems", kMaxProblems);
-    }
+void settle_cutlass_kernels(std::vector<Request>& requests, const Target& target) {
+  for (Request& request : requests) {
+    for (Sweep& sweep : std::span(request.sweeps).first(request.cutlass_sweeps)) settle_stages(sweep, target);
   }
-  if (ours.size() == patterns.size()) return {plain};
-  base.kernels = detail::joined(ours, ",");
-  if (!ours.empty()) sweeps.emplace_back(flags, base);
-  if (sweeps.empty())
-    throw UsageError("no kernel in --kernels has the types and orders of --A, --B, --C and --D{}",
-                     flags.fast_accum.empty() ? "" : ", and agrees with --fast_accum");
-  return sweeps;
 }
 
 std::vector<Run> selected_runs(const Target& target, const Workload& workload, const Choice& choice) {
@@ -143,9 +92,9 @@ std::vector<Run> selected_runs(const Target& target, const Workload& workload, c
   for (const Candidate& candidate : candidates) {
     const std::string name = kernel_name(candidate.kernel);
     const bool ignored = !choice.ignored.empty() && matches_any(choice.ignored, name);
-    if (ignored || listed.contains(name) || !filters.passes(config_columns(candidate.kernel))) continue;
+    if (ignored || listed.contains(name) || !filters.passes(config_cells(candidate.kernel))) continue;
     Run run = target.forced_run(workload, choice, candidate);
-    if (!filters.passes(launch_columns(*run.gemm_launch()))) continue;
+    if (!filters.passes(launch_cells(*run.gemm_launch()))) continue;
     listed.insert(name);
     runs.push_back(std::move(run));
   }

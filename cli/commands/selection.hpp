@@ -1,20 +1,13 @@
 // From --kernels and the filters to the kernels that run.
 #pragma once
 
-#include <vector>
-
 #include "cli/commands/target.hpp"
-#include "cli/input/sweep.hpp"
+#include "cli/input/requests.hpp"
 
 namespace raddle::detail::cli {
 
-/// The sweep of the flags, before any CUTLASS kernel has set its types.
-Sweep plain_sweep(ProblemFlags problem, ChoiceFlags choice);
-
-/// `plain` is that of the flags. A CUTLASS kernel's name carries types, so each such name gets a sweep of its own.
-/// The result is not empty.
-std::vector<Sweep> with_cutlass_kernels(const Sweep& plain, const ProblemFlags& flags, ChoiceFlags base,
-                                        const Target& target);
+/// Finds the stages that the names of CUTLASS kernels leave automatic, which depend on the GPU.
+void settle_cutlass_kernels(std::vector<Request>& requests, const Target& target);
 
 /// The library's pick or, if the choice selects kernels, each of those at its best schedule that passes the filters.
 /// Throws Error (no_kernel), with the reason, if there is none.

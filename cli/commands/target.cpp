@@ -1,28 +1,32 @@
 #include "cli/commands/target.hpp"
 
-#include <algorithm>
-#include <exception>
-
 #include "cli/check/source.hpp"
-#include "cli/commands/report.hpp"
-#include "cli/input/groups.hpp"
-#include "cli/text/text.hpp"
-#include "src/internal/host.hpp"
+#include "cli/output/terminal.hpp"
 
 namespace raddle::detail::cli {
 namespace {
 
 /// Absent for `auto`.
-std::optional<Device> parse_device(std::string_view text) {
-  const std::string word = lower_case(trim(text));
+std::optional<Device> parse_device(const Flags& flags) {
+  const std::string word = flags.word("--device");
   if (word.empty() || word == "auto") return std::nullopt;
   if (word == "cuda") return Device::cuda();
   if (word.starts_with("cuda:") && word != "cuda:") {
-    return Device::cuda(static_cast<int>(parse_integer("--device's number", word.substr(5), 0, 0)));
+    return Device::cuda(static_cast<int>(parse_integer("--device's number", word.substr(5))));
   }
   if (word == "sim") return Device::sim();
   if (word == "cpu") return Device::cpu();
-  throw UsageError("--device is {}, but must be auto, cuda, cuda:N, sim or cpu", quoted_text(text));
+  flags.refuse("--device", "must be auto, cuda, cuda:N, sim or cpu");
+}
+
+/// 90 for "sm_90", and 0 if the flag was not given.
+int parse_arch(const Flags& flags) {
+  const std::string word = flags.word("--arch");
+  for (const int arch : {80, 86, 89, 90}) {
+    if (has_word(fmt::format("{0} sm_{0} sm{0}", arch), word == "sm_90a" ? "90" : word)) return arch;
+  }
+  if (flags.has("--arch")) flags.refuse("--arch", "must be sm_80, sm_86, sm_89 or sm_90");
+  return 0;
 }
 
 [[noreturn]] void refuse_cpu(bool asked) {
@@ -30,8 +34,11 @@ std::optional<Device> parse_device(std::string_view text) {
                    asked ? "T" : "No GPU was found, and t");
 }
 
+const char* call_name(const Workload& gemm) {
+  return gemm.packing ? "linear" : gemm.grouped() ? "grouped_gemm" : "gemm";
+}
+
 Call planned_call(const Workload& workload, Device device, const Options& options) {
-  const CallName name(workload.grouped() ? "grouped_gemm" : "gemm");
   const Views views = unbound_views(workload, device);
   if (workload.form == Form::list) return validate_list(list_of(workload, views), options);
   if (workload.grouped()) {
@@ -47,24 +54,40 @@ Problem problem_of(const LinearPass& pass, const Gpu* gpu) {
 
 }  // namespace
 
-std::string Run::kernel() const { return plan->main_kernel.empty() ? "none" : plan->main_kernel; }
+std::string Run::kernel() const {
+  if (!assembly)
+    return plans[0]->gpu == nullptr ? "cpu" : fmt::format("{} launch{}", launches(), launches() == 1 ? "" : "es");
+  return plans[0]->main_kernel.empty() ? "none" : plans[0]->main_kernel;
+}
+
+std::size_t Run::launches() const {
+  std::size_t count = 0;
+  for (const auto& plan : plans) count += plan->launches.size();
+  return count;
+}
+
+std::size_t Run::workspace_bytes() const {
+  std::size_t bytes = 0;
+  for (const auto& plan : plans) bytes = std::max(bytes, plan->workspace_bytes);
+  return bytes;
+}
 
 const GemmLaunch* Run::gemm_launch() const { return assembly && assembly->gemm ? &*assembly->gemm : nullptr; }
 
-Schedule Run::schedule() const { return assembly->choice ? assembly->choice->schedule : Schedule{}; }
+Schedule Run::schedule() const { return assembly && assembly->choice ? assembly->choice->schedule : Schedule{}; }
 
 bool Run::is_tuned() const { return assembly && assembly->preferences != preferences_of(options); }
 
 std::string Run::label() const {
-  if (!assembly->choice) return kernel();
+  if (!assembly || !assembly->choice) return kernel();
   const Schedule chosen = schedule();
   return fmt::format("{} {}/{} {}/{}", kernel(), name_of(chosen.split), chosen.slices, name_of(chosen.raster),
                      chosen.raster_group);
 }
 
-Target Target::for_running(const DeviceFlags& flags, bool narrows, bool may_simulate) {
-  const std::optional<Device> asked = parse_device(flags.device);
-  const int arch = parse_arch(flags.arch);
+Target Target::for_running(const Flags& flags, bool narrows, bool may_simulate) {
+  const std::optional<Device> asked = parse_device(flags);
+  const int arch = parse_arch(flags);
   const bool needs_kernels = narrows || arch != 0;
   const Device fallback = needs_kernels && may_simulate ? Device::sim() : Device::cpu();
   const Device device = asked ? *asked : (cuda_device_count() > 0 ? Device::cuda() : fallback);
@@ -87,9 +110,9 @@ Target Target::for_running(const DeviceFlags& flags, bool narrows, bool may_simu
   return target;
 }
 
-Target Target::for_planning(const DeviceFlags& flags, bool narrows) {
-  const std::optional<Device> asked = parse_device(flags.device);
-  int arch = parse_arch(flags.arch);
+Target Target::for_planning(const Flags& flags, bool narrows) {
+  const std::optional<Device> asked = parse_device(flags);
+  int arch = parse_arch(flags);
   const Device device = asked.value_or(Device::cuda());
   if (device == Device::cpu() && (narrows || arch != 0)) refuse_cpu(true);
   if (device == Device::cuda() && arch == 0 && cuda_device_count() == 0) {
@@ -109,11 +132,16 @@ std::unique_ptr<Machine> Target::make_machine(Filling filling) const {
 }
 
 Problem Target::problem(const Workload& workload) const {
-  if (workload.packing) {
-    const CallName name("linear");
-    return problem_of(linear_call(unbound_views(workload, device_), {}).op, gpu_);
-  }
+  const CallName name(call_name(workload));
+  if (workload.packing) return problem_of(linear_call(unbound_views(workload, device_), {}).op, gpu_);
   return planned_call(workload, device_, {.allow_tf32 = workload.tf32, .fast_accum = workload.fp8.fast_accum}).op;
+}
+
+void Target::check(const Workload& workload) const {
+  if (workload.operation == &kQuantize && gpu_ != nullptr && gpu_->arch < 89) {
+    throw UsageError("the GPU is sm_{}, but --operation=quantize needs sm_89 or later", gpu_->arch);
+  }
+  workload.is_gemm() ? static_cast<void>(problem(workload)) : static_cast<void>(plan_run(workload, {}));
 }
 
 std::vector<Candidate> Target::matching(const Workload& workload, const Choice& choice) const {
@@ -140,9 +168,7 @@ std::vector<Candidate> Target::matching(const Workload& workload, const Choice& 
   if (found.empty() && refusal) std::rethrow_exception(refusal);
   // One pattern's candidates keep the planner's own order.
   if (choice.kernels.size() > 1) {
-    std::stable_sort(found.begin(), found.end(), [](const Candidate& one, const Candidate& other) {
-      return one.estimate.microseconds < other.estimate.microseconds;
-    });
+    std::ranges::stable_sort(found, {}, [](const Candidate& each) { return each.estimate.microseconds; });
   }
   return found;
 }
@@ -151,18 +177,21 @@ Run Target::plan_run(const Workload& workload, Options options) const {
   options.arch = arch_;
   options.allow_tf32 = workload.tf32;
   options.fast_accum = workload.fp8.fast_accum;
-  if (workload.packing) {
-    const CallName name("linear");
-    const ValidCall<LinearPass> call = linear_call(unbound_views(workload, device_), options);
-    auto plan = plan_of(call, options);
-    auto assembly =
-        std::make_shared<const Assembly>(assemble_for(problem_of(call.op, gpu_), gpu_, preferences_of(options)));
-    return {std::move(options), std::move(assembly), std::move(plan)};
+  if (!workload.is_gemm()) {
+    const DryRun dry(gpu_);
+    call_on(workload, without_memory, options);
+    return {options, nullptr, dry.plans()};
   }
-  const CallName name(workload.grouped() ? "grouped_gemm" : "gemm");
-  auto assembly = std::make_shared<const Assembly>(assembly_of(planned_call(workload, device_, options), options));
-  auto plan = std::make_shared<const Plan>(plan_of(*assembly));
-  return {std::move(options), std::move(assembly), std::move(plan)};
+  const CallName name(call_name(workload));
+  if (workload.packing) {
+    const ValidCall<LinearPass> call = linear_call(unbound_views(workload, device_), options);
+    const auto plan = plan_of(call, options);
+    const Assembly assembly = assemble_for(problem_of(call.op, gpu_), gpu_, preferences_of(options));
+    return {options, std::make_shared<const Assembly>(assembly), {plan}};
+  }
+  const auto assembly =
+      std::make_shared<const Assembly>(assembly_of(planned_call(workload, device_, options), options));
+  return {options, assembly, {std::make_shared<const Plan>(plan_of(*assembly))}};
 }
 
 Run Target::best_run(const Workload& workload, const Choice& choice) const {
@@ -182,10 +211,10 @@ Run Target::forced_run(const Workload& workload, const Choice& choice, const Can
   return plan_run(workload, std::move(options));
 }
 
-void Target::add_kernels(Precompiler& precompiler, const Run& run) const {
+void Target::add_kernels(Precompiler& precompiler, const Plans& plans) const {
   if (device_.kind != Device::Kind::cuda) return;
   precompiler.add(check_kernels_source(gpu_->arch));
-  precompiler.add(*run.plan);
+  precompiler.add(plans);
 }
 
 }  // namespace raddle::detail::cli

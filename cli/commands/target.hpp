@@ -1,25 +1,21 @@
 // The device that a command works for, and the plans that the library makes there.
 #pragma once
 
-#include <memory>
-#include <string>
-#include <vector>
-
-#include "cli/input/flags.hpp"
-#include "cli/measure/machine.hpp"
+#include "cli/input/sweep.hpp"
 #include "cli/measure/precompile.hpp"
-#include "raddle/error.hpp"
-#include "src/internal/host.hpp"
+#include "cli/measure/sets.hpp"
 
 namespace raddle::detail::cli {
 
 /// One way to run a workload: the options that ask for it, and what the library makes of them.
 struct Run {
   Options options;
-  std::shared_ptr<const Assembly> assembly;
-  std::shared_ptr<const Plan> plan;
+  std::shared_ptr<const Assembly> assembly;  // of a GEMM
+  Plans plans;                               // none if the workload could not be planned
 
-  /// The multiplying kernel's name; "cpu" on that device, and "none" if D is empty.
+  [[nodiscard]] std::size_t launches() const;
+  [[nodiscard]] std::size_t workspace_bytes() const;
+  /// A GEMM's multiplying kernel, or "none" if D is empty. Otherwise it is as "3 launches". It is "cpu" on that device.
   [[nodiscard]] std::string kernel() const;
   /// That kernel's launch; null if there is none.
   [[nodiscard]] const GemmLaunch* gemm_launch() const;
@@ -35,13 +31,11 @@ class Target {
  public:
   /// `auto` is the GPU if there is one, else the CPU. Prints which device it is. `narrows` is as Choice's; if it
   /// rules out the CPU, `auto` may turn to the simulator.
-  static Target for_running(const DeviceFlags& flags, bool narrows, bool may_simulate = false);
+  static Target for_running(const Flags& flags, bool narrows, bool may_simulate = false);
   /// `auto` is a typical card of --arch, else the GPU, else (saying so on stderr) a typical sm_90.
-  static Target for_planning(const DeviceFlags& flags, bool narrows = false);
+  static Target for_planning(const Flags& flags, bool narrows = false);
 
   [[nodiscard]] Device device() const { return device_; }
-  /// For Options::arch.
-  [[nodiscard]] int arch() const { return arch_; }
   /// Sentences on a device that runs.
   [[nodiscard]] const std::string& description() const { return description_; }
   /// Null for the cpu back end.
@@ -50,7 +44,8 @@ class Target {
   [[nodiscard]] const Gpu& require_gpu(std::string_view command) const;
   [[nodiscard]] std::unique_ptr<Machine> make_machine(Filling filling = Filling::in_place) const;
 
-  /// Throws Error if the library refuses the workload.
+  /// Both throw Error if the library refuses the workload. The second is for a GEMM.
+  void check(const Workload& workload) const;
   [[nodiscard]] Problem problem(const Workload& workload) const;
 
   /// The planner's candidates that match any of the patterns, fastest first. Throws Error (no_kernel) if none does.
@@ -60,8 +55,8 @@ class Target {
   [[nodiscard]] Run best_run(const Workload& workload, const Choice& choice) const;
   [[nodiscard]] Run forced_run(const Workload& workload, const Choice& choice, const Candidate& candidate) const;
 
-  /// On a GPU, adds the run's kernels and those that verify it.
-  void add_kernels(Precompiler& precompiler, const Run& run) const;
+  /// On a GPU, adds the plans' kernels and those that verify them.
+  void add_kernels(Precompiler& precompiler, const Plans& plans) const;
 
  private:
   Target(Device device, int arch, const Gpu* gpu) : device_(device), arch_(arch), gpu_(gpu) {}

@@ -1,8 +1,5 @@
 #include "cli/commands/tournament.hpp"
 
-#include <algorithm>
-#include <cmath>
-
 #include "cli/measure/operands.hpp"
 #include "cli/measure/timing.hpp"
 
@@ -17,7 +14,7 @@ constexpr double kWarmingMicroseconds = 10'000;
 
 std::size_t largest_workspace(const std::vector<Entrant>& entrants) {
   std::size_t bytes = 0;
-  for (const Entrant& entrant : entrants) bytes = std::max(bytes, entrant.run.plan->workspace_bytes);
+  for (const Entrant& entrant : entrants) bytes = std::max(bytes, entrant.run.workspace_bytes());
   return bytes;
 }
 
@@ -55,9 +52,7 @@ class Tournament {
     for (std::size_t index = 0; index < right.size(); ++index) {
       right[index]->first_microseconds = rules_.foreign.subtracted_from(times[index + (paced ? 1 : 0)]);
     }
-    std::stable_sort(right.begin(), right.end(), [](const Entrant* one, const Entrant* other) {
-      return one->first_microseconds < other->first_microseconds;
-    });
+    std::ranges::stable_sort(right, {}, &Entrant::first_microseconds);
     return right;
   }
 
@@ -87,7 +82,7 @@ class Tournament {
   std::optional<Recording> enter(Entrant& entrant, const std::function<Recording(const Launch&)>& record) const {
     Recording recording;
     entrant.outcome = attempt(machine_, fmt::format("{}: {}", name_, entrant.run.label()), [&] {
-      recording = record(rules_.foreign.before(operands_.gemm(entrant.run.options)));
+      recording = record(rules_.foreign.before(operands_.launch(entrant.run.options)));
       return operands_.verify(recording.replay, recording.sets);
     });
     if (!entrant.outcome.good()) return std::nullopt;

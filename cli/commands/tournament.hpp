@@ -1,13 +1,7 @@
 // Finds the fastest of one workload's candidates: a short pass over them all, then longer rounds among the best.
 #pragma once
 
-#include <cstddef>
-#include <optional>
-#include <span>
-#include <string>
-#include <vector>
-
-#include "cli/commands/report.hpp"
+#include "cli/commands/outcome.hpp"
 #include "cli/commands/target.hpp"
 #include "cli/measure/foreign_kernel.hpp"
 

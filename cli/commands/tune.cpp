@@ -1,16 +1,11 @@
-#include <algorithm>
-#include <chrono>
-#include <cmath>
 #include <numeric>
 #include <unordered_map>
 
+#include "cli/commands/columns.hpp"
 #include "cli/commands/commands.hpp"
+#include "cli/commands/settings.hpp"
 #include "cli/commands/tournament.hpp"
 #include "cli/input/suite.hpp"
-#include "cli/measure/timing.hpp"
-#include "cli/output/progress.hpp"
-#include "cli/text/text.hpp"
-#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -29,52 +24,46 @@ struct Contest {
   Outcome outcome{};                             // of planning
 };
 
-Record log_columns(const SuiteRow& row, const Entrant& entrant, bool pick) {
-  Record record = suite_columns(row);
-  const Run& run = entrant.run;
-  add_choice_columns(record, run.options.kernel, run.options.schedule);
-  record.insert(record.end(), {{"predicted_us", number_cell(entrant.estimate.microseconds)},
-                               {"predicted_dram_bytes", fmt::format("{:.0f}", entrant.estimate.dram_bytes)},
-                               {"predicted_l2_bytes", fmt::format("{:.0f}", entrant.estimate.l2_bytes)},
-                               {"first_us", number_cell(entrant.first_microseconds)},
-                               {"final_us", number_cell(entrant.final_microseconds)},
-                               {"pick", pick ? "1" : "0"},
-                               {"disposition", disposition_name(entrant.outcome.disposition)},
-                               {"dtype", input_type_text(row.workload)}});
-  add_mode_columns(record, row.workload);
-  add_packing_columns(record, row.workload);
-  add_batch_and_bias_columns(record, row.workload);
-  return record;
+Cells entrant_cells(const Entrant& entrant, bool pick) {
+  const Options& options = entrant.run.options;
+  return schedule_cells(options.schedule) |
+         Cells{{"kernel", options.kernel},
+               {"predicted_us", entrant.estimate.microseconds},
+               {"predicted_dram_bytes", fmt::format("{:.0f}", entrant.estimate.dram_bytes)},
+               {"predicted_l2_bytes", fmt::format("{:.0f}", entrant.estimate.l2_bytes)},
+               {"first_us", entrant.first_microseconds},
+               {"final_us", entrant.final_microseconds},
+               {"pick", pick ? 1 : 0},
+               {"disposition", disposition_name(entrant.outcome.disposition)}};
 }
 
 std::string tuning_path(const Flags& flags) {
-  if (!flags.output.empty()) return flags.output;
-  const std::string named = environment(kTuningFileVariable);
+  const std::string named = flags.has("--output") ? flags["--output"] : environment(kTuningFileVariable);
   return named.empty() ? kDefaultTuningFile : named;
 }
 
 class Tuner {
  public:
   explicit Tuner(const Flags& flags)
-      : choice_(parse_choice(flags.choice)),
-        suite_(read_suite(flags.suite, flags.problem)),
-        target_(Target::for_running(flags.device, choice_.narrows())),
+      : choice_(parse_choice(flags)),
+        suite_(read_suite(flags)),
+        target_(Target::for_running(flags, choice_.narrows())),
         gpu_(target_.require_gpu("tune")),
         machine_(target_.make_machine()),
-        limit_(static_cast<std::size_t>(parse_integer(
-            "--candidates", flags.candidates, 0, machine_->is_gpu() ? kDefaultCandidates : kDefaultCandidatesOnSim))),
-        rules_{parse_window(flags.window_ms, default_window(*machine_, kFirstWindowMicroseconds)),
-               parse_boolean("--print-kernel-before-running", flags.print_kernel_before_running, false),
-               {*machine_, parse_boolean("--back-to-back", flags.back_to_back, false)}},
+        limit_(flags.integer("--candidates", machine_->is_gpu() ? kDefaultCandidates : kDefaultCandidatesOnSim)),
+        rules_{parse_window(flags, default_window(*machine_, kFirstWindowMicroseconds)),
+               flags.boolean("--print-kernel-before-running"),
+               {*machine_, flags.boolean("--back-to-back")}},
         path_(tuning_path(flags)),
         // A missing file is no fault here, and save() refuses one that cannot be used.
         saved_(path_, [](const std::string&) {}) {
-    const NamedFile suite{"suite", flags.suite.path};
+    const NamedFile suite{"suite", flags["suite"]};
+    const NamedFile log{"--log", flags["--log"]};
     refuse_to_overwrite({"the tuning file", path_}, {suite});
-    check_outputs({{"--log", flags.log}}, {suite, {"tuning file", path_}});
-    static_cast<void>(target_.problem(suite_.front().workload));
+    check_outputs({log}, {suite, {"tuning file", path_}});
+    target_.check(suite_.front().workload);
     save();  // finds a file that cannot be used before any time is spent
-    log_.emplace("--log", flags.log, log_columns(suite_.front(), {}, false));
+    log_.emplace(log, log_columns(suite_.front().workload));
   }
 
   int run() {
@@ -119,12 +108,15 @@ class Tuner {
   std::vector<Contest> prepare(std::span<const SuiteRows> batch) {
     std::vector<Contest> contests(batch.size());
     run_in_parallel(batch.size(), [&](std::size_t index) { contests[index] = plan_contest(batch[index]); });
+    Plans plans;
     for (const Contest& contest : contests) {
       for (const std::vector<Entrant>& entrants : contest.entrants) {
-        for (const Entrant& entrant : entrants) target_.add_kernels(precompiler_, entrant.run);
+        for (const Entrant& entrant : entrants) plans.push_back(entrant.run.plans.front());
       }
     }
-    precompiler_.build_or_throw();
+    target_.add_kernels(precompiler_, plans);
+    precompiler_.build();
+    if (const auto failure = precompiler_.failure(plans)) throw Error(Error::Kind::failed, *failure);
     return contests;
   }
 
@@ -139,7 +131,7 @@ class Tuner {
       contest.outcome = {Disposition::not_supported, error.what()};
     }
     if (!contest.outcome.good()) return contest;
-    if (limit_ != 0 && found.size() > limit_) found.resize(limit_);
+    if (limit_ != 0 && std::ssize(found) > limit_) found.resize(static_cast<std::size_t>(limit_));
     for (const SuiteRow* row : rows) {
       std::vector<Entrant>& entrants = contest.entrants.emplace_back();
       for (const Candidate& candidate : found) {
@@ -187,8 +179,9 @@ class Tuner {
     });
     exit_code_.count(name, outcome);
     if (!outcome.good()) return false;
+    const Cells cells = workload_cells(row.workload) | suite_cells(row);
     for (const Entrant& entrant : entrants) {
-      log_->write(log_columns(row, entrant, &entrant == &entrants.front()), entrant.outcome.is_result());
+      log_->write(cells | entrant_cells(entrant, &entrant == &entrants.front()), entrant.outcome.is_result());
       exit_code_.count(fmt::format("{}: {}", name, entrant.run.label()), entrant.outcome);
     }
     return true;
@@ -236,7 +229,7 @@ class Tuner {
   Target target_;
   const Gpu& gpu_;
   std::unique_ptr<Machine> machine_;
-  std::size_t limit_;  // of candidates a row; 0 for none
+  i64 limit_;  // of candidates a row; 0 for none
   TournamentRules rules_;
   std::string path_;
   Tuning saved_;  // as the file was at the start

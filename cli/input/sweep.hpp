@@ -1,52 +1,68 @@
-// The problems that flags with lists stand for.
+// What narrows the planner's choice, and the problems that flags with lists stand for.
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <vector>
+#include <set>
 
-#include "cli/input/flags.hpp"
+#include "cli/input/problem.hpp"
 
 namespace raddle::detail::cli {
 
-/// Every combination of the flags' values, the earliest column changing fastest. Groups whose sizes are written out
-/// count as one value.
+struct Filter {
+  std::string_view column;
+  std::string text;              // as typed
+  std::set<std::string> values;  // as the column spells them
+};
+
+struct Choice {
+  Options options;  // with no kernel
+  std::vector<std::string> kernels;
+  std::vector<std::string> ignored{};
+  std::vector<Filter> filters{};
+
+  [[nodiscard]] bool selects_kernels() const { return !kernels.empty() || !ignored.empty() || !filters.empty(); }
+  /// Whether it asks for anything that the cpu back end lacks.
+  [[nodiscard]] bool narrows() const { return selects_kernels() || options.schedule != Schedule{}; }
+};
+
+/// The schedule's flags must hold one value each. Throws UsageError.
+Choice parse_choice(const Flags& flags);
+
+/// Every combination of the flags' values, the earliest flag changing fastest. Groups whose sizes are written out count
+/// as one value.
 class Sweep {
  public:
   /// Throws UsageError for any value, so that none stops the sweep halfway.
-  explicit Sweep(const ProblemFlags& flags, const ChoiceFlags& choice = {});
+  explicit Sweep(Flags flags);
 
+  [[nodiscard]] const Flags& flags() const { return flags_; }
   [[nodiscard]] std::size_t size() const { return size_; }
-  [[nodiscard]] bool grouped() const { return grouped_; }
   /// How many groups have their sizes written out.
   [[nodiscard]] std::size_t listed_groups() const { return listed_.size(); }
-  [[nodiscard]] Workload operator[](std::size_t index) const;
+  [[nodiscard]] Workload operator[](std::size_t index) const { return parse_workload(flags_at(index), listed_); }
   [[nodiscard]] Choice choice(std::size_t index) const;
-
-  /// The index of the first problem with each combination of types and epilogue.
-  [[nodiscard]] std::vector<std::size_t> firsts_of_types() const;
   /// Whether any of the choices narrows.
-  [[nodiscard]] bool narrows() const;
+  [[nodiscard]] bool narrows() const { return schedules_ || choice_.selects_kernels(); }
+
+  /// The indices of each combination of the lists of words, with every number at its least or at its greatest.
+  [[nodiscard]] std::vector<std::size_t> corners(bool greatest) const;
+
+  void select_kernels(std::vector<std::string> patterns) { choice_.kernels = std::move(patterns); }
 
  private:
-  enum Axis : std::size_t { kM, kN, kK, kGroups, kTypes, kSplit, kBatch, kRaster, kAxes };
+  struct Axis {
+    const Flag* flag;
+    std::vector<std::string> values;
+    std::vector<i64> numbers;  // the same, if they are numbers
+  };
 
-  /// The problems from one value of this axis to the next.
-  [[nodiscard]] std::size_t stride(Axis axis) const;
-  [[nodiscard]] std::size_t place(std::size_t index, Axis axis) const { return index / stride(axis) % lengths_[axis]; }
-  /// With the number of groups as its batch count.
-  [[nodiscard]] Workload as_batch(std::size_t index) const;
+  [[nodiscard]] Flags flags_at(std::size_t index) const;
 
-  bool grouped_;
+  Flags flags_;
+  std::vector<Axis> axes_;
   std::vector<Shape> listed_;
-  std::array<std::vector<std::int64_t>, kAxes> extents_;  // of the axes that are sizes
-  std::vector<Workload> types_;
-  std::vector<Schedule> splits_;
-  std::vector<Schedule> rasters_;
-  Choice choice_;  // without a schedule
-  std::array<std::size_t, kAxes> lengths_{};
+  Choice choice_;
   std::size_t size_ = 1;
+  bool schedules_ = false;  // whether any problem has a forced schedule
 };
 
 }  // namespace raddle::detail::cli

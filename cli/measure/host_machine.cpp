@@ -7,7 +7,6 @@
 #include <cstring>
 
 #include "cli/measure/machine.hpp"
-#include "cli/measure/pieces.hpp"
 #include "cli/measure/sets.hpp"
 #include "raddle/error.hpp"
 #include "src/internal/host.hpp"

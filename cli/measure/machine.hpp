@@ -1,13 +1,10 @@
 // What measuring needs of a device. The GPU and the host each supply it.
 #pragma once
 
-#include <cstddef>
 #include <functional>
 #include <memory>
-#include <vector>
 
 #include "cli/check/arithmetic.cuh"
-#include "raddle/view.hpp"
 
 namespace raddle::detail::cli {
 
@@ -55,5 +52,16 @@ void fill_from_host(Machine& machine, const FillJob& job);
 std::unique_ptr<Machine> make_gpu_machine(int index, Filling filling = Filling::in_place);
 /// For `cpu` and `sim`.
 std::unique_ptr<Machine> make_host_machine(Device device);
+
+inline constexpr i64 kElementsInAPiece = 1 << 16;
+
+/// Calls `job` with 0 to count - 1, a piece of that range to each thread at a time.
+template <class Job>
+void for_each_index(i64 count, i64 piece, const Job& job) {
+  run_in_parallel(static_cast<std::size_t>(ceil_div(count, piece)), [&](std::size_t number) {
+    const i64 first = static_cast<i64>(number) * piece;
+    for (i64 index = first; index < std::min(first + piece, count); ++index) job(index);
+  });
+}
 
 }  // namespace raddle::detail::cli

@@ -1,17 +1,9 @@
 #include "cli/measure/operands.hpp"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-
-#include "cli/input/groups.hpp"
 #include "cli/measure/random_weight.hpp"
 
 namespace raddle::detail::cli {
 namespace {
-
-/// From 1/2 to 1: the tolerance counts on there being none larger.
-constexpr Distribution kScaleValues{Distribution::Kind::uniform, 0.5F, 0.5F};
 
 /// alpha or beta, in the epilogue's type.
 double as_applied(const Workload& workload, double scalar) {
@@ -49,7 +41,7 @@ Factors part_of(const Factors& whole, i64 group, i64 row, i64 block) {
 }  // namespace
 
 Operands::Operands(Machine& machine, const Workload& workload, std::size_t workspace_bytes, bool with_reference)
-    : Sets(machine),
+    : Sets(machine, workspace_bytes),
       workload_(workload),
       unbound_(unbound_views(workload, machine.device())),
       a_(copies_of(unbound_.a)),
@@ -58,8 +50,7 @@ Operands::Operands(Machine& machine, const Workload& workload, std::size_t works
       bias_(copies_of(unbound_.epilogue.bias)),
       d_(copies_of(unbound_.d)),
       table_(copies_of(unbound_.table)),
-      amax_(copies_of(packed({DType::f32}, {}, workload.fp8.amax ? 1 : 0, 1, machine.device()))),
-      workspace_bytes_(workspace_bytes) {
+      amax_(copies_of(packed({DType::f32}, {}, workload.fp8.amax ? 1 : 0, 1, machine.device()))) {
   if (const std::optional<Scales>& scales = unbound_.epilogue.scales) {
     a_scales_ = copies_of(scales->a);
     b_scales_ = copies_of(scales->b);
@@ -69,16 +60,14 @@ Operands::Operands(Machine& machine, const Workload& workload, std::size_t works
     weight_ = copies_of(packed({DType::i8}, {}, 1, bytes, machine.device()));
     if (!with_reference) b_ = {};
   }
-  const std::size_t workspace_room = round_up<std::size_t>(workspace_bytes + 1, kSetAlignment);
   const std::size_t expected_bytes =
       with_reference ? static_cast<std::size_t>(d_.count) * (sizeof(double) + sizeof(u8)) : 0;
   std::byte* const rest = allocate({&a_, &b_, &weight_, &c_, &bias_, &d_, &table_, &a_scales_, &b_scales_, &amax_},
-                                   workspace_room + expected_bytes, unbound_.weight ? ld_bytes(b_) : 0);
-  workspace_ = rest;
+                                   expected_bytes, unbound_.weight ? ld_bytes(b_) : 0);
   fill_inputs();
   if (!with_reference) return;
 
-  expected_ = reinterpret_cast<double*>(rest + workspace_room);
+  expected_ = reinterpret_cast<double*>(rest);
   if (d_.type != DType::i32) overflows_ = reinterpret_cast<u8*>(expected_ + d_.count);
   if (d_.count != 0) compute_expected();
 }
@@ -170,11 +159,8 @@ double Operands::alpha() const {
   return unbound_.weight ? global_scale_of(unbound_.weight->layout) : as_applied(workload_, workload_.alpha);
 }
 
-Launch Operands::gemm(Options options) const {
-  options.stream = machine().stream();
-  options.workspace = workspace_;
-  options.workspace_bytes = workspace_bytes_;
-  return [this, options = std::move(options)](int set) {
+Launch Operands::launch(Options given) const {
+  return [this, options = with_stream_and_workspace(std::move(given))](int set) {
     const Views operands = views(set);
     if (operands.weight) {
       const CallName name("linear");
@@ -199,11 +185,11 @@ std::vector<Operands::Stretch> Operands::stretches() const {
   return result;
 }
 
-std::optional<std::string> Operands::verify(const Work& work, SetRange sets, Rounding rounding) const {
+Verdict Operands::verify(const Work& work, SetRange sets, Rounding rounding) const {
   std::byte* const first = address_of(d_, sets.first);
   poison(d_, sets);
   poison(amax_, sets);
-  machine().poison(workspace_, workspace_bytes_);
+  poison_workspace();
   work();
   u64 wrong = 0;
   i64 compared = 0;
@@ -228,7 +214,7 @@ std::optional<std::string> Operands::verify(const Work& work, SetRange sets, Rou
   return fmt::format("{} of {} elements are wrong; the last, {}", wrong, compared, last);
 }
 
-std::optional<std::string> Operands::verify_amax(SetRange sets, const Tally& peaks, i64 depth) const {
+Verdict Operands::verify_amax(SetRange sets, const Tally& peaks, i64 depth) const {
   const Tolerance tolerance = amax_tolerance(workload_, depth);
   const double least = clamped(float_of(peaks.least_peak), tolerance.limit);
   const double most = clamped(float_of(peaks.peak), tolerance.limit);

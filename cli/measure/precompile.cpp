@@ -1,39 +1,48 @@
 #include "cli/measure/precompile.hpp"
 
-#include "cli/output/progress.hpp"
-#include "raddle/error.hpp"
+#include "cli/output/terminal.hpp"
 
 namespace raddle::detail::cli {
+namespace {
 
-void Precompiler::add(KernelSource source) {
-  if (known_.insert(source.name).second) waiting_.push_back(std::move(source));
+std::vector<KernelSource> sources_of(const Plans& plans) {
+  KernelSet kernels;
+  for (const auto& plan : plans) kernels.add(*plan);
+  return kernels.sources();
 }
 
-void Precompiler::add(const KernelConfig& kernel) { add(kernel_of(kernel).source); }
+}  // namespace
 
-void Precompiler::add(const Plan& plan) {
-  for (const auto& launch : plan.launches) add(launch.kernel->source);
+void Precompiler::add(const KernelSource& source) {
+  if (known_.try_emplace(source.name).second) waiting_.push_back(source);
 }
 
-std::vector<Precompiler::Built> Precompiler::build() {
+void Precompiler::add(const Plans& plans) {
+  for (const KernelSource& source : sources_of(plans)) add(source);
+}
+
+void Precompiler::build() {
   const std::vector<KernelSource> sources = std::exchange(waiting_, {});
   if (const std::vector<KernelSource> missing = cuda::not_compiled(sources); missing.size() > 1) {
     Progress progress(missing.size(), "kernels built");
     cuda::compile_in_workers(missing, [&] { progress.advance(); });
   }
-  std::vector<Built> built;
-  for (cuda::Diagnosis& diagnosis : cuda::check_sources(sources)) {
-    built.push_back({sources[built.size()].name, std::move(diagnosis)});
+  for (std::size_t index = 0; cuda::Diagnosis & diagnosis : cuda::check_sources(sources)) {
+    known_[sources[index++].name] = std::move(diagnosis);
   }
-  return built;
 }
 
-std::vector<Precompiler::Built> Precompiler::build_or_throw() {
-  std::vector<Built> built = build();
-  for (const Built& kernel : built) {
-    if (!kernel.compiled()) throw Error(Error::Kind::failed, kernel.diagnosis.faults.front());
+cuda::Diagnosis Precompiler::diagnosis(const std::string& name) const {
+  return known_.contains(name) ? known_.at(name) : cuda::Diagnosis{};
+}
+
+std::optional<std::string> Precompiler::failure(const Plans& plans) const {
+  if (known_.empty()) return std::nullopt;  // as on the host
+  for (const KernelSource& source : sources_of(plans)) {
+    const cuda::Diagnosis found = diagnosis(source.name);
+    if (found.registers == 0 && !found.faults.empty()) return found.faults.front();
   }
-  return built;
+  return std::nullopt;
 }
 
 }  // namespace raddle::detail::cli

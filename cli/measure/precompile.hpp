@@ -1,9 +1,7 @@
 // Fills the disk cache on all cores, and tells how each kernel compiled.
 #pragma once
 
-#include <set>
-#include <string>
-#include <vector>
+#include <map>
 
 #include "src/internal/host.hpp"
 
@@ -12,24 +10,19 @@ namespace raddle::detail::cli {
 /// Collects kernels and builds each once.
 class Precompiler {
  public:
-  void add(KernelSource source);
-  void add(const KernelConfig& kernel);
-  void add(const Plan& plan);
-
-  struct Built {
-    std::string name;
-    cuda::Diagnosis diagnosis;
-
-    [[nodiscard]] bool compiled() const { return diagnosis.registers != 0 || diagnosis.faults.empty(); }
-  };
+  void add(const KernelSource& source);
+  void add(const Plans& plans);
 
   /// Builds what was added since the last time.
-  std::vector<Built> build();
-  /// Likewise, but throws Error (failed) with the compiler's message if a kernel does not compile.
-  std::vector<Built> build_or_throw();
+  void build();
+
+  /// Blank for a kernel that was not built.
+  [[nodiscard]] cuda::Diagnosis diagnosis(const std::string& name) const;
+  /// The compiler's message, if one of their kernels did not compile.
+  [[nodiscard]] std::optional<std::string> failure(const Plans& plans) const;
 
  private:
-  std::set<std::string> known_;
+  std::map<std::string, cuda::Diagnosis> known_;
   std::vector<KernelSource> waiting_;
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "cli/measure/pieces.hpp"
 #include "cli/measure/sets.hpp"
 #include "src/internal/host.hpp"
 

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "cli/input/workload.hpp"
+#include "cli/measure/call_operands.hpp"
+#include "cli/measure/operands.hpp"
 
 namespace raddle::detail::cli {
 
@@ -31,7 +32,6 @@ void write_copies(Machine& machine, const Copies& copies, const void* values) {
   for (int copy = 0; bytes != 0 && copy < copies.copies; ++copy) machine.write(address_of(copies, copy), values, bytes);
 }
 
-/// A matrix's contiguous extent, and its other one.
 std::pair<i64, i64> memory_extents(const std::optional<ConstView>& view) {
   if (!view || view->rank < 2) return {1, 1};
   const auto last = static_cast<std::size_t>(view->rank - 1);
@@ -39,22 +39,37 @@ std::pair<i64, i64> memory_extents(const std::optional<ConstView>& view) {
   return {view->shape[by_rows ? last : last - 1], view->shape[by_rows ? last - 1 : last]};
 }
 
-std::byte* Sets::allocate(std::initializer_list<Copies*> arrays, std::size_t extra_bytes, std::size_t idle_bytes) {
+std::byte* Sets::allocate(const std::vector<Copies*>& arrays, std::size_t extra_bytes, std::size_t idle_bytes) {
   std::size_t set_bytes = 0;
   for (const Copies* array : arrays) set_bytes += ld_bytes(*array);
   count_ = sets_to_rotate(set_bytes - idle_bytes, machine_.cache_bytes());
-  memory_ = machine_.allocate(std::max<std::size_t>(static_cast<std::size_t>(count_) * set_bytes + extra_bytes, 1));
+  const std::size_t workspace_room = round_up<std::size_t>(workspace_bytes_ + 1, kSetAlignment);
+  memory_ = machine_.allocate(static_cast<std::size_t>(count_) * set_bytes + workspace_room + extra_bytes);
   std::byte* next = memory_.get();
   for (Copies* array : arrays) {
     array->data = next;
     array->copies = count_;
     next = address_of(*array, count_);
   }
-  return next;
+  workspace_ = next;
+  return next + workspace_room;
 }
 
 void Sets::poison(const Copies& array, SetRange sets) const {
   machine_.poison(address_of(array, sets.first), static_cast<std::size_t>(sets.count) * ld_bytes(array));
+}
+
+Options Sets::with_stream_and_workspace(Options options) const {
+  options.stream = machine_.stream();
+  options.workspace = workspace_;
+  options.workspace_bytes = workspace_bytes_;
+  return options;
+}
+
+std::unique_ptr<Sets> make_operands(Machine& machine, const Workload& workload, std::size_t workspace_bytes,
+                                    bool with_reference) {
+  if (workload.is_gemm()) return std::make_unique<Operands>(machine, workload, workspace_bytes, with_reference);
+  return std::make_unique<CallOperands>(machine, workload, workspace_bytes, with_reference);
 }
 
 }  // namespace raddle::detail::cli

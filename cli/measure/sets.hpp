@@ -1,11 +1,8 @@
 // Several sets of the same operands, which calls take in turn so that none finds its own in the cache.
 #pragma once
 
-#include <cstddef>
-#include <functional>
-#include <optional>
-
 #include "cli/measure/machine.hpp"
+#include "cli/workload/views.hpp"
 
 namespace raddle::detail::cli {
 
@@ -32,26 +29,46 @@ void write_copies(Machine& machine, const Copies& copies, const void* values);
 /// A matrix's contiguous extent, and its other one.
 std::pair<i64, i64> memory_extents(const std::optional<ConstView>& view);
 
+/// What is wrong with a result, if anything is.
+using Verdict = std::optional<std::string>;
+
+/// The memory of a workload of any operation, and all that measuring needs to know of it.
 class Sets {
  public:
+  virtual ~Sets() = default;
+
+  /// The workload's calls with these options, on the machine's stream and with its workspace.
+  [[nodiscard]] virtual Launch launch(Options options) const = 0;
+  /// Fills the workspace, and the results of `sets`, with NaN, runs `work`, and compares those results with a
+  /// reference.
+  [[nodiscard]] virtual Verdict verify(const Work& work, SetRange sets) const = 0;
+
   [[nodiscard]] Machine& machine() const { return machine_; }
   [[nodiscard]] SetRange all_sets() const { return {0, count_}; }
 
  protected:
-  explicit Sets(Machine& machine) : machine_(machine) {}
+  Sets(Machine& machine, std::size_t workspace_bytes) : machine_(machine), workspace_bytes_(workspace_bytes) {}
 
-  /// Gives each array a copy in every set, and returns `extra_bytes` more. It is one allocation, so that a problem that
-  /// does not fit fails at once and says what it needs. `idle_bytes` of each set are not read by the calls, and so push
-  /// nothing out of the cache.
-  std::byte* allocate(std::initializer_list<Copies*> arrays, std::size_t extra_bytes, std::size_t idle_bytes = 0);
+  /// Gives each array a copy in every set, adds the workspace, and returns `extra_bytes` more. It is one allocation, so
+  /// that a problem that does not fit fails at once and says what it needs. `idle_bytes` of each set are not read by
+  /// the calls, and so push nothing out of the cache.
+  std::byte* allocate(const std::vector<Copies*>& arrays, std::size_t extra_bytes, std::size_t idle_bytes = 0);
 
   /// Fills the array with NaN in those sets.
   void poison(const Copies& array, SetRange sets) const;
+  void poison_workspace() const { machine_.poison(workspace_, workspace_bytes_); }
+  [[nodiscard]] Options with_stream_and_workspace(Options options) const;
 
  private:
   Machine& machine_;
   int count_ = 1;
   Memory memory_;
+  std::byte* workspace_ = nullptr;
+  std::size_t workspace_bytes_;
 };
+
+/// Operands for a GEMM, else CallOperands. Without a reference they cannot verify.
+std::unique_ptr<Sets> make_operands(Machine& machine, const Workload& workload, std::size_t workspace_bytes,
+                                    bool with_reference = true);
 
 }  // namespace raddle::detail::cli

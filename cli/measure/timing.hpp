@@ -1,9 +1,6 @@
 // Timing by interleaved windows. A GPU's clock swings with its power draw, so whatever is compared must take turns.
 #pragma once
 
-#include <optional>
-#include <vector>
-
 #include "cli/measure/sets.hpp"
 
 namespace raddle::detail::cli {

@@ -4,8 +4,6 @@
 #include <cmath>
 #include <limits>
 
-#include "cli/input/groups.hpp"
-
 namespace raddle::detail::cli {
 namespace {
 
@@ -138,6 +136,14 @@ Tolerance product_tolerance(Workload workload, i64 depth) {
   workload.c = workload.bias = std::nullopt;
   workload.activation = Activation::none;
   return amax_tolerance(std::move(workload), depth);
+}
+
+Tolerance layer_tolerance(const Workload& layer, DType type) {
+  // Both sides round what passes between their GEMMs, though not always at the same places.
+  constexpr double kF32Sums = 0x1p-13;
+  const double rounding = std::max(4 * output_rounding(layer.a.type).relative, kF32Sums);
+  const Tolerance output = output_rounding(type);
+  return {2 * output.absolute, layer.fp8.recipe ? 0x1p-4 : rounding, output.limit};
 }
 
 }  // namespace raddle::detail::cli

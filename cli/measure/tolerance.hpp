@@ -1,10 +1,12 @@
 // How far rounding can move a right answer.
 #pragma once
 
-#include "cli/check/arithmetic.cuh"
-#include "cli/input/workload.hpp"
+#include "cli/workload/views.hpp"
 
 namespace raddle::detail::cli {
+
+/// From 1/2 to 1: the tolerance counts on there being none larger.
+inline constexpr Distribution kScaleValues{Distribution::Kind::uniform, 0.5F, 0.5F};
 
 /// Where an implementation may round.
 enum class Rounding : unsigned char {
@@ -20,5 +22,8 @@ Tolerance amax_tolerance(Workload workload, i64 depth);
 
 /// Likewise for alpha times a sum, in f32 or f64.
 Tolerance product_tolerance(Workload workload, i64 depth);
+
+/// For a stretch of a layer's result of this type, by its root mean square, beside the same layer on the cpu back end.
+Tolerance layer_tolerance(const Workload& layer, DType type);
 
 }  // namespace raddle::detail::cli

@@ -8,7 +8,7 @@
 #include <system_error>
 #include <utility>
 
-#include "cli/text/text.hpp"
+#include "cli/output/terminal.hpp"
 #include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
@@ -58,15 +58,15 @@ void check_outputs(const std::vector<NamedFile>& outputs, std::vector<NamedFile>
   }
 }
 
-OutputFile::OutputFile(std::string_view flag, std::string path, bool append)
-    : path_(std::move(path)),
+OutputFile::OutputFile(const NamedFile& file, bool append)
+    : path_(file.path),
       held_back_(!append && has_contents(path_)),
       file_(held_back_ ? std::tmpfile() : std::fopen(path_.c_str(), append ? "ae" : "we")) {
-  if (!file_) refuse(flag, path_, errno);
+  if (!file_) refuse(file.name, path_, errno);
 }
 
 OutputFile::~OutputFile() {
-  if (held_back_) std::fprintf(stderr, "raddle: there is no result, so %s is left as it was\n", path_.c_str());
+  if (held_back_) complain("there is no result, so " + path_ + " is left as it was");
 }
 
 void OutputFile::write(std::string_view text, bool is_result) {

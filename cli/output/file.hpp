@@ -25,8 +25,8 @@ void refuse_to_overwrite(const NamedFile& output, const std::vector<NamedFile>& 
 /// stays as it is until there is a result to put in its place.
 class OutputFile {
  public:
-  /// Throws UsageError, which names `flag`, if the file cannot be opened.
-  OutputFile(std::string_view flag, std::string path, bool append = false);
+  /// Throws UsageError if the file cannot be opened.
+  explicit OutputFile(const NamedFile& file, bool append = false);
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();

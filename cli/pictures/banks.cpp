@@ -1,20 +1,14 @@
-#include "cli/pictures/banks.hpp"
-
-#include <algorithm>
 #include <bit>
 #include <map>
 #include <set>
-#include <vector>
 
 #include "cli/layout/text.hpp"
-#include "cli/pictures/svg.hpp"
-#include "cli/text/text.hpp"
+#include "cli/pictures/pictures.hpp"
 
 namespace raddle::detail::cli {
 namespace {
 
 using layout::Int;
-using Anchor = Font::Anchor;
 
 constexpr int kBanks = 32;
 constexpr int kBankBytes = 4;
@@ -115,7 +109,7 @@ void draw_cells(Svg& svg, const Offsets& offsets, const Slots& slots, const Box&
 
 }  // namespace
 
-std::string bank_picture(const layout::Value& value, int element_bytes) {
+Xml bank_picture(const layout::Value& value, int element_bytes) {
   const Offsets offsets = offsets_of(value);
   const Slots slots(element_bytes);
   const std::string name = layout::to_string(value);
@@ -162,7 +156,7 @@ std::string bank_picture(const layout::Value& value, int element_bytes) {
     svg.text(swatch.centre(), slots.banks_of(slot), {Anchor::middle, kDigits});
   }
   const double width = std::max({right + 40, first.x + kLegendWidth, kMargin + text_width(name.size(), 16)});
-  return svg.document(width + kMargin, bottom + 20 + kMargin, name);
+  return svg.finish(width + kMargin, bottom + 20 + kMargin, name);
 }
 
 }  // namespace raddle::detail::cli

@@ -1,17 +1,7 @@
-#include "cli/pictures/charts.hpp"
-
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <cmath>
-#include <iterator>
-
-#include "cli/pictures/svg.hpp"
+#include "cli/pictures/pictures.hpp"
 
 namespace raddle::detail::cli {
 namespace {
-
-using Anchor = Font::Anchor;
 
 constexpr double kWidth = 920;
 constexpr double kNamesWidth = 270;
@@ -42,7 +32,7 @@ struct BarEnd {
 
 /// Bars that start at `origin`, and are of the bad colour if they go left.
 template <class End>
-std::string finish_bars(Svg& svg, std::span<const Bar> bars, double origin, std::string_view label, const End& end_of) {
+Xml finish_bars(Svg& svg, std::span<const Bar> bars, double origin, std::string_view label, const End& end_of) {
   for (std::size_t row = 0; row < bars.size(); ++row) {
     const Bar& bar = bars[row];
     const double y = row_middle(row);
@@ -57,7 +47,7 @@ std::string finish_bars(Svg& svg, std::span<const Bar> bars, double origin, std:
     svg.box({std::min(origin, end.x), y - 7, std::max(std::abs(end.x - origin), 1.0), 14}, {colour}, bar.note);
     svg.text({end.x + (left ? -5 : 5), y}, end.label, {left ? Anchor::end : Anchor::start, 11, colour, true});
   }
-  return svg.document(kWidth, row_middle(bars.size()), label);
+  return svg.finish(kWidth, row_middle(bars.size()), label);
 }
 
 /// Logarithmic, with room at both ends.
@@ -103,7 +93,7 @@ void draw_grid(Svg& svg, const Axis& x, const Axis& y) {
 
 }  // namespace
 
-std::string ratio_chart(std::span<const Bar> bars, double reach) {
+Xml ratio_chart(std::span<const Bar> bars, double reach) {
   const double centre = (kNamesWidth + kWidth) / 2;
   const double half = kWidth - centre - kValueRoom;
   const auto pixel = [=](double ratio) { return centre + half * std::log(ratio) / std::log(reach); };
@@ -121,7 +111,7 @@ std::string ratio_chart(std::span<const Bar> bars, double reach) {
   });
 }
 
-std::string rate_chart(std::span<const Bar> bars, double most) {
+Xml rate_chart(std::span<const Bar> bars, double most) {
   Svg svg;
   draw_rule(svg, kNamesWidth, bars.size(), "TFLOP/s", kInk);
   return finish_bars(svg, bars, kNamesWidth, "Rates", [most](double rate) {
@@ -129,7 +119,7 @@ std::string rate_chart(std::span<const Bar> bars, double most) {
   });
 }
 
-std::string roofline_chart(std::span<const RooflinePoint> points, std::optional<double> bandwidth) {
+Xml roofline_chart(std::span<const RooflinePoint> points, std::optional<double> bandwidth) {
   constexpr const char* kSeriesColours[] = {"#0072b2", "#e69f00", "#009e73", "#cc79a7",
                                             "#56b4e9", "#d55e00", "#6a3d9a", "#000000"};
   std::vector<double> intensities;
@@ -188,7 +178,7 @@ std::string roofline_chart(std::span<const RooflinePoint> points, std::optional<
   }
   svg.line({legend.x - 5, legend.y + 5}, {legend.x + 5, legend.y - 5}, kInk, 1.5);
   explain(fmt::format("{}: {:.4g} GB/s", bandwidth ? "DRAM's peak" : "best here", 1000 * slope));
-  return svg.document(kWidth, y.from + 48, "Roofline");
+  return svg.finish(kWidth, y.from + 48, "Roofline");
 }
 
 }  // namespace raddle::detail::cli

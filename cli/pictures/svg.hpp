@@ -1,8 +1,7 @@
-// A drawing, in pixels from its top left corner. All text is escaped here.
+// A drawing, in pixels from its top left corner.
 #pragma once
 
-#include <string>
-#include <string_view>
+#include "cli/output/xml.hpp"
 
 namespace raddle::detail::cli {
 
@@ -33,9 +32,9 @@ struct Paint {
   double stroke_width = 1;
 };
 
-struct Font {
-  enum class Anchor : unsigned char { start, middle, end };
+enum class Anchor : unsigned char { start, middle, end };
 
+struct Font {
   Anchor anchor = Anchor::start;
   double size = 12;
   std::string_view colour = kInk;
@@ -44,6 +43,8 @@ struct Font {
 
 class Svg {
  public:
+  Svg() { add(root_, "rect", "", {{"width", "100%"}, {"height", "100%"}, {"fill", "white"}}); }
+
   /// A `tip` shows when the pointer rests on the shape.
   void box(const Box& box, const Paint& paint, std::string_view tip = "");
   void dot(Point centre, double radius, const Paint& paint, std::string_view tip = "");
@@ -51,13 +52,13 @@ class Svg {
   /// `at.y` is the middle of the letters.
   void text(Point at, std::string_view text, const Font& font = {});
 
-  /// A whole file, which can also stand inside HTML.
-  [[nodiscard]] std::string document(double width, double height, std::string_view label) const;
+  /// A document of one element, which can also stand inside HTML. Nothing can be drawn afterwards.
+  Xml finish(double width, double height, std::string_view label);
 
  private:
-  void shape(std::string_view element, std::string_view place, const Paint& paint, std::string_view tip);
+  void shape(const char* tag, Attributes place, const Paint& paint, std::string_view tip);
 
-  std::string body_;
+  Xml root_;
 };
 
 /// A little more than the width of this many digits.

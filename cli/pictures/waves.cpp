@@ -1,16 +1,7 @@
-#include "cli/pictures/waves.hpp"
-
-#include <algorithm>
-#include <vector>
-
-#include "cli/pictures/svg.hpp"
-#include "cli/text/text.hpp"
-#include "src/internal/host.hpp"
+#include "cli/pictures/pictures.hpp"
 
 namespace raddle::detail::cli {
 namespace {
-
-using Anchor = Font::Anchor;
 
 constexpr std::int64_t kMostPieces = 32768;
 constexpr int kColours = 8;
@@ -63,12 +54,12 @@ class WavePicture {
     }
   }
 
-  std::string draw(std::string_view title, std::string_view subtitle) {
+  Xml draw(std::string_view title, std::string_view subtitle) {
     svg_.text({kPageMargin, 22}, title, {Anchor::start, 16, kInk, true});
     svg_.text({kPageMargin, 44}, subtitle, {Anchor::start, 12, kFaintInk});
     draw_legend(72);
     const double bottom = draw_clusters(draw_tiles(110) + 36);
-    return svg_.document(kLeft + kPageWidth + 2 * kPageMargin, bottom + kPageMargin, title);
+    return svg_.finish(kLeft + kPageWidth + 2 * kPageMargin, bottom + kPageMargin, title);
   }
 
  private:
@@ -195,7 +186,7 @@ class WavePicture {
 
 }  // namespace
 
-std::string wave_picture(const GemmLaunch& gemm, const Gpu& gpu, std::string_view title, std::string_view subtitle) {
+Xml wave_picture(const GemmLaunch& gemm, const Gpu& gpu, std::string_view title, std::string_view subtitle) {
   return WavePicture(gemm, gpu).draw(title, subtitle);
 }
 

@@ -1,11 +1,19 @@
 #include "cli/text/text.hpp"
 
+#include <iconv.h>
+
 #include <algorithm>
-#include <bit>
+#include <boost/algorithm/string/case_conv.hpp>
+#include <boost/locale/encoding_utf.hpp>
+#include <cerrno>
 #include <charconv>
+#include <system_error>
 
 namespace raddle::detail::cli {
 namespace {
+
+constexpr std::string_view kByteOrderMark = "\ufeff";
+constexpr std::string_view kReplacement = "\ufffd";
 
 template <class Number>
 std::optional<Number> to_number(std::string_view text) {
@@ -17,11 +25,27 @@ std::optional<Number> to_number(std::string_view text) {
   return value;
 }
 
+/// A unit that stands for no character becomes U+FFFD.
+std::string to_utf8(std::string bytes, const char* encoding, std::size_t unit) {
+  iconv_t const converter = iconv_open("UTF-8", encoding);
+  if (converter == reinterpret_cast<iconv_t>(-1)) throw std::system_error(errno, std::generic_category(), encoding);
+  std::string text(3 * bytes.size(), '\0');
+  char* from = bytes.data();
+  char* to = text.data();
+  std::size_t left = bytes.size();
+  std::size_t room = text.size();
+  for (; iconv(converter, &from, &left, &to, &room) != 0 && errno == EILSEQ; from += unit, left -= unit) {
+    to += kReplacement.copy(to, room);
+    room -= kReplacement.size();
+  }
+  iconv_close(converter);
+  return text.substr(0, text.size() - room);
+}
+
 }  // namespace
 
 std::string_view trim(std::string_view text) {
-  // The last two are the no-break space and the byte order mark.
-  constexpr std::string_view kBlanks[] = {" ", "\t", "\r", "\n", "\xc2\xa0", "\xef\xbb\xbf"};
+  constexpr std::string_view kBlanks[] = {" ", "\t", "\r", "\n", "\u00a0", kByteOrderMark};
   for (std::size_t before = 0; before != text.size();) {
     before = text.size();
     for (const std::string_view blank : kBlanks) {
@@ -33,51 +57,61 @@ std::string_view trim(std::string_view text) {
 }
 
 std::string lower_case(std::string_view text) {
-  std::string result(text);
-  for (char& letter : result) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
-  return result;
-}
-
-std::vector<std::string_view> split_exactly(std::string_view text, char separator) {
-  std::vector<std::string_view> pieces;
-  while (true) {
-    const std::size_t end = text.find(separator);
-    pieces.push_back(text.substr(0, end));
-    if (end == std::string_view::npos) return pieces;
-    text.remove_prefix(end + 1);
-  }
+  return boost::to_lower_copy(std::string(text), std::locale::classic());
 }
 
 std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> pieces = split_exactly(text, separator);
-  std::transform(pieces.begin(), pieces.end(), pieces.begin(), trim);
+  std::vector<std::string_view> pieces;
+  for (std::size_t start = 0, end = 0; end != std::string_view::npos; start = end + 1) {
+    end = text.find(separator, start);
+    pieces.push_back(trim(text.substr(start, end - start)));
+  }
   return pieces;
+}
+
+bool has_word(std::string_view words, std::string_view word) {
+  return !word.empty() && std::ranges::count(split(words, ' '), word) > 0;
 }
 
 std::optional<std::int64_t> to_integer(std::string_view text) { return to_number<std::int64_t>(text); }
 std::optional<double> to_real(std::string_view text) { return to_number<double>(text); }
 
-std::size_t character_length(std::string_view text) {
-  constexpr unsigned kLeast[] = {0, 0, 0x80, 0x800, 0x10000};
-  const auto lead = static_cast<unsigned char>(text.front());
-  const auto length = static_cast<std::size_t>(std::countl_one(lead));
-  if (length == 0) return 1;
-  if (length == 1 || length > 4 || length > text.size()) return 0;
-  unsigned code = lead & (0x7fU >> length);
-  for (const char letter : text.substr(1, length - 1)) {
-    if ((letter & 0xc0) != 0x80) return 0;
-    code = code << 6 | (static_cast<unsigned>(letter) & 0x3f);
+std::optional<bool> to_boolean(std::string_view text) {
+  const std::string word = lower_case(trim(text));
+  if (word == "true" || word == "1") return true;
+  if (word == "false" || word == "0") return false;
+  return std::nullopt;
+}
+
+std::string decoded(std::string_view bytes) {
+  std::string text(bytes.substr(bytes.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
+  // iconv must be told the encoding, and spreadsheets save in all three.
+  const bool wide = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
+  if (wide || boost::locale::conv::utf_to_utf<char>(text) != text) {
+    text = to_utf8(text, wide ? "UTF-16" : "WINDOWS-1252", wide ? 2 : 1);
   }
-  const bool surrogate = code >= 0xd800 && code < 0xe000;
-  return code < kLeast[length] || code > 0x10ffff || surrogate || code == 0xfffe || code == 0xffff ? 0 : length;
+  if (text.ends_with('\x1a')) text.pop_back();  // DOS's end of file
+  std::string lines;
+  for (char previous = 0; const char letter : text) {
+    if (letter != '\n' || previous != '\r') lines += letter == '\r' ? '\n' : letter;
+    previous = letter;
+  }
+  return lines;
 }
 
 std::string printable(std::string_view text) {
-  std::string result(text);
-  std::replace_if(
-      result.begin(), result.end(), [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, ' ');
+  using Utf8 = boost::locale::utf::utf_traits<char>;
+  std::string result;
+  for (auto next = text.begin(); next != text.end();) {
+    const auto first = next;
+    const std::uint32_t code = Utf8::decode(next, text.end());
+    if (code == 0xfffe || code == 0xffff || !boost::locale::utf::is_valid_codepoint(code)) {
+      result += kReplacement;
+      next = first + 1;
+    } else {
+      Utf8::encode(code < ' ' || code == 0x7f ? ' ' : code, std::back_inserter(result));
+    }
+  }
   return result;
 }
 

@@ -1,8 +1,7 @@
 // fp8 in the program: the bound that its results are held to, and each command's flags.
 #include <gmock/gmock.h>
 
-#include "cli/input/data.hpp"
-#include "cli/input/flags.hpp"
+#include "cli/input/problem.hpp"
 #include "cli/measure/operands.hpp"
 #include "cli/text/text.hpp"
 #include "src/ops/gemm/lower.hpp"
@@ -67,10 +66,10 @@ class Fp8Bound : public testing::TestWithParam<std::string> {
 };
 
 Workload product(i64 k, Fp8Options fp8, const char* dist = "") {
-  Workload workload = parse_dtype("e4m3");
+  Workload workload = parse_types({{"--dtype", "e4m3"}});
   workload.m = workload.n = 48;
   workload.k = k;
-  workload.data = parse_data(dist, "");
+  workload.data = parse_data({{"--dist", dist}});
   workload.fp8 = fp8;
   return workload;
 }
@@ -117,7 +116,7 @@ INSTANTIATE_TEST_SUITE_P(On, Fp8Bound, testing::Values("cpu", "sim", "cuda"),
 TEST(Fp8Modes, AFastSumFailsTheAccurateBound) {
   const std::unique_ptr<Machine> machine = make_host_machine(Device::sim());
   const Operands operands(*machine, product(65536, {.recipe = Recipe::row}), 0);
-  const Launch fast = operands.gemm({.kernel = kSmallKernel, .schedule = {.split = Split::none}, .fast_accum = true});
+  const Launch fast = operands.launch({.kernel = kSmallKernel, .schedule = {.split = Split::none}, .fast_accum = true});
   EXPECT_NE(operands.verify([&] { fast(0); }, {}), std::nullopt);
 }
 

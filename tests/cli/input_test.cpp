@@ -3,13 +3,11 @@
 
 #include <set>
 
-#include "cli/commands/profile_columns.hpp"
 #include "cli/commands/profile_files.hpp"
-#include "cli/input/cutlass_flags.hpp"
-#include "cli/input/data.hpp"
 #include "cli/input/suite.hpp"
 #include "cli/input/sweep.hpp"
 #include "cli/text/text.hpp"
+#include "tests/cli/scratch.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -27,51 +25,44 @@ std::string refusal_of(const std::function<void()>& action) {
 }
 
 TEST(Flags, ListsAndRanges) {
-  EXPECT_THAT(parse_extents("--m", "7, 1:3,16:50:16,0", 1), ElementsAre(7, 1, 2, 3, 16, 32, 48, 0));
-  EXPECT_THAT(parse_extents("--m", "2147483646:2147483647:5", 1), ElementsAre(2147483646));
+  EXPECT_THAT(parse_extents("--m", "7, 1:3,16:50:16,0"), ElementsAre(7, 1, 2, 3, 16, 32, 48, 0));
+  EXPECT_THAT(parse_extents("--m", "2147483646:2147483647:5"), ElementsAre(2147483646));
   for (const char* bad : {"-1", "2147483648", "1.5", "4k", "1,,2", "1:", "4:2", "1:4:0", "1:2:3:4", "1:1000001"}) {
-    EXPECT_THAT(refusal_of([&] { parse_extents("--m", bad, 1); }), testing::StartsWith("--m")) << bad;
+    EXPECT_THAT(refusal_of([&] { parse_extents("--m", bad); }), testing::StartsWith("--m")) << bad;
   }
 }
 
 TEST(Flags, SweepsChangeMFastestAndHaveALimit) {
-  ProblemFlags flags;
-  flags.m = "1,2";
-  flags.k = "3,4";
   std::vector<std::string> shapes;
-  const Sweep sweep(flags);
+  const Sweep sweep({{"--m", "1,2"}, {"--k", "3,4"}});
   shapes.reserve(sweep.size());
   for (std::size_t index = 0; index < sweep.size(); ++index) shapes.push_back(shape_text(sweep[index]));
   EXPECT_THAT(shapes, ElementsAre("1x1024x3", "2x1024x3", "1x1024x4", "2x1024x4"));
 
-  flags.m = flags.k = "1:1000";
+  Flags flags{{"--m", "1:1000"}, {"--k", "1:1000"}};
   EXPECT_EQ(Sweep(flags).size(), kMaxProblems);
-  flags.n = "1,2";
+  flags.set("--n", "1,2");
   EXPECT_THAT(refusal_of([&] { Sweep{flags}; }), HasSubstr("at most 1000000 problems"));
 }
 
 TEST(Flags, RandomValuesKeepToTheirRangeAndRepeat) {
-  const std::vector<std::int64_t> values = parse_extents("--m", "rand:9:40:200:8", 1);
+  const std::vector<std::int64_t> values = parse_extents("--m", "rand:9:40:200:8");
   EXPECT_THAT(std::set(values.begin(), values.end()), ElementsAre(16, 24, 32, 40));
-  EXPECT_EQ(parse_extents("--m", "rand:9:40:200:8", 1), values);
-  EXPECT_NE(parse_extents("--n", "rand:9:40:200:8", 1), values);
+  EXPECT_EQ(parse_extents("--m", "rand:9:40:200:8"), values);
+  EXPECT_NE(parse_extents("--n", "rand:9:40:200:8"), values);
 
-  std::vector<std::int64_t> spread = parse_extents("--k", "randlg2:1:1000000:1001", 1);
+  std::vector<std::int64_t> spread = parse_extents("--k", "randlg2:1:1000000:1001");
   std::sort(spread.begin(), spread.end());
   EXPECT_THAT(spread.at(500), testing::AllOf(testing::Gt(400), testing::Lt(2500)));
   for (const char* bad : {"rand:1:2", "rand:9:15:1:8", "randlg2:0:4:1", "rand:1:2:0", "rand:1:2:1000001", "random"}) {
-    EXPECT_THAT(refusal_of([&] { parse_extents("--m", bad, 1); }), testing::StartsWith("--m")) << bad;
+    EXPECT_THAT(refusal_of([&] { parse_extents("--m", bad); }), testing::StartsWith("--m")) << bad;
   }
 }
 
 TEST(Flags, SweepsTakeTypesAndSchedulesInColumnOrder) {
-  ProblemFlags flags;
-  flags.beta = "0,2";
-  flags.batch_count = "1,3";
-  ChoiceFlags choice;
-  choice.split_k_slices = "4:5";
-  choice.swizzle_size = "6,7";
-  const Sweep sweep(flags, choice);
+  const Flags flags{
+      {"--beta", "0,2"}, {"--batch_count", "1,3"}, {"--split_k_slices", "4:5"}, {"--swizzle_size", "6,7"}};
+  const Sweep sweep(flags);
   std::string seen;
   for (const std::size_t index : {0U, 1U, 2U, 4U, 8U, 15U}) {
     const Schedule schedule = sweep.choice(index).options.schedule;
@@ -80,24 +71,44 @@ TEST(Flags, SweepsTakeTypesAndSchedulesInColumnOrder) {
   EXPECT_EQ(sweep.size(), 16);
   EXPECT_EQ(seen, "0416 2416 0516 0436 0417 2537 ");
 
-  flags.a = "f16,c64";
-  EXPECT_THAT(refusal_of([&] { Sweep(flags, choice); }), HasSubstr("--A has the type 'c64'"));
-  choice.swizzle_size = "1:100000";
-  EXPECT_THAT(refusal_of([&] { Sweep(flags, choice); }), HasSubstr("--swizzle_size has 100000 values, but"));
+  EXPECT_THAT(refusal_of([&] { Sweep(flags.with({{"--A", "f16,c64"}})); }), HasSubstr("--A has the type 'c64'"));
+  EXPECT_THAT(refusal_of([&] {
+                Sweep(flags.with({{"--swizzle_size", "1:200000"}}));
+              }),
+              HasSubstr("--swizzle_size has 200000 values, but"));
+}
+
+TEST(Flags, NoValueStopsASweepHalfway) {
+  const Flags grouped{{"--operation", "grouped_gemm"}};
+  for (const auto& [flags, message] : std::vector<std::pair<Flags, const char*>>{
+           {grouped.with({{"--num_groups", "2,0,3"}}), "--num_groups is '0'"},
+           {grouped.with({{"--num_groups", "2,65537,3"}}), "--num_groups is '65537'"},
+           {{{"--B", "bf16,int4"}, {"--batch_count", "1,2,1"}}, "takes no batch"},
+           {{{"--m", "1,2147483647,1"}, {"--n", "2147483647,1"}}, "too large"},
+           {{{"--raster_order", "M,up"}}, "--raster_order is 'up'"},
+       }) {
+    EXPECT_THAT(refusal_of([asked = flags] { Sweep{asked}; }), HasSubstr(message));
+  }
 }
 
 TEST(Flags, CutlassFlagsAreRenamedDroppedOrRefused) {
-  EXPECT_EQ(translated_word("--problem-size::k=8"), "--k=8");
-  EXPECT_EQ(translated_word("--cluster-shape-fallback::n=0"), "--cluster_n_fallback=0");
-  EXPECT_EQ(translated_word("--cluster-shape::n=2"), "--cluster_n=2");
-  EXPECT_EQ(translated_word("--devices=1"), "--device=cuda:1");
-  EXPECT_EQ(translated_word("--use-pdl"), "--use_pdl=true");
+  EXPECT_EQ(without_alias("--problem-size::k=8"), "--k=8");
+  EXPECT_EQ(without_alias("--cluster-shape-fallback::n=0"), "--cluster_n_fallback=0");
+  EXPECT_EQ(without_alias("--cluster-shape::n=2"), "--cluster_n=2");
+  EXPECT_EQ(without_alias("--use-pdl"), "--use_pdl");
+  const test::Scratch scratch;
+  const std::string profile = "profile --mode=enumerate --arch=sm_90 ";
+  const std::string plain = scratch.succeed(profile);
   for (const char* word : {"--providers=CUTLASS", "--error-on-no-match", "--use-cuda-graphs=1", "--sleep-duration=0"}) {
-    EXPECT_EQ(translated_word(word), std::nullopt) << word;
+    EXPECT_EQ(scratch.succeed(profile + word), plain) << word;
   }
-  for (const std::string flag : {"--epsilon", "--providers", "--devices", "--runtime-input-datatype::a"}) {
-    EXPECT_THAT(refusal_of([&] { translated_word(flag + "=0,1"); }), testing::StartsWith(flag + " is"));
+  for (const std::string flag : {"--epsilon", "--providers", "--devices"}) {
+    scratch.expect_refusal(profile + flag + "=0,1", "raddle: " + flag + " is");
   }
+  scratch.expect_refusal(profile + "--runtime-input-datatype::a=0,1", "raddle: --runtime_input_datatype_a is");
+  const std::string planned = "--mode=enumerate --arch=sm_90 --kernels=pingpong_128x128x64_1x1*_ab_ ";
+  EXPECT_EQ(scratch.profile(planned + "--devices=1").at(0).at("device"), "cuda:1");
+  EXPECT_EQ(scratch.profile(planned + "--use-pdl").at(0).at("use_pdl"), "true");
 }
 
 TEST(Flags, DistNamesWhatIsWrong) {
@@ -111,16 +122,13 @@ TEST(Flags, DistNamesWhatIsWrong) {
            {"gaussian,mean:1e300", "--dist's mean is 1e+300"},
            {"sequential,scale:0.5", "whole number"},
        }) {
-    EXPECT_THAT(refusal_of([dist = text] { parse_data(dist, ""); }), HasSubstr(message));
+    EXPECT_THAT(refusal_of([dist = text] { parse_data({{"--dist", dist}}); }), HasSubstr(message));
   }
 }
 
 TEST(Flags, TypesFollowA) {
   const auto types = [](const char* a, const char* b) {
-    ProblemFlags flags;
-    flags.a = a;
-    flags.b = b;
-    const Workload w = parse_types(flags);
+    const Workload w = parse_types({{"--A", a}, {"--B", b}});
     return fmt::format("{} {} {}", tensor_text(w.a, w.tf32), tensor_text(w.b, w.tf32), tensor_text(w.d));
   };
   EXPECT_EQ(types("", ""), "bf16:row bf16:column bf16:row");
@@ -144,8 +152,10 @@ TEST(Profile, CountsAndNamesFilesAsCutlassDoes) {
 
 std::string summary(std::string_view suite) {
   std::string text;
-  for (const SuiteRow& row : parse_suite(suite, {})) {
-    for (const auto& [name, value] : suite_columns(row)) text += value + "|";
+  for (const SuiteRow& row : parse_suite(suite, {}).rows) {
+    Cells cells = workload_cells(row.workload) | suite_cells(row);
+    const Columns columns = bench_columns(row.workload);
+    for (const std::string_view column : std::span(columns).first(7)) text += cells[column].text + "|";
   }
   return text;
 }
@@ -180,7 +190,7 @@ TEST(Suite, AGroupedTrainRowHasThreePasses) {
             "Train|7x20x30-g3|forward|3|7|20|30|Train|7x20x30-g3|input_gradient|3|7|20|30|"
             "Train|7x20x30-g3|weight_gradient|3|7|20|30|decode|0x20x30-g1|forward|1|0|20|30|");
   std::vector<std::string> products;
-  for (const SuiteRow& row : parse_suite(suite, {})) {
+  for (const SuiteRow& row : parse_suite(suite, {}).rows) {
     const Workload& w = row.workload;
     products.push_back(
         fmt::format("{} {} {} {}", shape_text(w), order_name(w.a.order), order_name(w.b.order), byte_count(w)));
@@ -194,7 +204,7 @@ TEST(Suite, AGroupedTrainRowHasThreePasses) {
 TEST(Suite, ReadsBatchesAndBiases) {
   const auto read = [](const char* suite) {
     std::vector<std::string> found;
-    for (const SuiteRow& row : parse_suite(suite, parse_dtype("f16", {}))) {
+    for (const SuiteRow& row : parse_suite(suite, parse_types({{"--dtype", "f16"}})).rows) {
       const Workload& w = row.workload;
       found.push_back(fmt::format("{} {} {}", title_of(row), w.batch, w.bias ? tensor_text(*w.bias) : "none"));
     }

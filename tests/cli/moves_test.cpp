@@ -2,7 +2,7 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "cli/measure/move_operands.hpp"
+#include "cli/measure/call_operands.hpp"
 #include "src/ops/gemm/lower.hpp"
 #include "tests/cli/scratch.hpp"
 
@@ -47,19 +47,37 @@ TEST(Moves, AreTimedBesideAPlainCopy) {
 
 TEST(Moves, OneWrongBitFails) {
   const std::unique_ptr<Machine> machine = make_host_machine(Device::cpu());
-  const auto verdict = [&](const Move& move, View MoveViews::*output) {
-    const MoveOperands operands(*machine, move, {});
-    EXPECT_THAT(operands.verify_copy([] {}, {}), Optional(HasSubstr("element 0 of the plain copy")));
+  const auto verdict = [&](const Workload& move, std::size_t output) {
+    EXPECT_THAT(CallOperands(*machine, plain_copy(move), 0).verify([] {}, {}),
+                Optional(HasSubstr("element 0 of the target")));
+    const CallOperands operands(*machine, move, 1 << 16);
     const auto work = [&] {
-      operands.move()(0);
-      static_cast<u8*>((operands.views(0).*output).data)[8] ^= 1;
+      operands.launch({})(0);
+      static_cast<u8*>(operands.view(output, 0).data)[8] ^= 1;
     };
-    return operands.verify_move(work, {});
+    return operands.verify(work, {});
   };
-  const Move quantisation{.m = 5, .n = 130, .target = {DType::e4m3}, .block = Block{}};
-  EXPECT_THAT(verdict({.m = 5, .n = 7}, &MoveViews::target), Optional(HasSubstr("element 4 of the target")));
-  EXPECT_THAT(verdict(quantisation, &MoveViews::target), Optional(HasSubstr("element 8 of the target")));
-  EXPECT_THAT(verdict(quantisation, &MoveViews::scales), Optional(HasSubstr("element 2 of the scales")));
+  const Workload quantisation{.m = 5, .n = 130, .d = {DType::e4m3}, .operation = &kQuantize};
+  EXPECT_THAT(verdict({.m = 5, .n = 7, .operation = &kTranspose}, 1), Optional(HasSubstr("element 4 of the target")));
+  EXPECT_THAT(verdict(quantisation, 1), Optional(HasSubstr("element 8 of the target")));
+  EXPECT_THAT(verdict(quantisation, 2), Optional(HasSubstr("element 2 of the scales")));
+}
+
+TEST(Moves, ArePlannedLikeAnyOperation) {
+  EXPECT_THAT(test::Scratch().profile("--mode=enumerate --arch=sm_90", "transpose"),
+              testing::ElementsAre(IsSupersetOf(Row{{"Disposition", "not_run"}, {"time_us", ""}})));
+}
+
+TEST(Moves, BenchTimesASuiteOfThemBesideAPlainCopy) {
+  const test::Scratch scratch;
+  scratch.write("suite.csv", "m,n,a\n130,40,column\n");
+  const std::string bench = "bench suite.csv --device=cpu --output=out.csv --operation=";
+  EXPECT_THAT(scratch.succeed(bench + "quantize --block=128x1"), HasSubstr("Baseline: a plain copy"));
+  const Row row = scratch.table("out.csv").at(0);
+  EXPECT_THAT(row, IsSupersetOf(Row{
+                       {"disposition", "passed"}, {"OperationKind", "quantize"}, {"block", "128x1"}, {"a", "column"}}));
+  EXPECT_NEAR(std::stod(row.at("ratio")) * std::stod(row.at("time_us")) / std::stod(row.at("baseline_us")), 1, 1e-4);
+  EXPECT_NEAR(std::stod(row.at("gbps")) * std::stod(row.at("time_us")) * 1e3, 130 * 40 * 3 + 2 * 40 * 4, 1);
 }
 
 TEST(Moves, BadUsageExitsWith2AndCostsNoFile) {
@@ -68,7 +86,6 @@ TEST(Moves, BadUsageExitsWith2AndCostsNoFile) {
            {"transpose --k=8", "--k is '8', but --operation=transpose takes no such flag"},
            {"transpose --D=f16", "--D is 'f16', but --operation=transpose"},
            {"transpose --cta_m=64", "--cta_m is '64'"},
-           {"transpose --mode=enumerate", "--mode is 'enumerate', but must be profile"},
            {"transpose --m=2000000000 --n=2000000000", "too large"},
            {"quantize --block=1x64", "--block is '1x64', but must be one of 1x128, 128x1"},
            {"quantize --A=bf16,s8", "--A is 's8', but quantize reads"},

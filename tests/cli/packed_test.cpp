@@ -1,7 +1,7 @@
 // Packed weights in the program: their reference, their flags and their suites.
 #include <gmock/gmock.h>
 
-#include "cli/input/flags.hpp"
+#include "cli/input/problem.hpp"
 #include "cli/measure/operands.hpp"
 #include "cli/text/text.hpp"
 #include "tests/cli/scratch.hpp"
@@ -22,15 +22,12 @@ using testing::Not;
 TEST(PackedBound, PassesRightAnswersAndCatchesChangedCodes) {
   const std::unique_ptr<Machine> machine = make_host_machine(Device::cpu());
   for (const std::string_view format : names<WeightFormat>()) {
-    ProblemFlags flags;
-    flags.a = "bf16";
-    flags.b = format;
-    Workload workload = parse_types(flags);
+    Workload workload = parse_types({{"--A", "bf16"}, {"--B", format}});
     workload.m = 5;
     workload.n = 64;
     workload.k = 4096;
     const Operands operands(*machine, workload, 1 << 20);
-    const auto verdict = [&] { return operands.verify([&] { operands.gemm({})(0); }, {}); };
+    const auto verdict = [&] { return operands.verify([&] { operands.launch({})(0); }, {}); };
     EXPECT_EQ(verdict(), std::nullopt) << format;
     const std::vector<char> zeros(16);
     machine->write(const_cast<void*>(operands.views(0).weight.value().data), zeros.data(), zeros.size());

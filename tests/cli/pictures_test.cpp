@@ -1,8 +1,8 @@
 // The page of `bench`, and the drawings of `explain` and `layout`.
 #include <gmock/gmock.h>
 
-#include "cli/commands/bench_page.hpp"
-#include "cli/output/markup.hpp"
+#include "cli/commands/bench_report.hpp"
+#include "cli/output/xml.hpp"
 #include "tests/cli/scratch.hpp"
 
 namespace raddle::test {
@@ -30,10 +30,18 @@ class Pictures : public testing::Test {
 };
 
 TEST(Markup, AnyBytesStayText) {
-  EXPECT_EQ(cli::escaped("<a b='c'>&\"\x01"), "&#60;a b=&#39;c&#39;&#62;&#38;&#34; ");
-  EXPECT_EQ(cli::escaped("ö€😀"), "ö€😀");
+  const auto escaped = [](const std::string& text) {
+    cli::Xml document;
+    cli::add(document, "p", text, {{"title", text}});
+    const std::string markup = cli::markup(document);
+    std::string inside = markup.substr(markup.find('>') + 1, markup.rfind('<') - markup.find('>') - 1);
+    EXPECT_EQ(markup, fmt::format("<p title=\"{0}\">{0}</p>\n", inside));
+    return inside;
+  };
+  EXPECT_EQ(escaped("<a b='c'>&\"\x01"), "&lt;a b=&apos;c&apos;&gt;&amp;&quot; ");
+  EXPECT_EQ(escaped("ö€😀"), "ö€😀");
   for (const char* bad : {"\xf6", "\x80", "\xe2\x82", "\xc0\xbc", "\xed\xa0\x80", "\xef\xbf\xbf", "\xf4\x90\x80\x80"}) {
-    const std::string text = cli::escaped(bad);
+    const std::string text = escaped(bad);
     EXPECT_EQ(3 * occurrences(text, "\xef\xbf\xbd"), std::ssize(text));
   }
 }
@@ -62,7 +70,7 @@ TEST_F(Pictures, TheReportStandsAloneAndNamesStayText) {
   scratch_.write("suite.csv", "class,name,m,n,k\n<b>,<script>alert(1)</script>,8,8,8\nx,two,16,8,8\n");
   scratch_.succeed("bench suite.csv --device=cpu --report=out.html");
   const std::string page = scratch_.read("out.html");
-  EXPECT_THAT(page, AllOf(HasSubstr("&#60;script&#62;alert(1)"), HasSubstr("Roofline"), HasSubstr("no speed-ups"),
+  EXPECT_THAT(page, AllOf(HasSubstr("&lt;script&gt;alert(1)"), HasSubstr("Roofline"), HasSubstr("no speed-ups"),
                           HasSubstr("Times are host times")));
   for (const char* piece : {"<script", "<b>", "src=", "href=", "url(", "nan"}) EXPECT_THAT(page, Not(HasSubstr(piece)));
 }

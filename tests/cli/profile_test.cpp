@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "cli/commands/junit.hpp"
+#include "cli/commands/profile_files.hpp"
 #include "cli/commands/target.hpp"
 #include "cli/text/text.hpp"
 #include "src/core/small_file.hpp"
@@ -133,7 +133,7 @@ TEST_F(ProfileProgram, FiltersTakeTheColumnsValues) {
 }
 
 TEST_F(ProfileProgram, ColumnsAgreeWithTheCompiledKernelAndItsLaunch) {
-  const cli::Target target = cli::Target::for_planning({.device = "", .arch = "sm_90"});
+  const cli::Target target = cli::Target::for_planning({{"--device", ""}, {"--arch", "sm_90"}});
   for (const auto& [pattern, warps] : std::vector<std::pair<std::string, int>>{
            {"pingpong_128x128x64_1x2*_ab_", 4}, {"cooperative_128x128x64_1x2_*w8x1_ab_", 8}}) {
     const Row row = rows("--mode=dry_run --arch=sm_90 --split_k_mode=none --kernels=" + pattern).at(0);
@@ -235,13 +235,13 @@ TEST_F(ProfileProgram, JunitCountsEachOutcomeAndIsWholeAfterEveryRow) {
   scratch_.succeed(fmt::format("profile{} --A=f16 --B=f16,bf16 --junit-output=out.junit.xml", kTiny));
   EXPECT_THAT(scratch_.read("out.gemm.junit.xml"), HasSubstr(R"(tests="2" failures="0" errors="0" skipped="1")"));
 
-  cli::JunitWriter writer("--junit-output", scratch_.path("own.xml"), "suite");
-  writer.write("<one>", {cli::Disposition::incorrect, "D is \"wrong\""}, 1, {});
-  EXPECT_THAT(scratch_.read("own.xml"), testing::EndsWith("</testcase>\n</testsuite>\n"));
-  writer.write("two", {cli::Disposition::failed, "hang"}, 1, {});
-  const std::string xml = scratch_.read("own.xml");
-  EXPECT_THAT(xml, AllOf(HasSubstr(R"(tests="2" failures="1" errors="1" skipped="0")"), HasSubstr("&#60;one&#62;"),
-                         HasSubstr(R"(<failure message="D is &#34;wrong&#34;"/>)"), HasSubstr("<error message")));
+  cli::ProfileFiles writer({{"--junit-output", scratch_.path("own.xml")}}, {});
+  writer.write("<one>", {cli::Disposition::incorrect, "D is \"wrong\""}, {});
+  EXPECT_THAT(scratch_.read("own.gemm.junit.xml"), testing::EndsWith("</testcase>\n</testsuite>\n"));
+  writer.write("two", {cli::Disposition::failed, "hang"}, {});
+  const std::string xml = scratch_.read("own.gemm.junit.xml");
+  EXPECT_THAT(xml, AllOf(HasSubstr(R"(tests="2" failures="1" errors="1" skipped="0")"), HasSubstr("&lt;one&gt;"),
+                         HasSubstr(R"(<failure message="D is &quot;wrong&quot;"/>)"), HasSubstr("<error message")));
   EXPECT_EQ(occurrences(xml, "</testsuite>"), 1);
 }
 
@@ -253,7 +253,7 @@ TEST_F(ProfileProgram, DeviceInfoDescribesTheDeviceAndRunsNothing) {
   EXPECT_THAT(scratch_.files(), testing::IsEmpty());
 
   const std::string info = "profile --device-info --device=sim";
-  const detail::Gpu& gpu = *cli::Target::for_planning({.device = "sim", .arch = "sm_86"}).gpu();
+  const detail::Gpu& gpu = *cli::Target::for_planning({{"--device", "sim"}, {"--arch", "sm_86"}}).gpu();
   EXPECT_THAT(scratch_.succeed(info + " --compute-capability=86"),
               AllOf(HasSubstr(gpu.name), HasSubstr("architecture   sm_86"), HasSubstr(fmt::format(" {}\n", gpu.sms)),
                     HasSubstr("101376 bytes a block, 102400 an SM"), HasSubstr(fmt::format(" {} bytes", gpu.l2_bytes)),

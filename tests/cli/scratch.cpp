@@ -49,11 +49,11 @@ std::vector<std::string> Scratch::files() const {
 
 std::vector<Row> Scratch::table(const std::string& name) const {
   const std::string text = read(name);
-  detail::cli::CsvReader reader(text, ',', 1);
-  const std::vector<std::string> header = reader.next();
+  detail::cli::CsvReader reader(text, ',');
+  const std::vector<std::string> header = reader.next().cells;
   std::vector<Row> rows;
   while (!reader.done()) {
-    const std::vector<std::string> cells = reader.next();
+    const std::vector<std::string> cells = reader.next().cells;
     if (cells.size() != header.size()) throw std::runtime_error(name + " has a row that does not fit its header");
     Row& row = rows.emplace_back();
     for (std::size_t index = 0; index < cells.size(); ++index) row[header[index]] = cells[index];

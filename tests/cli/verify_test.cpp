@@ -8,11 +8,9 @@
 #include <thread>
 
 #include "cli/check/source.hpp"
-#include "cli/commands/profile_settings.hpp"
-#include "cli/commands/report.hpp"
-#include "cli/input/data.hpp"
-#include "cli/input/flags.hpp"
-#include "cli/input/groups.hpp"
+#include "cli/commands/outcome.hpp"
+#include "cli/commands/settings.hpp"
+#include "cli/input/problem.hpp"
 #include "cli/measure/operands.hpp"
 #include "cli/measure/timing.hpp"
 #include "kernels/gemm/names.hpp"
@@ -112,7 +110,7 @@ class ThreadedMachine final : public Machine {
 };
 
 Workload workload_of(const char* dtype, i64 m, i64 n, i64 k) {
-  Workload workload = parse_dtype(dtype);
+  Workload workload = parse_types({{"--dtype", dtype}});
   workload.m = m;
   workload.n = n;
   workload.k = k;
@@ -199,7 +197,7 @@ TEST_P(Verify, KeepsItsTeethUnderEveryDistribution) {
       workload.d.type = DType::f32;
       workload.beta = beta;
       if (beta != 0) workload.c = workload.d;
-      workload.data = parse_data(dist, "7");
+      workload.data = parse_data({{"--dist", dist}, {"--seed", "7"}});
       EXPECT_EQ(verdict(workload, [](Views&) {}), std::nullopt) << dist;
       EXPECT_NE(verdict(workload, [](Views& views) { views.epilogue.alpha = 0.9; }), std::nullopt) << dist;
       if (slow) return;
@@ -251,7 +249,7 @@ TEST_P(Verify, FailsWrongResultsBesideAnOverflow) {
   }
   // Every product is 16 alpha.
   Workload workload = workload_of("e4m3", 16, 16, 16);
-  workload.data = parse_data("uniform,min:1,max:1", "");
+  workload.data = parse_data({{"--dist", "uniform,min:1,max:1"}});
   workload.fp8 = {.amax = true};
   workload.activation = Activation::silu;
   workload.alpha = -1e38F;
@@ -277,11 +275,11 @@ TEST_P(Verify, ChecksEveryGroupInEverySet) {
        std::vector<std::pair<std::vector<Shape>, const char*>>{{{{9, 8, 24}, {0, 8, 24}, {3, 8, 24}}, "D[0,11,7]"},
                                                                {{{9, 8, 24}, {9, 8, 5}, {9, 8, 0}}, "D[2,8,7]"},
                                                                {{{9, 5, 24}, {0, 8, 5}, {4, 16, 3}}, "D[2,3,15]"}}) {
-    Workload workload = with_groups(parse_dtype("bf16"), form_for(groups), groups);
+    Workload workload = with_groups(parse_types({{"--dtype", "bf16"}}), form_for(groups), groups);
     workload.a.order = Order::column;
     const Operands operands(*machine_, workload, kWorkspaceBytes);
     const SetRange sets{operands.all_sets().count - 1, 1};
-    const auto work = [&] { operands.gemm({})(sets.first); };
+    const auto work = [&] { operands.launch({})(sets.first); };
     EXPECT_EQ(operands.verify(work, sets), std::nullopt) << wrong;
     const auto spoiled = [&] {
       work();
@@ -316,7 +314,7 @@ TEST(VerifyAllSets, FindsOneWrongElementInAnyOfThem) {
   const Operands operands(machine, workload_of("f32", 64, 64, 64), 0);
   const SetRange sets = operands.all_sets();
   ASSERT_GT(sets.count, 3);
-  const Recording recording = record_calls(operands, operands.gemm({}), sets, sets.count);
+  const Recording recording = record_calls(operands, operands.launch({}), sets, sets.count);
   EXPECT_EQ(operands.verify(recording.replay, sets), std::nullopt);
   const auto spoiled = [&] {
     recording.replay();
@@ -348,7 +346,7 @@ TEST(RandomData, FollowsDistAndSeed) {
   const std::unique_ptr<Machine> host = make_host_machine(Device::cpu());
   const auto a_of = [&](const char* dist, i64 m, const char* seed = "", const char* dtype = "f32") {
     Workload workload = workload_of(dtype, m, 1, 3);
-    workload.data = parse_data(dist, seed);
+    workload.data = parse_data({{"--dist", dist}, {"--seed", seed}});
     const Operands operands(*host, workload, 0, false);
     std::vector<double> values;
     values.reserve(static_cast<std::size_t>(3 * m));
@@ -419,15 +417,11 @@ TEST(Timing, GivesAGpuALeadInAndFiveWindows) {
 
 TEST(Timing, ATraceMakesOneCall) {
   ThreadedMachine machine;
-  const Operands operands(machine, workload_of("f32", 8, 8, 8), 0, false);
-  Flags flags;
-  flags.mode = "trace";
+  const Operands operands(machine, workload_of("f32", 8, 8, 8), 0);
   int calls = 0;
+  const Launch writes_nothing = [&](int) { ++calls; };  // which a check would find
   std::optional<Timing> timing;
-  const auto check = [](const Work&, SetRange) { return "checked"; };
-  EXPECT_EQ(ProfileSettings(flags, Device::cuda())
-                .measure(
-                    operands, [&](int) { ++calls; }, check, timing),
+  EXPECT_EQ(ProfileSettings({{"--mode", "trace"}}, Device::cuda()).measure(operands, writes_nothing, timing),
             std::nullopt);
   EXPECT_EQ(calls, 1);
   EXPECT_FALSE(timing);

@@ -1,5 +1,5 @@
 #include "cli/layout/expression.hpp"
-#include "cli/pictures/banks.hpp"
+#include "cli/pictures/pictures.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 void fuzz(std::string_view input) {
@@ -13,6 +13,7 @@ void fuzz(std::string_view input) {
   const auto* layout = std::get_if<Layout>(&result.value);
   if (layout != nullptr) require(evaluate_expression(result.text).text == result.text, "a layout reads as it prints");
   if (result.table.empty() || result.table.size() > 1000) return;  // large pictures are slow, and no different
-  const std::string picture = raddle::detail::cli::bank_picture(result.value, 1 << input.size() % 5);
+  const std::string picture =
+      raddle::detail::cli::markup(raddle::detail::cli::bank_picture(result.value, 1 << input.size() % 5));
   require(picture.find("nan") == std::string::npos, "a picture's places are numbers");
 }

@@ -1,6 +1,7 @@
 #include "cli/input/suite.hpp"
 
-#include "cli/output/markup.hpp"
+#include "cli/input/csv.hpp"
+#include "cli/output/xml.hpp"
 #include "cli/text/text.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
@@ -10,18 +11,21 @@ namespace {
 
 void check_name(const std::string& name) {
   const std::string line = csv_cell(name) + ",end";
-  const std::vector<std::string> cells = CsvReader(line, ',', 1).next();
+  const std::vector<std::string> cells = CsvReader(line, ',').next().cells;
   require(cells.size() == 2 && cells[1] == "end", "a name stays one cell");
   require(cells[0].find_first_of("=@") != 0, "a name is no formula");
-  const std::string markup = escaped(name);
-  require(markup.find_first_of("<>\"'") == std::string::npos && printable(markup) == markup, "a name is no markup");
+  Xml document;
+  add(document, "p", "name: " + name);
+  const std::string element = markup(document);
+  const std::string text = element.substr(3, element.size() - std::string_view("<p></p>\n").size());
+  require(text.find_first_of("<>\"'") == std::string::npos && printable(text) == text, "a name is no markup");
 }
 
 }  // namespace
 
 void fuzz(std::string_view input) {
   try {
-    for (const SuiteRow& row : parse_suite(input, {})) {
+    for (const SuiteRow& row : parse_suite(input, {}).rows) {
       require(row.workload.n > 0 && byte_count(row.workload) < 0x1p62, "sizes are in range");
       check_name(row.name);
     }
