@@ -61,7 +61,6 @@ std::optional<i64> first_unequal(const Copies& array, const std::byte* found, co
 /// The worst element of the first stretch that is too far off. The terms of a sum cancel, so an error is held against
 /// the root mean square of its stretch and that of the whole.
 std::optional<i64> first_far(const Copies& array, const std::byte* found, const std::byte* expected, Tolerance bound) {
-  constexpr i64 kStretch = 128;
   const auto value = [&](i64 index) { return load(expected, array.type, index); };
   const auto error = [&](i64 index) { return std::abs(load(found, array.type, index) - value(index)); };
   const auto root_mean_square = [](const auto& of, i64 first, i64 end) {
@@ -70,8 +69,9 @@ std::optional<i64> first_far(const Copies& array, const std::byte* found, const 
     return std::sqrt(squares / static_cast<double>(end - first));
   };
   const double whole = root_mean_square(value, 0, array.count);
-  for (i64 first = 0; first < array.count; first += kStretch) {
-    const i64 end = std::min(first + kStretch, array.count);
+  for (i64 end = 0; end < array.count;) {
+    end = std::min(end + kLayerStretch, array.count);
+    const i64 first = std::max<i64>(end - kLayerStretch, 0);
     if (root_mean_square(error, first, end) <= bound.at(std::max(root_mean_square(value, first, end), whole))) continue;
     i64 worst = first;
     for (i64 index = first; index < end && !std::isnan(error(worst)); ++index) {
@@ -157,13 +157,15 @@ Verdict CallOperands::verify(const Work& work, SetRange sets) const {
   work();
   // Last first, since a wrong scale spoils the target too.
   for (auto array = arrays_.rbegin(); array != arrays_.rend(); ++array) {
+    const bool is_mean_of_nothing = array->view.rank == 0 && workload_.m == 0;
+    if (array->content != Content::result || is_mean_of_nothing) continue;
     const DType type = array->copies.type;
     const std::byte* const expected = array->expected.get();
-    for (int set = sets.first; array->content == Content::result && set < sets.first + sets.count; ++set) {
+    for (int set = sets.first; set < sets.first + sets.count; ++set) {
       const Memory found = contents(*array, set);
-      const std::optional<i64> wrong =
-          workload_.is_move() ? first_unequal(array->copies, found.get(), expected)
-                              : first_far(array->copies, found.get(), expected, layer_tolerance(workload_, type));
+      const std::optional<i64> wrong = workload_.is_move() ? first_unequal(array->copies, found.get(), expected)
+                                                           : first_far(array->copies, found.get(), expected,
+                                                                       layer_tolerance(workload_, array->view));
       if (!wrong) continue;
       return fmt::format("element {} of {}, in memory order, is {:.9g} but should be {:.9g}", *wrong, array->name,
                          load(found.get(), type, *wrong), load(expected, type, *wrong));

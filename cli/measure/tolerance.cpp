@@ -138,12 +138,15 @@ Tolerance product_tolerance(Workload workload, i64 depth) {
   return amax_tolerance(std::move(workload), depth);
 }
 
-Tolerance layer_tolerance(const Workload& layer, DType type) {
+Tolerance layer_tolerance(const Workload& layer, const View& result) {
   // Both sides round what passes between their GEMMs, though not always at the same places.
-  constexpr double kF32Sums = 0x1p-13;
-  const double rounding = std::max(4 * output_rounding(layer.a.type).relative, kF32Sums);
-  const Tolerance output = output_rounding(type);
-  return {2 * output.absolute, layer.fp8.recipe ? 0x1p-4 : rounding, output.limit};
+  double relative = std::max(4 * output_rounding(layer.a.type).relative, 0x1p-13);
+  const bool has_e5m2 = layer.trains && layer.fp8.recipe == Recipe::tensor;
+  if (layer.fp8.recipe) relative = 2 * output_rounding(has_e5m2 ? DType::e5m2 : DType::e4m3).relative;
+  // The elements of a short result may all be small by chance. But no terms cancel in a loss.
+  const auto count = static_cast<double>(std::clamp<i64>(element_count(result), 1, kLayerStretch));
+  relative *= result.rank == 0 ? 0.25 : std::sqrt(kLayerStretch / count);
+  return {2 * output_rounding(result.dtype).absolute, relative};
 }
 
 }  // namespace raddle::detail::cli

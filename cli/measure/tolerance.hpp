@@ -23,7 +23,10 @@ Tolerance amax_tolerance(Workload workload, i64 depth);
 /// Likewise for alpha times a sum, in f32 or f64.
 Tolerance product_tolerance(Workload workload, i64 depth);
 
-/// For a stretch of a layer's result of this type, by its root mean square, beside the same layer on the cpu back end.
-Tolerance layer_tolerance(const Workload& layer, DType type);
+/// A layer's result is compared in stretches of this many elements, by their root mean square.
+inline constexpr i64 kLayerStretch = 128;
+
+/// For such a stretch, beside the same layer on the cpu back end.
+Tolerance layer_tolerance(const Workload& layer, const View& result);
 
 }  // namespace raddle::detail::cli

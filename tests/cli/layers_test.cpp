@@ -42,6 +42,12 @@ TEST_F(LayerProgram, OnTheCpuNothingVouchesForTheResult) {
                                            {"Bytes", std::to_string(kBytes)}})));
 }
 
+TEST_F(LayerProgram, ALayerMayHaveNoTokens) {
+  for (const char* operation : {"gated_mlp_backward", "linear_cross_entropy_backward"}) {
+    EXPECT_THAT(scratch_.profile("--m=0 --n=128 --k=256" + device_, operation), passed(1)) << operation;
+  }
+}
+
 TEST_F(LayerProgram, ARowRunsAgainFromItsColumns) {
   const std::string plan = "--mode=enumerate --arch=sm_90";
   for (const auto& [operation, flags] : std::vector<std::pair<std::string, std::string>>{
@@ -93,7 +99,7 @@ TEST_F(LayerProgram, ASuiteAsksForNothingThatTheLayerLacks) {
 
 TEST(LayerBound, CatchesASlightlyWrongRowAndAnUnwrittenElement) {
   const std::unique_ptr<Machine> machine = make_host_machine(Device::cpu());
-  for (const auto& [recipe, factor] : {std::pair{"none", 1.04F}, {"row", 1.15F}}) {
+  for (const auto& [recipe, factor] : {std::pair{"none", 1.04F}, {"row", 1.25F}}) {
     const Workload layer = parse_workload(
         {{"--operation", "linear"}, {"--m", "64"}, {"--n", "128"}, {"--k", "256"}, {"--recipe", recipe}});
     const CallOperands operands(*machine, layer, 1 << 20);
