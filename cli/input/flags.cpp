@@ -100,7 +100,8 @@ std::vector<std::string> Flags::patterns(FlagName name) const {
   std::set<std::string_view> seen;
   for (const std::string_view pattern : split(text, ',')) {
     if (!pattern.empty() && seen.insert(pattern).second) patterns.emplace_back(pattern);
-    if (patterns.size() > kMaxPatterns) refuse(name, fmt::format("may have at most {} patterns", kMaxPatterns));
+    if (patterns.size() > kMaxPatterns)
+      throw UsageError("{} may have at most {} patterns", name.flag->name, kMaxPatterns);
   }
   if (patterns.empty() && has(name)) refuse(name, "that holds no pattern");
   return patterns;

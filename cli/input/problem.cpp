@@ -276,7 +276,7 @@ std::vector<Shape> parse_listed_groups(const Flags& flags) {
   return shapes;
 }
 
-Workload parse_workload(const Flags& flags, const std::vector<Shape>& listed) {
+Workload parse_as_batch(const Flags& flags, const std::vector<Shape>& listed) {
   Workload workload = parse_types(flags);
   const bool experts = workload.operation == &kExperts;
   const bool lacks_experts = experts && (!flags.has("--num_groups") || !flags.has("--top_k"));
@@ -287,20 +287,20 @@ Workload parse_workload(const Flags& flags, const std::vector<Shape>& listed) {
   workload.m = flags.integer("--m", kDefaultExtent);
   workload.n = flags.integer("--n", kDefaultExtent, workload.is_layer() && !experts ? 1 : 0);
   workload.k = workload.is_move() ? 0 : flags.integer("--k", kDefaultExtent);
-  workload.batch = flags.integer("--batch_count", 1);
-  workload.top_k = flags.integer("--top_k", 1, 1);
   const i64 groups = flags.integer("--num_groups", 1, 1, kMaxGroups);
-  if (!listed.empty()) {
-    check_agreement(flags, listed);
-    workload = with_groups(workload, form_for(listed), listed);
-  } else if (workload.operation == &kGroupedGemm) {
-    const Shape shape{workload.m, workload.n, workload.k};
-    workload = with_groups(workload, Form::rows, std::vector(static_cast<std::size_t>(groups), shape));
-  } else {
-    workload.experts = groups;
-  }
-  check_size(workload);
+  workload.batch = workload.operation == &kGroupedGemm ? groups : flags.integer("--batch_count", 1);
+  workload.experts = experts ? groups : 1;
+  workload.top_k = flags.integer("--top_k", 1, 1);
+  listed.empty() ? check_size(workload) : check_agreement(flags, listed);
   return workload;
+}
+
+Workload parse_workload(const Flags& flags, const std::vector<Shape>& listed) {
+  Workload workload = parse_as_batch(flags, listed);
+  if (!listed.empty()) return with_groups(workload, form_for(listed), listed);
+  if (workload.operation != &kGroupedGemm) return workload;
+  const Shape shape{workload.m, workload.n, workload.k};
+  return with_groups(workload, Form::rows, std::vector(static_cast<std::size_t>(workload.batch), shape));
 }
 
 Flags without_fp8(const Flags& flags) {

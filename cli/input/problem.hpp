@@ -17,6 +17,8 @@ std::vector<Shape> parse_listed_groups(const Flags& flags);
 
 /// `listed` is what parse_listed_groups gave.
 Workload parse_workload(const Flags& flags, const std::vector<Shape>& listed = {});
+/// The same, but quicker, since groups are left as a batch.
+Workload parse_as_batch(const Flags& flags, const std::vector<Shape>& listed);
 
 /// --dist, which is KIND[,key:value...], and --seed.
 Data parse_data(const Flags& flags);

@@ -67,10 +67,11 @@ Sweep::Sweep(Flags flags) : flags_(std::move(flags)) {
     throw UsageError("{}, but a sweep may have at most {} problems", joined(lists, " and "), kMaxProblems);
   }
   choice_ = parse_choice(flags_at(0));
+  if (!listed_.empty()) check_size((*this)[0]);
   for (const bool greatest : {false, true}) {
     for (const std::size_t index : corners(greatest)) {
       const Flags corner = flags_at(index);
-      parse_workload(corner, listed_);
+      parse_as_batch(corner, listed_);
       schedules_ |= parse_schedule(corner) != Schedule{};
     }
   }

@@ -3,8 +3,9 @@
 #include <iconv.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/algorithm/string/case_conv.hpp>
-#include <boost/locale/encoding_utf.hpp>
+#include <boost/locale/utf.hpp>
 #include <cerrno>
 #include <charconv>
 #include <system_error>
@@ -40,6 +41,30 @@ std::string to_utf8(std::string bytes, const char* encoding, std::size_t unit) {
   }
   iconv_close(converter);
   return text.substr(0, text.size() - room);
+}
+
+std::string_view as_windows_1252(unsigned char byte) {
+  static const auto kCharacters = [] {
+    std::array<std::string, 256> all;
+    for (std::size_t code = 0; code < all.size(); ++code)
+      all[code] = to_utf8({static_cast<char>(code)}, "WINDOWS-1252", 1);
+    return all;
+  }();
+  return kCharacters[byte];
+}
+
+/// Each byte that starts no character of XML's becomes what `stray` makes of it.
+std::string valid_utf8(std::string_view text, std::string_view (*stray)(unsigned char)) {
+  namespace utf = boost::locale::utf;
+  std::string result;
+  for (auto next = text.begin(); next != text.end();) {
+    const auto first = next;
+    const utf::code_point code = utf::utf_traits<char>::decode(next, text.end());
+    const bool valid = utf::is_valid_codepoint(code) && code != 0xfffe && code != 0xffff;
+    if (!valid) next = first + 1;
+    result += valid ? std::string_view(first, next) : stray(static_cast<unsigned char>(*first));
+  }
+  return result;
 }
 
 }  // namespace
@@ -84,12 +109,10 @@ std::optional<bool> to_boolean(std::string_view text) {
 }
 
 std::string decoded(std::string_view bytes) {
-  std::string text(bytes.substr(bytes.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
-  // iconv must be told the encoding, and spreadsheets save in all three.
-  const bool wide = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
-  if (wide || boost::locale::conv::utf_to_utf<char>(text) != text) {
-    text = to_utf8(text, wide ? "UTF-16" : "WINDOWS-1252", wide ? 2 : 1);
-  }
+  if (bytes.starts_with(kByteOrderMark)) bytes.remove_prefix(kByteOrderMark.size());
+  // Neither iconv nor Boost finds an encoding by itself. Files that were joined may mix the last two.
+  const bool is_utf16 = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
+  std::string text = is_utf16 ? to_utf8(std::string(bytes), "UTF-16", 2) : valid_utf8(bytes, as_windows_1252);
   if (text.ends_with('\x1a')) text.pop_back();  // DOS's end of file
   std::string lines;
   for (char previous = 0; const char letter : text) {
@@ -100,18 +123,9 @@ std::string decoded(std::string_view bytes) {
 }
 
 std::string printable(std::string_view text) {
-  using Utf8 = boost::locale::utf::utf_traits<char>;
-  std::string result;
-  for (auto next = text.begin(); next != text.end();) {
-    const auto first = next;
-    const std::uint32_t code = Utf8::decode(next, text.end());
-    if (code == 0xfffe || code == 0xffff || !boost::locale::utf::is_valid_codepoint(code)) {
-      result += kReplacement;
-      next = first + 1;
-    } else {
-      Utf8::encode(code < ' ' || code == 0x7f ? ' ' : code, std::back_inserter(result));
-    }
-  }
+  std::string result = valid_utf8(text, [](unsigned char) { return kReplacement; });
+  const auto is_control = [](unsigned char letter) { return letter < ' ' || letter == 0x7f; };
+  std::ranges::replace_if(result, is_control, ' ');
   return result;
 }
 

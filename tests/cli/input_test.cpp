@@ -181,6 +181,8 @@ TEST(Suite, ReadsFilesAsPeopleSaveThem) {
     EXPECT_EQ(summary(variant), "big|one|1|20|300|row|column|big|twö|4|5|6|column|row|") << variant;
   }
   EXPECT_EQ(summary("name,m,n,k\n\x80\x96\x9f,1,2,3"), "all|€–Ÿ|1|2|3|row|column|");
+  EXPECT_EQ(summary("\ufeffname,m,n,k\nö,1\u00a0,2,3\n\xf6\x81,4,5,6"),
+            "all|ö|1|2|3|row|column|all|ö\ufffd|4|5|6|row|column|");
   EXPECT_EQ(summary("m,n,k\n1,2,3"), "all|1x2x3|1|2|3|row|column|");
 }
 
