@@ -155,19 +155,18 @@ Verdict CallOperands::verify(const Work& work, SetRange sets) const {
   }
   poison_workspace();
   work();
-  // Last first, since a wrong scale spoils the target too.
-  for (auto array = arrays_.rbegin(); array != arrays_.rend(); ++array) {
-    const bool is_mean_of_nothing = array->view.rank == 0 && workload_.m == 0;
-    if (array->content != Content::result || is_mean_of_nothing) continue;
-    const DType type = array->copies.type;
-    const std::byte* const expected = array->expected.get();
+  for (const Array& array : arrays_) {
+    const bool is_mean_of_nothing = array.view.rank == 0 && workload_.m == 0;
+    if (array.content != Content::result || is_mean_of_nothing) continue;
+    const DType type = array.copies.type;
+    const std::byte* const expected = array.expected.get();
     for (int set = sets.first; set < sets.first + sets.count; ++set) {
-      const Memory found = contents(*array, set);
-      const std::optional<i64> wrong = workload_.is_move() ? first_unequal(array->copies, found.get(), expected)
-                                                           : first_far(array->copies, found.get(), expected,
-                                                                       layer_tolerance(workload_, array->view));
+      const Memory found = contents(array, set);
+      const std::optional<i64> wrong =
+          workload_.is_move() ? first_unequal(array.copies, found.get(), expected)
+                              : first_far(array.copies, found.get(), expected, layer_tolerance(workload_, array.view));
       if (!wrong) continue;
-      return fmt::format("element {} of {}, in memory order, is {:.9g} but should be {:.9g}", *wrong, array->name,
+      return fmt::format("element {} of {}, in memory order, is {:.9g} but should be {:.9g}", *wrong, array.name,
                          load(found.get(), type, *wrong), load(expected, type, *wrong));
     }
   }
