@@ -2,6 +2,7 @@
 // compiler warnings and clang-tidy cover them too. It is compiled and never linked.
 #include "kernels/clear/kernel.cuh"
 #include "kernels/copy/kernel.cuh"
+#include "kernels/gemm_direct/kernel.cuh"
 #include "kernels/gemm_reduce/kernel.cuh"
 #include "kernels/gemm_sm80/kernel.cuh"
 #include "kernels/gemm_sm90/kernel.cuh"
@@ -58,6 +59,8 @@ constexpr KernelConfig kHopperF64{
     {.d_type = DType::f64, .d_aligned = true}};
 constexpr KernelConfig kVector{
     {{Family::vector, 90, false, Grouped::none, 16, 8, 16, 1, 1, 8, 1, 0, true}, {.input = DType::f32, .stages = 4}}};
+constexpr KernelConfig kDirect{
+    {{Family::direct, 90, false, Grouped::none, 16, 16, 64, 1, 1, 4, 1, 0, true}, {.input = DType::f32, .stages = 2}}};
 constexpr KernelConfig kRows{{{Family::cooperative, 90, true, Grouped::m_grouped, 128, 32, 64, 2, 1, 8, 1, 16},
                               {.a_major = Major::mn, .stages = 4}},
                              kTransposed};
@@ -155,6 +158,7 @@ void instantiate_full_precision(const SplittingHopperParams& hopper, const Multi
   hopper_gemm<kHopperF64>(hopper);
   multistage_gemm<kF64>(multistage);
   vector_gemm<kVector>(multistage);
+  direct_gemm<kDirect>(multistage);
 }
 
 void instantiate_kernels(const HopperParams& hopper, const MultistageParams& multistage, const ReduceParams& partials,

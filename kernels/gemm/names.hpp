@@ -7,7 +7,7 @@
 namespace raddle::detail {
 
 template <>
-inline constexpr std::string_view kNames<Family>[] { "cooperative", "pingpong", "multistage", "vector" };
+inline constexpr std::string_view kNames<Family>[] { "cooperative", "pingpong", "multistage", "vector", "direct" };
 template <>
 inline constexpr std::string_view kNames<Grouped>[] { "none", "rows", "depth", "list" };
 template <>

@@ -15,10 +15,6 @@ Resources vector_resources(const KernelConfig& config) {
 }
 
 const char* broken_vector_rule(const KernelConfig& config, const Gemm& gemm) {
-  if (!config.multiplies_in_f64() || config.grouped != Grouped::none || config.epilogue.gated() ||
-      config.epilogue.exponentiates()) {
-    return "the vector kernel sums a dense GEMM in f64, with a plain epilogue";
-  }
   const VectorShape shape(config);
   const bool k_major = config.a_major == Major::k;
   if (k_major && config.b_major != Major::k) return "a K-major matrix takes a K-major vector";

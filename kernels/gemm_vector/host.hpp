@@ -7,7 +7,7 @@ namespace raddle::detail {
 
 Resources vector_resources(const KernelConfig& config);
 
-/// Null if the kernel can be built and can read the GEMM's operands; otherwise the rule that it breaks.
+/// Null if the kernel can read the GEMM's operands; otherwise the rule that it breaks.
 const char* broken_vector_rule(const KernelConfig& config, const Gemm& gemm);
 
 const Kernel& vector_kernel(const KernelConfig& config);

@@ -20,7 +20,8 @@ std::vector<Target> f32_methods(Device device) {
   std::vector<Target> methods{{device, "split", "cooperative_128x64x*_ab_f32split"},
                               {device, "hopper", "cooperative_64x32x*_ab_"},
                               {device, "multistage", "multistage_32x32x*w2x2"},
-                              {device, "vector", "vector*_ba_"}};
+                              {device, "vector", "vector*_ba_"},
+                              {device, "direct", "direct_16x16x*w4x1"}};
   if (device == Device::sim()) methods.push_back({device, "compensated", "sm86_multistage_32x32x"});
   return methods;
 }
@@ -69,7 +70,8 @@ TEST_P(F32, TheIdentityKeepsEveryBit) {
 
 TEST_P(F32, InfinitiesAndNansAreWhereIeeePutsThemAndChangeNoOtherBit) {
   for (const Schedule schedule : {Schedule{}, Schedule{Split::serial, 2}}) {
-    if ((on(Device::cpu()) || GetParam().name == "vector") && schedule != Schedule{}) continue;
+    const bool splits = !on(Device::cpu()) && GetParam().name != "vector" && GetParam().name != "direct";
+    if (!splits && schedule != Schedule{}) continue;
     Trial call = reals(70, 72, 100, {.schedule = schedule});
     call.b.set({0, 3, 5}, 0);             // infinity times 0
     call.b.set({0, 3, 6}, 1);             // its lower parts are 0
@@ -247,7 +249,7 @@ TEST_P(InF64, ABatchInvariantRowHasTheSameBitsOnEveryTile) {
     whole.a.for_each([&](Index at) { whole.a.set(at, whole.a.get(at) / 3); });
     ASSERT_TRUE(whole.passes());
     Options options = whole.spec.options;
-    if (!on(Device::cpu())) options.kernel = "multistage_16x16x";
+    if (!on(Device::cpu())) options.kernel = "multistage_16x16x16_1x1_s3_w1x1";
     Tensor row(device(), storage, {0, 1, 40});
     row.upload();
     View last = whole.a.view();
@@ -298,6 +300,28 @@ TEST_P(MatrixTimesVector, TakesBothOrdersAlignedOrNot) {
                           .options = {.sm_limit = 1}}));
     }
   }
+}
+
+class SmallMatrices : public InF64 {};
+std::vector<Target> direct_kernels(Device device) {
+  return {{device, "one_warp", "direct_32x32x*w1x1"}, {device, "shared_k", "direct_16x16x*w4x1"}};
+}
+RADDLE_ON(Sim, SmallMatrices, direct_kernels(Device::sim()));
+RADDLE_ON(Cuda, SmallMatrices, direct_kernels(Device::cuda()));
+
+TEST_P(SmallMatrices, AreReadInPlaceWhateverTheirSizesAndOrders) {
+  for (const Order order : {Order::row, Order::column}) {
+    for (const auto& [m, n, k] : {std::tuple{3, 5, 2}, {33, 19, 7}, {17, 41, 301}}) {
+      const Storage unaligned{.order = order, .offset = 1};
+      EXPECT_TRUE(passes(
+          in_f64({.m = m, .n = n, .k = k, .batch = 3, .a = unaligned, .b = unaligned, .options = {.sm_limit = 2}})));
+    }
+  }
+}
+
+TEST_P(SmallMatrices, HaveAnEpilogueEvenWithoutK) {
+  for (const std::int64_t k : {0, 24})
+    EXPECT_TRUE(passes(in_f64(with_addends({.m = 24, .n = 20, .k = k, .batch = 2}))));
 }
 
 }  // namespace

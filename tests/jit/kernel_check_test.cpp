@@ -171,6 +171,7 @@ std::vector<Assembly> sample_gemms() {
        .fp8 = {.promotes = true}},
       {.kernel = "128x128x*_f32split", .input = DType::f32, .output = DType::f32, .c = true, .bias = Bias::per_column},
       {.kernel = "vector", .input = DType::f32, .output = DType::f32, .m = 1},
+      {.kernel = "direct_32x32x*w1x1", .input = DType::f64, .output = DType::f64, .orders = "rrr", .c = true},
       {.kernel = "cooperative_256x64x", .input = DType::f64, .output = DType::f64, .orders = "crr", .c = true},
       {.kernel = "multistage_64x64x*by_elements", .input = DType::f64, .output = DType::f64, .arch = 80, .nk = 4099},
       {.kernel = "multistage_128x64x", .input = DType::f32, .output = DType::f32, .arch = 86},

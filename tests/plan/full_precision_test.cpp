@@ -44,13 +44,23 @@ TEST(FullPrecision, F32TakesScratchOfAtMostOneAndAHalfTimesItsOperands) {
 
 TEST(FullPrecision, OnlyAVectorTakesTheVectorKernel) {
   const auto family = [](std::int64_t m, std::int64_t n, const char* orders, const Preferences& preferences = {}) {
-    return assemble(problem_of(m, n, 2048, orders, DType::f32), h100(), preferences).gemm.value().kernel.family;
+    return assemble(problem_of(m, n, 768, orders, DType::f32), h100(), preferences).gemm.value().kernel.family;
   };
-  EXPECT_EQ(family(1, 4096, "rcr"), Family::vector);
-  EXPECT_EQ(family(1, 4096, "rrr"), Family::vector);
-  EXPECT_EQ(family(4096, 1, "rcr"), Family::vector);
-  EXPECT_NE(family(2, 4096, "rcr"), Family::vector);
-  EXPECT_NE(family(1, 4096, "rcr", {.batch_invariant = true}), Family::vector);
+  EXPECT_EQ(family(1, 2048, "rcr"), Family::vector);
+  EXPECT_EQ(family(1, 2048, "rrr"), Family::vector);
+  EXPECT_EQ(family(2048, 1, "rcr"), Family::vector);
+  EXPECT_NE(family(2, 2048, "rcr"), Family::vector);
+  EXPECT_NE(family(1, 2048, "rcr", {.batch_invariant = true}), Family::vector);
+}
+
+TEST(FullPrecision, TinyMatricesTakeTheDirectKernelUnlessBatchInvariant) {
+  const auto family = [](std::int64_t side, const Preferences& preferences = {}) {
+    return assemble(problem_of(side, side, side, "rrr", DType::f64), h100(), preferences).gemm.value().kernel.family;
+  };
+  EXPECT_EQ(family(8), Family::direct);
+  EXPECT_EQ(family(63), Family::direct);
+  EXPECT_NE(family(1024), Family::direct);
+  EXPECT_NE(family(8, {.batch_invariant = true}), Family::direct);
 }
 
 TEST(FullPrecision, SmallUnalignedF64IsReadInPlace) {

@@ -10,6 +10,7 @@ enum class Family : u8 {
   pingpong,     // TMA + WGMMA; two consumer warpgroups take tiles in turn
   multistage,   // cp.async + mma.sync
   vector,       // plain loads and f64 multiply-adds, for a matrix times a vector
+  direct,       // plain loads and mma.sync in f64, for small matrices
 };
 
 /// What groups divide. Masked groups divide rows too, each in a matrix of its own.
@@ -56,6 +57,10 @@ struct TileConfig {
   [[nodiscard]] constexpr bool tokens_along_m() const { return grouped == Grouped::m_grouped && !swap_ab; }
   [[nodiscard]] constexpr bool uses_wgmma() const {
     return family == Family::cooperative || family == Family::pingpong;
+  }
+  /// Whether A and B go straight to registers. Such a kernel adds up K in an order of its own.
+  [[nodiscard]] constexpr bool bypasses_shared_memory() const {
+    return family == Family::vector || family == Family::direct;
   }
   /// Under WGMMA: the consumer warpgroups, and the blocks of 64 rows that each has of a tile.
   [[nodiscard]] constexpr int consumers() const { return family == Family::pingpong ? 2 : warps_m / 4; }

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "kernels/gemm/names.hpp"
+#include "kernels/gemm_direct/host.hpp"
 #include "kernels/gemm_sm80/host.hpp"
 #include "kernels/gemm_sm90/host.hpp"
 #include "kernels/gemm_vector/host.hpp"
@@ -295,11 +296,13 @@ std::optional<KernelConfig> spelled_kernel(std::string_view pattern, const Gemm&
 
 Resources resources_of(const KernelConfig& config) {
   if (config.family == Family::vector) return vector_resources(config);
+  if (config.family == Family::direct) return direct_resources(config);
   return config.uses_wgmma() ? hopper_resources(config) : multistage_resources(config);
 }
 
 const Kernel& kernel_of(const KernelConfig& config) {
   if (config.family == Family::vector) return vector_kernel(config);
+  if (config.family == Family::direct) return direct_kernel(config);
   return config.uses_wgmma() ? hopper_kernel(config) : multistage_kernel(config);
 }
 
@@ -311,7 +314,12 @@ const char* broken_rule(const KernelConfig& config, const Gemm& gemm, const Gpu&
       !in_range(config.warps_m, 1, 12) || !in_range(config.warps_n, 1, 8) || !in_range(config.stages, 2, 32)) {
     return "its tile, cluster, warps or stages are out of range";
   }
+  if (config.bypasses_shared_memory() && (!config.multiplies_in_f64() || config.grouped != Grouped::none ||
+                                          config.epilogue.gated() || config.epilogue.exponentiates())) {
+    return "the vector and direct kernels sum a dense GEMM in f64, with a plain epilogue";
+  }
   if (config.family == Family::vector) return broken_vector_rule(config, gemm);
+  if (config.family == Family::direct) return nullptr;
   const int k_bytes = config.tile_k * size_of(config.input);
   if (k_bytes != 64 && k_bytes != 128 && k_bytes != 256) return "a step covers 64, 128 or 256 bytes of K";
   if (config.decodes() && !config.uses_wgmma()) return "only the Hopper kernel decodes packed weights";

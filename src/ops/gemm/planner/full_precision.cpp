@@ -20,6 +20,7 @@ constexpr int kMostSplitSlices = 33;
 constexpr double kMostF32Scratch = 1.5;
 
 constexpr int kShortestK = 16;  // of a k-block
+constexpr int kDirectSliceK = 8;
 
 struct Tiling {
   Family family;
@@ -44,6 +45,9 @@ constexpr Tiling multistage(int tile_m, int tile_n, int k_bytes, int warps_m, in
 constexpr Tiling vector(int tile_m, int warps_n, int stages) {
   return {Family::vector, tile_m, 8, 0, 8, warps_n, stages};
 }
+constexpr Tiling direct(int tile_m, int tile_n, int warps, int stages) {
+  return {Family::direct, tile_m, tile_n, 0, warps, 1, stages};
+}
 
 constexpr Tiling kSplit[]{hopper(128, 128), hopper(128, 96), hopper(128, 64), hopper(128, 32)};
 constexpr Tiling kSplitInClusters[]{hopper(128, 128, 128, 2)};
@@ -53,14 +57,19 @@ constexpr Tiling kSplitForDepth[]{hopper(128, 128)};
 /// In f64. The narrow ones serve both orientations.
 constexpr Tiling kWide[]{hopper(256, 64, 0),
                          hopper(128, 128, 0),
-                         hopper(128, 64, 256),
+                         hopper(128, 96, 0),
+                         hopper(128, 64, 0),
+                         hopper(128, 48, 256),
                          hopper(256, 32, 0),
                          {Family::pingpong, 64, 64, 128, 4},
                          {Family::pingpong, 64, 32, 128, 4}};
 constexpr Tiling kNarrow[]{hopper(128, 32, 256), hopper(128, 16, 256), hopper(64, 32, 256), hopper(64, 16, 256),
                            hopper(64, 8, 256)};
-/// For small matrices in large batches, whose blocks hide each other's latency.
-constexpr Tiling kTiny[]{multistage(32, 32, 128, 2, 2), multistage(32, 32, 0, 1, 1), multistage(16, 16, 0, 1, 1)};
+/// For small matrices, whose blocks hide each other's latency.
+constexpr Tiling kSmall[]{multistage(32, 32, 128, 2, 2)};
+/// One warp for each tile of a large batch, or four where the tiles are too few to fill the GPU.
+constexpr Tiling kDirect[]{direct(16, 8, 1, 2),  direct(16, 16, 1, 2), direct(32, 24, 1, 2),
+                           direct(32, 32, 1, 2), direct(16, 8, 4, 4),  direct(16, 16, 4, 4)};
 /// For what the Hopper kernel cannot take. The thin ones stream a large operand.
 constexpr Tiling kWithoutTma[]{multistage(128, 128, 128, 4, 2), multistage(64, 64, 128, 2, 2),
                                multistage(64, 16, 256, 4, 1), multistage(16, 64, 256, 1, 4)};
@@ -93,7 +102,8 @@ KernelConfig tiled(KernelConfig config, const Tiling& tiling, const Gpu& gpu) {
   config.warps_m = tiling.warps_m;
   config.warps_n = tiling.warps_n;
   config.stages = tiling.stages;
-  config.whole_tiles = tiling.family == Family::vector;
+  config.whole_tiles = config.bypasses_shared_memory();
+  if (config.family == Family::direct) config.tile_k = kDirectSliceK * config.stages * config.warps_m;
   if (config.uses_wgmma()) config.stages = stages_beside_output(config, tiling.half_sm);
   if (config.family != Family::multistage) return config;
   const int budget = gpu.shared_bytes_per_sm / resources_of(config).blocks_per_sm - 1024;
@@ -138,7 +148,8 @@ std::vector<KernelConfig> full_precision_kernels(const Gemm& gemm, const Gpu& gp
     const bool has_tma = gpu.arch == 90 && !base.unaligned;
     offer_if(dense && has_tma && along_rows, kWide);
     offer_if(dense && has_tma, kNarrow);
-    offer_if(dense && along_rows, kTiny);
+    offer_if(dense && along_rows, kSmall);
+    offer_if(dense && along_rows && gemm.repacks.empty(), kDirect);
     offer_if(dense && (all || !has_tma) && along_rows, kWithoutTma);
     offer_if(!dense && along_rows, kForGroups);
     offer_if(dense && base.a_major == Major::k, kVectorsAlongK);
@@ -152,8 +163,8 @@ std::vector<KernelConfig> full_precision_kernels(const Gemm& gemm, const Gpu& gp
 const char* broken_precision_rule(const Gemm& gemm, const KernelConfig& kernel, const Grid& grid,
                                   const LaunchSchedule& scheduled, const Preferences& preferences) {
   const bool splits = kernel.splits_f32();
-  if (preferences.batch_invariant && (splits || kernel.family == Family::vector)) {
-    return "batch_invariant sums f32 and f64 on the f64 tensor cores, which suit every M";
+  if (preferences.batch_invariant && (splits || kernel.bypasses_shared_memory())) {
+    return "batch_invariant sums f32 and f64 on the f64 tensor cores, in one order for every M";
   }
   if (!kernel.is_exact_f32() || !preferences.kernel.empty()) return nullptr;
   if (splits && (grid.k < kLeastSplitK || std::min(grid.m, grid.n) < kLeastSplitSide)) {

@@ -124,8 +124,8 @@ class Verifier {
   }
 
   void check_full_precision() const {
-    require(!assembly_.preferences.batch_invariant || !(kernel_.splits_f32() || kernel_.family == Family::vector),
-            "batch-invariant f32 and f64 are summed on the f64 tensor cores");
+    require(!assembly_.preferences.batch_invariant || !(kernel_.splits_f32() || kernel_.bypasses_shared_memory()),
+            "batch-invariant f32 and f64 are summed in one order");
     if (!kernel_.splits_f32()) return;
     const Problem problem = fold_batch(assembly_.problem);
     const PlacedMatrix a{{Buffer::a}, problem.a};
