@@ -14,7 +14,7 @@ endif()
 
 execute_process(
   COMMAND ${CMAKE_COMMAND} -E env RADDLE_CACHE_DIR=${work}/cache --unset=RADDLE_CACHE_MB --unset=RADDLE_PACKAGE_DIR
-          ${program} ship ${work}/kernels ${wanted} ${nvrtc_folders} RESULT_VARIABLE failed)
+          --unset=RADDLE_TUNING_FILE ${program} ship ${work}/kernels ${wanted} ${nvrtc_folders} RESULT_VARIABLE failed)
 if(failed)
   message(FATAL_ERROR "The shipped kernels were not compiled. RADDLE_PRECOMPILE=0 in the environment leaves them out.")
 endif()

@@ -83,6 +83,19 @@ TEST_F(TuningFile, AppliesOnlyToItsGpuAndProblemWhenNothingIsForced) {
   EXPECT_THAT(warnings_, IsEmpty());
 }
 
+TEST_F(TuningFile, ItsKernelsAreListedForAnyNumberOfTokens) {
+  const auto names = [&](const Problem& problem, const Preferences& preferences = {}) {
+    std::set<std::string> found;
+    for (const auto* kernel : open().kernels_for(problem, gpu_, preferences)) found.insert(kernel->source.name);
+    return found;
+  };
+  EXPECT_TRUE(names(problem_of(7)).contains(kKernel));
+  EXPECT_FALSE(names(problem_of(7), {.sm_limit = 132}).contains(kKernel));
+  Problem wider = problem_of(7);
+  wider.b.columns = wider.d.columns = wider.d.row_stride = 1024;
+  EXPECT_FALSE(names(wider).contains(kKernel));
+}
+
 TEST_F(TuningFile, WhatIsGoneFallsBackWithOneWarning) {
   const Tuning tuning = open();
   for (const int m : {64, 32, 64}) EXPECT_EQ(schedule_for(tuning, m), planners(m));

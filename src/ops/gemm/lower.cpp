@@ -210,30 +210,25 @@ void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, 
   // A tuning file's kernel holds for one M, and a forced one only for those of a layer's GEMMs that can run it.
   const Preferences& preferences = plan.preferences().kernel.empty() ? plan.preferences() : assembly.preferences;
   plan.add_alternatives({&kernel, problem.n(), problem.k()}, [problem, gpu = assembly.gpu, preferences] {
-    return kernels_for_any_m(problem, *gpu, preferences);
+    return tuned_kernels_for_any_m(problem, *gpu, preferences);
   });
-  const auto add = [&]<class Params>(LaunchBuilder<Params> launch) {
+  const auto add = [&](auto launch, const auto& bind) {
     if (tiles) bind_table(launch, launch.params.gemm.groups, *tiles);
-    if constexpr (std::is_same_v<Params, MultistageParams>) {
-      bind_multistage(launch, gemm, places);
-    } else if constexpr (std::is_same_v<Params, SplittingHopperParams>) {
-      bind_hopper(launch, gemm, places, given);
-    } else {
-      bind_hopper(launch, gemm, places, fusion);
-    }
+    bind(launch);
     if (problem.grouped() == Grouped::pointer_array) {
       launch.allow_indirectly([problem](const Arguments& arguments) { return matrices_of_list(problem, arguments); });
     }
     plan.add(launch, kernel, gemm.launch, purpose_of(gemm));
   };
+  const auto bind_fused = [&](auto& launch) { bind_hopper(launch, gemm, places, fusion); };
   if (gemm.kernel.decodes()) {
-    add(LaunchBuilder<DecodingHopperParams>());
+    add(LaunchBuilder<DecodingHopperParams>(), bind_fused);
   } else if (gemm.kernel.splits_f32()) {
-    add(LaunchBuilder<SplittingHopperParams>());
+    add(LaunchBuilder<SplittingHopperParams>(), [&](auto& launch) { bind_hopper(launch, gemm, places, given); });
   } else if (gemm.kernel.uses_wgmma()) {
-    add(LaunchBuilder<HopperParams>());
+    add(LaunchBuilder<HopperParams>(), bind_fused);
   } else {
-    add(LaunchBuilder<MultistageParams>());
+    add(LaunchBuilder<MultistageParams>(), [&](auto& launch) { bind_multistage(launch, gemm, places); });
   }
   if (gemm.schedule.reduction == Reduction::parallel) add_reduce(plan, gemm, places);
 }

@@ -146,6 +146,19 @@ Preferences forced_by(const Json& entry) {
   return {.kernel = kernel.get<std::string>(), .schedule = {*split, *slices, *raster, *group}};
 }
 
+/// One of these stays as it is when the number of tokens changes. An extent that the entry lacks counts as 0.
+std::array<std::pair<std::int64_t, std::int64_t>, 3> pairs_of_extents(const Json& entry) {
+  const auto extent = [&entry](const char* matrix, std::size_t axis) {
+    const Json& shape = field(field(field(entry, "problem"), matrix), "shape");
+    const bool has_it = shape.is_array() && axis < shape.size() && shape[axis].is_number_integer();
+    return has_it ? shape[axis].get<std::int64_t>() : 0;
+  };
+  const std::int64_t m = extent("a", 1);
+  const std::int64_t n = extent("b", 2);
+  const std::int64_t k = extent("a", 2);
+  return {std::minmax(n, k), std::minmax(m, k), std::minmax(m, n)};
+}
+
 /// Found before parsing: copying and printing JSON recurse, and each object or list costs time and memory.
 std::optional<std::string> excess_in(const std::string& text) {
   int depth = 0;
@@ -211,6 +224,14 @@ std::optional<Assembly> assemble_exactly(const Problem& problem, const Gpu& gpu,
   return std::nullopt;
 }
 
+const Tuning& tuning_of_process() {
+  // Never destroyed, since other threads may still plan while the process exits.
+  static const Tuning& tuning = *new Tuning(environment(kTuningFileVariable), [](const std::string& message) {
+    std::fputs(fmt::format("raddle: warning: {}\n", message).c_str(), stderr);
+  });
+  return tuning;
+}
+
 }  // namespace
 
 std::string tuning_key(const Problem& problem, const Gpu& gpu) { return key_of(to_json(problem, gpu)); }
@@ -247,7 +268,11 @@ Tuning::Tuning(std::string path, Warn warn) : path_(std::move(path)), warn_(std:
   if (path_.empty()) return;
   try {
     const Json document = parse_document(path_, read_small_file(path_));
-    for (const Json& entry : field(document, "entries")) entries_[key_of(entry)] = forced_by(entry);
+    for (const Json& entry : field(document, "entries")) {
+      const Preferences& forced = entries_[key_of(entry)] = forced_by(entry);
+      if (forced.kernel.empty()) continue;
+      for (const auto& widths : pairs_of_extents(entry)) kernels_[widths].insert(forced.kernel);
+    }
   } catch (const Error& error) {
     warn_(fmt::format("{}; planning without a tuning file", error.what()));
   }
@@ -277,6 +302,26 @@ Assembly Tuning::assembly_for(const Problem& problem, const Gpu& gpu, const Pref
   return assemble(problem, gpu, preferences);
 }
 
+std::vector<const Kernel*> Tuning::kernels_for(const Problem& problem, const Gpu& gpu,
+                                               const Preferences& preferences) const {
+  std::vector<const Kernel*> kernels = kernels_for_any_m(problem, gpu, preferences);
+  if (kernels_.empty() || preferences != Preferences{} || !can_be_tuned(problem)) return kernels;
+  std::set<std::string> names;
+  for (const auto& widths : pairs_of_extents(to_json(problem, gpu))) {
+    if (const auto found = kernels_.find(widths); found != kernels_.end()) {
+      names.insert(found->second.begin(), found->second.end());
+    }
+  }
+  for (const std::string& name : names) {
+    try {
+      std::ranges::copy(kernels_for_any_m(problem, gpu, {.kernel = name}), std::back_inserter(kernels));
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::no_kernel) throw;  // which says that the entry has other types or orders
+    }
+  }
+  return kernels;
+}
+
 std::optional<Assembly> Tuning::saved_assembly(const Problem& problem, const Gpu& gpu) const {
   const auto found = entries_.find(tuning_key(problem, gpu));
   if (found == entries_.end()) return std::nullopt;
@@ -293,11 +338,13 @@ std::optional<Assembly> Tuning::saved_assembly(const Problem& problem, const Gpu
 
 Assembly assemble_tuned(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
   if (preferences != Preferences{} || !can_be_tuned(problem)) return assemble(problem, gpu, preferences);
-  // Never destroyed, since other threads may still plan while the process exits.
-  static const Tuning& tuning = *new Tuning(environment(kTuningFileVariable), [](const std::string& message) {
-    std::fputs(fmt::format("raddle: warning: {}\n", message).c_str(), stderr);
-  });
-  return tuning.assembly_for(problem, gpu, preferences);
+  return tuning_of_process().assembly_for(problem, gpu, preferences);
+}
+
+std::vector<const Kernel*> tuned_kernels_for_any_m(const Problem& problem, const Gpu& gpu,
+                                                   const Preferences& preferences) {
+  if (preferences != Preferences{} || !can_be_tuned(problem)) return kernels_for_any_m(problem, gpu, preferences);
+  return tuning_of_process().kernels_for(problem, gpu, preferences);
 }
 
 }  // namespace raddle::detail

@@ -3,6 +3,8 @@
 
 #include <atomic>
 #include <functional>
+#include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -51,16 +53,24 @@ class Tuning {
   /// a warning.
   [[nodiscard]] Assembly assembly_for(const Problem& problem, const Gpu& gpu, const Preferences& preferences) const;
 
+  /// kernels_for_any_m(), and those that the file names for the same GEMM with other numbers of tokens.
+  [[nodiscard]] std::vector<const Kernel*> kernels_for(const Problem& problem, const Gpu& gpu,
+                                                       const Preferences& preferences) const;
+
  private:
   [[nodiscard]] std::optional<Assembly> saved_assembly(const Problem& problem, const Gpu& gpu) const;
 
   std::string path_;
   Warn warn_;
   std::unordered_map<std::string, Preferences> entries_;
+  std::map<std::pair<std::int64_t, std::int64_t>, std::set<std::string>> kernels_;  // by any two of M, N and K
   mutable std::atomic<bool> warned_{false};
 };
 
 /// Tuning::assembly_for() for the file that RADDLE_TUNING_FILE names when it is first needed. Warnings go to stderr.
 Assembly assemble_tuned(const Problem& problem, const Gpu& gpu, const Preferences& preferences);
+/// Likewise for Tuning::kernels_for().
+std::vector<const Kernel*> tuned_kernels_for_any_m(const Problem& problem, const Gpu& gpu,
+                                                   const Preferences& preferences);
 
 }  // namespace raddle::detail
