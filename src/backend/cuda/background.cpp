@@ -60,7 +60,8 @@ struct Background {
 }  // namespace
 
 std::size_t background_jobs() {
-  const std::size_t spare = std::clamp<std::size_t>(usable_cores(), 2, 17) - 1;
+  // A busy core slows its neighbours, on one of which the caller is compiling the kernel that it waits for.
+  const std::size_t spare = std::clamp<std::size_t>(usable_cores() * 3 / 4, 1, 16);
   return std::min<std::size_t>(environment_number("RADDLE_BACKGROUND_JOBS", static_cast<std::uint32_t>(spare)),
                                usable_cores());
 }
