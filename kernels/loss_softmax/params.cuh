@@ -8,7 +8,7 @@ inline constexpr int kSoftmaxThreads = 256;
 inline constexpr int kSoftmaxBlocksPerSm = 4;
 inline constexpr int kSoftmaxSharedBytes = kSoftmaxThreads / kWarpSize * 8;
 
-/// What turns a token's row of G, as it is stored, into its gradients. See docs/loss.md.
+/// What turns a token's row of G, as it is stored, into its gradients. See docs/kernels.md.
 template <class T>
 struct RowFactors {
   T x{};               // multiplies the row's product with the weight

@@ -37,7 +37,7 @@ std::span<const StandardShape> standard_shapes(const Gemm& gemm) {
   if ((kernel.swap_ab ? kernel.b_major : kernel.a_major) != Major::k) return kShapesForGradients;
   if (weight_columns(gemm) <= kLongestThinSide) return kShapesForNarrowWeights;
   if (gemm.a.matrix.columns <= kLongestThinSide) return kShapesForShortK;
-  return kShapesForTokens;
+  return kernel.epilogue.d_aligned ? kShapesForTokens : kShapesForUnalignedOutput;
 }
 
 /// The neighbours of the standard shapes, each of which is best for some GEMM.
@@ -175,6 +175,10 @@ bool take(std::string_view& text, std::string_view prefix, int& number) {
 }
 
 }  // namespace
+
+bool takes_unaligned_shapes(const Gemm& gemm) {
+  return standard_shapes(gemm).data() == kShapesForUnalignedOutput.data();
+}
 
 std::vector<KernelConfig> standard_kernels(const Gemm& gemm, const Gpu& gpu) {
   if (gemm.kernel.is_full_precision()) return full_precision_kernels(gemm, gpu, false);

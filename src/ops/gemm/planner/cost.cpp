@@ -345,7 +345,9 @@ class Model {
   [[nodiscard]] double exposed_between_tiles(double mainloop, double sharers) const {
     if (!kernel_.uses_wgmma()) return rates_.load_latency + tile_bytes_ * sharers / rates_.direct_store;
     const double rate = store_rate();
-    const double finish = rates_.tile_overhead + finishing() + computing();
+    const bool restarts_slowly = kernel_.has_block_scales() && !grouped() && !kernel_.epilogue.gated();
+    const double finish = rates_.tile_overhead + finishing() + computing() +
+                          (restarts_slowly ? std::max(accumulators_ - 64, 0) * rates_.block_scaled_sum : 0);
     if (kernel_.family == Family::pingpong) {
       return overlapped({mainloop, (mainloop + finish + tile_bytes_ / rate + store_stages_ * rates_.store_stage) / 2,
                          tile_bytes_ / rate}) -
@@ -418,10 +420,11 @@ class Model {
 
 }  // namespace
 
-const Rates& rates_for(const KernelConfig& kernel) {
+const Rates& rates_for(const Gemm& gemm, const KernelConfig& kernel) {
   static constexpr Rates kOthers;
   const bool is_plain = kernel.uses_wgmma() && kernel.grouped == Grouped::none && !kernel.promotes &&
-                        !kernel.decodes() && !kernel.epilogue.gated() && !kernel.epilogue.exponentiates();
+                        !kernel.decodes() && !kernel.epilogue.gated() && !kernel.epilogue.exponentiates() &&
+                        !takes_unaligned_shapes(gemm);
   return is_plain ? kPlainRates : kOthers;
 }
 

@@ -17,7 +17,7 @@ struct Estimate {
 Estimate estimate(const Gemm& gemm, const KernelConfig& kernel, const Grid& grid, const Schedule& schedule,
                   const LaunchSchedule& scheduled, const Gpu& gpu, const Rates& rates);
 
-const Rates& rates_for(const KernelConfig& kernel);
+const Rates& rates_for(const Gemm& gemm, const KernelConfig& kernel);
 
 /// Of limits that overlap: the largest counts, and the others more as they come near it.
 double soft_maximum(std::initializer_list<double> limits, double sharpness);

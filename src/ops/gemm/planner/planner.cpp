@@ -142,7 +142,8 @@ std::vector<Candidate> rank(const Problem& problem, const Gpu& gpu, const Prefer
         scheduled.refusal = broken_precision_rule(gemm, kernel, cut, scheduled, preferences);
       if (scheduled.cluster_size > largest_cluster) continue;
       if (scheduled.refusal == nullptr) {
-        found.push_back({kernel, schedule, estimate(gemm, kernel, cut, schedule, scheduled, gpu, rates_for(kernel))});
+        found.push_back(
+            {kernel, schedule, estimate(gemm, kernel, cut, schedule, scheduled, gpu, rates_for(gemm, kernel))});
       }
       const char*& first = kernel.whole_tiles ? whole_tiles_refusal : refusal;
       if (first == nullptr) first = scheduled.refusal;

@@ -1,5 +1,6 @@
 // The constants of the cost model, for Hopper. Times are in nanoseconds, and rates in bytes a nanosecond.
-// These are for accurate fp8, packed weights, groups and gates; plain_rates.hpp has the fit for other dense GEMMs.
+// These are for accurate fp8, packed weights, groups, gates and a large unaligned D; plain_rates.hpp has the fit for
+// other dense GEMMs.
 // benchmarks/fit_rates.py reads and rewrites them, so every field is a double with a number.
 #pragma once
 
@@ -90,6 +91,7 @@ struct Rates {
   double exponential = 14;  // likewise, for an exponential and its share of a row's sum
   double gate = 12;         // likewise, for a dense gate
   double gate_derivative = 30;  // likewise, for its derivative
+  double block_scaled_sum = 7;  // time more for each of a thread's sums past 64, in a dense block-scaled tile
   double residual_load = 450;   // time for a batch of loads from a matrix like D
 
   // Grouped GEMMs.

@@ -102,6 +102,32 @@ inline constexpr std::array<StandardShape, 22> kShapesForTokens{{
     {dynamic({128, 128, 2, 1}), Orientation::swapped},
 }};
 
+/// Likewise where the threads store D, since its rows are not aligned for TMA.
+inline constexpr std::array<StandardShape, 22> kShapesForUnalignedOutput{{
+    {{128, 256, 2, 1}, Orientation::as_given},
+    {with_dynamic_n({128, 256, 2, 1}, 200), Orientation::swapped},
+    {with_dynamic_n({192, 192, 1, 2}, 136), Orientation::swapped},
+    {with_dynamic_n({192, 128, 1, 1}, 72), Orientation::swapped},
+    {with_dynamic_n({128, 128, 1, 1}, 72), Orientation::swapped},
+    {deep(with_dynamic_n(pingpong(128, 192, 2, 1), 136)), Orientation::swapped},
+    {pingpong(128, 192, 2, 1), Orientation::as_given},
+    {pingpong(128, 144, 2, 1), Orientation::swapped},
+    {pingpong(128, 128, 2, 1), Orientation::as_given},
+    {{192, 96, 1, 2}, Orientation::swapped},
+    {{128, 160, 2, 1}, Orientation::as_given},
+    {{128, 128, 1, 2}, Orientation::swapped},
+    {{128, 96, 2, 1}, Orientation::as_given},
+    {{128, 96, 1, 2}, Orientation::swapped},
+    {{64, 128, 1, 2}, Orientation::as_given},
+    {{64, 128, 1, 2}, Orientation::swapped},
+    {{64, 64, 1, 2}, Orientation::swapped},
+    {half_sm(64, 64), Orientation::swapped},
+    {half_sm(64, 32), Orientation::narrow},
+    {half_sm(64, 16, 256), Orientation::narrow},
+    {{64, 96, 1, 1}, Orientation::as_given},
+    {{128, 160, 2, 1}, Orientation::swapped},
+}};
+
 /// Likewise where N is at most 256, so that A streams past a weight of a few tiles.
 inline constexpr std::array<StandardShape, 22> kShapesForNarrowWeights{{
     {thin(256, 16), Orientation::as_given},
