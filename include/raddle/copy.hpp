@@ -8,7 +8,9 @@
 
 namespace raddle {
 
-/// The two have one shape and type, and share no byte. Of the options, only `stream`, `sm_limit` and `arch` count.
+/// The two have one shape and type, any strides, and share no byte. Every bit is kept, so a DType may stand for any
+/// type of its size. A tile of the kernel spans the fastest axis of each view, so very short ones leave most of it
+/// idle. Of the options, only `stream`, `sm_limit` and `arch` count.
 void copy(const ConstView& source, const View& target, const Options& options = {});
 
 /// The target has the source's last two axes exchanged.

@@ -14,8 +14,9 @@ class Error : public std::runtime_error {
     unsupported_type,  ///< No kernel takes this combination of element types.
     no_kernel,         ///< The forced kernel or schedule does not exist, or cannot run this problem.
     unavailable,       ///< The driver, NVRTC or the host compiler is missing or too old.
-    out_of_memory,
-    failed,  ///< The driver, a compiler, the plan's verifier or the simulator reported a fault.
+    out_of_memory,     ///< The message gives the size.
+    /// The driver, a compiler, the plan's verifier or the simulator reported a fault. Outputs may be partly written.
+    failed,
   };
 
   Error(Kind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}

@@ -1,4 +1,4 @@
-// Dense and batched matrix products: D = activation(alpha * A B + beta * C + bias).
+// Dense and batched GEMMs: D = activation(alpha * A B + beta * C + bias).
 #pragma once
 
 #include <cstddef>
@@ -53,8 +53,9 @@ enum class Recipe : unsigned char {
   block_1d,  ///< [M,k] and [k,N]: 128 along K on both sides.
 };
 
-/// f32 factors of the stored values of A and B, which are read on the device. They may have any strides, and be
-/// batched.
+/// f32 factors of the stored values of A and B, which are read on the device. They may have any strides, and a leading
+/// batch or group axis. Block scales load fastest where those of neighbouring rows of A, or columns of B, are
+/// neighbours in memory.
 struct Scales {
   Recipe recipe = Recipe::tensor;
   ConstView a{};
@@ -65,7 +66,7 @@ struct Scales {
 struct Extra {
   std::string name;
   /// A number; or f16, bf16 or f32 on the device, broadcast to D: a scalar, [N] or [1,N], [M,1], [M,N], or a batch of
-  /// such. In a grouped product, a batch has a matrix for each group.
+  /// such. In a grouped GEMM, a batch has a matrix for each group.
   std::variant<double, ConstView> value;
 };
 
@@ -80,21 +81,40 @@ struct Expression {
 /// What happens to the product before it is rounded, once, to D's type. Set fields by name.
 struct Epilogue {
   Scalar alpha = 1.0;
-  Scalar beta{};                    ///< By default 1 with C, and 0 without. When it is 0, C is never read.
+  /// By default 1 with C, and 0 without. Anything but the number 0 needs C. When it is 0, C is never read.
+  Scalar beta{};
   std::optional<ConstView> c{};     ///< Shaped like D. It may be D itself.
   std::optional<ConstView> bias{};  ///< [N] or [1,N] for one value a column, [M,1] for one a row; may be batched.
   Activation activation = Activation::none;
 
   // These three are for fp8 operands.
+  /// Without them, the scales are 1.
   std::optional<Scales> scales{};
   Scalar output_scale = 1.0;  ///< Multiplies the result before it is rounded to an fp8 D.
-  float* amax = nullptr;      ///< If set, an f32 on the device that receives the result's largest magnitude, unscaled.
+  /// If set, an f32 on the device that receives the result's largest magnitude, before `output_scale`. That takes one
+  /// more small launch.
+  float* amax = nullptr;
 
   std::optional<Expression> expression{};
 };
 
-/// A is [M,K], B is [K,N] and D is [M,N]. With a D of [L,M,N], each input is either batched likewise or shared.
-/// On a GPU the work is queued on `options.stream`, and the call does not wait for it.
+/// Computes D = activation(alpha * A B + beta * C + bias). On a GPU the work is queued on `options.stream`, and the
+/// call does not wait for it.
+///
+/// A is [M,K], B is [K,N] and D is [M,N]. In a batched GEMM, D is [L,M,N], and an input with batch size 1 or no batch
+/// axis is broadcast.
+///
+/// - A and B are both f16, bf16, f32, f64 or i8, or any pair of e4m3 and e5m2.
+/// - D is f16, bf16 or f32. It may also be i32 for i8 inputs, or fp8 for fp8 inputs. For f64 inputs it is f64.
+/// - C and the bias are f16, bf16 or f32, or i32 or f64 if D is. An i32 D takes no activation but relu.
+/// - All operands are on one device, and each pointer is aligned to its element. Each extent is at most 2^31 - 1, and
+///   byte offsets must fit in 63 bits.
+/// - With K = 0, A and B are not read and the epilogue still runs. With M, N or L = 0, nothing is read or written. An
+///   operand that is not read may have a null pointer, except for a C whose beta is on the device.
+/// - Only D's own elements are written. No two of them may share an address, and D may share no byte with an input, a
+///   scalar on the device or the workspace. The exception is a C with exactly D's pointer, type and strides.
+/// - Overlap is judged by bytes, so A and D may be the left and right halves of one buffer. Strides that a search of
+///   2^18 steps cannot prove apart are refused.
 void gemm(const ConstView& a, const ConstView& b, const View& d, const Epilogue& epilogue = {},
           const Options& options = {});
 
@@ -107,8 +127,9 @@ class Plan {
  public:
   explicit Plan(std::shared_ptr<const detail::Plan> plan) : plan_(std::move(plan)) {}
 
+  /// The scratch memory that the call needs.
   [[nodiscard]] std::size_t workspace_bytes() const;
-  /// The name of the kernel that multiplies; empty if D is.
+  /// The name of the kernel that multiplies. It is "cpu" on that back end, and empty if D has no elements.
   [[nodiscard]] std::string kernel() const;
   /// The steps and the reasons for them, for people: the wording changes between releases.
   [[nodiscard]] std::string explain() const;
@@ -117,7 +138,9 @@ class Plan {
   std::shared_ptr<const detail::Plan> plan_;
 };
 
-/// Plans without running. Of the pointers only the alignment counts, so they may be null.
+/// Plans a call of `gemm` without running it. Only the alignment of the pointers counts, so they may be null or
+/// overlap. The plan is for the SMs of the context that owns `options.stream`, so pass the stream that will run the
+/// call. With `options.arch` it needs no GPU and no driver.
 Plan plan(const ConstView& a, const ConstView& b, const View& d, const Epilogue& epilogue = {},
           const Options& options = {});
 

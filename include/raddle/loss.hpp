@@ -7,7 +7,7 @@
 
 namespace raddle {
 
-/// Gives each token V logits: z = logit_scale * (x weight' + bias), and then softcap * tanh(z / softcap).
+/// Gives each token V logits: z = logit_scale * (x weight^T + bias), and then softcap * tanh(z / softcap).
 struct Head {
   ConstView weight{};               ///< [V,H], of x's type, with any strides.
   std::optional<ConstView> bias{};  ///< [V], f16, bf16 or f32.
@@ -36,7 +36,8 @@ struct LossResults {
   std::optional<View> bias_gradient{};
 };
 
-/// `x` is [T,H], and f16, bf16 or f32. The logits exist for one chunk of tokens at a time.
+/// Computes whichever results are given. `x` is [T,H], and f16, bf16 or f32. The logits exist for one chunk of tokens
+/// at a time. To differentiate the tokens' own losses, pass their incoming gradients as `weights`, with a divisor of 1.
 void linear_cross_entropy(const ConstView& x, const Head& head, const CrossEntropy& loss, const LossResults& results,
                           const Options& options = {});
 

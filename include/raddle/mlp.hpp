@@ -24,8 +24,10 @@ struct GatedMlp {
   std::optional<PackedWeight> packed_down{};
 };
 
-/// out = activation(x gate', x up') down'. `x` and `out` are [T,H], and f16, bf16 or f32. `kept`, of [T,2I] and their
-/// type, receives the gate and the up projection, which the backward pass needs.
+/// out = activation(x gate^T, x up^T) down^T. `x` and `out` are [T,H], and f16, bf16 or f32. `kept`, of [T,2I] and
+/// their type, receives the gate and the up projection, which the backward pass needs.
+///
+/// Leave `kept` out for inference. Scratch comes from `Options::allocator`, or else from the library.
 void gated_mlp(const ConstView& x, const GatedMlp& mlp, const View& out, const std::optional<View>& kept = {},
                const Options& options = {});
 

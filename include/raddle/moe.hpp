@@ -29,7 +29,9 @@ struct Experts {
   float alpha = 1.702F;      ///< Of `clamped_swiglu`. Other gates refuse any other value.
   float limit = 7;           ///< Of `clamped_swiglu` and `limited_swiglu`, likewise.
 
-  /// `block` multiplies in fp8. The weights are quantised in each call, unless they are fp8 and come with scales.
+  /// `block` multiplies in fp8. Each pass quantises the weights for itself, unless they are fp8 and come with scales.
+  /// To read float weights once a step, `quantize_both` them in blocks of 128x128. Give the forward pass the output
+  /// that is contiguous along the summed axis, and the backward pass the other.
   std::optional<Recipe> recipe{};
   std::optional<ConstView> gate_up_scales{};  ///< One for each 128x128 of each expert's matrix.
   std::optional<ConstView> down_scales{};
@@ -45,10 +47,13 @@ struct Experts {
 /// out[t] = the sum over j, in order, of weights[t,j] times what expert ids[t,j] makes of x[t]. `x` and `out` are
 /// [T,H], and f16, bf16 or f32. `kept`, of [T k, 2I] and their type, receives all that the backward pass needs besides.
 /// It has r more columns with a `gate_up_low_rank`. Its last rows, one for each id that adds nothing, are zero.
+///
+/// Leave `kept` out for inference. Scratch comes from `Options::allocator`, or else from the library.
 void moe_experts(const ConstView& x, const Routing& routing, const Experts& experts, const View& out,
                  const std::optional<View>& kept = {}, const Options& options = {});
 
-/// Each is shaped like what it is the gradient of, and is overwritten. One that is left out is not computed.
+/// Each is shaped like what it is the gradient of. It is overwritten, and may serve as scratch before that. One that is
+/// left out is not computed.
 struct ExpertGradients {
   std::optional<View> x{};  ///< Of x's type. The others may have any of f16, bf16 and f32.
   std::optional<View> routing_weights{};

@@ -35,6 +35,8 @@ struct Schedule {
   friend bool operator==(const Schedule&, const Schedule&) = default;
 };
 
+/// How a call runs. The cpu back end is always batch-invariant, uses no stream and no workspace, takes `sm_limit` as a
+/// number of threads, ignores `fast_accum`, and refuses a `kernel` or a `schedule`.
 struct Options {
   void* stream = nullptr;  ///< A cudaStream_t; null is the legacy default stream of the thread's context.
 
@@ -52,11 +54,13 @@ struct Options {
   bool allow_tf32 = false;       ///< Round f32 operands to tf32, which is faster.
 
   /// Choose among the kernels whose names match: pieces separated by `*`, found in order anywhere in the name. The set
-  /// of kernels, and their names, change between releases.
+  /// of kernels, and their names, change between releases. In a fused layer, the pattern holds for those GEMMs that
+  /// have such a kernel.
   std::string kernel{};
   Schedule schedule{};
 
-  /// A compute capability (80, 86, 89, 90) to plan for without a GPU, or to simulate. 0 is the device's own.
+  /// A compute capability (80, 86, 89, 90) to plan for without a GPU, or to simulate. 0 is the device's own, and 90 on
+  /// the simulator. A call on a GPU takes only that GPU's.
   int arch = 0;
 
   /// Leave whole fp8 sums to the tensor cores, which keep about 14 bits. It has no effect beside block scales.

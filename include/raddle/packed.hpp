@@ -48,16 +48,18 @@ struct BasicWeightParts {
 using WeightParts = BasicWeightParts<View>;
 using ConstWeightParts = BasicWeightParts<ConstView>;
 
-/// Writes packed_bytes(layout) bytes at `data`, on the device of the parts.
+/// Writes packed_bytes(layout) bytes at `data`, on the device of the parts. It does not wait for the GPU, so it checks
+/// no value: a 4-bit code is its byte's low nibble.
 PackedWeight pack_weight(const ConstWeightParts& parts, const PackedLayout& layout, void* data,
                          const Options& options = {});
+/// Writes the parts from which `pack_weight` would make the same weight.
 void unpack_weight(const PackedWeight& weight, const WeightParts& parts, const Options& options = {});
 
 /// `out` is [E,N,K], or [N,K] for one matrix, and f16, bf16 or f32. Each element is worked out in f32 and rounded.
 void dequantize(const PackedWeight& weight, const View& out, const Options& options = {});
 
-/// out = x weight' + bias, for one matrix. `x` is [T,K] and `out` [T,N], both f16, bf16 or f32. The bias is [N], of any
-/// of those types.
+/// out = x weight^T + bias, for one matrix. `x` is [T,K] and `out` [T,N], both f16, bf16 or f32. The bias is [N], of
+/// any of those types.
 void linear(const ConstView& x, const PackedWeight& weight, const View& out, const std::optional<ConstView>& bias = {},
             const Options& options = {});
 

@@ -21,7 +21,9 @@ struct Quantized {
   Block block{};
 };
 
-/// `x` is a matrix or a batch of them.
+/// `x` is a matrix or a batch of them, in f16, bf16 or f32. A GPU must be sm_89 or later. A block with `Block::kAll`
+/// takes a second pass over `x` and a small workspace, unless the only output has a scale for each long, contiguous
+/// row.
 void quantize(const ConstView& x, const Quantized& out, const Options& options = {});
 
 /// Writes two forms, such as one for each pass of training, and reads `x` no more often than for one.
@@ -32,6 +34,7 @@ void quantize_both(const ConstView& x, const Quantized& first, const Quantized& 
 /// take all rows, its scales have a row for each group. In any other output, rows of no group are zero, with a
 /// scale of 2^-126.
 void grouped_quantize(const ConstView& x, const Groups& groups, const Quantized& out, const Options& options = {});
+/// Writes two such outputs, as `quantize_both` does.
 void grouped_quantize_both(const ConstView& x, const Groups& groups, const Quantized& first, const Quantized& second,
                            const Options& options = {});
 

@@ -31,6 +31,7 @@ struct Device {
 /// The number of GPUs: 0 without a driver.
 int cuda_device_count() noexcept;
 
+/// The most axes that a view may have.
 inline constexpr int kMaxRank = 8;
 
 namespace detail {
@@ -88,7 +89,9 @@ struct BasicView {
   }
 };
 
+/// A view that a call may write.
 using View = BasicView<void>;
+/// A view that a call only reads.
 using ConstView = BasicView<const void>;
 
 /// A packed row-major matrix: a ConstView if `data` points to const, else a View.

@@ -96,13 +96,19 @@ def options(
 ) -> Iterator[None]:
     """Sets how the calls of this thread or asyncio task in the block run, jitted ones and derivatives included.
 
-    Args:
-        batch_invariant: Make a row's bits depend neither on the other rows nor on `sm_limit`.
-        sm_limit: Occupy at most this many SMs; 0 is all.
-        kernel: Choose among the kernels whose names match; "" is all.
-        allow_tf32: Round float32 operands to tf32, which is faster.
+    Blocks nest, and None keeps the setting of the enclosing block. A task that starts in the block has its options
+    until the block ends. A jitted function is traced again for other options.
 
-    None keeps the setting of the enclosing block.
+    A call's options also hold in `jax.checkpoint`'s recomputation, and in your own `custom_vjp`, `custom_jvp` and
+    `custom_vmap` rules. JAX has no hook for those, so importing `raddle.jax` wraps the `__call__` of the three classes.
+
+    Args:
+        batch_invariant: Make a row's bits depend neither on the other rows nor on `sm_limit`. It is off by default.
+        sm_limit: Occupy at most this many SMs, or on the CPU this many threads. The default, 0, is all.
+        kernel: Choose among the kernels whose names match this pattern, in the backward pass too. The default, "", is
+            all. `raddle kernels` lists the names, which change between releases.
+        allow_tf32: Round float32 operands to tf32, which is faster. It is off by default, whatever JAX's own setting
+            is.
     """
     with _block(updated(current_options(), batch_invariant, sm_limit, kernel, allow_tf32)):
         yield

@@ -34,15 +34,21 @@ def ragged_dot(
     out_sharding: NamedSharding | jax.P | None = None,
     **others: Any,
 ) -> jax.Array:
-    """`jax.lax.ragged_dot`, which also gets the calls that raddle has no kernel for.
+    """Replaces `jax.lax.ragged_dot`, and passes to that function the calls that raddle has no kernel for.
+
+    Unlike JAX, it implements `group_offset`, and refuses sizes on the host that are negative or add up to more than the
+    rows.
 
     Args:
-        lhs, rhs: [T,K] and [G,K,N].
+        lhs, rhs: [T,K] and [G,K,N]. The kernels take float16, bfloat16 and float32, and one operand may be float32
+            while the other is narrower.
         group_sizes: G counts of rows. With `group_offset` it may have more: those of all the groups in `lhs`.
-        precision: The kernels meet every `Precision`, and the presets that sum the factors' own type in float32.
-        preferred_element_type: The result's type.
+        precision: The kernels meet every `Precision`, and the presets `F16_F16_F32`, `BF16_BF16_F32` and `F32_F32_F32`
+            on operands of that type. None follows `jax.default_matmul_precision`.
+        preferred_element_type: The result's type, of which the kernels take the same three.
         group_offset: One integer: the group that `rhs[0]` serves. The rows of groups that `rhs` lacks are zero.
-        out_sharding: The result's sharding on Explicit mesh axes. By default that of the rows and of the columns.
+        out_sharding: The result's sharding on Explicit mesh axes, which for the kernels must not be unreduced. By
+            default it is that of the rows of `lhs` and the columns of `rhs`.
         others: Keywords of later releases of JAX.
     """
     x, w = as_array(_NAME, "lhs", lhs), as_array(_NAME, "rhs", rhs)

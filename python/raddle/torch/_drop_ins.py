@@ -17,14 +17,17 @@ def grouped_mm(
     bias: None = None,
     out_dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """`torch._grouped_mm` and `torch.nn.functional.grouped_mm`, without their rules on alignment and types.
+    """Replaces `torch._grouped_mm` and `torch.nn.functional.grouped_mm`, without their rules on alignment and types.
 
-    `offs` holds the running totals that divide T, and what lies past the last is zero in the result:
+    `offs` holds the running totals that divide T. The result is not padded, and is zero past the last offset.
 
-        [T,K] @ [G,K,N] -> [T,N]      [G,M,K] @ [K,T] -> [M,T]      [M,T] @ [T,N] -> [G,M,N]
+    - [T,K] @ [G,K,N] gives [T,N].
+    - [G,M,K] @ [K,T] gives [M,T].
+    - [M,T] @ [T,N] gives [G,M,N].
+    - [G,M,K] @ [G,K,N] is a batched GEMM, and takes no `offs`.
 
-    [G,M,K] @ [G,K,N] is a batched GEMM, and takes no `offs`. As in PyTorch, a bias is refused and autocast casts
-    nothing. Operands that raddle has no kernel for, such as a quantised tensor subclass, go to PyTorch's function.
+    As in PyTorch, a bias is refused and autocast casts nothing. Operands that raddle has no kernel for, such as a
+    quantised tensor subclass, go to PyTorch's function.
     """
     if is_proxy(mat_a, mat_b, offs):
         return as_node(grouped_mm, mat_a, mat_b, offs, bias, out_dtype)  # type: ignore[no-any-return]
@@ -48,9 +51,9 @@ def grouped_mm(
 
 
 def gmm(a: Tensor, b: Tensor, batch_sizes: Tensor, trans_b: bool = False) -> Tensor:
-    """`grouped_gemm.ops.gmm`: `a` is [T,K], and `b` is [G,K,N], or [G,N,K] with `trans_b`.
+    """Replaces `grouped_gemm.ops.gmm`. `a` is [T,K], and `b` is [G,K,N], or [G,N,K] with `trans_b`.
 
-    `batch_sizes` holds G counts, on the CPU, where they are checked, or on a's device.
+    `batch_sizes` holds G counts, on the CPU, where they are checked, or on a's device, as a CUDA graph needs.
     """
     if is_proxy(a, b, batch_sizes, trans_b):
         return as_node(gmm, a, b, batch_sizes, trans_b)  # type: ignore[no-any-return]

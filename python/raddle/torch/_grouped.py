@@ -35,16 +35,21 @@ def grouped_matmul(
 ) -> Tensor:
     """Returns [T,N]: `x[rows] @ w[g] + bias[g]` for the rows of each group g, and zeros past the last group.
 
+    Both operands and the bias get gradients, as in `matmul`. `torch.vmap` launches once for each element. With a
+    `recipe`, `torch.func` raises an error.
+
     Args:
-        x, w: [T,K] and [G,K,N]; both float16, bfloat16 or float32, with any strides.
+        x, w: [T,K] and [G,K,N], with any strides, so pass weights that are stored as [G,N,K] as `w.mT`. Both are
+            float16, bfloat16 or float32. float32 is multiplied in full, even under `allow_tf32`.
         sizes, offsets: Exactly one is given: G counts of rows, or G running totals. They are int32 or int64 on x's
             device. On a GPU the host never reads them, and bad ones are clamped; see `check_groups`. On the CPU bad
             ones are refused.
         bias: [G,N], or [N] for all groups.
         out: Receives the result, and must have its shape. No gradient flows through it.
         out_dtype: By default that of `out`, else the operands'.
-        recipe: "tensor", "row" or "block": quantise the factors and multiply in fp8, in the backward pass too.
-        expression, extras: As in `matmul`. An extra with three axes, such as [G,1,N], has the groups on the first.
+        recipe: "tensor", "row" or "block" quantises the operands and multiplies in fp8, as in `Linear`.
+        expression, extras: As in `matmul`, but not with a `recipe`. An extra with three axes, such as [G,1,N], has the
+            groups on the first. Unlike a bias, an extra of [G,N] does not have a row for each group.
 
     Raises:
         TypeError, ValueError: The call was refused, and nothing was written.
@@ -95,16 +100,18 @@ def masked_grouped_matmul(
 ) -> Tensor:
     """Returns [G,M,N]: `x[g, :sizes[g]] @ w[g] + bias[g]` in the first rows of each matrix.
 
-    `x` is [G,M,K]. The other rows are zero in a new result, and untouched in `out`. The rest is as in `grouped_matmul`.
+    `x` is [G,M,K]. The other rows are zero in a new result, which costs a fill, and untouched in `out`. The weight
+    gradient is a dense GEMM of masked copies. The rest is as in `grouped_matmul`.
     """
     a, b, numbers = ("x", x, "GMK"), ("w", w, "GKN"), ("sizes", sizes, "G")
     return multiply("masked_grouped_matmul", a, b, numbers, bias=bias, out=out, out_dtype=out_dtype)
 
 
 def check_groups(x: Tensor, sizes: Tensor | None = None, *, offsets: Tensor | None = None) -> Tensor:
-    """Returns an int32 scalar on x's device: 0, or 1 plus the index of the first number that a product would clamp.
+    """Returns an int32 scalar on x's device: 0, or 1 plus the index of the first number that a GEMM would clamp.
 
-    `x` is [T,K], or [G,M,K] with `sizes` for the masked form. Only its shape is used, and the host does not wait.
+    Clamping means that a group never starts before the previous one ends, and never ends past the last row. `x` is
+    [T,K], or [G,M,K] with `sizes` for the masked form. Only its shape is used, and the host does not wait.
     """
     name, numbers, _ = numbers_argument("check_groups", sizes, offsets)
     check_dense("check_groups", "x", x, x, "x")

@@ -20,12 +20,24 @@ _is_scripting = getattr(torch.jit, "is_scripting", bool)  # PyTorch is removing 
 
 
 class Linear(torch.nn.Linear):
-    """`torch.nn.Linear`, with its arguments, parameters and initial values, multiplying through raddle.
+    """A `torch.nn.Linear` that multiplies through raddle, with the same arguments, parameters and initial values.
 
-    With a `recipe` ("tensor", "row" or "block") it quantises its factors and multiplies in fp8, in the backward pass
-    too. The attribute of that name may be changed between calls.
+    Dense float16, bfloat16, float32 and float64 tensors run on raddle. So do DTensors, and subclasses that override no
+    operator. Anything else gives `nn.Linear`'s result, without the recipe. That covers other subclasses, such as
+    torchao's, sparse and nested tensors, other devices, forward-mode differentiation, `torch.func.functionalize`,
+    `torch.func` inside `torch.compile`, `torch.jit.script` and export to ONNX.
 
-    An input that raddle has no kernel for, such as a quantised tensor subclass, gives `nn.Linear`'s result.
+    With a `recipe`, all three GEMMs of training run in fp8 with accurate accumulation. The attribute of that name may
+    be changed between calls. The input and the weight may then differ in type, and the result has the input's type, or
+    autocast's.
+
+    - "tensor" has one scale for each matrix, and e5m2 gradients. In a grouped GEMM or under `batch_invariant`, inputs
+      and gradients have a scale for each row instead, or in the weight gradient one for each group.
+    - "row" has a scale for each vector along the summed axis, and e4m3 gradients.
+    - "block" has a scale for each 128 elements along the summed axis, or 128x128 of a weight, and e4m3 gradients.
+
+    Only fp8 values and scales are kept for the backward pass. With a recipe, second derivatives and the backward pass
+    of an exported program raise an error, and `torch.func` gives the unquantised result.
     """
 
     __jit_ignored_attributes__ = ("recipe",)

@@ -37,18 +37,34 @@ def linear_cross_entropy(
 ) -> Tensor:
     """Returns `cross_entropy(linear(x, weight, bias), target)` in float32, without ever holding all the logits.
 
+    The logits are never rounded to 16 bits, and no gradient is skipped or approximated. If every target is ignored, the
+    mean is NaN and the gradients are zero, as in PyTorch.
+
+    The forward pass usually computes the gradients while it has the logits, so evaluate under `torch.no_grad()`. The
+    backward pass then only scales them. That is free in eager mode if the incoming gradient is 1. Any other value costs
+    a pass over the gradients and a second rounding, which `divisor` avoids. The backward pass computes the logits again
+    for float16, whose gradients would underflow without a `GradScaler`'s factor, for "none" with a trainable head, and
+    when it runs a second time under `retain_graph`.
+
+    A backward pass with `create_graph` or `is_grads_batched` runs the loss again unfused, and holds all the logits.
+    `torch.func`, forward-mode differentiation and DTensors raise an error.
+
     Args:
-        x: [..., H]; float16, bfloat16 or float32.
+        x: [..., H]; float16, bfloat16 or float32, with any strides.
         weight: [V,H], of x's type.
-        target: x's shape without H; int32 or int64. The host never reads it. A target outside 0 to V - 1 that is not
-            `ignore_index` gives NaN.
-        bias: [V], of any of the float types.
+        target: x's shape without H; int32 or int64. It is not shifted, and the host never reads it. A target outside 0
+            to V - 1 that is not `ignore_index` makes the loss and the gradients NaN, without a device assertion.
+        bias: [V], of any of the float types. An element of minus infinity rules its class out.
         ignore_index, label_smoothing: As in `torch.nn.functional.cross_entropy`.
         reduction: Likewise. "none" returns target's shape: each token's negated log-probability, or 0 if it is ignored.
         softcap: The logits become `softcap * tanh(logits / softcap)`.
         logit_scale: Multiplies the logits, bias included, before the cap.
-        divisor: With "sum", divides the loss. Unlike a division afterwards, it costs the backward pass nothing.
-        chunk_tokens: How many tokens' logits are held at once. More take more memory and less time.
+        divisor: A number or a tensor of one element that divides a "sum". When you accumulate gradients, pass the token
+            count of the whole batch.
+        chunk_tokens: How many tokens' logits are held at once. Every chunk reads the weight twice and updates its whole
+            gradient, so larger chunks are faster. By default a chunk has up to 1,024 tokens, or more if its logits fit
+            in 256 MiB or in half the weight's size. More than 1,024 tokens make 2 to 32 chunks, unless all their logits
+            fit in 32 MiB.
 
     Raises:
         TypeError, ValueError: The call was refused.

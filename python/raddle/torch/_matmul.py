@@ -33,20 +33,37 @@ def matmul(
     expression: str | None = None,
     extras: Mapping[str, float | Tensor] | None = None,
 ) -> Tensor:
-    """Returns `activation(alpha * (a @ b) + beta * c + bias)`, summed in float32, float64 or int32 and rounded once.
+    """Returns `activation(alpha * (a @ b) + beta * c + bias)`, accumulated in at least float32 and rounded once.
+
+    `a`, `b`, `c`, `bias` and a tensor `alpha` or `beta` get gradients, which can be differentiated again. Only those
+    that are needed are computed. "gelu" and "silu" cost the backward pass one more GEMM, since the kernel does not
+    store their argument; applying the activation yourself trades that time for memory. The result's gradient is rounded
+    to the operands' type before it is multiplied. With float16 operands, a float32 or bfloat16 gradient keeps its
+    range, so those GEMMs run in tf32 (in float32 for groups) and are slower.
+
+    Several batch axes are merged into one. That copies an operand whose strides allow no view, or that only a part of
+    the batch shares. It also fills an `out` that is not contiguous by a copy.
 
     Args:
-        a, b: Both float16, bfloat16, float32, float64 or int8, with any strides. Shapes broadcast as in
-            `torch.matmul`. Beside float64, `c`, `bias` and the result are float64 too.
-        c: Broadcasts to the result. It is not read if `beta` is 0, and it may be `out`.
-        alpha, beta: Numbers, or tensors of one element on the operands' device. `beta` is 1 by default.
-        bias: Broadcasts to the result, with one value a column or one a row.
-        activation: "relu", "gelu" (exact) or "silu".
-        out: Receives the result, and must have its shape. No gradient flows through it.
-        out_dtype: By default that of `out`, else int32 for int8 operands, else the operands'.
+        a, b: Both float16, bfloat16, float32, float64 or int8, with any strides. Shapes broadcast as in `torch.matmul`.
+            `c`, `bias` and the result are float64 exactly if these are.
+        c: Broadcasts to the result. It has any float type, or int32 for an int32 result. It is not read if `beta` is 0,
+            and it may be `out`.
+        alpha, beta: Numbers, or tensors of one element on the operands' device, which are read when the kernel runs.
+            `beta` is 1 by default with `c`. Without `c` it must be 0 or left out.
+        bias: [N] for a value for each column, or [M,1] for each row. It may be batched, and has the types of `c`.
+        activation: "relu", "gelu" (exact) or "silu". An int32 result takes only "relu".
+        out: Receives the result. It has the result's shape and any strides, and overlaps neither itself nor another
+            argument. As in PyTorch, it is refused if an argument needs a gradient, or if it is an inference tensor
+            outside inference mode.
+        out_dtype: Any float type, or int32 for int8 operands. By default that of `out`, else int32 for int8 operands,
+            else the operands'.
         expression: CUDA text that gives an element of the result, from `acc`, the value above, and the extras, as in
-            "gelu(acc + shift) + residual". Such a call needs a GPU, and has no derivative.
-        extras: Up to 6 names, each for a number or for a float tensor that broadcasts to the result.
+            "gelu(acc + shift) + residual". Such a call needs a GPU and a float result, and has neither a derivative nor
+            a rule for `torch.vmap`.
+        extras: Up to 6 names, each for a number or for a float tensor that broadcasts to the result. A CUDA graph keeps
+            the numbers of its capture, and `torch.compile` compiles again for a new one, so pass a changing value as a
+            tensor.
 
     Raises:
         TypeError, ValueError: The call was refused, and nothing was written.

@@ -28,14 +28,21 @@ def gated_mlp(
     limit: float | None = None,
     recipe: TrainingRecipe | None = None,
 ) -> Tensor:
-    """Returns `activation(x @ gate.T, x @ up.T) @ down.T`, in x's shape.
+    """Returns `activation(x @ gate.T, x @ up.T) @ down.T`, in x's shape and type.
+
+    For T tokens, the backward pass keeps the inputs and one [T,2I] buffer of x's type. A backward pass with
+    `create_graph` or `is_grads_batched` runs the layer again unfused, or with a `recipe` raises an error. With
+    DTensors, tensor subclasses, `torch.func` or forward-mode differentiation, the call runs as three `Linear` layers
+    would.
 
     Args:
         x: [..., H]; float16, bfloat16 or float32.
-        gate, up, down: [I,H], [I,H] and [H,I], as `nn.Linear` stores them; of x's type, with any strides, or packed.
-        activation: How the gate and the up projection are joined.
-        alpha, limit: Of "clamped_swiglu", by default 1.702 and 7. "limited_swiglu" needs a limit alone.
-        recipe: "tensor", "row" or "block" multiplies in fp8, in the backward pass too. Not with packed weights.
+        gate, up, down: [I,H], [I,H] and [H,I], as `nn.Linear` stores them. Each has x's type and any strides, or is
+            packed. `gate` and `up` may be the halves of one weight.
+        activation, alpha, limit: As in `moe_experts`.
+        recipe: "tensor", "row" or "block" multiplies in fp8, as in `Linear`, and each pass quantises the weights for
+            itself. Under "tensor" the forward pass has a scale for each row, which saves a pass for the amax. With
+            `batch_invariant`, so has the backward pass. Packed weights take no recipe.
 
     Raises:
         TypeError, ValueError: The call was refused, and nothing was written.

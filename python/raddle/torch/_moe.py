@@ -43,22 +43,40 @@ def moe_experts(
     gate_up_low_rank: tuple[Tensor, Tensor] | None = None,
     down_low_rank: tuple[Tensor, Tensor] | None = None,
 ) -> Tensor:
-    """Returns [T,H]: the sum over j of `routing_weights[t, j]` times what expert `expert_ids[t, j]` makes of `x[t]`.
+    """Returns [T,H]: the sum over j, in order, of `routing_weights[t, j]` times expert `expert_ids[t, j]` of `x[t]`.
+
+    There are T tokens of width H, and each chooses k of E experts of width I. An expert is a gated MLP, whose
+    activation joins its gate g and its up projection u in one of these ways:
+
+    - "swiglu" is `silu(g) * u`.
+    - "geglu" and "geglu_tanh" are `gelu(g) * u`, exact or by tanh.
+    - "clamped_swiglu" is gpt-oss's `g * sigmoid(alpha * g) * (u + 1)`, where g and `abs(u)` are at most `limit`.
+    - "limited_swiglu" is DeepSeek-V4's `silu(g) * u`, with the same clamps.
+
+    Every float argument gets a gradient if it needs one, except packed and fp8 weights and their scales. The backward
+    pass keeps the inputs and one [T k, 2I] buffer of x's type, with r more columns for a `gate_up_low_rank`. With a
+    `recipe` it also keeps an fp8 copy of each float matrix. A backward pass with `create_graph` or `is_grads_batched`
+    runs the layer again unfused, or with a `recipe` raises an error. `torch.func` and forward-mode differentiation
+    raise an error. Autocast casts `x`, float weights and low-rank factors.
 
     Args:
-        x: [T,H]; float16, bfloat16 or float32.
-        expert_ids: [T,k]; int32 or int64. An id outside 0 to E - 1 adds nothing. The host never reads them.
+        x: [T,H]; float16, bfloat16 or float32. The result has its type.
+        expert_ids: [T,k]; int32 or int64. The host never reads them. An id outside 0 to E - 1 adds nothing, and its
+            routing weight's gradient is zero.
         routing_weights: [T,k], of any of the float types.
-        gate_up, down: [E,2I,H] and [E,H,I], or [E,H,2I] and [E,I,H]; of x's type, with any strides. Either may
-            be packed, in the first of those orders.
-        gate_up_bias, down_bias: [E,2I] and [E,H].
-        activation: How an expert joins its gate and its up projection.
-        alpha, limit: Of "clamped_swiglu", by default gpt-oss's 1.702 and 7. "limited_swiglu" needs a limit alone.
+        gate_up, down: [E,2I,H] and [E,H,I], or [E,H,2I] and [E,I,H]; of x's type, with any strides. Either may be
+            packed, in the first of those orders.
+        gate_up_bias, down_bias: [E,2I] and [E,H], of any of the float types.
+        activation: One of the names above.
+        alpha, limit: For "clamped_swiglu" they are 1.702 and 7 by default. "limited_swiglu" needs a limit. An
+            activation refuses a value that it does not use.
         interleaved: Gate and up take turns along 2I. Otherwise the gate is the first half.
-        recipe: "block" multiplies in fp8, in the backward pass too. Not with packed weights.
-        gate_up_scale, down_scale: For weights that are fp8 already: one for each 128x128, in the weights' order.
-        gate_up_low_rank, down_low_rank: A pair of [E,K,r] and [E,r,N], of x's type, whose product adds to a matrix
-            with K inputs and N outputs, as in LoRA. The sum is never formed. Not with a recipe.
+        recipe: "block" multiplies in fp8, in the backward pass too. Float weights are quantised in each call. Packed
+            weights take no recipe.
+        gate_up_scale, down_scale: For weights that are fp8 already, which need `recipe="block"`: a scale for each
+            128x128, in the weights' order of axes. They are float32, or a narrower type such as float8_e8m0fnu.
+        gate_up_low_rank, down_low_rank: A pair (a, b) of [E,K,r] and [E,r,N], of x's type, for a matrix W with K inputs
+            and N outputs. An expert then computes `x @ W + (x @ a) @ b`, as in LoRA. They take no recipe.
 
     Raises:
         TypeError, ValueError: The call was refused, and nothing was written.

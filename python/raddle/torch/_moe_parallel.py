@@ -48,18 +48,29 @@ def parallel_moe_experts(
 ) -> Tensor:
     """`moe_experts`, with the experts divided among the ranks of `group`. All must call it, and its backward pass.
 
-    The host waits for the numbers of rows to exchange, and in each pass to learn that no rank has failed.
+    A token travels by all-to-all once for each of its choices. Use NCCL on GPUs and gloo on the CPU. This has been
+    tested with two gloo processes, and has not run on several GPUs.
+
+    - The ranks must agree in E, H, the type of `x`, and whether `x`, the routing weights or anything at all needs a
+      gradient.
+    - The host waits for the numbers of rows to exchange, and in each pass to learn that no rank has failed. So a CUDA
+      graph cannot capture the call, and it is a graph break for `torch.compile`.
+    - An expert's gradient is the sum over all ranks' tokens, so leave the experts out of a data-parallel reduction over
+      `group`. Second derivatives raise an error.
+    - Each weighted result is rounded to x's type before it travels, so the bits differ from one process's.
 
     Args:
         x, routing_weights: Of this rank's tokens, which may be none.
         expert_ids: Among all ranks' experts: rank r has r E to (r + 1) E - 1. Any other id adds nothing.
         gate_up, down: This rank's E experts.
         group: By default all processes.
-        sm_limit: Occupy at most this many SMs, to leave room for communication. None keeps that of `options`.
+        sm_limit: Occupy at most this many SMs in both passes, to leave room for communication on other streams. A call
+            does not overlap its own exchanges with its GEMMs. None keeps the limit of `options`.
         keywords: Those of `moe_experts`, for this rank's experts.
 
     Raises:
-        TypeError, ValueError: On every rank, if any rank's call was refused or they disagree. The group stays usable.
+        TypeError, ValueError: On every rank, if any rank's call was refused or they disagree. Other failures of either
+            pass are raised on every rank too, and name the rank that failed. The group stays usable.
     """
     return _run(x, expert_ids, routing_weights, gate_up, down, group, sm_limit, keywords)
 

@@ -45,13 +45,22 @@ def options(
 ) -> Iterator[None]:
     """Sets how the calls in the block run. So do their backward passes and recomputations, wherever those run.
 
-    Args:
-        batch_invariant: Make a row's bits depend neither on the other rows nor on `sm_limit`.
-        sm_limit: Occupy at most this many SMs; 0 is all.
-        kernel: Choose among the kernels whose names match; "" is all.
-        allow_tf32: Round float32 operands to tf32, which is faster.
+    Blocks nest, and None keeps the setting of the enclosing block. Options belong to the thread or asyncio task that
+    enters the block. A task that starts in the block has them until the block ends. A block around only the backward
+    pass changes nothing. A compiled function is compiled again for other options.
 
-    None keeps the setting of the enclosing block. Other threads and asyncio tasks are not affected.
+    PyTorch has no hook for a checkpoint's recomputation. So importing `raddle.torch` wraps the constructor of its
+    non-reentrant regions, and the `setup_context` of an `autograd.Function` that calls raddle in a block is wrapped
+    too.
+
+    Args:
+        batch_invariant: Make a row's bits depend neither on the other rows nor on `sm_limit`. It is off by default.
+        sm_limit: Occupy at most this many SMs, or on the CPU this many threads. The default, 0, is all.
+        kernel: Choose among the kernels whose names match this pattern, in the backward pass too. The default, "", is
+            all. `raddle kernels` lists the names, which change between releases. In a fused layer, the pattern holds
+            for those GEMMs that have such a kernel, and is an error if none has.
+        allow_tf32: Round float32 operands to tf32, which is faster. It is off by default, whatever PyTorch's own
+            setting is.
     """
     outer = current.options
     inner = updated(outer, batch_invariant, sm_limit, kernel, allow_tf32)

@@ -32,7 +32,8 @@ def quantize(
 ) -> Quantized:
     """Returns contiguous fp8 data, and a float32 scale for each block, which multiplies it.
 
-    They have no derivative: a backward pass that reaches them raises an error.
+    The scales are column-major if a block has one row, and otherwise row-major. A whole matrix has [1,1] of them. The
+    results have no derivative: a backward pass that reaches them raises an error. So does `torch.vmap`.
 
     Args:
         x: A matrix or a batch of them; float16, bfloat16 or float32, with any strides.
@@ -40,8 +41,10 @@ def quantize(
             None or the axis's length also mean -1, the whole axis, and a bare None means the whole matrix.
         dtype: float8_e4m3fn or float8_e5m2.
         transposed: Quantise `x.mT`, which `block` then describes.
-        sizes, offsets: Groups of x's rows, as in `grouped_matmul`. No block spans two. If a block has several of x's
-            rows, each group is padded with zeros to a multiple of 128; otherwise rows of no group are zero.
+        sizes, offsets: G groups of x's T rows, as in `grouped_matmul`. No block spans two groups. If a block has
+            several of x's rows, each group is padded with zeros to a multiple of 128, in `(T + 127 * min(G, T)) // 128
+            * 128` rows, and a whole axis means a whole group. Otherwise rows of no group are zero, with a scale of
+            2^-126.
 
     Raises:
         TypeError, ValueError: The call was refused.

@@ -30,15 +30,20 @@ def scaled_matmul(
     out: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
 ) -> Any:
-    """Returns `(a * scale_a) @ (b * scale_b) + bias`, summed in float32 and rounded once. It has no gradient.
+    """Returns `(a * scale_a) @ (b * scale_b) + bias`, accumulated in float32 and rounded once.
+
+    It has no derivative. A Parameter may be quantised and multiplied for inference, since the error comes only when a
+    backward pass reaches the call. `torch.vmap` raises an error.
 
     Args:
-        a, b: [M,K] and [K,N], either or both with a batch axis; float8_e4m3fn or float8_e5m2, with any strides.
-        scale_a, scale_b: float32 or a narrower float type, with any strides. A batched factor's may be batched.
+        a, b: [M,K] and [K,N], either or both with a batch axis; float8_e4m3fn or float8_e5m2 in any pairing. Any
+            strides are taken, but an operand that is not contiguous along K is copied first.
+        scale_a, scale_b: float32, or a narrower float type that each call converts, with any strides. A batched operand
+            has scales for each matrix, or one set for all.
         recipe: With k and n for K and N over 128, rounded up, the scales are one element each ("tensor"), [M,1] and
             [1,N] ("row"), [M,k] and [k,n] ("block"), or [M,k] and [k,N] ("block_1d").
         fast_accum: Leave whole sums to the tensor cores, which keep about 14 bits. Block recipes ignore it.
-        bias: [N] or [1,N] for one value a column, or [M,1] for one a row.
+        bias: [N] or [1,N] for a value for each column, or [M,1] for each row. It may be batched.
         output_scale: Multiplies an fp8 result before it is rounded: a number, or a tensor of one element.
         return_amax: Return a pair: the result, and its largest magnitude before `output_scale`, as a float32 scalar.
         out: Receives the result, and must have its shape.

@@ -15,17 +15,35 @@ Model = TypeVar("Model", bound=nn.Module)
 def accelerate(model: Model, *, recipe: TrainingRecipe | None = None, weights: Format | None = None) -> Model:
     """Makes the model's linear layers, gated MLPs, experts and cross-entropy loss run on raddle, in place.
 
-    In eager mode on a GPU, its RMS norms run as PyTorch's fused kernel.
+    Without `weights`, the parameters, the state dict and the model's class stay as they are. A swapped module gets a
+    subclass of its own class, which `print(model)` marks with `raddle=`. Modules that raddle does not recognise stay as
+    they are, and `acceleration_report` lists them. A second call replaces the recipe and takes in any new modules.
 
-    Without `weights`, parameters and the state dict stay as they are. So does every module that raddle does not
-    recognise. `acceleration_report` says which those are. A second call replaces the recipe, and takes in any new
-    modules. Weights that are packed already stay as they are.
+    An RMS norm runs as PyTorch's fused kernel in eager mode on a GPU, if its input and weight are plain tensors of one
+    type: float16, bfloat16 or float32. The result has the type and strides of the module's own, but is rounded only
+    once, so its last bit can differ. Gemma's form, with `1 + weight`, runs in float32. The module runs its own code
+    under `torch.compile`, other tracers, `torch.func` and forward-mode differentiation. It also does so for a call with
+    a second argument, and for an input that is empty, broadcast, or not contiguous in its last axis.
+
+    With `weights`, each weight goes through `quantize_weight` on its own device, and is freed before the next. A weight
+    that is packed already is never rounded again. To quantise a part of a model, pass that submodule, and then
+    accelerate the whole. These weights are not packed, and the report gives the reason for each:
+
+    - The head, a classifier's last layer, embeddings, routers and adapters.
+    - Tied or shared weights, and linear layers with fewer than 16 inputs or outputs.
+    - Layers that raddle does not recognise, such as GPT-2's `Conv1D`, and experts that `moe_experts` cannot run.
+    - RWKV's layers, whose weights the model rescales in place, unless `rescale_every` is 0.
+    - Layers that are offloaded, sharded or hooked by a `device_map`. Quantise before you spread a model over devices.
+
+    A model on the meta device becomes a packed skeleton for `load_state_dict(state, assign=True)`.
 
     Args:
         model: A causal language model of transformers, or any other module.
-        recipe: "tensor", "row" or "block". A layer then multiplies in fp8 in the calls that are large enough to gain.
+        recipe: "tensor", "row" or "block". A layer that is not packed then multiplies in fp8, in the calls that are
+            large enough to gain.
         weights: "int4", "int8", "fp8", "mxfp4", "nvfp4" or "nf4". The weights of linear layers and experts are rounded
-            to it, frozen and packed, and the originals are freed. Heads, embeddings, routers and tied weights stay.
+            to this format, frozen and packed. It is refused together with a `recipe`, and for a model that has a merged
+            adapter, a weight that is not finite, nothing to pack, or only some weights on the meta device.
 
     Returns:
         `model` itself.
@@ -49,7 +67,11 @@ def accelerate(model: Model, *, recipe: TrainingRecipe | None = None, weights: F
 
 
 def acceleration_report(model: nn.Module) -> Report:
-    """Lists what runs on raddle as the model is now, and what does not and why. Print the result."""
+    """Lists what runs on raddle as the model is now, and what does not and why.
+
+    The result is a tuple that prints as a table. Each entry has a module's `name`, its `kind`, `is_accelerated`, and a
+    `detail` that says how the module runs or why it was left.
+    """
     _check_model("acceleration_report", model)
     from . import survey
 
@@ -57,9 +79,10 @@ def acceleration_report(model: nn.Module) -> Report:
 
 
 def undo_acceleration(model: Model) -> Model:
-    """Gives the modules that `accelerate` changed their own forward passes back, in place. Returns `model`.
+    """Gives the modules that `accelerate` changed their own forward passes back, in place, and returns `model`.
 
-    Packed weights stay packed, and keep running on raddle: their original values are gone.
+    Packed weights stay packed and keep running on raddle, since their original values are gone. A module that FSDP2
+    sharded by itself after `accelerate` is left as it is.
     """
     _check_model("undo_acceleration", model)
     from . import survey

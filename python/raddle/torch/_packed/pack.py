@@ -23,14 +23,17 @@ def pack_weight(
 ) -> PackedWeight:
     """Returns the weight `(value of the code - zero) * scale * global_scale`, on the codes' device.
 
+    This takes what another tool has quantised. It checks the values on the host, so it waits for the GPU.
+
     Args:
         codes: [N,K] or [E,N,K], with one unsigned code in each uint8. fp8's may be float8_e4m3fn.
-        scales: [...,N,K/G] of any float type, which gives the group size G. fp8 may have one for each 128x128,
-            which is how a shape that fits both is read.
+        scales: [...,N,K/G], finite and of any float type. The shape gives the group size G. fp8 may have a scale for
+            each 128x128, of which the last may be short, and a shape that fits both is read in that way. They are kept
+            in the narrowest type that holds them exactly, and at most in float32.
         format: "int4", "int8", "fp8", "mxfp4", "nvfp4" or "nf4".
         zeros: For int4 and int8: uint8 in the shape of `scales`. The default is 8 or 128.
         global_scale: One number, or one for each expert ([E]) or for each row ([...,N]).
-        group_index: [K], or [E,K]: each column's group, where groups are scattered. Each group has G columns.
+        group_index: [K] or [E,K]: each column's group, as GPTQ's `g_idx` gives it. Each group has G columns.
 
     Raises:
         TypeError, ValueError: An argument has the wrong type or shape, or a value outside its range.

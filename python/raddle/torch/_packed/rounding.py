@@ -23,6 +23,9 @@ def quantize_weight(weight: Tensor, format: Format, *, group_size: int | None = 
 
     `group_size` must divide K. The default is 128 for int4, 64 for nf4, 32 for mxfp4 and 16 for nvfp4, halved as far as
     16 until it divides K. Failing that, and for int8 and fp8, it is K. int4 has zero points.
+
+    A finite weight stays finite in its own type. So mxfp4 clips values above 3/4 of that type's largest number, and
+    int4 clips those above 7/8.
     """
     format = check_format("quantize_weight", format)
     check_all_dense("quantize_weight", [("weight", weight)], [])

@@ -24,7 +24,10 @@ class Unpacked(NamedTuple):
 class PackedWeight:
     """A quantised matrix [N,K], or one for each of E experts. `pack_weight` and `quantize_weight` make one.
 
-    It never changes, and gets no gradient.
+    It never changes, and gets no gradient. In memory, N is padded to a multiple of 64. So is K if a group has at most
+    64 columns, and otherwise to a multiple of 128. A weight takes less than 2^39 bytes.
+
+    It is pickled in the stored layout, and loads with `weights_only=True` once `raddle.torch` is imported.
     """
 
     def __init__(self, data: Tensor, layout: Layout, is_stacked: bool) -> None:
@@ -32,12 +35,14 @@ class PackedWeight:
 
     @property
     def shape(self) -> torch.Size:
+        """That of the dense weight."""
         layout = self._layout
         matrix = layout.rows, layout.columns
         return torch.Size((layout.matrices, *matrix) if self._is_stacked else matrix)
 
     @property
     def format(self) -> Format:
+        """The name of its format, such as "int4"."""
         return FORMATS[self._layout.format]
 
     @property
@@ -52,9 +57,11 @@ class PackedWeight:
 
     @property
     def device(self) -> torch.device:
+        """The device that holds it."""
         return self._data.device
 
     def to(self, device: torch.device | str | int) -> "PackedWeight":
+        """Returns the same weight on another device."""
         if not isinstance(device, (torch.device, str, int)):
             raise TypeError(f"PackedWeight.to: device is {device!r}, but it must be a device; see dequantize for types")
         with torch.inference_mode(False):  # or autograd could not keep the bytes

@@ -13,9 +13,12 @@ from .._checks import FLOAT_TYPES
 def warm(model: nn.Module, *, training: bool = True, dtype: torch.dtype | None = None) -> int:
     """Compiles every kernel that the model's raddle layers can need, for any number of tokens, on all cores.
 
-    Call it after `accelerate`, and inside the `torch.autocast` and `options` blocks that the model will run in. Nothing
-    runs on the GPU, and the model is left as it is. A model that is not on a GPU is compiled for the current one, or
-    without any for sm_90. A terminal shows the progress.
+    Call it after `accelerate` and after adding adapters, inside the `torch.autocast` and `options` blocks that the
+    model will run in. Nothing runs on the GPU, and the model is left as it is. A model on the CPU or the meta device is
+    compiled for the current GPU, or without any for sm_90. A terminal shows the progress.
+
+    It finds `Linear`, the modules that `accelerate` swaps, packed layers, and transformers' experts with their
+    adapters. It does not see raddle's functions that your own `forward` calls, or a tuning file's choices.
 
     Args:
         model: An accelerated model, or any module that is or holds raddle's layers.
