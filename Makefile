@@ -7,6 +7,7 @@ VENV ?= .venv
 # `make test-latest` has an environment of its own, on the newest Python that it finds unless this names one.
 LATEST_VENV ?= .venv-latest
 LATEST_PYTHON ?=
+DOCS_VENV ?= $(BUILD)/docs/venv
 # The problem that `make run` verifies and times.
 M ?= 2048
 N ?= 2048
@@ -36,7 +37,7 @@ export GLIBC_TUNABLES ?= glibc.malloc.hugetlb=1
 test-%: export RADDLE_CACHE_DIR ?= $(abspath $(BUILD))/kernel-cache
 test-%: export RADDLE_TEST_CHECKPOINTS = $(CHECKPOINTS)
 
-.PHONY: build configure run python checkpoints test test-cpp test-python test-latest memcheck lint lint-cpp lint-python format clean
+.PHONY: build configure run python checkpoints test test-cpp test-python test-latest memcheck docs lint lint-cpp lint-python format clean
 .NOTPARALLEL:
 
 build: configure
@@ -101,6 +102,21 @@ test-latest: checkpoints
 # Needs a GPU.
 memcheck: build
 	compute-sanitizer --tool memcheck --error-exitcode 1 $(BUILD)/bin/contract_tests --gtest_filter='Cuda/Edge.*'
+
+# The site is made from the sources alone, so it needs neither the library nor PyTorch.
+$(DOCS_VENV)/installed: pyproject.toml
+	@scripts/install-packages python
+	$(PYTHON) -m venv $(DOCS_VENV)
+	$(DOCS_VENV)/bin/python -m pip install --quiet 'pip>=25.1'
+	$(DOCS_VENV)/bin/python -m pip install --quiet --no-compile --group docs
+	@touch $@
+
+docs: $(DOCS_VENV)/installed
+	@scripts/install-packages docs
+	rm -rf $(BUILD)/docs/html
+	$(DOCS_VENV)/bin/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs/site \
+	  --doctree-dir $(BUILD)/docs/doctrees . $(BUILD)/docs/html
+	@echo "Open $(BUILD)/docs/html/index.html"
 
 lint-python: $(VENV)/installed
 	$(VENV)/bin/ruff check

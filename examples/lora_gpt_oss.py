@@ -1,6 +1,6 @@
 """Trains LoRA adapters over a model with gpt-oss-120b's shape and random MXFP4 experts, on one 80 GB GPU.
 
-It reports tokens a second and peak memory. Nothing is downloaded. docs/packed-models.md adds up the memory that it
+It reports tokens a second and peak memory. Nothing is downloaded. docs/quantized.md adds up the memory that it
 needs. On the CPU, raddle's back end is for testing, not speed, so take --shape=small there.
 """
 

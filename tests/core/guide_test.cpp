@@ -1,4 +1,4 @@
-// The example of docs/architecture.md: a new operation on a kernel from its own folder.
+// The example of docs/contributing.md: a new operation on a kernel from its own folder.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 

@@ -1,6 +1,6 @@
 """The layout in which a packed weight is stored: plain row-major tensors, which no kernel's order decides.
 
-This is stored data, which docs/packed-models.md specifies. Every later release must read each version that was written.
+This is stored data, which docs/quantized.md specifies. Every later release must read each version that was written.
 A weight called `name` is the tensor `name`, which is its header, and the tensors `name.codes`, `name.scales` and so on.
 The header never has the weight's shape, so a loader that expects the values themselves fails.
 """
