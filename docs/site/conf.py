@@ -17,7 +17,7 @@ root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "docs/**"]
 exclude_patterns = [".*", "build*"]
 default_role = "literal"
-smartquotes = False
+smartquotes_action = "D"  # dashes only, so that quoted values can be copied
 myst_heading_anchors = 3
 suppress_warnings = [
     "autoapi.python_import_resolution",  # of the compiled module
@@ -29,6 +29,7 @@ autoapi_dirs = [str(ROOT / "python/raddle")]
 autoapi_file_patterns = ["*.py"]
 autoapi_generate_api_docs = False
 add_module_names = False
+python_use_unqualified_type_names = True
 maximum_signature_line_length = 100
 toc_object_entries_show_parents = "hide"
 
@@ -38,6 +39,7 @@ breathe_default_members = ("members", "undoc-members")
 breathe_doxygen_config_options = {"EXCLUDE_SYMBOLS": "raddle::detail raddle::detail::*", "EXTRACT_ALL": "YES"}
 
 html_theme = "furo"
+html_static_path = html_css_files = ["wide.css"]
 html_show_copyright = html_copy_source = False
 
 

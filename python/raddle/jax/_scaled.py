@@ -66,7 +66,7 @@ def scaled_grouped_matmul(
     return_amax: bool = False,
     out_dtype: DTypeLike | None = None,
 ) -> Any:
-    """`grouped_matmul` of fp8 factors, [T,K] and [G,K,N]. The scales and the rest are as in `scaled_matmul`."""
+    """`grouped_matmul` of fp8 operands, with its shapes, groups and bias. The rest is as in `scaled_matmul`."""
     name = "scaled_grouped_matmul"
     factors = _factor(name, "x", x, scale_x), _factor(name, "w", w, scale_w)
     groups = numbers_argument(name, sizes, offsets)

@@ -74,7 +74,7 @@ def scaled_grouped_matmul(
     out: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
 ) -> Any:
-    """`grouped_matmul` of fp8 factors, [T,K] and [G,K,N]. The scales and the rest are as in `scaled_matmul`."""
+    """`grouped_matmul` of fp8 operands, with its shapes, groups and bias. The rest is as in `scaled_matmul`."""
     name = "scaled_grouped_matmul"
     numbers = numbers_argument(name, sizes, offsets)
     factors = _factors(name, Factor("x", x, scale_x), Factor("w", w, scale_w), [numbers[:2]], bias, out)
