@@ -1,6 +1,7 @@
 // Atomic operations and memory fences. Their scopes are all treated as the GPU.
 #pragma once
 
+#include "kernels/lib/cuda/host/vectors.cuh"
 #include "kernels/lib/cuda/host/warp.cuh"
 
 namespace raddle::detail::sim {
@@ -54,6 +55,15 @@ RADDLE_ATOMIC(atomicAdd, double, old + value)
 RADDLE_ATOMIC(atomicExch, float, value)
 #undef RADDLE_INTEGER_ATOMICS
 #undef RADDLE_COMPARE_SWAP
+
+// Each element of a vector is added atomically by itself.
+inline float2 atomicAdd(float2* address, float2 value, RADDLE_SITE) {
+  return {atomicAdd(&address->x, value.x, site), atomicAdd(&address->y, value.y, site)};
+}
+inline float4 atomicAdd(float4* address, float4 value, RADDLE_SITE) {
+  return {atomicAdd(&address->x, value.x, site), atomicAdd(&address->y, value.y, site),
+          atomicAdd(&address->z, value.z, site), atomicAdd(&address->w, value.w, site)};
+}
 
 inline void __threadfence() { raddle::detail::sim::language.fence(); }
 inline void __threadfence_block() { __threadfence(); }

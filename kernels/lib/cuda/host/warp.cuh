@@ -87,16 +87,20 @@ unsigned __match_all_sync(unsigned mask, T value, int* are_equal, RADDLE_SITE) {
   return *are_equal ? mask : 0;
 }
 
-#define RADDLE_REDUCE(name, joined)                                                                \
+/// Each way to join `a` and `b` has an intrinsic, and a functor in <cooperative_groups.h>.
+#define RADDLE_REDUCTIONS(X)                   \
+  X(__reduce_add_sync, plus, a + b)            \
+  X(__reduce_min_sync, less, b < a ? b : a)    \
+  X(__reduce_max_sync, greater, a < b ? b : a) \
+  X(__reduce_and_sync, bit_and, a& b)          \
+  X(__reduce_or_sync, bit_or, a | b)           \
+  X(__reduce_xor_sync, bit_xor, a ^ b)
+
+#define RADDLE_REDUCE(name, functor, joined)                                                       \
   template <class T>                                                                               \
   T name(unsigned mask, T value, RADDLE_SITE) {                                                    \
     static_assert(sizeof(T) == 4 && T(0.5) == 0, #name " takes int or unsigned");                  \
     return raddle::detail::sim::reduce(site, #name, mask, value, [](T a, T b) { return joined; }); \
   }
-RADDLE_REDUCE(__reduce_add_sync, a + b)
-RADDLE_REDUCE(__reduce_min_sync, b < a ? b : a)
-RADDLE_REDUCE(__reduce_max_sync, a < b ? b : a)
-RADDLE_REDUCE(__reduce_and_sync, a& b)
-RADDLE_REDUCE(__reduce_or_sync, a | b)
-RADDLE_REDUCE(__reduce_xor_sync, a ^ b)
+RADDLE_REDUCTIONS(RADDLE_REDUCE)
 #undef RADDLE_REDUCE
