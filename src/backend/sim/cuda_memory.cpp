@@ -1,5 +1,6 @@
 // The loads, stores, atomic operations and fences of plain CUDA C++.
 #include <cstring>
+#include <utility>
 
 #include "src/backend/sim/instructions.hpp"
 #include "src/backend/sim/threads.hpp"
@@ -10,6 +11,9 @@ namespace {
 
 /// A thread that reads one value this often in a row is taken to be waiting for another.
 constexpr int kPollsBeforeSleep = 4096;
+
+/// A thread lets others run after this many plain loads. If it is spinning on one, the store that it awaits is a race.
+constexpr u32 kLoadsBeforeYield = 1 << 16;
 
 constexpr std::array kTouchNames{"a load", kStore, "a volatile load", "a volatile store"};
 
@@ -83,11 +87,16 @@ void poll(Thread& thread, const void* address, u32 bytes) {
 }
 
 /// After poll(), and after the access has been checked.
-void acquire(Thread& thread, const void* address, u32 bytes) {
+void count_poll(Thread& thread, const void* address, u32 bytes) {
   ThreadWatch& own = watch_of(thread);
   own.polled = address;
   own.polled_value = value_at(address, bytes);
   ++own.polls;
+}
+
+void acquire(Thread& thread, const void* address, u32 bytes) {
+  count_poll(thread, address, bytes);
+  ThreadWatch& own = watch_of(thread);
   const auto& published = thread.block->watch->launch.published;
   if (const auto found = published.find(address); found != published.end()) own.known.seen.join(found->second);
 }
@@ -111,6 +120,13 @@ void publish(Thread& thread, const void* address) {
   ++own.epoch;
 }
 
+void note_load(Thread& thread, const void* code, const void* address) {
+  ThreadWatch& own = watch_of(thread);
+  own.loaded = address;
+  own.loading_code = static_cast<const char*>(code);
+  if (++own.loads % kLoadsBeforeYield == 0) yield(thread);
+}
+
 /// Code that relies on a warp's lanes keeping in step marks its shared memory volatile. They do not keep in step, so
 /// such accesses are ordinary ones.
 void touch(const void* code, const void* address, u64 size, Touch how) {
@@ -120,10 +136,13 @@ void touch(const void* code, const void* address, u64 size, Touch how) {
   watch_of(thread).returned = false;
   const auto bytes = static_cast<u32>(size);
   if (how != Touch::atomic_read) watch_of(thread).polls = 0;
-  if (Block* const block = owner_of(thread, address)) {
-    return access_shared(thread, *block, address, bytes, writes(how) ? Touch::write : Touch::read);
-  }
+  if (how == Touch::read) note_load(thread, code, address);
   if (how == Touch::atomic_read) poll(thread, address, bytes);
+  if (Block* const block = owner_of(thread, address)) {
+    access_shared(thread, *block, address, bytes, writes(how) ? Touch::write : Touch::read);
+    if (how == Touch::atomic_read) count_poll(thread, address, bytes);
+    return;
+  }
   access_global(thread, address, bytes, how);
   if (how == Touch::atomic_read) acquire(thread, address, bytes);
   if (how != Touch::atomic_write) return;
@@ -134,7 +153,11 @@ void touch(const void* code, const void* address, u64 size, Touch how) {
 u64 begin_atomic(Site site, const char* name, const void* address, int size) {
   Thread& thread = enter(name, site);
   const auto bytes = static_cast<u32>(size);
-  watch_of(thread).returned = false;
+  ThreadWatch& own = watch_of(thread);
+  own.returned = false;
+  if (std::exchange(own.loaded, nullptr) == address && std::string_view(name).starts_with("atomicCAS")) {
+    thread.block->watch->launch.guesses.insert(own.loading_code);
+  }
   poll(thread, address, bytes);
   if (Block* const block = owner_of(thread, address)) {
     access_shared(thread, *block, address, bytes, Touch::atomic_write);

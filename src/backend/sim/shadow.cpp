@@ -75,4 +75,13 @@ Stamp Shadow::record(u64 address, u32 bytes, Stamp now, const Clock& known) {
   return repeat;
 }
 
+void Shadow::make_atomic(u64 address, u32 bytes, u32 origin) {
+  for (const u64 end = address + bytes; address < end; ++address) {
+    Page& page = page_of(address);
+    for (Stamp& other : page.cells[address % kPageBytes >> page.shift].others) {
+      if (other.origin == origin && other.how() == Touch::read) other.touch = static_cast<u32>(Touch::atomic_read);
+    }
+  }
+}
+
 }  // namespace raddle::detail::sim

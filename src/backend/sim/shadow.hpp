@@ -34,6 +34,9 @@ class Shadow {
   /// access. It returns a repeat only if there is no other race.
   Stamp record(u64 address, u32 bytes, Stamp now, const Clock& known);
 
+  /// Turns the reads of these bytes by the instruction `origin` into atomic ones.
+  void make_atomic(u64 address, u32 bytes, u32 origin);
+
   /// Whether two racing accesses are one store, made by two threads of a block. That is harmless if the value is one.
   static bool is_repeat(Stamp earlier, Stamp now) {
     return earlier.how() == Touch::write && earlier.origin == now.origin && earlier.block == now.block;

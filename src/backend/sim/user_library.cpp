@@ -54,8 +54,8 @@ Command common_options() {
 /// With DWARF 5, addr2line 2.40 gives some lines the wrong file.
 Command instrumenting_options() {
   Command command = common_options();
-  extend(command, {"-c", "-gdwarf-4", "-g1", "-fsanitize=thread,bounds,integer-divide-by-zero,return", "-fwrapv",
-                   "-Wno-attributes", "-Wno-narrowing", "-fno-builtin-memcpy", "-fno-builtin-memmove",
+  extend(command, {"-c", "-gdwarf-4", "-g1", "-fsanitize=thread,bounds,object-size,integer-divide-by-zero,return",
+                   "-fwrapv", "-Wno-attributes", "-Wno-narrowing", "-fno-builtin-memcpy", "-fno-builtin-memmove",
                    "-fno-builtin-memset", "-U_FORTIFY_SOURCE", "-ftls-model=global-dynamic"});
   extend(command, {"--param=tsan-distinguish-volatile=1", "-fno-extern-tls-init",
                    fmt::format("-Werror=frame-larger-than={}", kMostLocalBytes)});
@@ -94,12 +94,30 @@ std::string companion_of(const Folder& folder) {
       labels);
 }
 
+/// The place in a line of the linker's, which is in the user's own file if the linker knows none.
+SourceLine caller_in(const std::string& line, const UserSource& source) {
+  const SourceLine place = parse_line(line.substr(0, line.rfind(": ")));
+  return place.line != 0 ? place : SourceLine{source.file};
+}
+
 /// The linker drops the functions that the kernel does not call, so only the rest can be at fault.
 [[noreturn]] void refuse_undefined(const UserSource& source, const std::string& log) {
   constexpr std::string_view kMark = "raddle_inline_ptx<";
-  if (const std::size_t at = log.find(kMark); at != std::string::npos) {
-    refuse<Error::Kind::unavailable>("the simulator cannot run inline PTX, and {}:{} has an asm statement", source.file,
-                                     std::stoi(log.substr(at + kMark.size())));
+  constexpr auto kUnavailable = Error::Kind::unavailable;
+  for (const std::string& line : split(log, '\n')) {  // as "folder/file:12: undefined reference to `symbol'"
+    const auto has = [&](std::string_view part) { return line.find(part) != std::string::npos; };
+    if (has(kMark)) {
+      refuse<kUnavailable>("the simulator cannot run inline PTX, and {}:{} has an asm statement",
+                           caller_in(line, source).file, std::stoi(line.substr(line.find(kMark) + kMark.size())));
+    }
+    if (has("__wrap_")) {
+      const auto [file, number] = caller_in(line, source);
+      refuse<kUnavailable>("the simulator has no heap, and {}:{} uses malloc or new", file, number);
+    }
+    if (has("__tsan_atomic")) {
+      refuse<kUnavailable>("the simulator has only CUDA's atomic functions, but {} uses std::atomic or a built-in one",
+                           source.file);
+    }
   }
   refuse("{} does not link for the simulator:\n{:.4000}", source.file, log);
 }
@@ -118,6 +136,7 @@ std::string build(const KernelSource& source, const UserSource& original) {
   extend(link, paths);
   extend(link, {"-w", "-O2", "-shared",
                 "-Wl,-z,defs,--gc-sections,-u,raddle_dynamic_start,--wrap=memcpy,--wrap=memmove,--wrap=memset",
+                "-Wl,--wrap=malloc,--wrap=calloc,--wrap=_Znwm,--wrap=_Znam",  // which leaves them undefined
                 folder.path("kernel.o"), folder.path("companion.cpp"), "-o", folder.path("kernel.so")});
   if (!run_tool(link, folder)) refuse_undefined(original, log_of(folder));
   return folder.read("kernel.so");

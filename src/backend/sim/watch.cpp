@@ -47,9 +47,34 @@ std::string name_of_byte(const Thread& thread, const void* address) {
   fault("of {} is in a data race with {} by {}: {}", byte, other.instruction, place_of(other), lack);
 }
 
+/// A loop around atomicCAS starts from a plain load, whose value is only a guess that the atomicCAS checks. Inlining
+/// copies such a load, so it is known by its line.
+bool is_guess(const Thread& thread, Stamp access) {
+  const Watch& watch = thread.block->watch->launch;
+  if (access.how() != Touch::read || watch.guesses.empty()) return false;
+  std::vector<Site> sites{watch.origins.list()[access.origin].site};
+  for (const char* code : watch.guesses) sites.push_back({code, Site::kCode});
+  const std::vector<SourceLine> lines = watch.naming.library.lines_of(sites);
+  return std::ranges::count(lines, lines[0]) > 1;
+}
+
+/// As Shadow::record(), but a guess counts as an atomic read.
+Stamp find_rival(Thread& thread, Shadow& shadow, u64 address, u32 bytes, Stamp now) {
+  while (true) {
+    const Stamp rival = shadow.record(address, bytes, now, watch_of(thread).known.seen);
+    if (rival.epoch == 0) return rival;
+    if (is_atomic(rival.how()) && is_guess(thread, now)) {
+      now.touch = static_cast<u32>(Touch::atomic_read);
+    } else if (!is_atomic(now.how()) || !is_guess(thread, rival)) {
+      return rival;
+    }
+    shadow.make_atomic(address, bytes, is_atomic(rival.how()) ? now.origin : rival.origin);
+  }
+}
+
 void record(Thread& thread, Shadow& shadow, const void* address, u32 bytes, Stamp now) {
   if (writes(now.how())) judge_repeat(thread);
-  const Stamp rival = shadow.record(reinterpret_cast<std::uintptr_t>(address), bytes, now, watch_of(thread).known.seen);
+  const Stamp rival = find_rival(thread, shadow, reinterpret_cast<std::uintptr_t>(address), bytes, now);
   if (rival.epoch == 0) return;
   // Only a plain store is made before the next one is announced.
   if (!Shadow::is_repeat(rival, now) || std::string_view(thread.actor.instruction) != kStore)

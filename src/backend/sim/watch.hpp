@@ -5,6 +5,7 @@
 #include <array>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <tuple>
 #include <unordered_map>
@@ -53,7 +54,8 @@ struct Watch {
   Shadow global{};
   std::unordered_map<const void*, Clock> published{};  // by atomic writes to each address
   std::optional<RepeatedStore> repeat{};               // it is judged once the store has been made
-  std::string unwritten{};                             // the report of the first read of unwritten shared memory
+  std::set<const char*> guesses{};  // the code of the loads whose address an atomicCAS has then taken
+  std::string unwritten{};          // the report of the first read of unwritten shared memory
 };
 
 struct ThreadWatch {
@@ -75,6 +77,11 @@ struct ThreadWatch {
   const void* polled = nullptr;
   u64 polled_value = 0;
   int polls = 0;
+
+  // Its latest plain load, and how many it has made.
+  const void* loaded = nullptr;
+  const char* loading_code = nullptr;
+  u32 loads = 0;
 };
 
 struct WarpWatch {

@@ -85,6 +85,13 @@ void __ubsan_handle_out_of_bounds(void* data, void* /*index*/) {
   const auto [file, line] = *static_cast<Violation*>(data);
   language.stop({file, line}, "an index", "is out of bounds: it lies outside its array");
 }
+/// A pointer has left its variable. Other memory than the stack has a better report from the access itself.
+void __ubsan_handle_type_mismatch_v1(void* data, void* address) {
+  constexpr u64 kNear = 64 << 10;
+  if (reinterpret_cast<u64>(address) - reinterpret_cast<u64>(__builtin_frame_address(0)) + kNear > 2 * kNear) return;
+  const auto [file, line] = *static_cast<Violation*>(data);
+  language.stop({file, line}, "an access", "is out of bounds: it lies outside its local variable");
+}
 void __ubsan_handle_divrem_overflow(void* data, void* /*dividend*/, void* /*divisor*/) {
   const auto [file, line] = *static_cast<Violation*>(data);
   language.stop({file, line}, "an integer division", "divides by zero");
