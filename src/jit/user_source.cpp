@@ -1,23 +1,16 @@
 #include "src/jit/user_source.hpp"
 
 #include <algorithm>
-#include <initializer_list>
-#include <span>
 
 #include "src/core/refuse.hpp"
+#include "src/jit/device_code.hpp"
 #include "src/jit/tokens.hpp"
 
 namespace raddle::detail {
 namespace {
 
-using Tokens = std::span<const std::string_view>;
-
 /// The file in which the compilers meet the kernel's name.
 constexpr std::string_view kNameFile = "the kernel's name";
-
-bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::find(words, word) != words.end();
-}
 
 /// Both compilers have read what a kernel can use of these before they come to the user's text.
 bool is_implied(std::string_view header) {
@@ -33,6 +26,14 @@ bool is_standard(std::string_view header) {
                    {"float.h", "limits.h", "math.h", "stddef.h", "stdint.h", "stdio.h", "stdlib.h", "string.h"});
 }
 
+/// Only host code, which neither compiler sees, has a use for it.
+bool is_for_host_code(std::string_view header) {
+  return is_one_of(header.substr(0, header.find('/') + 1),
+                   {"ATen/", "c10/", "nvtx3/", "pybind11/", "sys/", "thrust/", "torch/"}) ||
+         is_one_of(header, {"cublasLt.h", "cublas_v2.h", "cuda_profiler_api.h", "cudnn.h", "curand.h", "helper_cuda.h",
+                            "helper_functions.h", "omp.h", "time.h", "unistd.h"});
+}
+
 /// The name of the simulator's own version of one of CUDA's headers, or nothing.
 std::string_view twin_of(std::string_view header) {
   if (header.starts_with("cooperative_groups")) return "cooperative_groups";
@@ -41,8 +42,9 @@ std::string_view twin_of(std::string_view header) {
 
 /// The simulator skips such a header, so that a source may include one that its kernel does not use.
 bool has_no_twin(std::string_view header) {
-  const bool is_cudas = header == "mma.h" || header.starts_with("cuda") || header.starts_with("cub/");
-  return is_cudas && !is_implied(header) && twin_of(header).empty();
+  const bool is_cudas =
+      is_one_of(header, {"mma.h", "curand_kernel.h"}) || header.starts_with("cuda") || header.starts_with("cub/");
+  return is_cudas && !is_implied(header) && !is_for_host_code(header) && twin_of(header).empty();
 }
 
 struct Include {
@@ -60,6 +62,15 @@ Include include_at(Tokens tokens) {
   return {{tokens[2].end(), close->begin()}, static_cast<std::size_t>(close - tokens.begin()) + 1};
 }
 
+/// The first header that the text includes and the simulator lacks, or nothing.
+std::string_view lacking_header(std::string_view text) {
+  const std::vector<std::string_view> tokens = tokens_of(text);
+  for (Tokens rest = tokens; !rest.empty(); rest = rest.subspan(1)) {
+    if (const std::string_view header = include_at(rest).header; has_no_twin(header)) return header;
+  }
+  return {};
+}
+
 /// New text for the first `tokens` of those at hand.
 struct Edit {
   std::size_t tokens = 0;
@@ -68,18 +79,23 @@ struct Edit {
 
 Edit edit_for_nvrtc(Tokens tokens) {
   const auto [header, count] = include_at(tokens);
-  return {is_implied(header) || is_standard(header) ? count : 0};
+  return {is_implied(header) || is_standard(header) || is_for_host_code(header) ? count : 0};
 }
 
 Edit edit_for_host(Tokens tokens) {
   if (const auto [header, count] = include_at(tokens); count != 0) {
-    if (is_implied(header) || header == "math_constants.h" || has_no_twin(header)) return {count};
+    if (header == "mma.h") return {count, "namespace nvcuda::wmma {}"};  // for a using-directive
+    if (is_implied(header) || is_for_host_code(header) || header == "math_constants.h" || has_no_twin(header)) {
+      return {count};
+    }
     const std::string_view twin = twin_of(header);
     if (twin.empty()) return {count, fmt::format("#include <{}>", header)};
     return {count, fmt::format("#include \"kernels/lib/cuda/host/{}.cuh\"", twin)};
   }
   // A thread that returns is let off later barriers. One that only skips a barrier is not.
-  if (tokens.size() > 1 && tokens[0] == "return" && tokens[1] == ";") return {2, "RADDLE_RETURN"};
+  if (tokens.size() > 1 && tokens[0] == "return" && tokens[1] == ";") return {2, "RADDLE_RETURN()"};
+  // `__shared__` is a specifier to the host compiler, and no standard attribute may follow one.
+  if (tokens.size() > 1 && tokens[0] == "__shared__" && tokens[1] == "alignas") return {2, "__shared__ RADDLE_ALIGNAS"};
   if (!is_one_of(tokens[0], {"asm", "__asm", "__asm__"}) || tokens.size() < 5) return {};
   const std::size_t open = tokens[1] == "(" ? 1 : 2;
   const bool is_empty = tokens[open + 1] == "\"\"" && !tokens[open + 2].starts_with('"');
@@ -111,10 +127,13 @@ std::string identifier_of(std::string_view name) {
   return tokens.empty() ? "" : std::string(tokens.back());
 }
 
-std::string unit_of(const UserSource& source, std::string_view prologue, Edit (*edit)(Tokens),
-                    std::string_view ending) {
-  return fmt::format("{}\n#line 1 \"{}\"\n{}\n\n#line 1 \"{}\"\n{}\n", prologue, source.file, edited(source.text, edit),
-                     kNameFile, ending);
+/// A source that the compiler could take whole stays whole, so that it hears of errors anywhere in it.
+std::string unit_of(const UserSource& source, Compiler compiler, std::string_view prologue, std::string_view ending) {
+  const bool is_host = compiler == Compiler::host;
+  const bool is_cut = has_host_code(source.text) || (is_host && !lacking_header(source.text).empty());
+  const std::string text =
+      edited(is_cut ? needed_by(source.name, source.text) : source.text, is_host ? edit_for_host : edit_for_nvrtc);
+  return fmt::format("{}\n#line 1 \"{}\"\n{}\n\n#line 1 \"{}\"\n{}\n", prologue, source.file, text, kNameFile, ending);
 }
 
 /// NVRTC writes a place as FILE(LINE).
@@ -150,22 +169,26 @@ UserSource checked_source(std::string text, std::string name, std::string file) 
 KernelSource source_for_nvrtc(const UserSource& source, int arch) {
   const std::string ending = fmt::format("using RaddleCodes = decltype(::raddle::detail::codes_of(&{}));", source.name);
   KernelSource unit{identifier_of(source.name),
-                    unit_of(source, "#include \"kernels/lib/cuda/nvrtc.cuh\"", edit_for_nvrtc, ending), arch};
+                    unit_of(source, Compiler::nvrtc, "#include \"kernels/lib/cuda/nvrtc.cuh\"", ending), arch};
   unit.symbols = {source.name, "raddle::detail::signature<RaddleCodes>"};
   return unit;
 }
 
 KernelSource source_for_host(const UserSource& source, int arch) {
-  const std::string ending = fmt::format(
+  std::string ending = fmt::format(
       "extern \"C\" __attribute__((visibility(\"default\"))) constinit const raddle_user_entry raddle_entry = "
       "raddle_entry_of<&{}>;",
       source.name);
+  if (source.name.find('<') == std::string::npos) {  // GCC does not tell the attributes of a template's instance
+    ending +=
+        fmt::format("\nstatic_assert(__builtin_has_attribute({}, flatten), \"it is not __global__\");", source.name);
+  }
   // The kernel's library includes the hooks too, so a change of them must change its key in the cache.
   const std::string prologue = fmt::format(
       "#include \"kernels/lib/cuda/host/cuda.cuh\"\n#define __CUDA_ARCH__ {}0\n"
       "#if 0\n#include \"kernels/lib/cuda/host/hooks.cuh\"\n#endif",
       arch);
-  return {identifier_of(source.name), unit_of(source, prologue, edit_for_host, ending), arch};
+  return {identifier_of(source.name), unit_of(source, Compiler::host, prologue, ending), arch};
 }
 
 std::vector<DeclaredParameter> declared_parameters(const UserSource& source) {
@@ -188,15 +211,13 @@ std::vector<DeclaredParameter> declared_parameters(const UserSource& source) {
 
 void refuse_compilation(const UserSource& source, Compiler compiler, std::string_view log) {
   const std::string text = compiler == Compiler::nvrtc ? with_colons(log) : std::string(log);
-  if (text.find(kNameFile) != std::string::npos && text.find(source.file + ":") == std::string::npos) {
+  const std::size_t first_error = text.find(": error");
+  if (first_error != std::string::npos && text.substr(text.rfind('\n', first_error) + 1).starts_with(kNameFile)) {
     refuse("{} must have one __global__ function '{}', but it does not:\n{:.1000}", source.file, source.name, text);
   }
   if (compiler == Compiler::nvrtc) refuse("{} does not compile:\n{:.4000}", source.file, text);
-  const std::vector<std::string_view> tokens = tokens_of(source.text);
-  for (Tokens rest = tokens; !rest.empty(); rest = rest.subspan(1)) {
-    if (const std::string_view header = include_at(rest).header; has_no_twin(header)) {
-      refuse("{} does not compile for the simulator, which has nothing of <{}>:\n{:.4000}", source.file, header, text);
-    }
+  if (const std::string_view header = lacking_header(source.text); !header.empty()) {
+    refuse("{} does not compile for the simulator, which has nothing of <{}>:\n{:.4000}", source.file, header, text);
   }
   refuse("{} does not compile for the simulator:\n{:.4000}", source.file, text);
 }

@@ -120,6 +120,11 @@ def test_a_compile_error_points_into_the_source(device):
         Kernel("__global__ void k(float*) {}", "other")(1, 1, torch.zeros(1, device=device))
 
 
+def test_a_device_function_is_no_kernel():
+    with pytest.raises(ValueError, match="must have one __global__ function 'k'"):
+        Kernel("__device__ void k(float*) {}", "k")(1, 1, torch.zeros(1))
+
+
 @pytest.mark.parametrize("name", ["", "a;b", "k\n#error", "<4>"])
 def test_a_name_must_be_a_name(name):
     with pytest.raises(ValueError, match="must name a function"):

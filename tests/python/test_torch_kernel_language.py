@@ -1,5 +1,7 @@
 """Plain CUDA C++ gives the same results on the simulator as on a GPU."""
 
+import re
+
 import pytest
 import torch
 
@@ -7,6 +9,8 @@ from raddle.torch import Kernel
 
 SOURCE = """
 #include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
+#include <cooperative_groups/scan.h>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
@@ -15,7 +19,10 @@ SOURCE = """
 
 namespace cg = cooperative_groups;
 
-enum Case { indices, warps, votes, atomics, narrow_floats, functions, shared_arrays, last_block, tiles };
+enum Case {
+  indices, warps, votes, atomics, narrow_floats, functions, shared_arrays, last_block, tiles, groups, reductions,
+  roundings, wide_numbers, idioms
+};
 
 __constant__ float weights[2] = {10, 100};
 __device__ unsigned finished_blocks = 0;
@@ -29,6 +36,25 @@ template <class T>
 __device__ T* dynamic_memory() {
   extern __shared__ __align__(16) unsigned char bytes[];
   return reinterpret_cast<T*>(bytes);
+}
+
+__device__ int sum_over(cg::thread_group group, float* scratch, int value) {
+  scratch[group.thread_rank()] = value;
+  group.sync();
+  int sum = 0;
+  for (int i = 0; i < group.size(); ++i) sum += scratch[i];
+  group.sync();
+  return sum;
+}
+
+__device__ float lerp(float a, float b, float part) { return a + part * (b - a); }
+
+__device__ void add_by_swapping(float* sum, float value) {
+  int old = *reinterpret_cast<int*>(sum), assumed;
+  do {
+    assumed = old;
+    old = atomicCAS(reinterpret_cast<int*>(sum), assumed, __float_as_int(value + __int_as_float(assumed)));
+  } while (assumed != old);
 }
 
 extern "C" __global__ void __launch_bounds__(64) language(Case which, const float* __restrict__ x, float* out) {
@@ -103,6 +129,50 @@ extern "C" __global__ void __launch_bounds__(64) language(Case which, const floa
     if (!is_last) return;
     for (int other = 0; other < gridDim.x; ++other) out[t * 8] += __ldcg(&out[(other * 64 + 63 - t) * 8 + 1]);
     if (t == 0) finished_blocks = 0;
+  } else if (which == groups) {
+    const cg::thread_block whole = cg::this_thread_block();
+    row[0] = sum_over(whole, floats, t);
+    row[1] = sum_over(cg::tiled_partition(whole, 16), floats + t / 16 * 16, t);
+    const auto warp = cg::tiled_partition<32>(whole);
+    row[2] = warp.shfl_xor(make_float3(0, 0, t), 3).z;
+    row[3] = cg::tiled_partition<4>(warp).meta_group_rank();
+    row[4] = cg::this_grid().thread_rank();
+    row[5] = cg::exclusive_scan(warp, 2);
+    if (t % 4 == 1) {
+      const cg::coalesced_group some = cg::coalesced_threads();
+      row[6] = some.shfl(t, 2) + 100 * some.ballot(t % 8 == 1);
+      row[7] = cg::reduce(some, t, cg::plus<int>());
+    }
+  } else if (which == reductions) {
+    const auto warp = cg::tiled_partition<32>(cg::this_thread_block());
+    const unsigned bits = t + t / 63;
+    row[0] = cg::reduce(warp, t, cg::less<int>()) + 100 * __reduce_min_sync(all, t);
+    row[1] = cg::reduce(warp, t, cg::greater<int>()) + 100 * __reduce_max_sync(all, t);
+    row[2] = cg::reduce(warp, t, cg::bit_and<int>()) + 100 * __reduce_and_sync(all, t);
+    row[3] = cg::reduce(warp, bits, cg::bit_or<unsigned>()) + 1000 * __reduce_or_sync(all, bits);
+    row[4] = cg::reduce(warp, bits, cg::bit_xor<unsigned>()) + 1000 * __reduce_xor_sync(all, bits);
+  } else if (which == roundings) {
+    __shared__ half halves[64];
+    volatile half* own = halves + t;
+    *own = __float2half_rz(x[t]);
+    const half back = const_cast<half&>(*own);
+    const half2 pair = __floats2half2_rn(x[t], 1);
+    const float values[8] = {back, __float2half_rd(x[t]), __float2half_ru(x[t]), __float2bfloat16_rz(x[t]),
+                             __hfma2_relu(pair, __float2half2_rn(2), __float2half2_rn(0)).x,
+                             __highs2half2(pair, pair).x, __float2half_rz(1e6f), __float2half_rd(-1e-10f)};
+    for (int i = 0; i < 8; ++i) row[i] = values[i];
+  } else if (which == wide_numbers) {
+    row[0] = __brevll(t) >> 58;
+    row[1] = __umul64hi(1ULL << 63, t);
+    row[2] = __mul64hi(-(1LL << 62), 4 * t);
+    row[3] = __hiloint2double(__double2hiint(x[t]), __double2loint(x[t]));
+    row[4] = __dp4a(0xff000002u, 0x01000000u + t, 1u);
+    row[5] = __double2int_rz(4.0 * x[t]);
+  } else if (which == idioms) {
+    __shared__ alignas(float4) float staged[64];
+    if (t >= 60)return;staged[t] = lerp(0.f, t, 0.5f);
+    add_by_swapping(&out[0], staged[t]);
+    atomicAdd(reinterpret_cast<float4*>(&out[4]), make_float4(1, 2, 3, t));
   } else {
     const cg::thread_block whole = cg::this_thread_block();
     const cg::thread_block_tile<8> tile = cg::tiled_partition<8>(whole);
@@ -113,7 +183,7 @@ extern "C" __global__ void __launch_bounds__(64) language(Case which, const floa
 }
 """
 LANGUAGE = Kernel(SOURCE, "language")
-CASES = ["indices", "warps", "votes", "atomics", "narrow_floats", "functions", "shared_arrays", "last_block", "tiles"]
+CASES = re.findall(r"\w+", re.search(r"enum Case {(.*?)}", SOURCE, re.DOTALL)[1])
 T = torch.arange(64)
 X = torch.linspace(-2.1, 3.3, 64)
 
@@ -178,3 +248,34 @@ def test_the_last_block_sees_what_the_others_fenced(device, launch):
 
 def test_cooperative_groups(device):
     assert_columns(run("tiles", device)[0], torch.where(T % 8 == 7, T, T + 1).flip(0), T // 8, 0b10101010)
+
+
+def test_groups_whose_kind_is_chosen_at_run_time(device):
+    first, chosen = T // 32 * 32, T % 4 == 1
+    columns = 2016, T // 16 * 256 + 120, T ^ 3, T % 32 // 4, T + 64, T % 32 * 2
+    coalesced = chosen * (first + 9 + 100 * 0b01010101), chosen * (8 * first + 120)
+    assert_columns(run("groups", device, (2,))[1], *columns, *coalesced)
+
+
+def test_each_reduction_as_an_intrinsic_and_as_a_functor(device):
+    first, second = T // 32 * 32, T // 32
+    columns = 101 * first, 101 * (first + 31), 101 * first, 1001 * (31 + 96 * second), 1001 * 127 * second
+    assert_columns(run("reductions", device)[0], *columns)
+
+
+def test_directed_rounding(device):
+    def rounded(function, bits):
+        unit = 2 ** (X.abs().log2().floor() - bits)
+        return function(X / unit) * unit
+
+    directed = rounded(torch.trunc, 10), rounded(torch.floor, 10), rounded(torch.ceil, 10), rounded(torch.trunc, 7)
+    assert_columns(run("roundings", device)[0], *directed, 2 * X.half().relu(), 1, 65504, -(2.0**-24))
+
+
+def test_functions_of_wide_numbers(device):
+    reversed_bits = torch.tensor([int(f"{t:06b}"[::-1], 2) for t in range(64)])
+    assert_columns(run("wide_numbers", device)[0], reversed_bits, T // 2, -T, X, 256 + 2 * T, (4 * X).trunc())
+
+
+def test_common_idioms(device):
+    assert run("idioms", device, (3,))[0, 0].tolist() == [3 * 885, 0, 0, 0, 180, 360, 540, 3 * 1770]

@@ -27,11 +27,16 @@ CASES = {
     "past_shared_memory": ("outside shared memory", 1, "pointer"),
     "past_dynamic_memory": ("dynamic part has 256 bytes", 1, "dynamic"),
     "past_a_local_array": ("out of bounds", 1, "local"),
+    "pointer_past_a_local_array": ("outside its local variable", 1, "fill"),
     "unwritten": ("unwritten shared memory", 1, "unwritten"),
     "skipped_barrier": ("divergent barrier", 1, "skipped"),
     "two_barriers": ("divergent barrier", 1, "either"),
     "half_a_shuffle": ("deadlock", 1, "shuffle"),
     "endless_spin": ("no thread changes", 1, "spin"),
+    "endless_spin_in_shared_memory": ("no thread changes", 1, "shared spin"),
+    "spin_on_a_volatile_flag": ("data race", 1, "raise volatile", "await volatile"),
+    "spin_on_a_plain_flag": ("data race", 1, "raise plain", "await plain"),
+    "read_during_compare_and_swap": ("data race", 1, "swap", "early read"),
     "divide_by_zero": ("divides by zero", 1, "divide"),
     "failed_assertion": ("assert(ok || t != 9) fails", 1, "assert"),
     "runaway_recursion": ("stack", 1),
@@ -41,6 +46,13 @@ SOURCE = (
     + """
 __device__ float2 swapped(float2 pair) { return make_float2(pair.y, pair.x); }
 __device__ int depth(int n) { return n == 0 ? 0 : 1 + depth(n - 1) % 1000; }
+__device__ void fill(float* values, int count) {
+  for (int i = 0; i < count; ++i) values[i] = i;  // [fill]
+}
+__device__ void raise_to(int* most, int value) {
+  int old = *most;
+  while (old < value) old = atomicCAS(most, old, value);  // [swap]
+}
 
 __global__ void faulty(Case which, bool ok, const float* in, float* out, int* flag) {
   __shared__ float s[64];
@@ -136,6 +148,10 @@ __global__ void faulty(Case which, bool ok, const float* in, float* out, int* fl
       local[t % 4 + bad] = 1;  // [local]
       out[t] = local[0];
       break;
+    case pointer_past_a_local_array:
+      fill(local, 4 + 60 * bad);
+      out[t] = local[3];
+      break;
     case unwritten:
       if (ok || t != 17) s[t] = t;
       __syncthreads();
@@ -155,6 +171,26 @@ __global__ void faulty(Case which, bool ok, const float* in, float* out, int* fl
     case endless_spin:
       if (t == 63 && ok) atomicAdd(flag, 1);
       while (t == 0 && atomicCAS(flag, 1, 0) == 0) {}  // [spin]
+      break;
+    case endless_spin_in_shared_memory:
+      while (t == 0 && *(volatile int*)&counter == ok) {}  // [shared spin]
+      break;
+    case spin_on_a_volatile_flag:
+      if (t == 40) counter = 1;  // [raise volatile]
+      if (ok) __syncthreads();
+      while (t == 0 && *(volatile int*)&counter == 0) {}  // [await volatile]
+      break;
+    case spin_on_a_plain_flag:
+      if (t == 40) *flag = 1;  // [raise plain]
+      if (ok) __syncthreads();
+      while (t == 0 && *flag == 0) {}  // [await plain]
+      break;
+    case read_during_compare_and_swap:
+      raise_to(&counter, t);
+      raise_to(&counter, 2 * t);
+      raise_to(flag, t % 3);
+      if (ok) __syncthreads();
+      if (t == 0) out[0] = counter;  // [early read]
       break;
     case divide_by_zero:
       out[t] = 64 / (t + ok);  // [divide]
@@ -262,6 +298,32 @@ def test_a_header_that_the_simulator_lacks_is_named():
     source = "#include <mma.h>\n__global__ void k() { nvcuda::wmma::fill_fragment(); }"
     with pytest.raises(ValueError, match=r"(?s)nothing of <mma\.h>.*k\.cu:2:.*nvcuda"):
         Kernel(source, "k")(1, 32)
+
+
+def test_what_the_simulator_lacks_costs_only_the_kernels_that_use_it():
+    source = """#include <mma.h>
+    using namespace nvcuda;
+    __global__ void tensor_cores() { wmma::fragment<wmma::accumulator, 16, 16, 16, float> sums; }
+    __global__ void k(float* out) { *out = 3; }"""
+    out = torch.zeros(1)
+    Kernel(source, "k")(1, 1, out)
+    assert out == 3
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("*out = *static_cast<int*>(malloc(4));", r"no heap, and k\.cu:3 uses"),
+        ("*out = *new int[2];", r"no heap, and k\.cu:3 uses"),
+        ("__atomic_fetch_add(out, 1, 0);", "only CUDA's atomic functions"),
+        ("cooperative_groups::this_grid().sync();", r"k\.cu:3: grid_group::sync\(\) needs a cooperative launch"),
+    ],
+)
+def test_a_function_that_the_simulator_lacks_is_named(statement, message):
+    with pytest.raises(RuntimeError, match=message):
+        Kernel(f"#include <cooperative_groups.h>\n__global__ void k(int* out) {{\n{statement}\n}}", "k")(
+            1, 1, torch.zeros(1, dtype=torch.int32)
+        )
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import numbers
 import operator
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
@@ -14,6 +15,7 @@ from torch import Tensor
 from .._native import UserKernel, default_cache_model
 from ._checks import check_dense, wants_gradient
 from ._copy import STAND_INS
+from ._includes import read_with_headers
 
 Size = int | Sequence[int]
 
@@ -81,15 +83,18 @@ class Memory(NamedTuple):
 class Kernel:
     """The `__global__` function `name` of `source`, which is CUDA C++ or the `Path` of a file of it.
 
-    It is compiled at its first launch, and cached on disk. `name` includes any template arguments.
+    It is compiled at its first launch, and cached on disk. `name` includes any template arguments. Host code, such
+    as a `main()`, is left out, and a file may include headers from beside it.
     """
 
     def __init__(self, source: str | os.PathLike[str], name: str) -> None:
         if not isinstance(source, str | os.PathLike) or not isinstance(name, str):
             raise TypeError("Kernel: source must be a str or a Path, and name must be a str")
+        if isinstance(source, str) and re.fullmatch(r"[^\n;{}]+\.cuh?", source):
+            raise ValueError(f"Kernel: source is the text {source!r}, but a file must be given as Path({source!r})")
         self.name = name
         self._file = "" if isinstance(source, str) else Path(source).name
-        self.source = source if isinstance(source, str) else Path(source).read_text("utf-8", errors="replace")
+        self.source = source if isinstance(source, str) else read_with_headers(Path(source))
         self._kernel = UserKernel(self.source, name, self._file)
 
     def __call__(self, grid: Size, block: Size, *arguments: Any, cluster: int = 1, shared_bytes: int = 0) -> None:

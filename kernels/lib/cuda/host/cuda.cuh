@@ -1,6 +1,12 @@
 // What the host compiler reads before a user's kernel: CUDA C++, in terms of the simulator.
 #pragma once
 
+// C++20's <math.h> would bring std::lerp into the global namespace, where many sources have a lerp of their own.
+#include <cmath>
+#define lerp fmaf
+#include <math.h>
+#undef lerp
+
 #include <float.h>
 #include <limits.h>
 #include <stddef.h>
@@ -8,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "kernels/lib/arch/host/host.cuh"
 #include "kernels/lib/cuda/host/arithmetic.cuh"
@@ -23,10 +30,12 @@
 #define __device__
 #define __host__
 #define __constant__
+#define __managed__
 #define __grid_constant__
 #define __noinline__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+#define __maxnreg__(registers)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __builtin_assume(condition) static_cast<void>(0)
 
@@ -70,11 +79,21 @@ constexpr void raddle_note_return() {
 template <int Line>
 void raddle_inline_ptx();
 
-// These take the place of `asm volatile` and of `return;` in the user's text.
+template <class T>
+constexpr int raddle_alignment() {
+  return alignof(T);
+}
+template <int Bytes>
+constexpr int raddle_alignment() {
+  return Bytes;
+}
+
+// These take the place of `alignas`, `asm volatile` and `return;` in the user's text.
+#define RADDLE_ALIGNAS(...) __align__((raddle_alignment<__VA_ARGS__>()))
 #define RADDLE_DROP(...)
 #define RADDLE_ASM raddle_inline_ptx<__LINE__>() RADDLE_DROP
 #define RADDLE_EMPTY_ASM static_cast<void>(0) RADDLE_DROP
-#define RADDLE_RETURN     \
+#define RADDLE_RETURN()   \
   {                       \
     raddle_note_return(); \
     return;               \
@@ -94,6 +113,7 @@ inline void* __cvta_shared_to_generic(unsigned long address) {
 #define CUDART_PI_F 3.141592654F
 
 inline void __nanosleep(unsigned /*nanoseconds*/) {}
+inline long long clock64() { return clock(); }
 
 // The linker defines these.
 extern "C" __attribute__((visibility("hidden"))) const char __ehdr_start[], _end[];
