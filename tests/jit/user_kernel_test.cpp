@@ -92,6 +92,21 @@ TEST(UserKernelForNvrtc, ErrorsPointIntoTheSource) {
               ThrowsMessage<Error>(HasSubstr("must have one __global__ function 'other'")));
 }
 
+TEST(UserKernelForNvrtc, LeavesOutHostCodeAndHasTheUsualNames) {
+  const std::string program = R"(#include <torch/extension.h>
+#include <algorithm>
+#include <cmath>
+#include <vector>
+using namespace std;
+constexpr int kThreads = std::max(32, 64);
+static_assert(kThreads == 64 && INT64_MIN + INT64_MAX == -1 && UINT32_MAX + 1 == 0 && CHAR_BIT == 8);
+static_assert(int(1e6 * M_SQRT2 * M_SQRT1_2 * M_LN2 * M_LOG2E + 0.5) == 1000000);
+__global__ void gelu(float* x) { *x *= max(0.5F, 0.0F) * (1 + std::erf(*x * float(M_SQRT1_2))); }
+std::vector<float> expected(kThreads);
+int main() { gelu<<<1, kThreads>>>(nullptr); })";
+  EXPECT_THAT(compile_for_gpu(program, "gelu").symbol, HasSubstr("gelu"));
+}
+
 TEST(UserKernelForNvrtc, TheTutorialNeitherSpillsNorSerialisesItsWgmmas) {
   int steps = 0;
   for (const auto& file :
