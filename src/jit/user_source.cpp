@@ -31,7 +31,8 @@ bool is_for_host_code(std::string_view header) {
   return is_one_of(header.substr(0, header.find('/') + 1),
                    {"ATen/", "c10/", "nvtx3/", "pybind11/", "sys/", "thrust/", "torch/"}) ||
          is_one_of(header, {"cublasLt.h", "cublas_v2.h", "cuda_profiler_api.h", "cudnn.h", "curand.h", "helper_cuda.h",
-                            "helper_functions.h", "omp.h", "time.h", "unistd.h"});
+                            "helper_functions.h", "helper_image.h", "helper_string.h", "helper_timer.h", "omp.h",
+                            "time.h", "unistd.h"});
 }
 
 /// The name of the simulator's own version of one of CUDA's headers, or nothing.
@@ -94,6 +95,8 @@ Edit edit_for_host(Tokens tokens) {
   }
   // A thread that returns is let off later barriers. One that only skips a barrier is not.
   if (tokens.size() > 1 && tokens[0] == "return" && tokens[1] == ";") return {2, "RADDLE_RETURN()"};
+  // To raddle's headers and the C library's, `__CUDACC__` means a compiler for the GPU.
+  if (tokens[0] == "__CUDACC__") return {1, "RADDLE_CUDACC"};
   // `__shared__` is a specifier to the host compiler, and no standard attribute may follow one.
   if (tokens.size() > 1 && tokens[0] == "__shared__" && tokens[1] == "alignas") return {2, "__shared__ RADDLE_ALIGNAS"};
   if (!is_one_of(tokens[0], {"asm", "__asm", "__asm__"}) || tokens.size() < 5) return {};
@@ -192,7 +195,8 @@ KernelSource source_for_host(const UserSource& source, int arch) {
 }
 
 std::vector<DeclaredParameter> declared_parameters(const UserSource& source) {
-  const std::vector<std::string_view> tokens = tokens_of(source.text);
+  const std::string text = needed_by(source.name, source.text);  // a launcher may have the kernel's name
+  const std::vector<std::string_view> tokens = tokens_of(text);
   const std::string identifier = identifier_of(source.name);
   const std::array<std::string_view, 2> opening{identifier, "("};
   std::vector<DeclaredParameter> parameters(1);

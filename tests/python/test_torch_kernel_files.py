@@ -45,9 +45,11 @@ DEVICE T Scale<T, N>::of(T x) const { return x * kTable[1]; }
 DEVICE Boxed operator+(Boxed a, Boxed b) { return {a.value + b.value}; }
 std::ostream& operator<<(std::ostream& stream, Boxed a) { return stream << a.value; }
 constexpr int twice(int x) { return 2 * x; }
-constexpr int kUnused = 1 << 2, kOffset = twice(kSecond);
+constexpr int cudaTiles = kSecond;
+constexpr int kUnused = 1 << 2, kOffset = twice(cudaTiles);
 
 namespace ops {
+void shift(double* values, int count);
 template <class T>
 __global__ void shift(T* x, int waits) {
   __shared__ T staged[kWidth];
@@ -56,13 +58,19 @@ __global__ void shift(T* x, int waits) {
   const Boxed launch = Boxed{staged[(threadIdx.x + 1) % kWidth]} + Boxed{kOffset};
   x[threadIdx.x] = launch.value;
 }
+void shift(float* x);
+template <class T>
+void shift(T* x) { run(x); }
 }  // namespace ops
 
 BINDING(float)
 BINDING(double)
 extern "C" {
-void launch(float* x) { ops::shift<<<1, kWidth>>>(x, 1); }
+void run(float* x) { ops::shift<<<1, kWidth>>>(x, 1); }
 }
+template <class T>
+void launch(T* x) { ops::shift<<<1, kWidth>>>(x, 1); }
+template void launch<float>(float*);
 std::vector<float> reference(const std::vector<float>& x) { return {x.rbegin(), x.rend()}; }
 
 int main() try {
@@ -95,6 +103,17 @@ def test_a_program_keeps_its_lines():
         Kernel(PROGRAM, "ops::shift<float>")(1, 32, torch.zeros(32), 0)
     with pytest.raises(ValueError, match=rf"shift\.cu:{line_of('return 2 * x')}:.*missing"):
         Kernel(PROGRAM.replace("2 * x", "missing"), "ops::shift<float>")(1, 32, torch.zeros(32), 0)
+
+
+def test_parameters_have_the_kernels_names_and_not_its_launchers():
+    with pytest.raises(TypeError, match=r"argument 2 \(waits\) is a float"):
+        Kernel(PROGRAM, "ops::shift<float>")(1, 32, torch.zeros(32), 0.5)
+
+
+def test_a_source_without_host_code_is_compiled_whole():
+    source = "constexpr int cout = 2;\n__device__ int unused() { return missing; }\n__global__ void k() {}"
+    with pytest.raises(ValueError, match=r"k\.cu:2:.*missing"):
+        Kernel(source, "k")(1, 1)
 
 
 @pytest.fixture

@@ -47,7 +47,9 @@ __device__ int sum_over(cg::thread_group group, float* scratch, int value) {
   return sum;
 }
 
+#if defined(__CUDACC__) && CUDART_VERSION >= 11000
 __device__ float lerp(float a, float b, float part) { return a + part * (b - a); }
+#endif
 
 __device__ void add_by_swapping(float* sum, float value) {
   int old = *reinterpret_cast<int*>(sum), assumed;

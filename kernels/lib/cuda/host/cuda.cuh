@@ -37,6 +37,7 @@
 #define __launch_bounds__(...)
 #define __maxnreg__(registers)
 #define __align__(bytes) __attribute__((aligned(bytes)))
+#define CUDART_VERSION 12000
 #define __builtin_assume(condition) static_cast<void>(0)
 
 // The macros below expand among the user's own, so all that they name starts with "raddle_".
@@ -88,7 +89,8 @@ constexpr int raddle_alignment() {
   return Bytes;
 }
 
-// These take the place of `alignas`, `asm volatile` and `return;` in the user's text.
+// These take the place of `__CUDACC__`, `alignas`, `asm volatile` and `return;` in the user's text.
+#define RADDLE_CUDACC 1
 #define RADDLE_ALIGNAS(...) __align__((raddle_alignment<__VA_ARGS__>()))
 #define RADDLE_DROP(...)
 #define RADDLE_ASM raddle_inline_ptx<__LINE__>() RADDLE_DROP
