@@ -8,7 +8,8 @@
 namespace raddle::device {
 
 /// It takes the first kBytes of dynamic shared memory. `ConsumerWarps` read each stage. In a cluster of `Blocks`, each
-/// block's producer may write to the stages of all. Every thread walks the ring with a copy of its own.
+/// block's producer may write to the stages of all. Every thread walks the ring with a copy of its own, so a thread
+/// that produces must not also consume.
 template <int Stages, int StageBytes, int ConsumerWarps, int Blocks = 1>
 class Pipeline {
   static constexpr detail::PipelineConfig kConfig{.stages = Stages,

@@ -41,9 +41,12 @@ struct Accumulators {
   static constexpr int column(int fragment) { return fragment % Across * Fragment::kColumns; }
 
   RADDLE_DEVICE T* data(int fragment) { return &values[fragment / Across][fragment % Across * 4]; }
+  [[nodiscard]] RADDLE_DEVICE const T* data(int fragment) const {
+    return &values[fragment / Across][fragment % Across * 4];
+  }
 
   [[nodiscard]] RADDLE_DEVICE AccFragment<T> frag(int fragment) const {
-    const T* first = &values[fragment / Across][fragment % Across * 4];
+    const T* first = data(fragment);
     return {first[0], first[1], first[2], first[3]};
   }
   /// For a store of all four at once.
