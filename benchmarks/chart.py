@@ -23,11 +23,23 @@ def tables_of(page: str) -> dict[str, list[tuple[str, float, float]]]:
     return tables
 
 
+def models_of(page: str) -> list[tuple[str, float, float]]:
+    """The speed-ups of whole models, in the same form. Each is one figure, which is also its own worst."""
+    section = page.partition("\n## Whole models")[2].partition("\n## ")[0]
+    figures, model = [], ""
+    for named, mode, ratio in re.findall(r"^\| (.*?) ?\| (.*?) \|.*\| ([\d.]+) \|$", section, re.MULTILINE):
+        model = named.partition(",")[0] or model
+        figures.append((f"{model}, {mode.replace('`', '')}", float(ratio), float(ratio)))
+    return figures
+
+
 def main() -> None:
-    tables = tables_of((DOCS / "benchmarks.md").read_text())
+    page = (DOCS / "benchmarks.md").read_text()
+    tables = {"Training steps of whole models, beside stock transformers": models_of(page), **tables_of(page)}
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "raddle", "font.size": 9})
     heights = [len(rows) for rows in tables.values()]
-    figure, panels = plt.subplots(len(tables), sharex=True, figsize=(7, 6), height_ratios=heights, layout="constrained")
+    size = 8, 1.5 + 0.2 * sum(heights)
+    figure, panels = plt.subplots(len(tables), sharex=True, figsize=size, height_ratios=heights, layout="constrained")
     for panel, (title, rows) in zip(panels, tables.items(), strict=True):
         names, means, worsts = zip(*rows, strict=True)
         panel.barh(names, [mean - 1 for mean in means], left=1, color="#2b6cb0", label="geometric mean")

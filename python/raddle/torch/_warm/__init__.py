@@ -18,7 +18,7 @@ def warm(model: nn.Module, *, training: bool = True, dtype: torch.dtype | None =
     compiled for the current GPU, or without any for sm_90. A terminal shows the progress.
 
     It finds `Linear`, the modules that `accelerate` swaps, packed layers, and transformers' experts with their
-    adapters. It does not see raddle's functions that your own `forward` calls, or a tuning file's choices.
+    adapters. It does not see raddle's functions that your own `forward` calls.
 
     Args:
         model: An accelerated model, or any module that is or holds raddle's layers.
