@@ -33,6 +33,7 @@ MODELS = {
     "phi": {},
     "phi3": {"vocab_size": 2305},
     "qwen3_moe": {"moe_intermediate_size": 128},
+    "qwen2_moe": {"moe_intermediate_size": 128, "shared_expert_intermediate_size": 128},
     "gpt_oss": {},
 }
 
@@ -82,6 +83,13 @@ def test_a_bf16_model_needs_only_shipped_kernels(kind, shipped):
 def test_a_packed_model_needs_only_shipped_kernels(kind, format, shipped):
     model = model_of(kind, weights=format)
     assert planned(lambda: use(model)) - shipped == set()
+
+
+def test_adapters_that_are_added_before_accelerate_need_no_kernels(shipped):
+    model = language_model("llama", **SIZES).to(BF16)
+    model = rt.accelerate(peft.get_peft_model(model, peft.LoraConfig(r=8, target_modules="all-linear")))
+    assert planned(lambda: use(model)) - shipped == set()
+    assert "it is a LoRA adapter" in str(rt.acceleration_report(model))
 
 
 def unwritten(*shape):
@@ -158,6 +166,16 @@ def test_warm_follows_autocast_and_options(kind, recipe, low_thresholds):
     model = model_of(kind, torch.float32, recipe=recipe)
     with torch.autocast("cpu", BF16), rt.options(batch_invariant=True):
         assert planned(lambda: use(model)) - warmed(model) == set()
+
+
+@pytest.mark.filterwarnings("ignore:.*CUDA is not available")
+def test_warm_follows_cuda_autocast_without_a_gpu():
+    layer = rt.Linear(256, 256)
+    with torch.autocast("cpu", BF16):
+        needed = warmed(layer)
+    with torch.autocast("cuda", BF16):
+        assert needed <= warmed(layer)
+    assert not needed <= warmed(layer)
 
 
 def test_warm_takes_the_type_that_the_parameters_will_have():

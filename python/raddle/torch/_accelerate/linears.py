@@ -10,6 +10,8 @@ from .._kinds import is_foreign
 from .._linear import Linear
 from .swapping import Swapped
 
+_LEAST_OUTPUTS = 8  # fewer, as in a gate or a classifier, gain nothing and need kernels that do not ship
+
 
 def is_linear(module: nn.Module) -> bool:
     """Includes layers that stand in for one, such as GPT-2's Conv1D, so that the report names them."""
@@ -32,7 +34,20 @@ def obstacle(module: Any) -> str:
         return "its forward pass has been replaced"
     if parametrize.is_parametrized(module):
         return "it is parametrised"
-    return "it has a recipe of its own" if getattr(module, "recipe", None) is not None else ""
+    if getattr(module, "recipe", None) is not None:
+        return "it has a recipe of its own"
+    return f"it has fewer than {_LEAST_OUTPUTS} outputs" if module.out_features < _LEAST_OUTPUTS else ""
+
+
+def adapters_of(model: nn.Module) -> set[nn.Module]:
+    """peft's own layers. They stay PyTorch's, as they do when they are added after `accelerate`."""
+    holders = [
+        getattr(layer, name)
+        for layer in model.modules()
+        for name in getattr(layer, "adapter_layer_names", ())
+        if name.startswith("lora_")
+    ]
+    return {module for holder in holders for module in holder.modules()}
 
 
 def weight_obstacle(weight: Any) -> str:

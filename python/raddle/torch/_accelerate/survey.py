@@ -30,8 +30,10 @@ def accelerate(model: nn.Module, recipe: str | None, weights: Format | None) -> 
     undo(model)
     outputs = linears.output_layers(model)
     heads = linears.heads_of(outputs)
+    adapters = linears.adapters_of(model)
     for module in model.modules():
-        if linears.is_linear(module) and not linears.obstacle(module) and not isinstance(module, PackedModule):
+        is_left = module in adapters or isinstance(module, PackedModule)
+        if linears.is_linear(module) and not linears.obstacle(module) and not is_left:
             is_head = module in heads
             swapping.swap(module, Head if is_head else AcceleratedLinear, _raddle_recipe=None if is_head else recipe)
     for owner, layer in outputs.items():
@@ -74,6 +76,7 @@ def _entries(model: nn.Module) -> Iterator[Entry]:
     heads = linears.heads_of(linears.output_layers(model))
     if not heads:
         yield Entry("", "loss", False, "no linear layer has as many outputs as an embedding has tokens")
+    adapters = linears.adapters_of(model)
     fused: set[nn.Module] = set()
     for name, module in model.named_modules():
         roles, refusal = _judge_mlp(module)
@@ -98,6 +101,8 @@ def _entries(model: nn.Module) -> Iterator[Entry]:
             yield Entry(name, "loss", not refusal, refusal or "linear_cross_entropy, where a loss takes the logits")
         if isinstance(module, PackedLinear) and module not in fused:
             yield Entry(name, "linear", True, packed_note([module], ""))
+        elif linears.is_linear(module) and module in adapters:
+            yield Entry(name, "linear", False, "it is a LoRA adapter")
         elif linears.is_linear(module) and module not in fused:
             refusal = linears.obstacle(module) or linears.weight_obstacle(module.weight)
             refusal = refusal or ("" if isinstance(module, Swapped) else _NOT_YET)

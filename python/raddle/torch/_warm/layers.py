@@ -38,24 +38,34 @@ def kernels_of(model: nn.Module, training: bool, dtype: torch.dtype | None) -> K
     gpu = next((x.device.index for x in model.parameters() if x.is_cuda), None)
     if gpu is None and torch.cuda.is_available():
         gpu = torch.cuda.current_device()
-    device = "cuda" if torch.is_autocast_enabled("cuda") else "cpu"
-    cast, is_cast = torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
     has_fp8 = gpu is None or torch.cuda.get_device_capability(gpu) == (9, 0)
     use = _Use(training, dtype or _float_type(model), has_fp8)
 
-    kernels, seen = KernelSet(), set()
-    with (
-        torch.inference_mode(False),
-        torch.random.fork_rng(devices=[]),  # an adapter may have dropout
-        torch.autocast("cpu", cast, enabled=is_cast),
-        torch.autograd.set_detect_anomaly(False),
-    ):
-        for module in model.modules():
-            call = _call_for(module)
-            if call is not None and can_stand_in(module) and (key := likeness(module)) not in seen:
-                seen.add(key)
-                kernels.add_calls(functools.partial(call, stand_in(module, dtype), use), gpu, for_any_tokens=True)
+    kernels = KernelSet()
+    for cast in _autocast_types():
+        seen = set()
+        with (
+            torch.inference_mode(False),
+            torch.random.fork_rng(devices=[]),  # an adapter may have dropout
+            torch.autocast("cpu", cast, enabled=cast is not None),
+            torch.autograd.set_detect_anomaly(False),
+        ):
+            for module in model.modules():
+                call = _call_for(module)
+                if call is not None and can_stand_in(module) and (key := likeness(module)) not in seen:
+                    seen.add(key)
+                    kernels.add_calls(functools.partial(call, stand_in(module, dtype), use), gpu, for_any_tokens=True)
     return kernels
+
+
+def _autocast_types() -> list[torch.dtype | None]:
+    """None stands for no autocast. Without a GPU, PyTorch disables a block for CUDA, so such a one may mean either."""
+    for device in ("cuda", "cpu"):
+        if torch.is_autocast_enabled(device):
+            return [torch.get_autocast_dtype(device)]
+    torch.autocast_increment_nesting()
+    is_in_block = torch.autocast_decrement_nesting() > 0
+    return [torch.get_autocast_dtype("cuda"), None] if is_in_block and not torch.cuda.is_available() else [None]
 
 
 def _call_for(module: nn.Module) -> Callable[[Any, _Use], None] | None:
