@@ -8,7 +8,7 @@
 namespace raddle::detail {
 
 /// Of the files that a process keeps beside the entries while it compiles one.
-inline constexpr std::string_view kTemporaryPrefix = ".partial-";
+inline constexpr std::string_view kTemporaryPrefix = ".raddle-partial-";
 
 /// In bytes, from RADDLE_CACHE_MB. Throws Error (invalid_argument) unless that is unset or a whole number.
 std::uintmax_t cache_limit();

@@ -6,7 +6,7 @@
 
 namespace raddle::detail {
 
-/// The cores that this process may run on.
+/// The cores that this process may run on, within its container's quota.
 std::size_t usable_cores();
 
 /// Calls `job` with 0 to count - 1, on as many threads as there are cores for this process, the caller's among them.
