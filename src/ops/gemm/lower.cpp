@@ -210,7 +210,9 @@ void lower_gemm(PlanBuilder& plan, const Assembly& assembly, GemmPlaces places, 
   // A tuning file's kernel holds for one M, and a forced one only for those of a layer's GEMMs that can run it.
   const Preferences& preferences = plan.preferences().kernel.empty() ? plan.preferences() : assembly.preferences;
   plan.add_alternatives({&kernel, problem.n(), problem.k()}, [problem, gpu = assembly.gpu, preferences] {
-    return tuned_kernels_for_any_m(problem, *gpu, preferences);
+    std::vector<const Kernel*> kernels = kernels_for_any_m(problem, *gpu, preferences);
+    std::ranges::copy(tuned_kernels(problem, *gpu, preferences), std::back_inserter(kernels));
+    return kernels;
   });
   const auto add = [&](auto launch, const auto& bind) {
     if (tiles) bind_table(launch, launch.params.gemm.groups, *tiles);

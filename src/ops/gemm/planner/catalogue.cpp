@@ -36,8 +36,9 @@ std::span<const StandardShape> standard_shapes(const Gemm& gemm) {
   if (kernel.promotes) return kernel.has_block_scales() ? kShapesForBlockScales : kShapesForPromotion;
   if ((kernel.swap_ab ? kernel.b_major : kernel.a_major) != Major::k) return kShapesForGradients;
   if (weight_columns(gemm) <= kLongestThinSide) return kShapesForNarrowWeights;
+  if (!kernel.epilogue.d_aligned) return kShapesForUnalignedOutput;
   if (gemm.a.matrix.columns <= kLongestThinSide) return kShapesForShortK;
-  return kernel.epilogue.d_aligned ? kShapesForTokens : kShapesForUnalignedOutput;
+  return kShapesForTokens;
 }
 
 /// The neighbours of the standard shapes, each of which is best for some GEMM.

@@ -29,7 +29,7 @@ KernelConfig with_epilogue(KernelConfig kernel, const EpilogueConfig& epilogue);
 /// nor be valid.
 std::optional<KernelConfig> spelled_kernel(std::string_view pattern, const Gemm& gemm, const Gpu& gpu);
 
-/// Whether the GEMM has a large weight and a D that TMA cannot store. Its standard kernels are then a set of their own.
+/// Whether the GEMM has a wide D that TMA cannot store. Its standard kernels are then a set of their own.
 bool takes_unaligned_shapes(const Gemm& gemm);
 
 Resources resources_of(const KernelConfig& config);

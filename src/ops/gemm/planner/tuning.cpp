@@ -304,7 +304,7 @@ Assembly Tuning::assembly_for(const Problem& problem, const Gpu& gpu, const Pref
 
 std::vector<const Kernel*> Tuning::kernels_for(const Problem& problem, const Gpu& gpu,
                                                const Preferences& preferences) const {
-  std::vector<const Kernel*> kernels = kernels_for_any_m(problem, gpu, preferences);
+  std::vector<const Kernel*> kernels;
   if (kernels_.empty() || preferences != Preferences{} || !can_be_tuned(problem)) return kernels;
   std::set<std::string> names;
   for (const auto& widths : pairs_of_extents(to_json(problem, gpu))) {
@@ -341,9 +341,7 @@ Assembly assemble_tuned(const Problem& problem, const Gpu& gpu, const Preference
   return tuning_of_process().assembly_for(problem, gpu, preferences);
 }
 
-std::vector<const Kernel*> tuned_kernels_for_any_m(const Problem& problem, const Gpu& gpu,
-                                                   const Preferences& preferences) {
-  if (preferences != Preferences{} || !can_be_tuned(problem)) return kernels_for_any_m(problem, gpu, preferences);
+std::vector<const Kernel*> tuned_kernels(const Problem& problem, const Gpu& gpu, const Preferences& preferences) {
   return tuning_of_process().kernels_for(problem, gpu, preferences);
 }
 

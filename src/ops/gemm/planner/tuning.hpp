@@ -53,7 +53,7 @@ class Tuning {
   /// a warning.
   [[nodiscard]] Assembly assembly_for(const Problem& problem, const Gpu& gpu, const Preferences& preferences) const;
 
-  /// kernels_for_any_m(), and those that the file names for the same GEMM with other numbers of tokens.
+  /// The kernels that the file names for the same GEMM, with any number of tokens and on any GPU.
   [[nodiscard]] std::vector<const Kernel*> kernels_for(const Problem& problem, const Gpu& gpu,
                                                        const Preferences& preferences) const;
 
@@ -70,7 +70,6 @@ class Tuning {
 /// Tuning::assembly_for() for the file that RADDLE_TUNING_FILE names when it is first needed. Warnings go to stderr.
 Assembly assemble_tuned(const Problem& problem, const Gpu& gpu, const Preferences& preferences);
 /// Likewise for Tuning::kernels_for().
-std::vector<const Kernel*> tuned_kernels_for_any_m(const Problem& problem, const Gpu& gpu,
-                                                   const Preferences& preferences);
+std::vector<const Kernel*> tuned_kernels(const Problem& problem, const Gpu& gpu, const Preferences& preferences);
 
 }  // namespace raddle::detail
