@@ -5,6 +5,7 @@
 #include <span>
 
 #include "kernels/gemm/names.hpp"
+#include "kernels/gemm_direct/host.hpp"
 #include "kernels/gemm_sm80/host.hpp"
 #include "kernels/gemm_sm90/host.hpp"
 #include "kernels/gemm_vector/host.hpp"
@@ -35,6 +36,7 @@ std::span<const StandardShape> standard_shapes(const Gemm& gemm) {
   if (kernel.promotes) return kernel.has_block_scales() ? kShapesForBlockScales : kShapesForPromotion;
   if ((kernel.swap_ab ? kernel.b_major : kernel.a_major) != Major::k) return kShapesForGradients;
   if (weight_columns(gemm) <= kLongestThinSide) return kShapesForNarrowWeights;
+  if (!kernel.epilogue.d_aligned) return kShapesForUnalignedOutput;
   if (gemm.a.matrix.columns <= kLongestThinSide) return kShapesForShortK;
   return kShapesForTokens;
 }
@@ -175,6 +177,10 @@ bool take(std::string_view& text, std::string_view prefix, int& number) {
 
 }  // namespace
 
+bool takes_unaligned_shapes(const Gemm& gemm) {
+  return standard_shapes(gemm).data() == kShapesForUnalignedOutput.data();
+}
+
 std::vector<KernelConfig> standard_kernels(const Gemm& gemm, const Gpu& gpu) {
   if (gemm.kernel.is_full_precision()) return full_precision_kernels(gemm, gpu, false);
   if (gpu.arch != 90 || gemm.kernel.widens()) return multistage_kernels(gemm, gpu);
@@ -295,11 +301,13 @@ std::optional<KernelConfig> spelled_kernel(std::string_view pattern, const Gemm&
 
 Resources resources_of(const KernelConfig& config) {
   if (config.family == Family::vector) return vector_resources(config);
+  if (config.family == Family::direct) return direct_resources(config);
   return config.uses_wgmma() ? hopper_resources(config) : multistage_resources(config);
 }
 
 const Kernel& kernel_of(const KernelConfig& config) {
   if (config.family == Family::vector) return vector_kernel(config);
+  if (config.family == Family::direct) return direct_kernel(config);
   return config.uses_wgmma() ? hopper_kernel(config) : multistage_kernel(config);
 }
 
@@ -311,7 +319,12 @@ const char* broken_rule(const KernelConfig& config, const Gemm& gemm, const Gpu&
       !in_range(config.warps_m, 1, 12) || !in_range(config.warps_n, 1, 8) || !in_range(config.stages, 2, 32)) {
     return "its tile, cluster, warps or stages are out of range";
   }
+  if (config.bypasses_shared_memory() && (!config.multiplies_in_f64() || config.grouped != Grouped::none ||
+                                          config.epilogue.gated() || config.epilogue.exponentiates())) {
+    return "the vector and direct kernels sum a dense GEMM in f64, with a plain epilogue";
+  }
   if (config.family == Family::vector) return broken_vector_rule(config, gemm);
+  if (config.family == Family::direct) return nullptr;
   const int k_bytes = config.tile_k * size_of(config.input);
   if (k_bytes != 64 && k_bytes != 128 && k_bytes != 256) return "a step covers 64, 128 or 256 bytes of K";
   if (config.decodes() && !config.uses_wgmma()) return "only the Hopper kernel decodes packed weights";
