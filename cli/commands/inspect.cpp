@@ -97,8 +97,13 @@ int check_kernels(std::span<const KernelConfig> kernels) {
 /// Those of its plans or, with `any_m`, all that it needs for any number of tokens.
 void add_kernels(KernelSet& kernels, const Target& target, const Workload& workload, const Choice& choice, bool any_m) {
   if (any_m && workload.is_layer()) return add_for_any_use(kernels, sketch_of(workload), *target.gpu(), choice.options);
+  Preferences preferences = preferences_of(choice.options);
+  // A plan follows only the tuning file's entries for its own GPU, which the machine that warms may lack.
+  if (workload.is_gemm() && choice.kernels.empty()) {
+    for (const Kernel* kernel : tuned_kernels(target.problem(workload), *target.gpu(), preferences))
+      kernels.add(kernel);
+  }
   if (any_m && workload.is_gemm()) {
-    Preferences preferences = preferences_of(choice.options);
     for (const std::string& pattern : choice.kernels.empty() ? std::vector<std::string>{""} : choice.kernels) {
       preferences.kernel = pattern;
       for (const Kernel* kernel : kernels_for_any_m(target.problem(workload), *target.gpu(), preferences))
@@ -163,6 +168,7 @@ int kernels_command(const Flags& flags) {
 }
 
 int warm_command(const Flags& flags) {
+  const CallName name("warm");
   const Target target = Target::for_planning(flags);
   if (target.device().kind != Device::Kind::cuda) {
     throw UsageError("--device is {}, but warm builds kernels for a GPU: use --arch instead",
