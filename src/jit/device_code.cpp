@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/core/refuse.hpp"
 #include "src/jit/declarations.hpp"
 #include "src/jit/tokens.hpp"
 
@@ -49,6 +50,17 @@ bool stays_out(const Declaration& declaration, const std::vector<Declaration>& a
          (!is_marked_for_device(declaration) && std::ranges::any_of(all, is_its_kernel));
 }
 
+/// The kernel would quietly read such a variable's initial value.
+void refuse_variables_that_the_host_fills(std::string_view text, const Words& needed) {
+  const std::vector<std::string_view> tokens = tokens_of(text);
+  for (std::size_t at = 0; at + 2 < tokens.size(); ++at) {
+    if (tokens[at].starts_with("cudaMemcpyToSymbol") && needed.contains(tokens[at + 2])) {
+      refuse("the kernel uses {}, which {} fills, but host code never runs: pass that data as a tensor", tokens[at + 2],
+             tokens[at]);
+    }
+  }
+}
+
 }  // namespace
 
 bool has_host_code(std::string_view text) {
@@ -71,6 +83,7 @@ std::string needed_by(std::string_view kernel, std::string_view text) {
     wanted.merge(needed->mentions);
     unneeded.erase(needed);
   }
+  refuse_variables_that_the_host_fills(text, wanted);
 
   std::string result(text);
   for (const Declaration& declaration : unneeded) {

@@ -105,7 +105,7 @@ TEST_F(Program, ASuitesBatchAndBiasReachTheLogAndTheTuningFile) {
 }
 
 TEST_F(Program, WarmBuildsATuningFilesKernelsEvenForAnotherGpu) {
-  const std::string tuned = "RADDLE_TUNING_FILE=" RADDLE_SOURCE_DIR "/tests/cli/tuning-v1.json";
+  const std::string tuned = std::string("RADDLE_TUNING_FILE=") + RADDLE_SOURCE_DIR + "/tests/cli/tuning-v1.json";
   const std::string warm = "warm --arch=sm_90 --m=7 --n=256 --k=4096";
   const auto has_its_kernel = HasSubstr("sm90_cooperative_128x128x64_1x1_s4_w8x1_ab_bf16_bf16_tnt\n");
   EXPECT_THAT(run(warm, tuned), has_its_kernel);

@@ -176,3 +176,15 @@ def test_the_name_of_a_file_is_not_taken_for_its_text():
         Kernel("kernels/mine.cu", "k")
     with pytest.raises(FileNotFoundError):
         Kernel(Path("kernels/mine.cu"), "k")
+
+
+def test_a_variable_that_host_code_fills_is_refused_only_where_it_is_used():
+    source = """__constant__ float factor;
+__global__ void scaled(float* x) { x[0] = factor; }
+__global__ void plain(float* x) { x[0] = 3; }
+int main() { const float two = 2; cudaMemcpyToSymbol(factor, &two, sizeof two); }"""
+    x = torch.zeros(1)
+    with pytest.raises(ValueError, match="uses factor, which cudaMemcpyToSymbol fills"):
+        Kernel(source, "scaled")(1, 1, x)
+    Kernel(source, "plain")(1, 1, x)
+    assert x.item() == 3
