@@ -1,5 +1,6 @@
 """Tells which modules are linear layers that raddle may stand in for, and which of them are heads."""
 
+from collections.abc import Container
 from typing import Any
 
 from torch import nn
@@ -34,8 +35,15 @@ def obstacle(module: Any) -> str:
         return "its forward pass has been replaced"
     if parametrize.is_parametrized(module):
         return "it is parametrised"
-    if getattr(module, "recipe", None) is not None:
-        return "it has a recipe of its own"
+    return "it has a recipe of its own" if getattr(module, "recipe", None) is not None else ""
+
+
+def reason_to_leave(module: Any, adapters: Container[nn.Module] = ()) -> str:
+    """An obstacle, or why a layer that could be swapped is better left to PyTorch."""
+    if module in adapters:
+        return "it is a LoRA adapter"
+    if refusal := obstacle(module):
+        return refusal
     return f"it has fewer than {_LEAST_OUTPUTS} outputs" if module.out_features < _LEAST_OUTPUTS else ""
 
 

@@ -32,8 +32,8 @@ def accelerate(model: nn.Module, recipe: str | None, weights: Format | None) -> 
     heads = linears.heads_of(outputs)
     adapters = linears.adapters_of(model)
     for module in model.modules():
-        is_left = module in adapters or isinstance(module, PackedModule)
-        if linears.is_linear(module) and not linears.obstacle(module) and not is_left:
+        is_dense = linears.is_linear(module) and not isinstance(module, PackedModule)
+        if is_dense and not linears.reason_to_leave(module, adapters):
             is_head = module in heads
             swapping.swap(module, Head if is_head else AcceleratedLinear, _raddle_recipe=None if is_head else recipe)
     for owner, layer in outputs.items():
@@ -101,10 +101,8 @@ def _entries(model: nn.Module) -> Iterator[Entry]:
             yield Entry(name, "loss", not refusal, refusal or "linear_cross_entropy, where a loss takes the logits")
         if isinstance(module, PackedLinear) and module not in fused:
             yield Entry(name, "linear", True, packed_note([module], ""))
-        elif linears.is_linear(module) and module in adapters:
-            yield Entry(name, "linear", False, "it is a LoRA adapter")
         elif linears.is_linear(module) and module not in fused:
-            refusal = linears.obstacle(module) or linears.weight_obstacle(module.weight)
+            refusal = linears.reason_to_leave(module, adapters) or linears.weight_obstacle(module.weight)
             refusal = refusal or ("" if isinstance(module, Swapped) else _NOT_YET)
             yield Entry(name, "linear", not refusal, refusal or _fp8_note(module, module, ""))
 
@@ -127,7 +125,7 @@ def _fusion_obstacle(module: Any, weight: Tensor) -> str:
 def _head_obstacle(module: Any) -> str:
     if isinstance(module, PackedModule):
         return "its weight is packed"
-    if refusal := linears.obstacle(module) or _fusion_obstacle(module, module.weight):
+    if refusal := linears.reason_to_leave(module) or _fusion_obstacle(module, module.weight):
         return refusal
     if not isinstance(module, Head):
         return _NOT_YET
