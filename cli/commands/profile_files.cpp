@@ -19,6 +19,7 @@ std::string junit_path(std::string_view output, std::string_view operation) {
 }  // namespace
 
 std::string profile_path(std::string_view output, std::string_view operation) {
+  if (output.starts_with("/dev/") && !output.starts_with("/dev/shm/")) return std::string(output);
   return output.empty() ? "" : fmt::format("{}.{}.csv", cut_at(output, ".csv"), operation);
 }
 

@@ -12,6 +12,8 @@ constexpr const char* kSuiteColumns =
 /// Whoever writes such a column expects it to set the problem, unlike one of notes or results.
 constexpr const char* kLikeSettings =
     "dtype recipe fast_accum batch batch_count bias activation alpha beta format masked";
+/// These describe another operation, which only --operation chooses.
+constexpr const char* kLikeOperations = "operation operationkind num_groups top_k";
 
 /// One GEMM of a layer Y = X W', whose X is [tokens,K] and whose W is stored as [G,N,K].
 struct Pass {
@@ -156,6 +158,7 @@ class RowParser {
     workload.d.order = workload.a.order;
     if (&operation != &kExperts) return;
     workload.experts = extent("num_groups");
+    if (workload.experts > static_cast<i64>(kMaxGroups)) refuse("num_groups", fmt::format("at most {}", kMaxGroups));
     workload.top_k = extent("top_k");
   }
 
@@ -248,7 +251,7 @@ class RowParser {
   }
 
   [[nodiscard]] Order order(std::string_view name, Order fallback) const {
-    if (const auto value = header_.has(name) ? to_order(cell(name)) : fallback) return *value;
+    if (const auto value = cell(name).empty() ? fallback : to_order(cell(name))) return *value;
     refuse(name, name == "b" ? "row or column, or a packed weight: " + format_names() : "row or column");
   }
 
@@ -284,6 +287,9 @@ Suite parse_suite(std::string_view bytes, const Workload& types) {
   if (suite.rows.empty()) refuse_cell(header.line + 1, 1, "no rows follow the header");
   for (const std::string_view name : split(kLikeSettings, ' ')) {
     if (std::ranges::count(header.names, name) > 0) suite.unread.emplace_back(name);
+  }
+  for (const std::string_view name : split(kLikeOperations, ' ')) {
+    if (types.is_gemm() && std::ranges::count(header.names, name) > 0) suite.unread.emplace_back(name);
   }
   if (header.has("masked_rows") && !header.grouped()) suite.unread.emplace_back("masked_rows");
   return suite;

@@ -1,5 +1,7 @@
 #include "cli/input/testlist.hpp"
 
+#include <bit>
+
 #include "cli/input/csv.hpp"
 
 namespace raddle::detail::cli {
@@ -41,7 +43,34 @@ ColumnFlags parse_header(const CsvRecord& header, std::vector<std::string>& igno
     }
   }
   if (ignored.size() + 1 < flags.size()) return flags;
-  refuse_cell(line, 2, "the header names no flag, such as m, after the column of kernels");
+  refuse_cell(line, 2, "the header names no flag, such as m, after the column of kernels; it must be the first line");
+}
+
+/// A cell may hold a list, but a spreadsheet also writes a comma inside 4,096 and, beside semicolons, inside 0,5.
+void check_commas(const Flag& flag, std::string_view cell, char separator) {
+  if (cell.find_first_not_of("-0123456789,") != std::string_view::npos) return;
+  const std::vector<std::string_view> items = split(cell, ',');
+  if (items.size() < 2) return;
+  const auto has_three_digits = [](std::string_view item) { return item.size() == 3; };
+  const auto is_power_of_two = [](std::string_view item) {
+    return std::has_single_bit(static_cast<u64>(to_integer(item).value_or(0)));
+  };
+  const bool may_be_thousands = items[0].size() <= 3 &&
+                                std::ranges::all_of(std::span(items).subspan(1), has_three_digits) &&
+                                (cell.find(",0") != std::string_view::npos ||
+                                 (items[0].size() < 3 && !std::ranges::all_of(items, is_power_of_two)));
+  const bool may_be_fraction =
+      separator != ',' && items.size() == 2 && has_word("--alpha --beta --output_scale", flag.name);
+  if (!may_be_thousands && !may_be_fraction) return;
+  throw UsageError(
+      "{} is {}, which may be one number or a list: write a number without commas, or put a space after each",
+      flag.name, quoted_text(cell));
+}
+
+/// pandas writes 256.0 in a column that has an empty cell.
+std::string_view without_point_zero(std::string_view cell) {
+  const std::string_view whole = cell.substr(0, cell.size() - 2);
+  return cell.ends_with(".0") && to_integer(whole) ? whole : cell;
 }
 
 /// The first column whose flag the message names and the row sets, else the kernel's.
@@ -64,7 +93,8 @@ std::vector<std::string> read_testlist(std::string_view bytes, const Flags& give
   ColumnFlags columns;
   std::vector<std::string> ignored;
   std::vector<CsvRecord> rows;
-  for (CsvReader reader(text, separator_of(text)); !reader.done();) {
+  const char separator = separator_of(text);
+  for (CsvReader reader(text, separator); !reader.done();) {
     CsvRecord record = reader.next();
     record.drop_empty_tail();
     if (record.cells.empty() || record.cells == header.cells) continue;
@@ -83,7 +113,9 @@ std::vector<std::string> read_testlist(std::string_view bytes, const Flags& give
     try {
       Flags flags = given;
       for (std::size_t column = 0; column < row.cells.size(); ++column) {
-        if (columns[column] != nullptr && !row.cells[column].empty()) flags.set(*columns[column], row.cells[column]);
+        if (columns[column] == nullptr || row.cells[column].empty()) continue;
+        check_commas(*columns[column], row.cells[column], separator);
+        flags.set(*columns[column], without_point_zero(row.cells[column]));
       }
       use(flags);
     } catch (const UsageError& error) {

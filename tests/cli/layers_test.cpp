@@ -80,9 +80,17 @@ TEST_F(LayerProgram, BenchAndWarmTakeASuiteOfThem) {
   EXPECT_EQ(kernels("out.csv"), kernels("--m=24 --n=128 --k=256 --num_groups=4 --top_k=2"));
 }
 
+TEST_F(LayerProgram, ASuiteOfExpertsIsNotQuietlyTakenForGemms) {
+  scratch_.write("suite.csv", "m,n,k,num_groups,top_k,b\n8,8,8,4,2,\n");
+  const auto finished = scratch_.raddle("bench suite.csv --device=cpu");
+  EXPECT_THAT(finished.out, HasSubstr("8x8x8"));
+  EXPECT_THAT(finished.err, HasSubstr("the column 'num_groups' is ignored"));
+}
+
 TEST_F(LayerProgram, ASuiteAsksForNothingThatTheLayerLacks) {
   for (const auto& [operation, suite, message] : std::vector<std::tuple<std::string, const char*, const char*>>{
            {"moe_experts", "m,n,k\n1,2,3\n", "no column 'num_groups'"},
+           {"moe_experts", "m,n,k,num_groups,top_k\n8,8,8,100000,2\n", "line 2, column 4: num_groups is '100000'"},
            {"gated_mlp", "m,n,k,has_bias\n1,2,3,true\n", "line 2, column 4: has_bias is 'true', but must be false for"},
            {"gated_mlp", "m,n,k,a\n1,2,3,column\n", "a is 'column', but must be row"},
            {"linear", "m,n,k,b\n1,2,3,row\n", "b is 'row', but must be column"},

@@ -64,6 +64,18 @@ TEST_F(TestlistProgram, ReadsAListAsSpreadsheetsSaveIt) {
   EXPECT_EQ(rows("kernel\tM\tbatch count\tA\truntime-input-datatype::a\n\t8,9\t2\tf16\tinvalid\n\t7\n", plan), clean);
 }
 
+TEST_F(TestlistProgram, ACommaInsideANumberIsNotTakenForAList) {
+  const std::string plan = "--mode=enumerate --arch=sm_90";
+  for (const char* list :
+       {"kernel,k\n,\"4,096\"\n", "kernel;k\n;8,192\n", "kernel;k\n;262,072\n", "kernel;alpha\n;0,5\n"}) {
+    scratch_.write("list.csv", list);
+    EXPECT_THAT(scratch_.raddle("profile --testlist-file=list.csv " + plan).err, HasSubstr("one number or a list"))
+        << list;
+  }
+  EXPECT_EQ(rows("kernel;k\n;8, 192\n;64,128\n;192,384\n", plan).size(), 6);
+  EXPECT_EQ(rows("kernel,k\n,256.0\n", plan).at(0).at("k"), "256");
+}
+
 TEST_F(TestlistProgram, EachGroupedRowHasItsOwnSizes) {
   EXPECT_THAT(rows("kernel,problem-sizes,dist\n,[8x8x8][9x8x8],identity\n,[3x8x8]\n",
                    "--operation=grouped_gemm --device=cpu", "data.grouped_gemm.csv"),
