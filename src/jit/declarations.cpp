@@ -27,8 +27,8 @@ void append_token(std::vector<std::string_view>& tokens, std::string_view token)
   }
 }
 
-const char* end_of_directive(std::string_view text, const char* first) {
-  std::size_t end = text.find('\n', static_cast<std::size_t>(first - text.data()));
+const char* end_of_directive(std::string_view text, std::string_view first) {
+  std::size_t end = text.find('\n', static_cast<std::size_t>(first.data() - text.data()));
   while (end != std::string_view::npos && text[text.find_last_not_of('\r', end - 1)] == '\\') {
     end = text.find('\n', end + 1);
   }
@@ -44,7 +44,7 @@ Code without_directives(std::string_view text) {
       continue;
     }
     std::vector<std::string_view> directive;
-    for (const char* end = end_of_directive(text, token->data()); token != all.end() && token->data() < end; ++token) {
+    for (const char* end = end_of_directive(text, *token); token != all.end() && token->data() < end; ++token) {
       append_token(directive, *token);
     }
     if (directive.size() > 2 && directive[1] == "define") {
