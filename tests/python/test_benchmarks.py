@@ -354,7 +354,9 @@ def test_an_output_replaces_only_earlier_results(main, monkeypatch, tmp_path):
 
 def test_the_chart_finds_its_figures_in_the_page(load):
     pytest.importorskip("matplotlib")
-    tables = load("chart").tables_of((BENCHMARKS.parent / "docs" / "benchmarks.md").read_text())
+    page = (BENCHMARKS.parent / "docs" / "benchmarks.md").read_text()
+    tables = load("chart").tables_of(page)
+    assert "Llama-3-8B, compiled" in [name for name, _, _ in load("chart").models_of(page)]
     assert "square" in [name for name, _, _ in tables["Dense, beside cuBLASLt"]]
     assert all(0 < worst <= mean for rows in tables.values() for _, mean, worst in rows)
 
