@@ -2,9 +2,9 @@
 
 #include <sys/stat.h>
 
-#include <map>
-
 #include "src/core/digest.hpp"
+#include "src/core/registry.hpp"
+#include "src/jit/per_process.hpp"
 
 namespace raddle::detail {
 namespace {
@@ -16,12 +16,8 @@ std::string checksum(std::string_view key, std::string_view payload) { return Di
 
 /// Kernels share most of their headers, so each is hashed once.
 const std::string& digest_of(const EmbeddedHeader& header) {
-  static const auto& digests = *[] {
-    auto* const all = new std::map<std::string_view, std::string>;  // never destroyed: threads may call during exit
-    for (const EmbeddedHeader& each : embedded_headers()) (*all)[each.path] = checksum(each.path, each.text);
-    return all;
-  }();
-  return digests.at(header.path);
+  auto& digests = of_this_process<Registry<std::string_view, std::string>>();
+  return digests.find_or_make(header.path, [&] { return checksum(header.path, header.text); });
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ void start_server() {
   server_socket = ends[0];
   const File theirs(ends[1]);
   // It forks and exits at once, so the program is left with no child to wait for.
-  if (const std::optional<pid_t> starter = start_worker("serve", theirs.get())) wait_for_worker(*starter);
+  run_compile_program("serve", theirs.get());
 }
 
 /// If there is no server, or it has ended, this starts one.

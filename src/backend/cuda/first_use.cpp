@@ -46,7 +46,7 @@ std::vector<CompiledKernel> compile_for_call(const Plan& plan, std::span<const d
   // A user's expression may not compile, and then neither would the other kernels that hold it.
   const bool may_fail = std::ranges::any_of(sources, [](const auto& source) { return !source.expression.empty(); });
   if (!may_fail) compile_in_background(plan, missing);
-  if (sources.size() > 1) compile_in_workers(sources);
+  if (sources.size() > 1 || !may_fail) compile_in_workers(sources);
   run_for_caller(kernels.size(), [&](std::size_t index) {
     if (compiled[index].cubin.empty()) compiled[index] = compile(kernels[index]->source);
   });

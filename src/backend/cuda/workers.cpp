@@ -1,18 +1,14 @@
 #include "src/backend/cuda/workers.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <spawn.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
-
-#include <array>
 
 #include "src/backend/cuda/nvrtc.hpp"
 #include "src/jit/disk_cache.hpp"
 #include "src/jit/file.hpp"
 #include "src/jit/package.hpp"
 #include "src/jit/parallel.hpp"
+#include "src/jit/process.hpp"
 
 namespace raddle::detail::cuda {
 
@@ -35,31 +31,15 @@ std::optional<Job> Job::read(std::istream& stream) {
   return stream.get() == '\0' ? std::optional(std::move(job)) : std::nullopt;
 }
 
-std::optional<pid_t> start_worker(const char* command, int input) {
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-  for (const int output : {STDOUT_FILENO, STDERR_FILENO}) {
-    posix_spawn_file_actions_addopen(&actions, output, "/dev/null", O_WRONLY, 0);
-  }
-  std::string program = compile_program();
-  std::string word = command;
-  const std::array<char*, 3> arguments{program.data(), word.data(), nullptr};
-  pid_t worker = 0;
-  const int error = posix_spawn(&worker, program.c_str(), &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  return error == 0 ? std::optional(worker) : std::nullopt;
-}
-
-void wait_for_worker(pid_t worker) {
-  while (waitpid(worker, nullptr, 0) < 0 && errno == EINTR) continue;
+void run_compile_program(const char* command, int input) {
+  start_process({compile_program(), command}, input, "/dev/null").wait();
 }
 
 void run_worker(const Job& job) {
   const std::string message = job.encoded();
   const File input(memfd_create("raddle-jobs", MFD_CLOEXEC));
   if (!move_all(write, input.get(), message) || lseek(input.get(), 0, SEEK_SET) != 0) return;
-  if (const std::optional<pid_t> worker = start_worker("work", input.get())) wait_for_worker(*worker);
+  run_compile_program("work", input.get());
 }
 
 void compile_in_workers(std::span<const KernelSource> sources, const std::function<void()>& advance) {

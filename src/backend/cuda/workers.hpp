@@ -1,8 +1,6 @@
 // Compiles in other processes. NVRTC locks some of its stages, so threads would wait for each other.
 #pragma once
 
-#include <sys/types.h>
-
 #include <functional>
 #include <istream>
 #include <optional>
@@ -28,10 +26,8 @@ struct Job {
   bool is_urgent = true;  // false for a kernel that may never be needed
 };
 
-/// Starts `raddle-compile COMMAND`, which reads jobs from `input` and prints nothing. Nothing if it cannot be started.
-std::optional<pid_t> start_worker(const char* command, int input);
-
-void wait_for_worker(pid_t worker);
+/// Runs `raddle-compile COMMAND`, which reads jobs from `input` and prints nothing, and waits for it.
+void run_compile_program(const char* command, int input);
 
 /// Has a new worker do the job, and waits for it.
 void run_worker(const Job& job);

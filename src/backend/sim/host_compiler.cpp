@@ -11,7 +11,7 @@ std::string compile(const KernelSource& source, Command command) {
   const Folder folder;
   std::ranges::copy(write_source(source, folder), std::back_inserter(command));
   command.insert(command.end(), {folder.path("kernel.cpp"), "-o", folder.path("kernel.so")});
-  const bool compiled = run_tool(std::move(command), folder);
+  const bool compiled = run_tool(command, folder);
   std::string library = folder.read("kernel.so");
   if (!compiled || library.empty()) {
     refuse_if_users_mistake(source, folder.read("log"));

@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -13,6 +11,8 @@
 
 #include "raddle/error.hpp"
 #include "src/jit/disk_cache.hpp"
+#include "src/jit/file.hpp"
+#include "src/jit/process.hpp"
 #include "src/jit/shared_library.hpp"
 
 namespace raddle::detail::sim {
@@ -50,32 +50,18 @@ std::string Folder::read(const std::string& name) const {
   return {std::istreambuf_iterator<char>(file), std::istreambuf_iterator<char>()};
 }
 
-bool run_tool(Command command, const Folder& folder) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (std::string& word : command) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  const std::string log = folder.path("log");
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0600);
-  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-  pid_t child = 0;
-  const int error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) {
+bool run_tool(const Command& command, const Folder& folder) {
+  const File nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  const Process tool = start_process(command, nothing.get(), folder.path("log"));
+  if (tool.error != 0) {
     const bool is_compiler = command[0] == host_compiler()[0] || command[0] == "g++";
     refuse_errno(
         fmt::format(fmt::runtime(is_compiler ? "cannot run the host compiler '{}' (RADDLE_HOST_CXX names another)"
                                              : "cannot run '{}' (it comes with binutils)"),
                     command[0]),
-        error);
+        tool.error);
   }
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
-  return status == 0;
+  return tool.wait();
 }
 
 const std::string& version_of(const std::string& compiler) {

@@ -32,7 +32,7 @@ class Folder {
 };
 
 /// Runs a program without a shell, and tells whether it succeeded. Its output goes to the folder's "log".
-bool run_tool(Command command, const Folder& folder);
+bool run_tool(const Command& command, const Folder& folder);
 
 /// RADDLE_HOST_CXX, or c++, with the options that every kernel gets.
 Command host_compiler();
