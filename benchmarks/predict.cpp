@@ -56,7 +56,7 @@ Problem read_problem() {
                       {"--bias", cli::to_boolean(next()).value() ? "*" : ""}});
   if (!cli::to_format(b)) flags = flags.with({{"--B", type + ":" + b}, {"--group_size", ""}});
   if (flags["--recipe"] == "none" && !cli::has_word("e4m3 e5m2", type)) flags = cli::without_fp8(flags);
-  return cli::Target::for_planning(flags).problem(cli::parse_workload(flags));
+  return cli::problem_of(cli::parse_workload(flags), cli::Target::for_planning(flags).gpu);
 }
 
 Sample read_sample(const Gpu& gpu) {

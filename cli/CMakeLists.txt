@@ -1,10 +1,11 @@
 # The verification kernels are compiled at run time, so their text goes into the program.
-file(READ check/arithmetic.cuh arithmetic)
-file(READ check/kernels.cu check_kernels)
-string(REPLACE "#pragma once" "" arithmetic "${arithmetic}")
-string(REPLACE "#include \"cli/check/arithmetic.cuh\"" "${arithmetic}" check_kernels "${check_kernels}")
+foreach(name elements.cuh data.cuh reference.cuh kernels.cu)
+  file(READ check/${name} text)
+  string(REGEX REPLACE "#pragma once|#include \"cli/[^\n]*" "" text "${text}")
+  string(APPEND check_kernels "${text}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS check/${name})
+endforeach()
 configure_file(check/source.cpp.in check_source.cpp @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS check/arithmetic.cuh check/kernels.cu)
 
 # Everything but main(), for the tests to link as well.
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)

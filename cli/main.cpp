@@ -3,7 +3,6 @@
 
 #include "cli/commands/commands.hpp"
 #include "cli/commands/outcome.hpp"
-#include "cli/commands/settings.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -53,8 +52,8 @@ std::vector<std::string> arguments_of(int count, char** words) {
   for (int index = count - 1; index > 0; --index) {
     // CLI11 would take the next word as the value of "--name=", and an empty value stands for an absent flag.
     const std::string_view word = words[index];
-    if (word.starts_with("--") && word.find('=') == word.size() - 1) throw UsageError("{} has no value", word);
-    if (word.empty()) throw UsageError("argument {} is empty", index);
+    refuse_if(word.empty(), "argument {} is empty", index);
+    refuse_if(word.starts_with("--") && word.find('=') == word.size() - 1, "{} has no value", word);
     arguments.push_back(words[1] == std::string_view("profile") ? without_alias(word) : std::string(word));
   }
   return arguments;
@@ -84,9 +83,11 @@ int run(int count, char** words) {
   Flags flags;
   for (const auto& [flag, text] : texts) flags.set(*flag, text);
   if (flags.has("--devices")) {
-    if (!to_integer(flags["--devices"])) flags.refuse("--devices", "here it must be one GPU's number");
+    flags.require(to_number(flags["--devices"]).has_value(), "--devices", "here it must be one GPU's number");
     flags = flags.with({{"--device", "cuda:" + flags["--devices"]}, {"--devices", ""}});
   }
+  flags.require(!flags.has("--mode") || has_word("profile trace dry_run dry enumerate", flags.word("--mode")), "--mode",
+                "must be profile, trace, dry_run or enumerate");
   report_unused_flags(flags);
   for (const Command& command : kCommands) {
     if (app.got_subcommand(command.name)) return command.run(flags);
@@ -102,7 +103,10 @@ int main(int count, char** words) {
   try {
     return cli::run(count, words);
   } catch (const std::exception& exception) {
-    cli::complain(exception.what());
-    return cli::exit_code_for(exception);
+    cli::complain("{}", exception.what());
+    const auto* error = dynamic_cast<const raddle::Error*>(&exception);
+    const bool is_refusal = error != nullptr && cli::Outcome::of(*error).skipped();
+    return is_refusal || dynamic_cast<const cli::UsageError*>(&exception) != nullptr ? cli::kExitUsage
+                                                                                     : cli::kExitFailure;
   }
 }

@@ -19,7 +19,7 @@ file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */
 list(TRANSFORM test_sources REPLACE "/.*" "" OUTPUT_VARIABLE folders)
 list(REMOVE_DUPLICATES folders)
 if(NOT RADDLE_BUILD_CLI)
-  list(REMOVE_ITEM folders cli layout)
+  list(REMOVE_ITEM folders cli)
 endif()
 
 foreach(folder IN LISTS folders)

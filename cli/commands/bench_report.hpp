@@ -1,60 +1,88 @@
-// The results of `bench`, and how it shows them: on the terminal, and as a page.
+// The results of `bench`, as the terminal and the page show them. What was not measured is NaN.
 #pragma once
 
-#include "cli/commands/columns.hpp"
-#include "cli/input/suite.hpp"
+#include "cli/commands/suite_run.hpp"
 
 namespace raddle::detail::cli {
+
+/// Dense GEMMs and moves are shown beside a baseline, and the others by their rates.
+inline bool has_baseline(const Workload& workload) { return !workload.grouped() && !workload.is_layer(); }
 
 struct BenchRow {
   SuiteRow suite;
   Run run{};
   Outcome outcome{};
-  Figure microseconds{};
-  Figure baseline_microseconds{};
+  double microseconds = NAN;
+  double baseline_microseconds = NAN;
 
-  /// The baseline's time over ours.
-  [[nodiscard]] Figure ratio() const;
-  [[nodiscard]] Figure tflops() const;
-  [[nodiscard]] Figure gbps() const;
+  [[nodiscard]] double ratio() const { return baseline_microseconds / microseconds; }
+  [[nodiscard]] double tflops() const {
+    return suite.workload.is_move() ? NAN : teraflops(suite.workload, microseconds);
+  }
+  [[nodiscard]] double gbps() const { return gigabytes_a_second(suite.workload, microseconds); }
+  [[nodiscard]] std::string pass() const {
+    return suite.workload.is_layer() ? (suite.workload.trains ? "both" : "forward") : std::string(suite.pass);
+  }
+
+  [[nodiscard]] std::vector<Field> fields(const char* time_heading) const {
+    const Field time{time_heading, 9, rounded(microseconds, 2)};
+    const Field flops{"TFLOP/s", 7, rounded(tflops(), 1)};
+    const Field bytes{"GB/s", 7, rounded(gbps(), suite.workload.is_move() ? 1 : 0)};
+    const Field plan{suite.workload.is_gemm() ? "kernel split/slices raster/group" : "plan", -1,
+                     outcome.good() ? run.label() : outcome.name()};
+    if (!has_baseline(suite.workload))
+      return {{"name", -26, suite.name}, {"pass", -15, pass()}, time, flops, bytes, plan};
+    return {{"name", -22, suite.name},
+            time,
+            {"baseline", 9, rounded(baseline_microseconds, 2)},
+            {"ratio", 6, rounded(ratio(), 3)},
+            suite.workload.is_move() ? bytes : flops,
+            plan};
+  }
 };
 
-/// The rows of one class and pass.
-struct BenchClass {
-  using Reader = Figure (BenchRow::*)() const;
+using BenchClass = std::vector<const BenchRow*>;
 
-  std::vector<const BenchRow*> rows;
+/// The rows of each class and pass, in the order in which those first appear.
+inline std::vector<BenchClass> by_class_and_pass(const std::vector<BenchRow>& rows) {
+  std::vector<BenchClass> classes;
+  std::map<std::pair<std::string_view, std::string_view>, std::size_t> places;
+  for (const BenchRow& row : rows) {
+    const auto [place, is_new] = places.try_emplace({row.suite.group, row.suite.pass}, classes.size());
+    (is_new ? classes.emplace_back() : classes[place->second]).push_back(&row);
+  }
+  return classes;
+}
 
-  /// Those whose figure is above 0.
-  [[nodiscard]] BenchClass measured(Reader figure) const;
-  [[nodiscard]] Figure geometric_mean(Reader figure) const;
-  /// The one with the least ratio; null of none.
-  [[nodiscard]] const BenchRow* worst() const;
-};
+/// A class's geometric mean ratio and its worst row or, unless it is `compared`, its geometric mean rates.
+inline std::vector<Field> summary_of(const BenchClass& all, bool compared) {
+  BenchClass known = all;
+  std::erase_if(known, [&](const BenchRow* row) { return !((compared ? row->ratio() : row->gbps()) > 0); });
+  const auto mean = [&](double (BenchRow::*figure)() const, int decimals) {
+    double sum = 0;
+    for (const BenchRow* row : known) sum += std::log((row->*figure)());
+    return rounded(std::exp(sum / static_cast<double>(known.size())), decimals);
+  };
+  const Field name{"class", -12, all[0]->suite.group};
+  const Field count{"rows", 7, fmt::format("{}/{}", known.size(), all.size())};
+  if (!compared) {
+    return {name,
+            {"pass", -15, all[0]->pass()},
+            count,
+            {"geomean TFLOP/s", 15, mean(&BenchRow::tflops, 1)},
+            {"geomean GB/s", 12, mean(&BenchRow::gbps, 0)}};
+  }
+  const BenchRow* const worst = known.empty() ? all[0] : std::ranges::min(known, {}, &BenchRow::ratio);
+  return {name,
+          count,
+          {"geomean", 8, mean(&BenchRow::ratio, 3)},
+          {"worst", 6, rounded(worst->ratio(), 3)},
+          {"", -1, known.empty() ? "" : worst->suite.name}};
+}
 
-/// In the order in which they first appear.
-std::vector<BenchClass> by_class_and_pass(const std::vector<BenchRow>& rows);
-
-/// "-" for no value.
-std::string figure_text(Figure value, int decimals);
-
-/// Dense GEMMs and moves are shown beside a baseline, and the others by their rates.
-inline bool has_baseline(const Workload& workload) { return !workload.grouped() && !workload.is_layer(); }
-
-void print_heading(const Workload& workload, Device device);
-void print_row(const BenchRow& row);
-/// Each class's geometric mean ratio and worst row.
-void print_ratios(const std::vector<BenchRow>& rows);
-/// The geometric mean rates of each class and pass.
-void print_rates(const std::vector<BenchRow>& rows);
-
-struct BenchSetting {
-  std::string suite;
-  std::vector<std::string> notes;  // sentences on the device, the baseline and tuning
-  Figure bandwidth;                // of a GPU's DRAM, in bytes a second
-};
-
-/// For --report. It has no scripts, and loads nothing.
-std::string bench_page(const std::vector<BenchRow>& rows, const BenchSetting& setting);
+/// For --report. It has no scripts, and loads nothing. `notes` are sentences on the device, the baseline and tuning.
+/// `bandwidth` is a GPU's DRAM's, in bytes a second.
+std::string bench_page(const std::vector<BenchRow>& rows, const std::string& title,
+                       const std::vector<std::string>& notes, double bandwidth);
 
 }  // namespace raddle::detail::cli

@@ -3,23 +3,18 @@
 
 #include "cli/commands/outcome.hpp"
 #include "cli/commands/target.hpp"
-#include "cli/output/table.hpp"
+#include "cli/output/file.hpp"
 
 namespace raddle::detail::cli {
 
-using Figure = std::optional<double>;
-
 // For rows of this workload's operation.
-Columns profile_columns(const Workload& workload);
-Columns bench_columns(const Workload& workload);
-Columns log_columns(const Workload& workload);
+Words profile_columns(const Workload& workload);
+Words bench_columns(const Workload& workload);
+Words log_columns(const Workload& workload);
 
-Cells workload_cells(const Workload& workload);
-Cells schedule_cells(const Schedule& schedule);
-Cells result_cells(const Workload& workload, Device device, const Outcome& outcome, Figure microseconds);
-
-/// With its schedule's and the two below. The filters of `profile` read those too, so they cannot disagree with a row.
-Cells run_cells(const Run& run);
+/// Of a workload's run, whose time is NaN if it has none. The filters of `profile` read the two below, which are among
+/// these, so they cannot disagree with a row.
+Cells row_cells(const Workload& workload, const Run& run, Device device, const Outcome& outcome, double microseconds);
 /// Those that are fixed when the kernel is compiled.
 Cells config_cells(const KernelConfig& kernel);
 /// Those of one launch of it.

@@ -16,4 +16,8 @@ int layout_command(const Flags& flags);
 /// `profile --device-info`. Without --device, it is for every GPU.
 int describe_devices(const Flags& flags);
 
+/// Names on stderr the flags that others leave unused. They are not refused, since cutlass_profiler takes such command
+/// lines, and a row of a sweep must run again from its columns.
+void report_unused_flags(const Flags& flags);
+
 }  // namespace raddle::detail::cli

@@ -1,8 +1,7 @@
 #include "cli/commands/commands.hpp"
 #include "cli/commands/profile_files.hpp"
-#include "cli/commands/selection.hpp"
-#include "cli/commands/settings.hpp"
-#include "cli/measure/call_operands.hpp"
+#include "cli/commands/profile_settings.hpp"
+#include "cli/measure/precompile.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -14,13 +13,13 @@ struct ProfileRow {
   Choice choice;
   Run run{};
   Outcome outcome{};
-  std::optional<Timing> timing{};
-  std::optional<Timing> copy_timing{};  // beside a move
-};
+  Timing timing{};
+  Timing copy_timing{};  // beside a move
 
-Figure microseconds_of(const std::optional<Timing>& timing) {
-  return timing ? Figure(timing->microseconds) : std::nullopt;
-}
+  [[nodiscard]] double copy_rate() const {
+    return workload.is_move() ? gigabytes_a_second(plain_copy(workload), copy_timing.microseconds) : NAN;
+  }
+};
 
 std::string problem_text(const Workload& workload) {
   std::string text = fmt::format("{}, A {}", shape_text(workload), tensor_text(workload.a, workload.tf32));
@@ -28,108 +27,77 @@ std::string problem_text(const Workload& workload) {
   if (!workload.is_move()) text += ", B " + b_text(workload);
   if (workload.operation->takes("--D")) text += ", D " + tensor_text(workload.d);
   if (workload.operation->takes("--block")) text += ", blocks of " + block_text(workload.block);
-  const std::optional<PackedLayout> layout = weight_layout(workload);
-  if (layout) text += fmt::format(", groups of {}{}", layout->group_size, layout->has_zeros ? " with zero points" : "");
-  return text;
+  if (workload.packing) text += fmt::format(", groups of {}", weight_layout(workload).group_size);
+  return workload.packing && workload.packing->has_zeros ? text + " with zero points" : text;
 }
 
 std::string speed_text(const ProfileRow& row, Device device) {
-  if (!row.timing) return "";
-  const auto [microseconds, deviation, calls] = *row.timing;
+  const auto [microseconds, deviation, calls] = row.timing;
+  if (calls == 0) return "";
   const double rate = gigabytes_a_second(row.workload, microseconds);
-  if (row.copy_timing && rate > 0) {
-    const double copy = gigabytes_a_second(plain_copy(row.workload), row.copy_timing->microseconds);
+  if (const double copy = row.copy_rate(); copy > 0) {
     return fmt::format(" {:9.2f} us {:7.4g} GB/s, {:3.0f}% of a plain copy's {:.4g}", microseconds, rate,
                        100 * rate / copy, copy);
   }
-  const std::string spread = deviation ? fmt::format(" +-{:.1f}%", 100 * *deviation / microseconds) : "";
+  const std::string spread = std::isnan(deviation) ? "" : fmt::format(" +-{:.1f}%", 100 * deviation / microseconds);
   if (device.kind != Device::Kind::cuda) return fmt::format(" {:10.3f} ms host time{}", microseconds / 1000, spread);
   return fmt::format(" {:9.2f} us{:<8} {:6.1f} TFLOP/s {:5.0f} GB/s", microseconds, spread,
                      teraflops(row.workload, microseconds), rate);
 }
 
-class Profiler {
- public:
-  explicit Profiler(const Flags& flags)
-      : requests_(read_requests(flags)),
-        mode_(parse_mode(flags)),
-        target_(launches(mode_) ? Target::for_running(flags, narrows(requests_), true)
-                                : Target::for_planning(flags, narrows(requests_))),
-        settings_(flags, target_.device()) {
-    report_unused_flags(flags, target_.device());
-    settle_cutlass_kernels(requests_, target_);
-    // A trace shows no kernels but the call's.
-    if (launches(mode_)) machine_ = target_.make_machine(mode_ == Mode::trace ? Filling::from_host : Filling::in_place);
-    require_a_valid_problem();
-    std::vector<NamedFile> inputs;
-    for (const Request& request : requests_) {
-      inputs.push_back({"--problem-sizes-file", request.sweeps[0].flags()["--problem-sizes-file"]});
-      problems_ += request.size;
-    }
-    files_.emplace(flags, requests_[0].sweeps[0][0], std::move(inputs));
-  }
-
-  int run() {
-    Progress progress(problems_, "problems");
-    for (std::size_t number = 1; const Request& request : requests_) {
-      for (std::size_t index = 0; index < request.size; ++index, ++number) {
-        for (const Sweep& sweep : request.sweeps) {
-          if (index < sweep.size()) profile({number, sweep.flags(), sweep[index], sweep.choice(index)});
-        }
-        progress.advance();
+/// Types that the library refuses must not cost an old output file.
+void require_a_valid_problem(const std::vector<Sweep>& sweeps, const Target& target) {
+  std::exception_ptr refusal;
+  for (const Sweep& sweep : sweeps) {
+    for (const std::size_t index : sweep.corners(false)) {
+      try {
+        return target.check(sweep[index]);
+      } catch (const Error&) {
+        if (!refusal) refusal = std::current_exception();
       }
     }
-    return exit_code_.value();
   }
+  std::rethrow_exception(refusal);
+}
 
- private:
-  /// Types that the library refuses must not cost an old output file.
-  void require_a_valid_problem() const {
-    std::exception_ptr refusal;
-    for (const Request& request : requests_) {
-      for (const Sweep& sweep : request.sweeps) {
-        for (const std::size_t index : sweep.corners(false)) {
-          try {
-            return target_.check(sweep[index]);
-          } catch (const Error&) {
-            if (!refusal) refusal = std::current_exception();
-          }
-        }
-      }
-    }
-    std::rethrow_exception(refusal);
-  }
+struct Profiler {
+  const Flags& flags;
+  const Target& target;
+  ProfileFiles& files;
+  ProfileSettings settings;
+  bool verbose;
+  bool announces;
+  bool compiles = flags.word("--mode") != "enumerate" && target.device.kind == Device::Kind::cuda;
+  ExitCode exit_code{};
 
   void profile(ProfileRow row) {
-    if (settings_.verbose) say("Problem {}: {}", row.problem, problem_text(row.workload));
+    if (verbose) say("Problem {}: {}", row.problem, problem_text(row.workload));
     std::vector<Run> runs;
     try {
-      runs = selected_runs(target_, row.workload, row.choice);
+      runs = target.selected_runs(row.workload, row.choice);
     } catch (const Error& error) {
       if (error.kind() == Error::Kind::unavailable) throw;
-      row.outcome = outcome_of(error);
+      // A skipped row has what was asked for, so that it can be run again.
+      row.run = {.options = {}, .kernel = joined(row.choice.kernels, ","), .schedule = row.choice.options.schedule};
+      row.outcome = Outcome::of(error);
       return report(row);
     }
-    build(runs);
-
-    const std::size_t workspace_bytes = std::ranges::max(runs, {}, &Run::workspace_bytes).workspace_bytes();
-    std::unique_ptr<Sets> operands;
-    Progress progress(runs.size(), "kernels");
-    for (const Run& run : runs) {
+    const bool all_compile = !compiles || !target.build(runs);
+    const std::size_t workspace_bytes = std::ranges::max(runs, {}, &Run::workspace_bytes).workspace_bytes;
+    std::optional<Operands> operands;
+    for (Progress progress(runs.size(), "kernels"); const Run& run : runs) {
       row.run = run;
-      row.timing.reset();
-      if (const auto failure = precompiler_.failure(run.plans)) {
-        row.outcome = {Disposition::failed, *failure};
-      } else if (!launches(mode_)) {
-        row.outcome = {Disposition::not_run};
-      } else {
-        if (settings_.announce) say("  running {}", run.label());
-        row.outcome = attempt(*machine_, run.label(), [&] {
-          if (!operands) operands = make_operands(*machine_, row.workload, workspace_bytes, settings_.verify);
-          const Verdict mismatch = settings_.measure(*operands, operands->launch(run.options), row.timing);
-          return mismatch || !row.workload.is_move() || !settings_.time ? mismatch : measure_plain_copy(row);
+      row.timing = {};
+      const auto failure = all_compile ? std::nullopt : target.build({&run, 1});
+      row.outcome = {failure ? Disposition::failed : Disposition::not_run, failure.value_or("")};
+      if (target.machine && !failure) {
+        if (announces) say("  running {}", run.label());
+        row.outcome = attempt(*target.machine, run.label(), [&] {
+          if (!operands) operands.emplace(*target.machine, row.workload, workspace_bytes, settings.verify);
+          const Verdict mismatch = settings.measure(*operands, operands->launch(run.options), row.timing);
+          return mismatch || !row.workload.is_move() || !settings.time ? mismatch : measure_plain_copy(row);
         });
-        const bool verified = settings_.verify && has_reference(row.workload, target_.device());
+        const bool verified = settings.verify && has_reference(row.workload, target.device);
         if (row.outcome.good() && !verified) row.outcome.disposition = Disposition::not_verified;
       }
       report(row);
@@ -138,22 +106,12 @@ class Profiler {
   }
 
   Verdict measure_plain_copy(ProfileRow& row) const {
-    const Workload copy = plain_copy(row.workload);
-    const Run run = target_.best_run(copy, row.choice);
-    const CallOperands operands(*machine_, copy, run.workspace_bytes(), settings_.verify);
-    return settings_.measure(operands, operands.launch(run.options), row.copy_timing);
+    const Run run = target.best_run(plain_copy(row.workload), row.choice);
+    const Operands operands(*target.machine, plain_copy(row.workload), run.workspace_bytes, settings.verify);
+    return settings.measure(operands, operands.launch(run.options), row.copy_timing);
   }
 
-  void build(const std::vector<Run>& runs) {
-    if (mode_ == Mode::enumerate || target_.device().kind != Device::Kind::cuda) return;
-    for (const Run& run : runs)
-      launches(mode_) ? target_.add_kernels(precompiler_, run.plans) : precompiler_.add(run.plans);
-    precompiler_.build();
-  }
-
-  [[nodiscard]] Cells cells_of(const ProfileRow& row) const {
-    const Choice& choice = row.choice;
-    const double copy_microseconds = microseconds_of(row.copy_timing).value_or(NAN);
+  void report(const ProfileRow& row) {
     Cells cells{{"Problem", row.problem},
                 {"Provider", "raddle"},
                 {"runtime_input_datatype_a", "invalid"},
@@ -162,52 +120,59 @@ class Profiler {
                 {"problem-sizes", row.flags["--problem-sizes"]},
                 {"problem-sizes-file", row.flags["--problem-sizes-file"]},
                 {"dist", row.flags["--dist"]},
-                {"sm_limit", choice.options.sm_limit},
-                {"batch_invariant", choice.options.batch_invariant},
-                {"iterations", row.timing ? Text(row.timing->calls) : Text()},
-                {"runtime_stddev", row.timing ? row.timing->deviation.value_or(NAN) / 1000 : NAN},
-                {"copy_us", copy_microseconds},
-                {"copy_gbps", row.copy_timing ? gigabytes_a_second(plain_copy(row.workload), copy_microseconds) : NAN}};
-    if (row.run.plans.empty()) {
-      // A skipped row has what was asked for, so that it can be run again.
-      cells["Operation"] = joined(choice.kernels, ",");
-      for (const Filter& filter : choice.filters) cells[filter.column] = filter.text;
-      cells.merge(schedule_cells(choice.options.schedule));
-    } else if (const int registers = precompiler_.diagnosis(row.run.kernel()).registers; registers > 0) {
-      cells["registers"] = registers;
+                {"sm_limit", row.choice.options.sm_limit},
+                {"batch_invariant", row.choice.options.batch_invariant},
+                {"iterations", row.timing.calls > 0 ? Text(row.timing.calls) : Text()},
+                {"runtime_stddev", row.timing.deviation / 1000},
+                {"copy_us", row.copy_timing.microseconds},
+                {"copy_gbps", row.copy_rate()}};
+    for (const Filter& filter : row.choice.filters) cells[filter.column] = row.run.plans.empty() ? filter.text : "";
+    if (const GemmLaunch* step = row.run.gemm_launch(); compiles && step != nullptr) {
+      if (const int count = precompile({kernel_of(step->kernel).source})[0].registers; count > 0)
+        cells["registers"] = count;
     }
-    return std::move(cells) | workload_cells(row.workload) | run_cells(row.run) |
-           result_cells(row.workload, target_.device(), row.outcome, microseconds_of(row.timing));
-  }
-
-  void report(const ProfileRow& row) {
     const Workload& workload = row.workload;
     const std::string what = row.run.assembly     ? row.run.label()
                              : workload.is_gemm() ? shape_text(workload)
                                                   : problem_text(workload);
-    files_->write(fmt::format("Problem {}: {}", row.problem, what), row.outcome, cells_of(row));
-    if (settings_.verbose) {
-      say("  {}{}  {}", disposition_name(row.outcome.disposition), speed_text(row, target_.device()),
+    files.write(fmt::format("Problem {}: {}", row.problem, what), row.outcome,
+                std::move(cells) | row_cells(workload, row.run, target.device, row.outcome, row.timing.microseconds));
+    if (verbose)
+      say("  {}{}  {}", row.outcome.name(), speed_text(row, target.device),
           row.run.plans.empty() ? what : row.run.label());
-    }
-    exit_code_.count(what, row.outcome);
+    exit_code.count(what, row.outcome);
   }
-
-  std::vector<Request> requests_;
-  std::size_t problems_ = 0;
-  Mode mode_;
-  Target target_;
-  ProfileSettings settings_;
-  std::unique_ptr<Machine> machine_;  // null unless anything runs
-  std::optional<ProfileFiles> files_;
-  Precompiler precompiler_;
-  ExitCode exit_code_;
 };
 
 }  // namespace
 
 int profile_command(const Flags& flags) {
-  return flags.boolean("--device-info") ? describe_devices(flags) : Profiler(flags).run();
+  if (flags.boolean("--device-info")) return describe_devices(flags);
+  const bool launches = !flags.has("--mode") || has_word("profile trace", flags.word("--mode"));
+  std::vector<Sweep> sweeps = read_sweeps(flags);
+  const bool narrows = std::ranges::any_of(sweeps, &Sweep::narrows);
+  const Target target = launches ? Target::for_running(flags, narrows, true) : Target::for_planning(flags, narrows);
+  const ProfileSettings settings(flags, target.device);
+  const bool verbose = flags.boolean("--verbose", true);
+  const bool announces = flags.boolean("--print-kernel-before-running");
+  target.settle_stages(sweeps);
+  require_a_valid_problem(sweeps, target);
+  std::vector<NamedFile> inputs{{"--kernels-file", flags["--kernels-file"]},
+                                {"--testlist-file", flags["--testlist-file"]},
+                                {"--problem-sizes-file", flags["--problem-sizes-file"]}};
+  std::size_t problems = 0;
+  for (const Sweep& sweep : sweeps) {
+    inputs.push_back({"--problem-sizes-file", sweep.flags["--problem-sizes-file"]});
+    problems += sweep.size;
+  }
+  ProfileFiles files(flags, sweeps[0][0], std::move(inputs));
+  Profiler profiler{flags, target, files, settings, verbose, announces};
+  Progress progress(problems, "problems");
+  for_each_problem(sweeps, [&](const Sweep& sweep, std::size_t index) {
+    profiler.profile({sweep.first_number + index, sweep.flags, sweep[index], sweep.choice_at(index)});
+    progress.advance();
+  });
+  return profiler.exit_code.value;
 }
 
 }  // namespace raddle::detail::cli

@@ -1,7 +1,6 @@
 #include "cli/commands/target.hpp"
 
-#include "cli/check/source.hpp"
-#include "cli/output/terminal.hpp"
+#include "cli/measure/precompile.hpp"
 
 namespace raddle::detail::cli {
 namespace {
@@ -10,13 +9,10 @@ namespace {
 std::optional<Device> parse_device(const Flags& flags) {
   const std::string word = flags.word("--device");
   if (word.empty() || word == "auto") return std::nullopt;
-  if (word == "cuda") return Device::cuda();
-  if (word.starts_with("cuda:") && word != "cuda:") {
+  if (word.starts_with("cuda:"))
     return Device::cuda(static_cast<int>(parse_integer("--device's number", word.substr(5))));
-  }
-  if (word == "sim") return Device::sim();
-  if (word == "cpu") return Device::cpu();
-  flags.refuse("--device", "must be auto, cuda, cuda:N, sim or cpu");
+  flags.require(has_word("cuda sim cpu", word), "--device", "must be auto, cuda, cuda:N, sim or cpu");
+  return word == "cuda" ? Device::cuda() : word == "sim" ? Device::sim() : Device::cpu();
 }
 
 /// 90 for "sm_90", and 0 if the flag was not given.
@@ -25,96 +21,70 @@ int parse_arch(const Flags& flags) {
   for (const int arch : {80, 86, 89, 90}) {
     if (has_word(fmt::format("{0} sm_{0} sm{0}", arch), word == "sm_90a" ? "90" : word)) return arch;
   }
-  if (flags.has("--arch")) flags.refuse("--arch", "must be sm_80, sm_86, sm_89 or sm_90");
+  flags.require(!flags.has("--arch"), "--arch", "must be sm_80, sm_86, sm_89 or sm_90");
   return 0;
 }
 
-[[noreturn]] void refuse_cpu(bool asked) {
-  throw UsageError("{}he cpu device has no kernels, schedules or architectures to choose from: use --device=sim",
-                   asked ? "T" : "No GPU was found, and t");
+void check_cpu(const Flags& flags, bool needs_kernels) {
+  refuse_if(needs_kernels,
+            "{}he cpu device has no kernels, schedules or architectures to choose from: use --device=sim",
+            parse_device(flags) ? "T" : "No GPU was found, and t");
+  if (flags.has("--sm_limit")) complain("--sm_limit has no effect on the cpu device");
+  if (flags.has("--fast_accum")) complain("--fast_accum has no effect on the cpu device");
 }
 
-const char* call_name(const Workload& gemm) {
-  return gemm.packing ? "linear" : gemm.grouped() ? "grouped_gemm" : "gemm";
-}
-
-Call planned_call(const Workload& workload, Device device, const Options& options) {
-  const Views views = unbound_views(workload, device);
-  if (workload.form == Form::list) return validate_list(list_of(workload, views), options);
-  if (workload.grouped()) {
-    return validate_groups(views.a, views.b, views.d, groups_of(views), views.epilogue, options);
+Run plan_run(const Target& target, const Workload& workload, const Options& options) {
+  Run run{options};
+  run.options.arch = target.arch;
+  if (workload.is_gemm()) {
+    const Problem problem = problem_of(workload, target.gpu);
+    const CallName name(call_name(workload));
+    run.assembly = std::make_shared<const Assembly>(assemble_for(problem, target.gpu, preferences_of(options)));
+    if (run.assembly->choice) run.schedule = run.assembly->choice->schedule;
   }
-  return validate(views.a, views.b, views.d, views.epilogue, options);
-}
-
-Problem problem_of(const LinearPass& pass, const Gpu* gpu) {
-  PlanBuilder unused(gpu, {});
-  return gemm_of(unused, pass).problem;
+  run.plans = run.assembly && !workload.packing ? Plans{std::make_shared<const Plan>(plan_of(*run.assembly))}
+                                                : plans_of(workload, target.gpu, run.options, without_memory);
+  for (const auto& plan : run.plans) {
+    run.launches += plan->launches.size();
+    run.workspace_bytes = std::max(run.workspace_bytes, plan->workspace_bytes);
+  }
+  run.kernel = target.gpu == nullptr ? "cpu" : fmt::format("{} launch{}", run.launches, run.launches == 1 ? "" : "es");
+  if (run.assembly) run.kernel = run.plans[0]->main_kernel.empty() ? "none" : run.plans[0]->main_kernel;
+  return run;
 }
 
 }  // namespace
 
-std::string Run::kernel() const {
-  if (!assembly)
-    return plans[0]->gpu == nullptr ? "cpu" : fmt::format("{} launch{}", launches(), launches() == 1 ? "" : "es");
-  return plans[0]->main_kernel.empty() ? "none" : plans[0]->main_kernel;
-}
-
-std::size_t Run::launches() const {
-  std::size_t count = 0;
-  for (const auto& plan : plans) count += plan->launches.size();
-  return count;
-}
-
-std::size_t Run::workspace_bytes() const {
-  std::size_t bytes = 0;
-  for (const auto& plan : plans) bytes = std::max(bytes, plan->workspace_bytes);
-  return bytes;
-}
-
-const GemmLaunch* Run::gemm_launch() const { return assembly && assembly->gemm ? &*assembly->gemm : nullptr; }
-
-Schedule Run::schedule() const { return assembly && assembly->choice ? assembly->choice->schedule : Schedule{}; }
-
-bool Run::is_tuned() const { return assembly && assembly->preferences != preferences_of(options); }
-
-std::string Run::label() const {
-  if (!assembly || !assembly->choice) return kernel();
-  const Schedule chosen = schedule();
-  return fmt::format("{} {}/{} {}/{}", kernel(), name_of(chosen.split), chosen.slices, name_of(chosen.raster),
-                     chosen.raster_group);
-}
-
 Target Target::for_running(const Flags& flags, bool narrows, bool may_simulate) {
   const std::optional<Device> asked = parse_device(flags);
   const int arch = parse_arch(flags);
-  const bool needs_kernels = narrows || arch != 0;
-  const Device fallback = needs_kernels && may_simulate ? Device::sim() : Device::cpu();
+  const Device fallback = (narrows || arch != 0) && may_simulate ? Device::sim() : Device::cpu();
   const Device device = asked ? *asked : (cuda_device_count() > 0 ? Device::cuda() : fallback);
-  if (device == Device::cpu() && needs_kernels) refuse_cpu(asked.has_value());
-  const Gpu* gpu = gpu_for(device, arch, Purpose::run);
+  if (device == Device::cpu()) check_cpu(flags, narrows || arch != 0);
+  const Gpu* const gpu = gpu_for(device, arch, Purpose::run);
   // On a GPU, an arch would make plan() describe a typical card instead of the one that runs.
-  Target target(device, device == Device::sim() ? arch : 0, gpu);
+  Target target{device, device == Device::sim() ? arch : 0, gpu, std::make_unique<Machine>(device)};
   if (gpu == nullptr) {
-    target.description_ = fmt::format("Device: cpu{}. Times are host times.",
-                                      asked ? "" : " (no GPU was found, so this falls back to the CPU)");
+    target.description = fmt::format("Device: cpu{}. Times are host times.",
+                                     asked ? "" : " (no GPU was found, so this falls back to the CPU)");
   } else if (device == Device::sim()) {
-    target.description_ =
+    target.description =
         fmt::format("Device: sim (sm_{}, {} SMs{}). Times are host times of the simulator, not a GPU's.", gpu->arch,
                     gpu->sms, asked ? "" : "; no GPU was found, so this falls back to the simulator");
   } else {
-    target.description_ =
+    target.description =
         fmt::format("Device: {} ({}, sm_{}, {} SMs)", device_name(device), gpu->name, gpu->arch, gpu->sms);
+    // A trace shows no kernels but the call's.
+    target.machine = make_gpu_machine(device.index, flags.word("--mode") == "trace");
   }
-  say_line(target.description_);
+  say_line(target.description);
   return target;
 }
 
 Target Target::for_planning(const Flags& flags, bool narrows) {
-  const std::optional<Device> asked = parse_device(flags);
+  const Device device = parse_device(flags).value_or(Device::cuda());
   int arch = parse_arch(flags);
-  const Device device = asked.value_or(Device::cuda());
-  if (device == Device::cpu() && (narrows || arch != 0)) refuse_cpu(true);
+  if (device == Device::cpu()) check_cpu(flags, narrows || arch != 0);
   if (device == Device::cuda() && arch == 0 && cuda_device_count() == 0) {
     complain("no GPU was found, so this is for a typical sm_90; --arch chooses another");
     arch = 90;
@@ -123,32 +93,21 @@ Target Target::for_planning(const Flags& flags, bool narrows) {
 }
 
 const Gpu& Target::require_gpu(std::string_view command) const {
-  if (gpu_ == nullptr) throw UsageError("{} works on kernels, and the cpu device has none: use cuda or sim", command);
-  return *gpu_;
-}
-
-std::unique_ptr<Machine> Target::make_machine(Filling filling) const {
-  return device_.kind == Device::Kind::cuda ? make_gpu_machine(device_.index, filling) : make_host_machine(device_);
-}
-
-Problem Target::problem(const Workload& workload) const {
-  const CallName name(call_name(workload));
-  if (workload.packing) return problem_of(linear_call(unbound_views(workload, device_), {}).op, gpu_);
-  return planned_call(workload, device_, {.allow_tf32 = workload.tf32, .fast_accum = workload.fp8.fast_accum}).op;
+  refuse_if(gpu == nullptr, "{} works on kernels, and the cpu device has none: use cuda or sim", command);
+  return *gpu;
 }
 
 void Target::check(const Workload& workload) const {
-  if (workload.operation == &kQuantize && gpu_ != nullptr && gpu_->arch < 89) {
-    throw UsageError("the GPU is sm_{}, but --operation=quantize needs sm_89 or later", gpu_->arch);
+  if (workload.operation == &kQuantize && gpu != nullptr && gpu->arch < 89) {
+    throw UsageError("the GPU is sm_{}, but --operation=quantize needs sm_89 or later", gpu->arch);
   }
-  workload.is_gemm() ? static_cast<void>(problem(workload)) : static_cast<void>(plan_run(workload, {}));
+  workload.is_gemm() ? static_cast<void>(problem_of(workload, gpu)) : static_cast<void>(plan_run(*this, workload, {}));
 }
 
 std::vector<Candidate> Target::matching(const Workload& workload, const Choice& choice) const {
-  const Gpu& gpu = require_gpu("--kernels");
-  const Problem normalised = problem(workload);
+  const Problem problem = problem_of(workload, &require_gpu("--kernels"));
   Preferences preferences = preferences_of(choice.options);
-  if (choice.kernels.empty()) return candidates(normalised, gpu, preferences);
+  if (choice.kernels.empty()) return candidates(problem, *gpu, preferences);
 
   std::vector<Candidate> found;
   std::vector<std::string> earlier;
@@ -156,65 +115,50 @@ std::vector<Candidate> Target::matching(const Workload& workload, const Choice& 
   for (const std::string& pattern : choice.kernels) {
     preferences.kernel = pattern;
     try {
-      for (const Candidate& candidate : candidates(normalised, gpu, preferences)) {
+      for (const Candidate& candidate : candidates(problem, *gpu, preferences)) {
         if (earlier.empty() || !matches_any(earlier, kernel_name(candidate.kernel))) found.push_back(candidate);
       }
       earlier.push_back(pattern);
     } catch (const Error& error) {
-      if (!is_no_match(error)) throw;
+      if (error.kind() != Error::Kind::no_kernel) throw;
       if (!refusal) refusal = std::current_exception();
     }
   }
   if (found.empty() && refusal) std::rethrow_exception(refusal);
   // One pattern's candidates keep the planner's own order.
-  if (choice.kernels.size() > 1) {
-    std::ranges::stable_sort(found, {}, [](const Candidate& each) { return each.estimate.microseconds; });
-  }
+  if (choice.kernels.size() > 1)
+    std::ranges::stable_sort(found, {}, [](auto& each) { return each.estimate.microseconds; });
   return found;
 }
 
-Run Target::plan_run(const Workload& workload, Options options) const {
-  options.arch = arch_;
-  options.allow_tf32 = workload.tf32;
-  options.fast_accum = workload.fp8.fast_accum;
-  if (!workload.is_gemm()) {
-    const DryRun dry(gpu_);
-    call_on(workload, without_memory, options);
-    return {options, nullptr, dry.plans()};
-  }
-  const CallName name(call_name(workload));
-  if (workload.packing) {
-    const ValidCall<LinearPass> call = linear_call(unbound_views(workload, device_), options);
-    const auto plan = plan_of(call, options);
-    const Assembly assembly = assemble_for(problem_of(call.op, gpu_), gpu_, preferences_of(options));
-    return {options, std::make_shared<const Assembly>(assembly), {plan}};
-  }
-  const auto assembly =
-      std::make_shared<const Assembly>(assembly_of(planned_call(workload, device_, options), options));
-  return {options, assembly, {std::make_shared<const Plan>(plan_of(*assembly))}};
-}
-
 Run Target::best_run(const Workload& workload, const Choice& choice) const {
-  if (choice.kernels.size() > 1) {
-    const std::vector<Candidate> found = matching(workload, choice);
-    if (!found.empty()) return forced_run(workload, choice, found.front());
-  }
+  const std::vector<Candidate> found =
+      choice.kernels.size() > 1 ? matching(workload, choice) : std::vector<Candidate>();
+  if (!found.empty()) return forced_run(workload, choice, found.front());
   Options options = choice.options;
   if (!choice.kernels.empty()) options.kernel = choice.kernels.front();
-  return plan_run(workload, std::move(options));
+  return plan_run(*this, workload, options);
 }
 
 Run Target::forced_run(const Workload& workload, const Choice& choice, const Candidate& candidate) const {
   Options options = choice.options;
   options.kernel = kernel_name(candidate.kernel);
   options.schedule = candidate.schedule;
-  return plan_run(workload, std::move(options));
+  return plan_run(*this, workload, options);
 }
 
-void Target::add_kernels(Precompiler& precompiler, const Plans& plans) const {
-  if (device_.kind != Device::Kind::cuda) return;
-  precompiler.add(check_kernels_source(gpu_->arch));
-  precompiler.add(plans);
+std::optional<std::string> Target::build(std::span<const Run> runs) const {
+  if (device.kind != Device::Kind::cuda) return std::nullopt;
+  KernelSet kernels;
+  for (const Run& run : runs) {
+    for (const auto& plan : run.plans) kernels.add(*plan);
+  }
+  std::vector<KernelSource> sources = kernels.sources();
+  if (machine) sources.push_back(check_kernels_source(gpu->arch));
+  for (const auto& [registers, faults] : precompile(sources)) {
+    if (registers == 0 && !faults.empty()) return faults.front();
+  }
+  return std::nullopt;
 }
 
 }  // namespace raddle::detail::cli

@@ -1,9 +1,7 @@
 // Finds the fastest of one workload's candidates: a short pass over them all, then longer rounds among the best.
 #pragma once
 
-#include "cli/commands/outcome.hpp"
-#include "cli/commands/target.hpp"
-#include "cli/measure/foreign_kernel.hpp"
+#include "cli/commands/suite_run.hpp"
 
 namespace raddle::detail::cli {
 
@@ -12,33 +10,25 @@ struct Entrant {
   Estimate estimate;
   bool saved = false;  // whether it is the tuning file's entry
   Outcome outcome{};
-  std::optional<double> first_microseconds{};
-  std::optional<double> final_microseconds{};
+  double first_microseconds = NAN;
+  double final_microseconds = NAN;
 };
 
-struct TournamentRules {
-  double window_microseconds = 0;  // of the first pass
-  bool announce = false;           // print each entrant before it first runs
-  ForeignKernel foreign;
-};
+/// Verifies and times the entrants, of which the first is the planner's pick. That, a saved one and the fastest
+/// `finalists` get a final time.
+void run_tournament(const SuiteRun& rules, const SuiteRow& row, std::vector<Entrant>& entrants, std::size_t finalists);
 
-/// Which of the entrants that are right reach the final, and so get a final time.
-enum class Final : unsigned char {
-  fastest,  // with the planner's pick and a saved one
-  all,
-};
-
-/// Verifies and times the entrants. The planner's pick is the first. `name` is the workload's, for messages.
-void run_tournament(Machine& machine, const Workload& workload, const std::string& name, std::vector<Entrant>& entrants,
-                    const TournamentRules& rules, Final final);
-
-struct Victory {
-  std::size_t entrant = 0;
-  double microseconds = 0;  // the mean of its final times
-};
-
-/// The entrant with the least time over tournaments that had the same entrants, in the same order. Nothing if none got
-/// through every final.
-std::optional<Victory> overall_winner(std::span<const std::vector<Entrant>> tournaments);
+/// The place of the entrant with the least mean time over tournaments that had the same entrants, and that time. It is
+/// infinite if none got through every final.
+inline std::pair<std::size_t, double> overall_winner(std::span<const std::vector<Entrant>> tournaments) {
+  std::pair<std::size_t, double> best{0, INFINITY};
+  for (std::size_t place = 0; place < tournaments.front().size(); ++place) {
+    double mean = 0;
+    for (const auto& each : tournaments)
+      mean += each.at(place).final_microseconds / static_cast<double>(tournaments.size());
+    if (mean < best.second) best = {place, mean};
+  }
+  return best;
+}
 
 }  // namespace raddle::detail::cli

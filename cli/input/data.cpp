@@ -8,42 +8,35 @@ Data parse_data(const Flags& flags) {
   Data data{.seed = flags.integer("--seed")};
   if (!flags.has("--dist")) return data;
   const std::string text = flags.word("--dist");
-  const std::vector<std::string_view> items = split(text, ',');
+  const Words items = split(text, ',');
+  flags.require(has_word("uniform gaussian sequential identity", items[0]), "--dist",
+                "must start with uniform, gaussian, sequential or identity");
   std::map<std::string, std::string_view> given;
   for (const std::string_view item : std::span(items).subspan(1)) {
-    const std::vector<std::string_view> pair = split(item == "integer" ? "scale:0" : item, ':');
-    if (pair.size() == 2 && !pair[1].empty() && given.emplace(pair[0], pair[1]).second) continue;
-    throw UsageError("--dist has the item {}, but each must be key:value, with a key of its own", quoted_text(item));
+    const Words pair = split(item == "integer" ? "scale:0" : item, ':');
+    refuse_if(pair.size() != 2 || pair[1].empty() || !given.emplace(pair[0], pair[1]).second,
+              "--dist has the item {}, but each must be key:value, with a key of its own", quoted_text(item));
   }
-  std::vector<std::string_view> known;
+  Words known;
   const auto take = [&](const char* key, double fallback, double least = -kLargestReal, double most = kLargestReal) {
     const auto item = given.extract(lower_case(known.emplace_back(key)));
     const double value = item ? parse_real(fmt::format("--dist's {}", key), item.mapped()) : fallback;
     // Compared as it will be used, since `least` may be an earlier value.
-    const bool fits = std::abs(value) <= kLargestReal && static_cast<float>(value) >= least && value <= most;
-    if (!fits) throw UsageError("--dist's {} is {:g}, but must be from {:g} to {:g}", key, value, least, most);
+    refuse_if(std::abs(value) > kLargestReal || static_cast<float>(value) < least || value > most,
+              "--dist's {} is {:g}, but must be from {:g} to {:g}", key, value, least, most);
     return static_cast<float>(value);
   };
 
-  if (items[0] == "uniform") {
-    const float least = take("min", -4);
-    data.distribution = {Kind::uniform, least, take("max", 4, least) - least};
-  } else if (items[0] == "gaussian") {
-    data.distribution = {Kind::gaussian, take("mean", 0), take("stddev", 4, 0)};
-    data.a_density = take("pnzA", 1, 0, 1);
-    data.b_density = take("pnzB", 1, 0, 1);
-    data.c_density = take("pnzC", 1, 0, 1);
-  } else if (items[0] == "sequential") {
-    data.distribution = {Kind::sequential, take("start", 0), take("delta", 4)};
-  } else if (items[0] == "identity") {
-    data.distribution = {Kind::identity};
-  } else {
-    flags.refuse("--dist", "must start with uniform, gaussian, sequential or identity");
-  }
+  Distribution& from = data.distribution = {Kind::identity};
+  if (items[0] == "uniform") from = {Kind::uniform, take("min", -4)};
+  if (items[0] == "uniform") from.spread = take("max", 4, from.offset) - from.offset;
+  if (items[0] == "gaussian") from = {Kind::gaussian, take("mean", 0), take("stddev", 4, 0)};
+  if (items[0] == "gaussian") data.densities = {take("pnzA", 1, 0, 1), take("pnzB", 1, 0, 1), take("pnzC", 1, 0, 1)};
+  if (items[0] == "sequential") from = {Kind::sequential, take("start", 0), take("delta", 4)};
   constexpr double kMostFractionalBits = 30;
   const float scale = take("scale", 0, -kMostFractionalBits, kMostFractionalBits);
-  if (scale != std::floor(scale)) throw UsageError("--dist's scale is {}, but must be a whole number", scale);
-  data.distribution.grain = scale < 0 ? 0 : std::exp2(-scale);
+  refuse_if(scale != std::floor(scale), "--dist's scale is {}, but must be a whole number", scale);
+  from.grain = scale < 0 ? 0 : std::exp2(-scale);
   if (given.empty()) return data;
   throw UsageError("--dist has the key {}, but the keys of {} are {}", quoted_text(given.begin()->first), items[0],
                    joined(known, ", "));

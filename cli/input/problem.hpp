@@ -9,6 +9,9 @@ namespace raddle::detail::cli {
 /// Also refuses the flags that it does not take.
 const Operation& parse_operation(const Flags& flags);
 
+/// --dist, which is KIND[,key:value...], and --seed.
+Data parse_data(const Flags& flags);
+
 /// All but the sizes. --dtype counts as --A.
 Workload parse_types(const Flags& flags);
 
@@ -20,21 +23,25 @@ Workload parse_workload(const Flags& flags, const std::vector<Shape>& listed = {
 /// The same, but quicker, since groups are left as a batch.
 Workload parse_as_batch(const Flags& flags, const std::vector<Shape>& listed);
 
-/// --dist, which is KIND[,key:value...], and --seed.
-Data parse_data(const Flags& flags);
-
 /// Without the flags that only fp8 inputs take.
-Flags without_fp8(const Flags& flags);
+inline Flags without_fp8(const Flags& flags) {
+  return flags.with({{"--recipe", ""}, {"--fast_accum", ""}, {"--output_scale", ""}, {"--amax", ""}});
+}
 
-// In any letter case.
-std::optional<Order> to_order(std::string_view text);
-std::optional<WeightFormat> to_format(std::string_view text);
+inline std::optional<Order> to_order(std::string_view text) {
+  if (has_word("row t", lower_case(text))) return Order::row;
+  return has_word("column col n", lower_case(text)) ? std::optional(Order::column) : std::nullopt;
+}
+
+inline auto to_format(std::string_view text) { return parse_name<WeightFormat>(lower_case(trim(text))); }
+inline std::string format_names() { return joined(names<WeightFormat>(), ", "); }
+
 /// The name that we use for a type that has several.
-std::string plain_type_name(std::string_view text);
-
-/// As 128x128x64. A part that is no whole number is -1.
-std::vector<i64> to_sizes(std::string_view text);
-
-std::string format_names();
+inline std::string plain_type_name(std::string_view text) {
+  std::string name = lower_case(trim(text));
+  if (name == "s8" || name == "int8") return "i8";
+  if (name == "s32" || name == "int32") return "i32";
+  return name == "fe4m3" || name == "fe5m2" ? name.substr(1) : name;
+}
 
 }  // namespace raddle::detail::cli

@@ -1,7 +1,8 @@
-#include "cli/input/requests.hpp"
+// From the command line, its files of kernels and its test list to sweeps.
+#include <boost/algorithm/string/trim.hpp>
 
-#include "cli/input/cutlass_kernel.hpp"
-#include "cli/input/testlist.hpp"
+#include "cli/input/sweep.hpp"
+#include "cli/input/table.hpp"
 #include "cli/output/terminal.hpp"
 
 namespace raddle::detail::cli {
@@ -12,76 +13,64 @@ std::vector<std::string> kernel_patterns(const Flags& flags) {
   if (!flags.has("--kernels-file")) return flags.patterns("--kernels");
   std::string text = decoded(read_small_file(flags["--kernels-file"]));
   std::ranges::replace(text, '\n', ',');
-  if (text.find_first_not_of(", \t") == std::string::npos) flags.refuse("--kernels-file", "that holds no pattern");
+  flags.require(text.find_first_not_of(", \t") != std::string::npos, "--kernels-file", "that holds no pattern");
   return Flags{{"--kernels-file", flags["--kernels"] + "," + text}}.patterns("--kernels-file");
 }
 
-Request parse_request(const Flags& given) {
+/// One for each CUTLASS kernel, then one for our own patterns.
+std::vector<Sweep> sweeps_of(const Flags& given) {
   const Operation& operation = parse_operation(given);
   const std::vector<std::string> patterns = kernel_patterns(given);
   const std::vector<std::string> ignored = given.patterns("--ignore-kernels");
-  const auto is_ignored = [&](const std::string& name) { return !ignored.empty() && matches_any(ignored, name); };
+  const auto is_ignored = [&](const std::string& name) { return matches_any(ignored, name, false); };
   const bool all_ignored = std::ranges::all_of(patterns, is_ignored);
   const Flags flags = given.with({{"--kernels", ""}, {"--kernels-file", ""}});
-
-  Request request;
+  std::vector<Sweep> sweeps;
   std::vector<std::string> ours;
-  std::size_t problems = 0;
-  for (const std::string& pattern : patterns) {
-    if (!is_cutlass_name(pattern)) {
-      ours.push_back(pattern);
-      continue;
-    }
-    std::optional<Flags> applied = with_cutlass_kernel(flags, pattern);
-    if (&operation != &kGemm)
-      throw UsageError("--kernels has {}, which is not for {}", quoted_text(pattern), operation.name);
+  for (std::size_t problems = 0; const std::string& pattern : patterns) {
+    const std::string name = boost::trim_copy_if(pattern, boost::is_any_of("*"));
+    if (!name.starts_with("cutlass")) ours.push_back(pattern);
+    if (!name.starts_with("cutlass")) continue;
+    std::optional<Flags> applied = with_cutlass_kernel(flags, name);
+    refuse_if(&operation != &kGemm, "--kernels has {}, which is not for {}", quoted_text(pattern), operation.name);
     if (!applied || (is_ignored(pattern) && !all_ignored)) continue;
     if (all_ignored) applied->set("--ignore-kernels", "*");  // so that the row says why nothing ran
-    problems += request.sweeps.emplace_back(*applied).size();
-    if (problems <= kMaxProblems) continue;
-    throw UsageError("each CUTLASS kernel repeats the sweep, but a sweep may have at most {} problems", kMaxProblems);
+    problems += sweeps.emplace_back(*applied).size;
+    refuse_if(problems > kMaxProblems,
+              "each CUTLASS kernel repeats the sweep, but a sweep may have at most {} problems", kMaxProblems);
   }
-  request.cutlass_sweeps = request.sweeps.size();
-  if (patterns.empty() || !ours.empty()) request.sweeps.emplace_back(flags).select_kernels(ours);
-  for (const Sweep& sweep : request.sweeps) request.size = std::max(request.size, sweep.size());
-  if (!request.sweeps.empty()) return request;
-  throw UsageError("no kernel in --kernels has the types and orders of --A, --B, --C and --D{}",
-                   flags.has("--fast_accum") ? ", and agrees with --fast_accum" : "");
+  if (patterns.empty() || !ours.empty()) sweeps.emplace_back(flags).choice.kernels = ours;
+  if (!ours.empty()) sweeps.back().narrows = true;
+  refuse_if(sweeps.empty(), "no kernel in --kernels has the types and orders of --A, --B, --C and --D{}",
+            flags.has("--fast_accum") ? ", and agrees with --fast_accum" : "");
+  return sweeps;
 }
 
 }  // namespace
 
-std::vector<Request> read_requests(const Flags& flags) {
+std::vector<Sweep> read_sweeps(const Flags& flags) {
   const std::string path = flags["--testlist-file"];
-  if (path.empty()) return {parse_request(flags)};
-  if (flags.has("--kernels") || flags.has("--kernels-file")) {
-    throw UsageError("--testlist-file names its own kernels, so it takes no --kernels or --kernels-file");
-  }
+  if (path.empty()) return sweeps_of(flags);
+  refuse_if(flags.has("--kernels") || flags.has("--kernels-file"),
+            "--testlist-file names its own kernels, so it takes no --kernels or --kernels-file");
   constexpr std::size_t kMaxGroupsInAll = 4'000'000;  // every row's are held in memory
-  std::vector<Request> requests;
+  std::vector<Sweep> all;
   std::size_t problems = 0;
   std::size_t groups = 0;
   const auto add = [&](const Flags& row) {
-    problems += requests.emplace_back(parse_request(row)).size;
-    groups += requests.back().sweeps[0].listed_groups();
-    if (problems > kMaxProblems) throw UsageError("a test list may have at most {} problems", kMaxProblems);
-    if (groups > kMaxGroupsInAll)
-      throw UsageError("a test list's rows may list at most {} groups in all", kMaxGroupsInAll);
-    if (&parse_operation(row) == &parse_operation(requests[0].sweeps[0].flags())) return;
-    throw UsageError("--operation is not the first row's, but a test list may have only one");
+    for (const std::size_t before = problems; Sweep & sweep : sweeps_of(row)) {
+      sweep.first_number = before + 1;
+      problems = std::max(problems, before + sweep.size);
+      groups += all.emplace_back(std::move(sweep)).listed.size();
+    }
+    refuse_if(problems > kMaxProblems, "a test list may have at most {} problems", kMaxProblems);
+    refuse_if(groups > kMaxGroupsInAll, "a test list's rows may list at most {} groups in all", kMaxGroupsInAll);
+    refuse_if(&parse_operation(row) != &parse_operation(all[0].flags),
+              "--operation is not the first row's, but a test list may have only one");
   };
-  try {
-    const std::vector<std::string> ignored = read_testlist(read_small_file(path), flags, add);
-    if (!ignored.empty()) complain(fmt::format("{}: these columns are ignored: {}", path, joined(ignored, ", ")));
-  } catch (const UsageError& error) {
-    throw UsageError("{}: {}", path, error.what());
-  }
-  return requests;
-}
-
-bool narrows(const std::vector<Request>& requests) {
-  return std::ranges::any_of(requests,
-                             [](const Request& each) { return std::ranges::any_of(each.sweeps, &Sweep::narrows); });
+  const auto ignored = parse_file(path, [&](std::string_view bytes) { return read_testlist(bytes, flags, add); });
+  if (!ignored.empty()) complain("{}: these columns are ignored: {}", path, joined(ignored, ", "));
+  return all;
 }
 
 }  // namespace raddle::detail::cli

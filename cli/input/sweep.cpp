@@ -4,18 +4,16 @@ namespace raddle::detail::cli {
 namespace {
 
 /// cutlass_profiler's words and letters count too.
-Raster parse_raster(const Flags& flags) {
-  const std::string word = flags.word("--raster_order");
-  if (word == "heuristic" || word == "h") return Raster::automatic;
-  if (word == "m") return Raster::along_m;
-  return word == "n" ? Raster::along_n : flags.named("--raster_order", Raster::automatic);
-}
-
 Schedule parse_schedule(const Flags& flags) {
+  const std::string order = flags.word("--raster_order");
   Schedule schedule{flags.named("--split_k_mode", Split::automatic),
-                    static_cast<int>(flags.integer("--split_k_slices")), parse_raster(flags),
+                    static_cast<int>(flags.integer("--split_k_slices")),
+                    order == "m"   ? Raster::along_m
+                    : order == "n" ? Raster::along_n
+                                   : Raster::automatic,
                     static_cast<int>(flags.integer("--swizzle_size"))};
-  // cutlass_profiler's way to say "no split".
+  if (!has_word("m n h heuristic", order)) schedule.raster = flags.named("--raster_order", Raster::automatic);
+  // That is its way to say "no split".
   const bool counts_slices = schedule.split == Split::serial || schedule.split == Split::parallel;
   if (counts_slices && schedule.slices == 1) schedule.split = Split::none;
   return schedule;
@@ -41,52 +39,58 @@ Choice parse_choice(const Flags& flags) {
                  .schedule = parse_schedule(flags)},
                 flags.patterns("--kernels"),
                 flags.patterns("--ignore-kernels")};
-  for (const auto& [flag, text] : flags.given()) {
+  for (const auto& [flag, text] : flags.given) {
     if (flag->role == kFilter) choice.filters.push_back(parse_filter(flags, *flag));
   }
   return choice;
 }
 
-Sweep::Sweep(Flags flags) : flags_(std::move(flags)) {
-  parse_operation(flags_);
-  listed_ = parse_listed_groups(flags_);
+Sweep::Sweep(Flags given) : flags(std::move(given)) {
+  parse_operation(flags);
+  listed = parse_listed_groups(flags);
   std::vector<std::string> lists;
-  for (const auto& [flag, text] : flags_.given()) {
+  for (const auto& [flag, text] : flags.given) {
     if (flag->role != kWords && flag->role != kNumbers) continue;
-    Axis& axis = axes_.emplace_back(Axis{flag, {}, {}});
-    if (flag->role == kNumbers) {
-      axis.numbers = parse_extents(flag->name, text);
-      for (const i64 number : axis.numbers) axis.values.push_back(std::to_string(number));
-    } else {
-      for (const std::string_view item : split(text, ',')) axis.values.emplace_back(item);
-    }
-    if (std::ranges::count(axis.values, "") > 0) flags_.refuse(*flag, "no item of a list may be empty");
+    Axis& axis = axes.emplace_back(Axis{flag});
+    if (flag->role == kNumbers) axis.numbers = parse_extents(flag->name, text);
+    for (const i64 number : axis.numbers) axis.values.push_back(std::to_string(number));
+    for (const std::string_view item : flag->role == kWords ? split(text, ',') : Words())
+      axis.values.emplace_back(item);
+    flags.require(std::ranges::count(axis.values, "") == 0, *flag, "no item of a list may be empty");
     if (axis.values.size() > 1) lists.push_back(fmt::format("{} has {} values", flag->name, axis.values.size()));
-    size_ *= axis.values.size();
-    if (size_ <= kMaxProblems) continue;
-    throw UsageError("{}, but a sweep may have at most {} problems", joined(lists, " and "), kMaxProblems);
+    size *= axis.values.size();
+    refuse_if(size > kMaxProblems, "{}, but a sweep may have at most {} problems", joined(lists, " and "),
+              kMaxProblems);
   }
-  choice_ = parse_choice(flags_at(0));
-  if (!listed_.empty()) check_size((*this)[0]);
+  choice = parse_choice(flags_at(0));
+  if (!listed.empty()) check_size((*this)[0]);
   for (const bool greatest : {false, true}) {
     for (const std::size_t index : corners(greatest)) {
       const Flags corner = flags_at(index);
-      parse_as_batch(corner, listed_);
-      schedules_ |= parse_schedule(corner) != Schedule{};
+      parse_as_batch(corner, listed);
+      narrows |= parse_schedule(corner) != Schedule{} || choice.selects_kernels();
     }
   }
 }
 
-Choice Sweep::choice(std::size_t index) const {
-  Choice choice = choice_;
-  choice.options.schedule = parse_schedule(flags_at(index));
-  return choice;
+Flags Sweep::flags_at(std::size_t index) const {
+  Flags single = flags;
+  for (const Axis& axis : axes) {
+    single.set(*axis.flag, axis.values[index % axis.values.size()]);
+    index /= axis.values.size();
+  }
+  return single;
+}
+
+Choice Sweep::choice_at(std::size_t index) const {
+  Choice own = choice;
+  own.options.schedule = parse_schedule(flags_at(index));
+  return own;
 }
 
 std::vector<std::size_t> Sweep::corners(bool greatest) const {
   std::vector<std::size_t> indices{0};
-  std::size_t stride = 1;
-  for (const auto& [flag, values, numbers] : axes_) {
+  for (std::size_t stride = 1; const auto& [flag, values, numbers] : axes) {
     const auto extreme = greatest ? std::ranges::max_element(numbers) : std::ranges::min_element(numbers);
     const auto first = static_cast<std::size_t>(extreme - numbers.begin());
     const std::vector<std::size_t> faster = std::exchange(indices, {});
@@ -96,15 +100,6 @@ std::vector<std::size_t> Sweep::corners(bool greatest) const {
     stride *= values.size();
   }
   return indices;
-}
-
-Flags Sweep::flags_at(std::size_t index) const {
-  Flags flags = flags_;
-  for (const Axis& axis : axes_) {
-    flags.set(*axis.flag, axis.values[index % axis.values.size()]);
-    index /= axis.values.size();
-  }
-  return flags;
 }
 
 }  // namespace raddle::detail::cli

@@ -1,4 +1,4 @@
-// What narrows the planner's choice, and the problems that flags with lists stand for.
+// What a command is asked to run: the problems that flags with lists stand for, and what narrows the planner's choice.
 #pragma once
 
 #include <set>
@@ -29,40 +29,57 @@ Choice parse_choice(const Flags& flags);
 
 /// Every combination of the flags' values, the earliest flag changing fastest. Groups whose sizes are written out count
 /// as one value.
-class Sweep {
- public:
+struct Sweep {
+  struct Axis {
+    const Flag* flag;
+    std::vector<std::string> values{};
+    std::vector<i64> numbers{};  // the same, if they are numbers
+  };
+
   /// Throws UsageError for any value, so that none stops the sweep halfway.
-  explicit Sweep(Flags flags);
+  explicit Sweep(Flags given);
 
-  [[nodiscard]] const Flags& flags() const { return flags_; }
-  [[nodiscard]] std::size_t size() const { return size_; }
-  /// How many groups have their sizes written out.
-  [[nodiscard]] std::size_t listed_groups() const { return listed_.size(); }
-  [[nodiscard]] Workload operator[](std::size_t index) const { return parse_workload(flags_at(index), listed_); }
-  [[nodiscard]] Choice choice(std::size_t index) const;
-  /// Whether any of the choices narrows.
-  [[nodiscard]] bool narrows() const { return schedules_ || choice_.selects_kernels(); }
-
+  [[nodiscard]] Flags flags_at(std::size_t index) const;
+  [[nodiscard]] Workload operator[](std::size_t index) const { return parse_workload(flags_at(index), listed); }
+  [[nodiscard]] Choice choice_at(std::size_t index) const;
   /// The indices of each combination of the lists of words, with every number at its least or at its greatest.
   [[nodiscard]] std::vector<std::size_t> corners(bool greatest) const;
 
-  void select_kernels(std::vector<std::string> patterns) { choice_.kernels = std::move(patterns); }
-
- private:
-  struct Axis {
-    const Flag* flag;
-    std::vector<std::string> values;
-    std::vector<i64> numbers;  // the same, if they are numbers
-  };
-
-  [[nodiscard]] Flags flags_at(std::size_t index) const;
-
-  Flags flags_;
-  std::vector<Axis> axes_;
-  std::vector<Shape> listed_;
-  Choice choice_;
-  std::size_t size_ = 1;
-  bool schedules_ = false;  // whether any problem has a forced schedule
+  Flags flags;
+  std::vector<Axis> axes;
+  std::vector<Shape> listed;  // the groups whose sizes are written out
+  Choice choice;              // of the first problem
+  std::size_t size = 1;
+  bool narrows = false;          // whether any problem's choice does
+  std::size_t first_number = 1;  // of its problems. Each CUTLASS kernel has its own types, and so repeats a sweep.
 };
+
+/// Those of the command line, or of each row of its test list. All have one operation. Throws UsageError.
+std::vector<Sweep> read_sweeps(const Flags& flags);
+
+/// Calls `visit` with a sweep and an index in it, in the order of the problems' numbers.
+void for_each_problem(const std::vector<Sweep>& sweeps, const auto& visit) {
+  std::multimap<std::size_t, const Sweep*> next;
+  for (const Sweep& sweep : sweeps) next.emplace(sweep.first_number, &sweep);
+  for (const auto& [number, sweep] : next) {
+    visit(*sweep, number - sweep->first_number);
+    if (number + 1 < sweep->first_number + sweep->size) next.emplace(number + 1, sweep);
+  }
+}
+
+inline constexpr std::size_t kMaxTestlistRows = 100'000;
+
+/// Reads a --testlist-file, whose first column holds kernels and whose others are named after flags. Calls `use` with
+/// each row's flags: its cells, and where it has none, those `given`. Returns the names of the columns that are no
+/// flag. Any UsageError, `use`'s too, starts with a line and a column.
+std::vector<std::string> read_testlist(std::string_view bytes, const Flags& given,
+                                       const std::function<void(const Flags&)>& use);
+
+/// Stands in a pattern for the stages that a CUTLASS kernel's name leaves automatic.
+inline constexpr std::string_view kAnyStages = "_s*_";
+
+/// The flags with a CUTLASS 3 sm90 GEMM's types, orders, accumulation and split, and a pattern for our equivalent of
+/// it. Absent if they ask for other types. Throws UsageError if it is no whole name, or has no equivalent.
+std::optional<Flags> with_cutlass_kernel(Flags flags, std::string_view name);
 
 }  // namespace raddle::detail::cli

@@ -1,78 +1,60 @@
-#include <algorithm>
-#include <optional>
-
-#include "cli/check/source.hpp"
 #include "cli/measure/machine.hpp"
-#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 namespace {
 
-struct CheckKernels {
-  CheckKernels(const cuda::CompiledKernel& compiled, int device)
-      : fill("check_fill", compiled, device, cuda::primary_context(device)),
-        multiply("check_multiply", compiled, device, cuda::primary_context(device)),
-        finish("check_finish", compiled, device, cuda::primary_context(device)),
-        compare("check_compare", compiled, device, cuda::primary_context(device)) {}
-
-  cuda::Kernel fill;
-  cuda::Kernel multiply;
-  cuda::Kernel finish;
-  cuda::Kernel compare;
-};
+constexpr i64 kMostBlocks = 1024;  // the kernels loop over the rest
 
 class GpuMachine final : public Machine {
  public:
-  GpuMachine(int index, Filling filling)
-      : index_(index),
-        filling_(filling),
-        gpu_(cuda::gpu(index)),
-        context_(index),
-        stream_(index),
-        tally_(sizeof(Tally), index) {}
-
-  [[nodiscard]] Device device() const override { return Device::cuda(index_); }
-  [[nodiscard]] void* stream() const override { return stream_.get(); }
-  [[nodiscard]] std::size_t cache_bytes() const override { return static_cast<std::size_t>(gpu_.l2_bytes); }
+  GpuMachine(int index, bool fills_by_copies)
+      : Machine(Device::cuda(index)), fills_by_copies_(fills_by_copies), context_(index), stream_(index) {
+    stream = stream_.get();
+    cache_bytes = static_cast<std::size_t>(cuda::gpu(index).l2_bytes);
+  }
 
   Memory allocate(std::size_t bytes) override {
-    const auto buffer = std::make_shared<cuda::DeviceBuffer>(bytes, index_);
+    const auto buffer = std::make_shared<cuda::DeviceBuffer>(bytes + 1, device.index);
     return {buffer, buffer->data()};
   }
 
-  void poison(void* data, std::size_t bytes) override { set_bytes(data, 0xff, bytes); }
-
-  void read(void* target, const void* source, std::size_t bytes) override {
-    wait();
-    RADDLE_CUDA(cuMemcpyDtoH, target, cuda::device_address(source), bytes);
+  void poison(void* data, std::size_t bytes) override {
+    if (bytes != 0) RADDLE_CUDA(cuMemsetD8Async, cuda::device_address(data), 0xff, bytes, stream_.get());
   }
 
-  void write(void* target, const void* source, std::size_t bytes) override {
+  void copy(void* target, const void* source, std::size_t bytes) override {
+    if (bytes == 0) return;
+    RADDLE_CUDA(cuMemcpyAsync, cuda::device_address(target), cuda::device_address(source), bytes, stream_.get());
     wait();
-    RADDLE_CUDA(cuMemcpyHtoD, cuda::device_address(target), source, bytes);
-    RADDLE_CUDA(cuStreamSynchronize, nullptr);  // the copy may still be on its way, and our stream would not wait
   }
 
   void wait() override { stream_.synchronize(); }
 
   void fill(const FillJob& job) override {
-    if (filling_ == Filling::from_host) return fill_from_host(*this, job);
-    launch_elementwise(kernels().fill, job.target.count, &job);
+    if (!fills_by_copies_) return launch("check_fill", blocks_for(job.count), &job);
+    const auto bytes = static_cast<std::size_t>(job.count * size_of(job.type));
+    const Memory values = Machine::allocate(bytes);
+    FillJob on_host = job;
+    on_host.data = values.get();
+    Machine::fill(on_host);
+    copy(job.data, values.get(), bytes);
   }
 
-  void compute_reference(const ReferenceJob& job) override {
-    const i64 tiles = job.batch * ceil_div<i64>(job.m, kReferenceTile) * ceil_div<i64>(job.n, kReferenceTile);
-    launch(kernels().multiply, tiles, &job);
-    launch_elementwise(kernels().finish, job.batch * job.m * job.n, &job);
+  void multiply(const GemmJob& job) override { launch("check_multiply", blocks_for(job.elements()), &job); }
+
+  Tally compare(GemmJob job) override {
+    std::vector<Tally> tallies(static_cast<std::size_t>(blocks_for(job.elements())));
+    job.tallies = reinterpret_cast<Tally*>(scratch_.data());
+    launch("check_compare", std::ssize(tallies), &job);
+    copy(tallies.data(), job.tallies, tallies.size() * sizeof(Tally));
+    Tally total{};
+    for (const Tally& tally : tallies) total.add(tally);
+    return total;
   }
 
-  Tally compare(CompareJob job) override {
-    job.total = reinterpret_cast<Tally*>(tally_.data());
-    set_bytes(job.total, 0, sizeof(Tally));
-    launch_elementwise(kernels().compare, job.result.count, &job);
-    Tally tally;
-    read(&tally, job.total, sizeof tally);
-    return tally;
+  void run_foreign_kernel() override {
+    const void* const counter = scratch_.data();
+    launch("foreign", 1, &counter, 1);
   }
 
   Work record(Work work) override {
@@ -80,7 +62,7 @@ class GpuMachine final : public Machine {
   }
 
   std::vector<double> time(const std::vector<Work>& windows) override {
-    while (events_.size() <= windows.size()) events_.emplace_back(index_);
+    while (events_.size() <= windows.size()) events_.emplace_back(device.index);
     // Nothing waits until all is queued, so the GPU never idles between two events.
     events_[0].record(stream_);
     for (std::size_t index = 0; index < windows.size(); ++index) {
@@ -96,41 +78,30 @@ class GpuMachine final : public Machine {
   }
 
  private:
-  /// Loaded late, so that they can be compiled alongside the kernels that they check.
-  const CheckKernels& kernels() {
-    if (!kernels_) kernels_.emplace(cuda::compile(check_kernels_source(gpu_.arch)), index_);
-    return *kernels_;
+  static i64 blocks_for(i64 elements) { return std::min(ceil_div<i64>(elements, kCheckThreads), kMostBlocks); }
+
+  /// Kernels are loaded late, so that they can be compiled alongside those that they check.
+  void launch(const std::string& name, i64 blocks, const void* job, int threads = kCheckThreads) {
+    if (!kernels_.contains(name)) {
+      const cuda::CompiledKernel compiled = cuda::compile(check_kernels_source(cuda::gpu(device.index).arch));
+      kernels_.try_emplace(name, name, compiled, device.index, cuda::primary_context(device.index));
+    }
+    if (blocks > 0)
+      kernels_.at(name).launch({.blocks = static_cast<int>(blocks), .threads = threads}, stream_.get(), job);
   }
 
-  void set_bytes(void* data, unsigned char value, std::size_t bytes) {
-    if (bytes != 0) RADDLE_CUDA(cuMemsetD8Async, cuda::device_address(data), value, bytes, stream_.get());
-  }
-
-  void launch(const cuda::Kernel& kernel, i64 blocks, const void* job) {
-    constexpr i64 kMaxBlocks = 1 << 15;  // the kernels loop over the rest
-    if (blocks == 0) return;
-    kernel.launch({.blocks = static_cast<int>(std::min(blocks, kMaxBlocks)), .threads = kCheckThreads}, stream_.get(),
-                  job);
-  }
-
-  void launch_elementwise(const cuda::Kernel& kernel, i64 elements, const void* job) {
-    launch(kernel, ceil_div<i64>(elements, kCheckThreads), job);
-  }
-
-  int index_;
-  Filling filling_;
-  const Gpu& gpu_;
+  bool fills_by_copies_;
   cuda::ContextScope context_;  // for the direct driver calls here, and for cuBLASLt
   cuda::Stream stream_;
-  cuda::DeviceBuffer tally_;
-  std::optional<CheckKernels> kernels_;
+  cuda::DeviceBuffer scratch_{kMostBlocks * sizeof(Tally), device.index};
+  std::map<std::string, cuda::Kernel> kernels_;
   std::vector<cuda::Event> events_;
 };
 
 }  // namespace
 
-std::unique_ptr<Machine> make_gpu_machine(int index, Filling filling) {
-  return std::make_unique<GpuMachine>(index, filling);
+std::unique_ptr<Machine> make_gpu_machine(int index, bool fills_by_copies) {
+  return std::make_unique<GpuMachine>(index, fills_by_copies);
 }
 
 }  // namespace raddle::detail::cli

@@ -3,249 +3,109 @@
 #include "cli/measure/random_weight.hpp"
 
 namespace raddle::detail::cli {
-namespace {
 
-/// alpha or beta, in the epilogue's type.
-double as_applied(const Workload& workload, double scalar) {
-  return workload.d.type == DType::f64 ? scalar : static_cast<float>(scalar);
+int sets_to_rotate(std::size_t set_bytes, std::size_t cache_bytes) {
+  // Well past the cache's size, since it need not evict the oldest line first. Each set costs a node in every graph.
+  constexpr std::size_t kCachesToFill = 5;
+  constexpr std::size_t kMaxSets = 512;
+  const std::size_t sets = ceil_div(kCachesToFill * cache_bytes, std::max<std::size_t>(set_bytes, 1));
+  return static_cast<int>(std::clamp<std::size_t>(sets, 1, kMaxSets));
 }
 
-/// An extent of 1 gets a stride of 0, which broadcasts the bias.
-Strided strided(const std::optional<ConstView>& view, void* data) {
-  if (!view) return {};
-  const auto stride = [&](int from_end) -> i64 {
-    if (from_end > view->rank) return 0;
-    const auto axis = static_cast<std::size_t>(view->rank - from_end);
-    return view->shape[axis] == 1 ? 0 : view->strides[axis];
-  };
-  return {data, view->dtype, stride(2), stride(1), stride(3)};
-}
+Operands::Operands(Machine& host, Workload work, std::size_t workspace_bytes, bool with_reference)
+    : machine(host), workload(std::move(work)) {
+  constexpr std::size_t kAlignment = 1024;
+  plans_of(workload, nullptr, {}, [&](const SketchedArray& asked) {
+    Array& array = arrays.emplace_back(Array{asked, element_count(asked.view), set_bytes});
+    for (std::size_t axis = 0; array.count > 0 && axis < static_cast<std::size_t>(asked.view.rank); ++axis) {
+      array.count = std::max(array.count, asked.view.shape[axis] * asked.view.strides[axis]);
+    }
+    if (asked.packing) array.view.dtype = DType::i8;
+    if (asked.packing) array.count = static_cast<i64>(packed_bytes(*asked.packing));
+    set_bytes += round_up(array.bytes(), kAlignment);
+    return asked.view;
+  });
+  // Only the reference and the baseline read a packed weight's expansion, so it pushes nothing out of the cache.
+  sets.count = sets_to_rotate(set_bytes - (expands() ? arrays[Views::kB].bytes() : 0), machine.cache_bytes);
+  const std::size_t all_sets = static_cast<std::size_t>(sets.count) * set_bytes;
+  const std::size_t room = round_up(workspace_bytes, kAlignment);
+  const i64 sums = with_reference && workload.is_gemm() ? arrays[Views::kD].count : 0;
+  // It is one allocation, so that a problem that does not fit fails at once and says what it needs.
+  memory_ = machine.allocate(all_sets + room + static_cast<std::size_t>(sums) * sizeof(double));
+  workspace_ = {memory_.get() + all_sets, workspace_bytes};
 
-/// One group's matrix within the whole operand. An absent operand stays absent.
-Strided part_of(const Strided& whole, const Place& place, std::size_t element_bytes) {
-  if (whole.data == nullptr) return {};
-  return {static_cast<std::byte*>(whole.data) + static_cast<std::size_t>(place.offset) * element_bytes, whole.type,
-          place.row_stride, place.column_stride};
-}
-
-Strided part_of(const Strided& whole, const Place& place) {
-  return part_of(whole, place, static_cast<std::size_t>(size_of(whole.type)));
-}
-
-/// One group's scales, from this row and this block of K onwards.
-Factors part_of(const Factors& whole, i64 group, i64 row, i64 block) {
-  const Strided& grid = whole.grid;
-  return {part_of(grid, {grid.offset(group, row, block), grid.row_stride, grid.column_stride}), whole.rows};
-}
-
-}  // namespace
-
-Operands::Operands(Machine& machine, const Workload& workload, std::size_t workspace_bytes, bool with_reference)
-    : Sets(machine, workspace_bytes),
-      workload_(workload),
-      unbound_(unbound_views(workload, machine.device())),
-      a_(copies_of(unbound_.a)),
-      b_(copies_of(unbound_.b)),
-      c_(copies_of(unbound_.epilogue.c)),
-      bias_(copies_of(unbound_.epilogue.bias)),
-      d_(copies_of(unbound_.d)),
-      table_(copies_of(unbound_.table)),
-      amax_(copies_of(packed({DType::f32}, {}, workload.fp8.amax ? 1 : 0, 1, machine.device()))) {
-  if (const std::optional<Scales>& scales = unbound_.epilogue.scales) {
-    a_scales_ = copies_of(scales->a);
-    b_scales_ = copies_of(scales->b);
+  for (u64 number = 0; const Array& array : arrays)
+    fill(array, static_cast<u64>(workload.data.seed) + (number++ << 32));
+  for (std::size_t done = set_bytes; done < all_sets; done *= 2) {
+    machine.copy(memory_.get() + done, memory_.get(), std::min(done, all_sets - done));
   }
-  if (unbound_.weight) {
-    const auto bytes = static_cast<i64>(packed_bytes(unbound_.weight->layout));
-    weight_ = copies_of(packed({DType::i8}, {}, 1, bytes, machine.device()));
-    if (!with_reference) b_ = {};
+  for (int set = 0; workload.grouped() && set < sets.count; ++set) {
+    const std::vector<i64> table = table_contents(workload, views(set));
+    machine.copy(views(set).table->data, table.data(), table.size() * sizeof(i64));
   }
-  const std::size_t expected_bytes =
-      with_reference ? static_cast<std::size_t>(d_.count) * (sizeof(double) + sizeof(u8)) : 0;
-  std::byte* const rest = allocate({&a_, &b_, &weight_, &c_, &bias_, &d_, &table_, &a_scales_, &b_scales_, &amax_},
-                                   expected_bytes, unbound_.weight ? ld_bytes(b_) : 0);
-  fill_inputs();
   if (!with_reference) return;
-
-  expected_ = reinterpret_cast<double*>(rest);
-  if (d_.type != DType::i32) overflows_ = reinterpret_cast<u8*>(expected_ + d_.count);
-  if (d_.count != 0) compute_expected();
+  check_ = workload.is_gemm() ? gemm_reference(*this, reinterpret_cast<double*>(workspace_.data() + room))
+                              : host_reference(*this);
 }
 
-void Operands::fill_inputs() {
-  constexpr u64 kRandomInputs = 6;
-  const Data& data = workload_.data;
-  u64 seed = static_cast<u64>(data.seed) * kRandomInputs;
-  const auto fill = [&](const Copies& operand, const std::optional<ConstView>& view, float density, bool tf32) {
-    const auto [line, lines] = memory_extents(view);
-    machine().fill({operand, ++seed, tf32, data.distribution, density, line, lines});
-  };
-  fill(a_, unbound_.a, data.a_density, workload_.tf32);
-  if (unbound_.weight) {
-    fill_weight(machine(), unbound_.weight->layout, ++seed, weight_, b_);
-  } else {
-    fill(b_, unbound_.b, data.b_density, workload_.tf32);
+void Operands::fill(const Array& array, u64 seed) const {
+  const View target = view(array, 0);
+  if (array.packing) {
+    return fill_weight(machine, *array.packing, seed, target.data, expands() ? views(0).b : View());
   }
-  fill(c_, unbound_.epilogue.c, data.c_density, false);
-  fill(bias_, unbound_.epilogue.bias, 1, false);
-  for (const Copies& scales : {a_scales_, b_scales_}) machine().fill({scales, ++seed, false, kScaleValues});
-  for (int set = 0; workload_.grouped() && set < all_sets().count; ++set) {
-    const std::vector<i64> table = table_contents(workload_, views(set));
-    machine().write(address_of(table_, set), table.data(), table.size() * sizeof(i64));
+  if (array.choices > 0) {
+    std::vector<i64> indices(static_cast<std::size_t>(array.count));
+    for (i64 place = 0; i64 & index : indices) index = place++ % array.choices;
+    return machine.copy(target.data, indices.data(), array.bytes());
   }
+  // A GEMM's table and a packed weight's expansion are written with what they belong to.
+  const auto place = static_cast<std::size_t>(&array - arrays.data());
+  if (array.is_output() || array.content == Content::indices || (place == Views::kB && expands())) return;
+  const Data& data = workload.data;
+  FillJob job{target.data,
+              target.dtype,
+              array.count,
+              seed,
+              workload.tf32 && place <= Views::kB,
+              array.content == Content::scales ? kScaleValues : data.distribution};
+  if (place <= Views::kB || (place == Views::kC && workload.c)) job.density = data.densities[std::min(place, 2UL)];
+  if (const auto last = static_cast<std::size_t>(target.rank - 1); target.rank >= 2) {
+    job.line = target.shape[target.strides[last] == 1 ? last : last - 1];
+    job.lines = target.shape[target.strides[last] == 1 ? last - 1 : last];
+  }
+  // A token's length is about 1, which keeps a layer's sums within the range of f16.
+  if (workload.is_layer() && array.content == Content::tokens)
+    job.from.spread /= std::sqrt(static_cast<float>(job.line));
+  machine.fill(job);
 }
 
-void Operands::compute_expected() const {
-  ReferenceJob whole{strided(unbound_.a, a_.data),
-                     strided(unbound_.b, b_.data),
-                     strided(unbound_.epilogue.c, c_.data),
-                     strided(unbound_.epilogue.bias, bias_.data),
-                     strided(unbound_.d, expected_),
-                     workload_.m,
-                     workload_.n,
-                     workload_.k,
-                     workload_.batch,
-                     alpha(),
-                     as_applied(workload_, workload_.beta),
-                     workload_.activation};
-  if (const std::optional<Scales>& scales = unbound_.epilogue.scales) {
-    whole.a_scales = {strided(scales->a, a_scales_.data)};
-    whole.b_scales = {strided(scales->b.transposed(), b_scales_.data),
-                      scales->recipe == Recipe::block ? kScaleBlock : 1};
-  }
-  if (!workload_.grouped()) return compute_part(whole, 0);
-  i64 group = 0;
-  i64 row = 0;
-  i64 block = 0;
-  for (const Part& part : parts_of(workload_)) {
-    if (part.shape.m != 0 && part.shape.n != 0) {
-      compute_part({part_of(whole.a, part.a), part_of(whole.b, part.b), part_of(whole.c, part.c),
-                    part_of(whole.bias, part.bias), part_of(whole.d, part.d, sizeof(double)), part.shape.m,
-                    part.shape.n, part.shape.k, 1, whole.alpha, whole.beta, whole.activation,
-                    part_of(whole.a_scales, group, row, block), part_of(whole.b_scales, group, 0, block)},
-                   part.d.offset);
-    }
-    ++group;
-    if (workload_.form == Form::rows) row += part.shape.m;
-    if (workload_.form == Form::depth) block += ceil_div<i64>(part.shape.k, kScaleBlock);
-  }
-}
-
-void Operands::compute_part(ReferenceJob job, i64 offset) const {
-  job.overflows = overflows_at(offset);
-  job.product = product_tolerance(workload_, job.k);
-  job.scales_follow = workload_.fp8.recipe == Recipe::row;
-  machine().compute_reference(job);
-}
-
-Views Operands::views(int set) const {
-  Views views = unbound_;
-  views.a.data = address_of(a_, set);
-  views.b.data = address_of(b_, set);
-  views.d.data = address_of(d_, set);
-  if (views.weight) views.weight->data = address_of(weight_, set);
-  if (views.epilogue.c) views.epilogue.c->data = address_of(c_, set);
-  if (views.epilogue.bias) views.epilogue.bias->data = address_of(bias_, set);
-  if (views.epilogue.scales) {
-    views.epilogue.scales->a.data = address_of(a_scales_, set);
-    views.epilogue.scales->b.data = address_of(b_scales_, set);
-  }
-  if (workload_.fp8.amax) views.epilogue.amax = reinterpret_cast<float*>(address_of(amax_, set));
-  if (views.table) views.table->data = address_of(table_, set);
-  return views;
-}
-
-double Operands::alpha() const {
-  return unbound_.weight ? global_scale_of(unbound_.weight->layout) : as_applied(workload_, workload_.alpha);
-}
-
-Launch Operands::launch(Options given) const {
-  return [this, options = with_stream_and_workspace(std::move(given))](int set) {
-    const Views operands = views(set);
-    if (operands.weight) {
-      const CallName name("linear");
-      return run(linear_call(operands, options), options);
-    }
-    if (workload_.form == Form::list) return grouped_gemm(list_of(workload_, operands), options);
-    if (workload_.grouped()) {
-      return grouped_gemm(operands.a, operands.b, operands.d, groups_of(operands), operands.epilogue, options);
-    }
-    raddle::gemm(operands.a, operands.b, operands.d, operands.epilogue, options);
-  };
-}
-
-std::vector<Operands::Stretch> Operands::stretches() const {
-  if (workload_.form == Form::dense || workload_.form == Form::rows) {
-    return {{0, 0, workload_.batch, {workload_.m, workload_.n, workload_.k}}};
-  }
-  std::vector<Stretch> result;
-  for (const Part& part : parts_of(workload_)) {
-    result.push_back({part.d.offset, static_cast<i64>(result.size()), 1, part.shape});
-  }
+View Operands::view(const Array& array, int set) const {
+  View result = array.view;
+  result.data = memory_.get() + static_cast<std::size_t>(set) * set_bytes + array.offset;
+  result.device = machine.device;
   return result;
 }
 
-Verdict Operands::verify(const Work& work, SetRange sets, Rounding rounding) const {
-  std::byte* const first = address_of(d_, sets.first);
-  poison(d_, sets);
-  poison(amax_, sets);
-  poison_workspace();
+Placer Operands::placer(int set) const {
+  return [this, set, next = arrays.begin()](const SketchedArray&) mutable { return view(*next++, set); };
+}
+
+Launch Operands::launch(Options options) const {
+  options.stream = machine.stream;
+  options.workspace = workspace_.data();
+  options.workspace_bytes = workspace_.size();
+  return [this, options](int set) { call_on(workload, placer(set), options); };
+}
+
+Verdict Operands::verify(const Work& work, SetRange range, Rounding rounding) const {
+  for (const Array& array : arrays) {
+    for (int set = range.first; array.is_output() && set < range.first + range.count; ++set) {
+      machine.poison(view(array, set).data, array.bytes());
+    }
+  }
+  machine.poison(workspace_.data(), workspace_.size());
   work();
-  u64 wrong = 0;
-  i64 compared = 0;
-  Tally peaks;
-  i64 depth = 0;
-  std::string last;
-  for (const Stretch& stretch : stretches()) {
-    const Copies result{first + stretch.offset * size_of(d_.type), d_.type,
-                        stretch.matrices * stretch.shape.m * stretch.shape.n, d_.ld, sets.count};
-    const Tally tally = machine().compare(
-        {result, expected_ + stretch.offset, tolerance_for(workload_, stretch.shape.k, rounding),
-         workload_.fp8.output_scale, workload_.fp8.amax, overflows_at(stretch.offset), workload_.activation});
-    peaks.peak = std::max(peaks.peak, tally.peak);
-    peaks.least_peak = std::max(peaks.least_peak, tally.least_peak);
-    peaks.overflows |= tally.overflows;
-    depth = std::max(depth, stretch.shape.k);
-    compared += result.count * result.copies;
-    wrong += tally.wrong;
-    if (tally.wrong != 0) last = describe(stretch, result, static_cast<i64>(tally.last));
-  }
-  if (wrong == 0) return workload_.fp8.amax ? verify_amax(sets, peaks, depth) : std::nullopt;
-  return fmt::format("{} of {} elements are wrong; the last, {}", wrong, compared, last);
-}
-
-Verdict Operands::verify_amax(SetRange sets, const Tally& peaks, i64 depth) const {
-  const Tolerance tolerance = amax_tolerance(workload_, depth);
-  const double least = clamped(float_of(peaks.least_peak), tolerance.limit);
-  const double most = clamped(float_of(peaks.peak), tolerance.limit);
-  const auto overflowed = [&](float value) {
-    return is_overflow(peaks.overflows, workload_.activation, 1, DType::f32, bits_of(value));
-  };
-  for (int set = sets.first; set < sets.first + sets.count; ++set) {
-    float amax = 0;
-    machine().read(&amax, address_of(amax_, set), sizeof amax);
-    if (amax >= least - tolerance.at(least) && amax <= most + tolerance.at(most)) continue;
-    if (!std::isfinite(amax) && !std::signbit(amax) && (overflowed(amax) || overflowed(-amax))) continue;
-    return fmt::format("the amax is {:.9g} but should be {:.9g}", amax, float_of(peaks.peak));
-  }
-  return std::nullopt;
-}
-
-std::string Operands::describe(const Stretch& stretch, const Copies& result, i64 offset) const {
-  const Shape& shape = stretch.shape;
-  const i64 index = offset % result.ld;
-  const i64 inner = index % (shape.m * shape.n);
-  const bool by_rows = workload_.d.order == Order::row;
-  const int digits = result.type == DType::f64 ? 17 : 9;
-  u64 bits = 0;
-  double expected = 0;
-  machine().read(&bits, static_cast<std::byte*>(result.data) + offset * size_of(result.type),
-                 static_cast<std::size_t>(size_of(result.type)));
-  machine().read(&expected, expected_ + stretch.offset + index, sizeof expected);
-  return fmt::format("D[{},{},{}], is {:.{}g} but should be {:.{}g}",
-                     stretch.first_matrix + index / (shape.m * shape.n), by_rows ? inner / shape.n : inner % shape.m,
-                     by_rows ? inner % shape.n : inner / shape.m, decode(result.type, bits), digits,
-                     workload_.fp8.output_scale * expected, digits);
+  return check_(range, rounding);
 }
 
 }  // namespace raddle::detail::cli

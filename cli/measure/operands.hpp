@@ -1,61 +1,83 @@
-// A GEMM's memory: several sets of the same random operands, a workspace, and the expected result.
+// A workload's memory: several sets of the same random operands, which calls take in turn so that none finds its own
+// in the cache.
 #pragma once
 
-#include "cli/measure/sets.hpp"
+#include "cli/measure/machine.hpp"
 #include "cli/measure/tolerance.hpp"
 
 namespace raddle::detail::cli {
 
-class Operands : public Sets {
+struct SetRange {
+  int first = 0;
+  int count = 1;
+};
+
+/// Queues one call on the set with this index.
+using Launch = std::function<void(int set)>;
+/// What is wrong with a result, if anything is.
+using Verdict = std::optional<std::string>;
+/// Compares the results in some sets with a reference.
+using Check = std::function<Verdict(SetRange, Rounding)>;
+
+/// How many sets it takes before a set has left a cache of `cache_bytes` by its next turn.
+int sets_to_rotate(std::size_t set_bytes, std::size_t cache_bytes);
+
+/// Whatever arrays the workload's calls ask for, and a workspace.
+class Operands {
  public:
-  Operands(Machine& machine, const Workload& workload, std::size_t workspace_bytes, bool with_reference = true);
+  struct Array : SketchedArray {
+    i64 count = 0;           // of elements, with the padding between rows
+    std::size_t offset = 0;  // of its bytes in a set
 
-  [[nodiscard]] const Workload& workload() const { return workload_; }
-  [[nodiscard]] Views views(int set) const;
-  /// What multiplies the sums of A and B: alpha, or a packed weight's global scale.
-  [[nodiscard]] double alpha() const;
-
-  /// raddle::gemm, grouped_gemm or linear.
-  [[nodiscard]] Launch launch(Options given) const override;
-  /// Checks every element of D, and the amax.
-  [[nodiscard]] Verdict verify(const Work& work, SetRange sets, Rounding rounding) const;
-  [[nodiscard]] Verdict verify(const Work& work, SetRange sets) const override {
-    return verify(work, sets, Rounding::once);
-  }
-
- private:
-  /// Matrices of D that lie together, and have one shape and one K.
-  struct Stretch {
-    i64 offset = 0;
-    i64 first_matrix = 0;
-    i64 matrices = 1;
-    Shape shape;
+    [[nodiscard]] std::size_t bytes() const { return static_cast<std::size_t>(count * size_of(view.dtype)); }
+    [[nodiscard]] bool is_output() const { return content == Content::intermediate || content == Content::result; }
   };
 
-  void fill_inputs();
-  void compute_expected() const;
-  /// `offset` is that of the job's D within the whole.
-  void compute_part(ReferenceJob job, i64 offset) const;
-  [[nodiscard]] u8* overflows_at(i64 offset) const { return overflows_ == nullptr ? nullptr : overflows_ + offset; }
-  [[nodiscard]] Verdict verify_amax(SetRange sets, const Tally& peaks, i64 depth) const;
-  [[nodiscard]] std::vector<Stretch> stretches() const;
-  /// `result` is the stretch in each set, and `offset` is that of a wrong element within it.
-  [[nodiscard]] std::string describe(const Stretch& stretch, const Copies& result, i64 offset) const;
+  /// Without a reference they cannot verify.
+  Operands(Machine& host, Workload work, std::size_t workspace_bytes, bool with_reference = true);
+  Operands(const Operands&) = delete;
 
-  Workload workload_;
-  Views unbound_;
-  Copies a_;
-  Copies b_;  // beside a packed weight, its expansion, which only the reference and the baseline read
-  Copies weight_;
-  Copies c_;
-  Copies bias_;
-  Copies d_;
-  Copies table_;
-  Copies a_scales_;
-  Copies b_scales_;
-  Copies amax_;
-  double* expected_ = nullptr;  // in D's order
-  u8* overflows_ = nullptr;     // likewise; null for an i32 D, whose epilogue is in f64
+  [[nodiscard]] View view(const Array& array, int set) const;
+  /// A GEMM's.
+  [[nodiscard]] Views views(int set) const { return views_of(workload, placer(set)); }
+
+  /// The workload's calls with these options, on the machine's stream and with the workspace.
+  [[nodiscard]] Launch launch(Options options) const;
+  /// Fills the workspace, and the outputs of `range`, with NaN, runs `work`, and checks the results.
+  [[nodiscard]] Verdict verify(const Work& work, SetRange range, Rounding rounding = Rounding::once) const;
+
+  Machine& machine;
+  const Workload workload;
+  std::vector<Array> arrays;  // in the order in which the calls ask for them
+  std::size_t set_bytes = 0;
+  SetRange sets;
+
+ private:
+  [[nodiscard]] bool expands() const { return workload.is_gemm() && workload.packing; }
+  [[nodiscard]] Placer placer(int set) const;
+  void fill(const Array& array, u64 seed) const;
+
+  Memory memory_;
+  std::span<std::byte> workspace_;
+  Check check_;
 };
+
+/// Checks every element of D, and the amax, against f64 arithmetic. `sums` has room for as many doubles as D.
+Check gemm_reference(const Operands& operands, double* sums);
+
+/// A move must get every bit right. A layer's reference is the cpu back end, so there it has none.
+Check host_reference(const Operands& operands);
+inline bool has_reference(const Workload& workload, Device device) {
+  return !workload.is_layer() || device != Device::cpu();
+}
+
+/// What multiplies the sums of A and B: alpha in the epilogue's type, or a packed weight's global scale.
+double applied_alpha(const Workload& gemm);
+
+/// The baseline's version, as 130100. Throws Error (unavailable) if the library is missing.
+std::size_t cublaslt_version();
+/// Its first 8 heuristic picks, given 32 MB of workspace, for a plain GEMM into a row-major D, with the scales of whole
+/// tensors or none. There are none if it cannot do the GEMM. A pick may still throw Error when it is launched.
+std::vector<Launch> cublaslt_picks(const Operands& operands);
 
 }  // namespace raddle::detail::cli

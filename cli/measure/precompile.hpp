@@ -1,29 +1,23 @@
 // Fills the disk cache on all cores, and tells how each kernel compiled.
 #pragma once
 
-#include <map>
-
-#include "src/internal/host.hpp"
+#include "cli/output/terminal.hpp"
 
 namespace raddle::detail::cli {
 
-/// Collects kernels and builds each once.
-class Precompiler {
- public:
-  void add(const KernelSource& source);
-  void add(const Plans& plans);
-
-  /// Builds what was added since the last time.
-  void build();
-
-  /// Blank for a kernel that was not built.
-  [[nodiscard]] cuda::Diagnosis diagnosis(const std::string& name) const;
-  /// The compiler's message, if one of their kernels did not compile.
-  [[nodiscard]] std::optional<std::string> failure(const Plans& plans) const;
-
- private:
-  std::map<std::string, cuda::Diagnosis> known_;
-  std::vector<KernelSource> waiting_;
-};
+/// Builds each only once in a process.
+inline std::vector<cuda::Diagnosis> precompile(const std::vector<KernelSource>& sources) {
+  static std::map<std::string, cuda::Diagnosis> known;
+  std::vector<KernelSource> fresh = sources;
+  std::erase_if(fresh, [](const KernelSource& source) { return known.contains(source.name); });
+  if (const std::vector<KernelSource> missing = cuda::not_compiled(fresh); missing.size() > 1) {
+    Progress progress(missing.size(), "kernels built");
+    cuda::compile_in_workers(missing, [&] { progress.advance(); });
+  }
+  for (auto source = fresh.begin(); const auto& found : cuda::check_sources(fresh)) known[source++->name] = found;
+  std::vector<cuda::Diagnosis> all(sources.size());
+  std::ranges::transform(sources, all.begin(), [](const KernelSource& source) { return known.at(source.name); });
+  return all;
+}
 
 }  // namespace raddle::detail::cli

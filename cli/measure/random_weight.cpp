@@ -1,11 +1,5 @@
 #include "cli/measure/random_weight.hpp"
 
-#include <algorithm>
-#include <array>
-
-#include "cli/measure/sets.hpp"
-#include "src/internal/host.hpp"
-
 namespace raddle::detail::cli {
 namespace {
 
@@ -13,7 +7,6 @@ constexpr std::array kE2m1{0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F};
 constexpr std::array kNf4{-1.0F,          -0.696192801F, -0.525073051F, -0.394917488F, -0.284441382F, -0.18477343F,
                           -0.0910500363F, 0.0F,          0.0795802996F, 0.160930201F,  0.246112302F,  0.337915242F,
                           0.440709829F,   0.562617004F,  0.722956836F,  1.0F};
-constexpr float kE2m1Scale = 1.0F / 3;
 
 /// Before any zero point.
 float value_of(WeightFormat format, u32 code) {
@@ -54,24 +47,20 @@ Scale random_scale(const PackedLayout& layout, u64 word) {
 
 }  // namespace
 
-float global_scale_of(const PackedLayout& layout) { return layout.has_global_scale ? kE2m1Scale : 1; }
-
-void fill_weight(Machine& machine, const PackedLayout& layout, u64 seed, const Copies& packed, const Copies& expanded) {
+void fill_weight(Machine& machine, const PackedLayout& layout, u64 seed, void* packed, const View& expanded) {
   const i64 rows = layout.matrices * layout.rows;
   const i64 columns = layout.columns;
   const i64 groups = ceil_div(columns, layout.group_size);
   const WeightFormat format = layout.format;
-  const std::unique_ptr<Machine> host = make_host_machine(Device::cpu());
   std::vector<Memory> held;
-  const auto take = [&](DType type, i64 height, i64 width) {
-    held.push_back(host->allocate(static_cast<std::size_t>(height * width * size_of(type) + 1)));
-    return View(held.back().get(), type, {1, height, width}, {height * width, width, 1}, Device::cpu());
+  const auto take = [&](DType type, i64 width) {
+    held.push_back(Machine().allocate(static_cast<std::size_t>(rows * width * size_of(type))));
+    return View(held.back().get(), type, {layout.matrices, layout.rows, width}, {layout.rows * width, width, 1}, {});
   };
-  const View codes = take(DType::i8, rows, columns);
-  const View scales = take(storage_of(layout.scale_type), rows, groups);
-  const View zeros = take(DType::i8, rows, groups);
-  const View values = take(expanded.type, expanded.count == 0 ? 0 : rows, columns);
-  const View bytes = take(DType::i8, 1, packed.count);
+  const View codes = take(DType::i8, columns);
+  const View scales = take(storage_of(layout.scale_type), groups);
+  const View zeros = take(DType::i8, groups);
+  const View values = take(expanded.dtype, expanded.data == nullptr ? 0 : columns);
   const std::vector<float> global(static_cast<std::size_t>(rows), global_scale_of(layout));
   const u8 middle = format == WeightFormat::int4 ? 8 : format == WeightFormat::int8 ? 128 : 0;
 
@@ -86,24 +75,20 @@ void fill_weight(Machine& machine, const PackedLayout& layout, u64 seed, const C
     for (i64 index = first; index < std::min(first + layout.group_size, row_start + columns); ++index) {
       const u8 code = random_code(format, random_word(seed, index));
       store_bits(codes.data, codes.dtype, index, code);
-      if (expanded.count == 0) continue;
+      if (expanded.data == nullptr) continue;
       const float value = (value_of(format, code) - static_cast<float>(zero)) * scale.value;
       store_bits(values.data, values.dtype, index, rounded_bits(values.dtype, value));
     }
   });
 
-  const auto in_matrices = [&](View view) {
-    view.shape = {layout.matrices, layout.rows, view.shape[2]};
-    view.strides[0] = layout.rows * view.shape[2];
-    return view;
-  };
-  ConstWeightParts parts{in_matrices(codes), in_matrices(scales)};
-  if (layout.has_zeros) parts.zeros = in_matrices(zeros);
+  ConstWeightParts parts{codes, scales};
+  if (layout.has_zeros) parts.zeros = zeros;
   if (layout.has_global_scale)
-    parts.global_scale = row_major<const void>(global.data(), DType::f32, layout.matrices, layout.rows, Device::cpu());
-  pack_weight(parts, layout, bytes.data);
-  write_copies(machine, packed, bytes.data);
-  write_copies(machine, expanded, values.data);
+    parts.global_scale = row_major(global.data(), DType::f32, layout.matrices, layout.rows, {});
+  const Memory bytes = Machine().allocate(packed_bytes(layout));
+  pack_weight(parts, layout, bytes.get());
+  machine.copy(packed, bytes.get(), packed_bytes(layout));
+  machine.copy(expanded.data, values.data, static_cast<std::size_t>(rows * values.shape[2] * size_of(values.dtype)));
 }
 
 }  // namespace raddle::detail::cli

@@ -1,9 +1,5 @@
 #include "cli/measure/tolerance.hpp"
 
-#include <algorithm>
-#include <cmath>
-#include <limits>
-
 namespace raddle::detail::cli {
 namespace {
 
@@ -20,11 +16,12 @@ std::pair<double, double> range_of(const Workload& workload) {
     first = -kLargestNormal;
     last = kLargestNormal;
   } else if (from.kind == Kind::sequential) {
-    const auto real = [](auto count) { return static_cast<double>(count); };
     const i64 matrix = std::max({workload.m * workload.k, workload.k * workload.n, workload.m * workload.n});
-    last = real(matrix + kListAlignment) * std::max(real(workload.batch), real(workload.groups.size()));
+    last = static_cast<double>(matrix + kListAlignment) * static_cast<double>(workload.matrices());
   }
-  const auto value = [&](double x) { return clamped(from.offset + from.spread * x, kLargestReal); };
+  const auto value = [&](double x) {
+    return std::clamp<double>(from.offset + from.spread * x, -kLargestReal, kLargestReal);
+  };
   return std::minmax({value(first), value(last)});
 }
 

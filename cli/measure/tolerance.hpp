@@ -1,6 +1,7 @@
 // How far rounding can move a right answer.
 #pragma once
 
+#include "cli/check/reference.cuh"
 #include "cli/workload/views.hpp"
 
 namespace raddle::detail::cli {

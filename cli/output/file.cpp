@@ -1,97 +1,99 @@
 #include "cli/output/file.hpp"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <array>
-#include <cerrno>
-#include <system_error>
-#include <utility>
-
-#include "cli/output/terminal.hpp"
-#include "src/internal/host.hpp"
+#include <boost/algorithm/string/erase.hpp>
+#include <filesystem>
+#include <iomanip>
 
 namespace raddle::detail::cli {
 namespace {
 
-[[noreturn]] void refuse(std::string_view flag, const std::string& path, int error) {
-  throw UsageError("{}: cannot write {}: {}", flag, path, std::generic_category().message(error));
-}
-
-void require_writable(std::string_view flag, const std::string& path) {
-  struct stat status {};
-  const bool exists = stat(path.c_str(), &status) == 0;
-  if (!exists && errno != ENOENT) refuse(flag, path, errno);
-  if (exists && S_ISDIR(status.st_mode)) refuse(flag, path, EISDIR);
-  const std::string folder = path.substr(0, path.rfind('/') + 1) + ".";
-  if (access((exists ? path : folder).c_str(), W_OK) != 0) refuse(flag, path, errno);
-}
-
 bool has_contents(const std::string& path) {
-  struct stat status {};
-  return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0;
+  std::error_code error;
+  return std::filesystem::file_size(path, error) > 0 && !error;
+}
+
+/// The errno that opening it would meet, or 0.
+int obstacle_to_writing(const std::string& path) {
+  if (access(path.c_str(), W_OK) == 0) return std::filesystem::is_directory(path) ? EISDIR : 0;
+  return errno == ENOENT && access((path.substr(0, path.rfind('/') + 1) + ".").c_str(), W_OK) == 0 ? 0 : errno;
+}
+
+/// What must come before more rows in a file that has some.
+std::string continuation(const std::string& path, const std::string& header) {
+  std::ifstream stream(path);
+  std::string start(2 * header.size(), '\0');  // room for quotes and a byte order mark
+  stream.get(start.data(), std::ssize(start));
+  // A zero ends the line too, so UTF-16 never matches.
+  const std::string line = decoded(trim(start.substr(0, start.find_first_of("\r\0", 0, 2))));
+  refuse_if(boost::erase_all_copy(line, "\"") != boost::erase_all_copy(header, "\""),
+            "--output: cannot append to {}: its first line is not this run's header, {}", path, quoted_text(header));
+  return stream.seekg(-1, std::ios::end).get() == '\n' ? "" : "\n";
 }
 
 }  // namespace
 
-void refuse_to_overwrite(const NamedFile& output, const std::vector<NamedFile>& inputs) {
-  for (const NamedFile& input : inputs) {
-    if (!same_file(output.path, input.path)) continue;
-    throw UsageError("{} leads to {}, which is the {} itself", output.name, output.path, input.name);
-  }
-}
-
 void check_outputs(const std::vector<NamedFile>& outputs, std::vector<NamedFile> inputs) {
-  inputs.push_back({"tuning file", environment(kTuningFileVariable)});
-  inputs.push_back({"tuning file", kDefaultTuningFile});
-  for (auto output = outputs.begin(); output != outputs.end(); ++output) {
-    const auto& [flag, path] = *output;
+  inputs.insert(inputs.end(), {{"tuning file", environment(kTuningFileVariable)}, {"tuning file", kDefaultTuningFile}});
+  const std::size_t first_output = inputs.size();
+  for (const auto& [flag, path] : outputs) {
     if (path.empty()) continue;
-    refuse_to_overwrite(*output, inputs);
-    for (auto earlier = outputs.begin(); earlier != output; ++earlier) {
-      if (!same_file(path, earlier->path)) continue;
-      throw UsageError("{} leads to {}, which is the {} too", flag, path, earlier->name);
+    for (std::size_t index = 0; index < inputs.size(); ++index) {
+      refuse_if(same_file(path, inputs[index].path), "{} leads to {}, which is the {} {}", flag, path,
+                inputs[index].name, index < first_output ? "itself" : "too");
     }
-    if (has_contents(path) && is_tuning_file(path))
-      throw UsageError("{} leads to {}, which is a tuning file", flag, path);
-    require_writable(flag, path);
+    refuse_if(has_contents(path) && is_tuning_file(path), "{} leads to {}, which is a tuning file", flag, path);
+    const int error = obstacle_to_writing(path);
+    refuse_if(error != 0, "{}: cannot write {}: {}", flag, path, std::generic_category().message(error));
+    inputs.push_back({flag, path});
   }
 }
 
-OutputFile::OutputFile(const NamedFile& file, bool append)
-    : path_(file.path),
-      held_back_(!append && has_contents(path_)),
-      file_(held_back_ ? std::tmpfile() : std::fopen(path_.c_str(), append ? "ae" : "we")) {
-  if (!file_) refuse(file.name, path_, errno);
+OutputFile::OutputFile(std::string path, bool append) : path_(std::move(path)) {
+  if (!append && has_contents(path_)) return;
+  file_.open(path_, append ? std::ios::app : std::ios::out);
+  if (!file_) throw std::system_error(errno, std::generic_category(), "cannot write " + path_);
 }
 
 OutputFile::~OutputFile() {
-  if (held_back_) complain("there is no result, so " + path_ + " is left as it was");
+  if (!file_.is_open()) complain("there is no result, so {} is left as it was", path_);
 }
 
 void OutputFile::write(std::string_view text, bool is_result) {
-  if (held_back_ && is_result) replace_old_contents();
-  check(std::fwrite(text.data(), 1, text.size(), file_.get()) == text.size() && std::fflush(file_.get()) == 0);
-}
-
-void OutputFile::replace_old_contents() {
-  const auto held = std::move(file_);
-  const off_t position = ftello(held.get());
-  check(fseeko(held.get(), 0, SEEK_SET) == 0);
-  file_.reset(std::fopen(path_.c_str(), "we"));
-  check(file_ != nullptr);
-  held_back_ = false;
-  std::array<char, 16384> block{};
-  while (const std::size_t count = std::fread(block.data(), 1, block.size(), held.get())) {
-    check(std::fwrite(block.data(), 1, count, file_.get()) == count);
+  stream() << text;
+  if (is_result && !file_.is_open()) {
+    file_.open(path_);
+    file_ << std::exchange(held_back_, {}).view();
   }
-  seek(static_cast<std::size_t>(position));
+  if (!stream().flush() || !file_) throw std::system_error(errno, std::generic_category(), "cannot write " + path_);
 }
 
-void OutputFile::seek(std::size_t offset) { check(fseeko(file_.get(), static_cast<off_t>(offset), SEEK_SET) == 0); }
+std::string csv_cell(std::string_view text) {
+  const auto starts_formula = [](std::string_view start) { return start.find_first_of("=+-@") == 0; };
+  std::string cell = starts_formula(trim(text)) && !to_number<double>(trim(text)) ? "'" : "";
+  // A spreadsheet that splits at semicolons or tabs would start a cell there, quoted or not.
+  for (bool cell_start = false; const char& letter : text) {
+    if (cell_start && starts_formula({&letter, 1})) cell += '\'';
+    cell_start = std::string_view(cell_start ? ";\t\r\n \"" : ";\t\r\n").find(letter) != std::string_view::npos;
+    cell += letter;
+  }
+  if (cell.find_first_of(",;\"\t\r\n") == std::string::npos) return cell;
+  return (std::ostringstream() << std::quoted(cell, '"', '"')).str();
+}
 
-void OutputFile::check(bool done) const {
-  if (!done) throw std::system_error(errno, std::generic_category(), "cannot write " + path_);
+CsvWriter::CsvWriter(const std::string& path, Words columns, bool append) : columns_(std::move(columns)) {
+  if (path.empty()) return;
+  std::vector<std::string> names(columns_.size());
+  std::ranges::transform(columns_, names.begin(), csv_cell);
+  const std::string header = joined(names, ",");
+  const std::string lead = append && has_contents(path) ? continuation(path, header) : header + "\n";
+  file_.emplace(path, append).write(lead, false);
+}
+
+void CsvWriter::write(Cells cells, bool is_result) {
+  if (!file_) return;
+  std::vector<std::string> row(columns_.size());
+  std::ranges::transform(columns_, row.begin(), [&](std::string_view column) { return csv_cell(cells[column].text); });
+  file_->write(joined(row, ",") + "\n", is_result);
 }
 
 }  // namespace raddle::detail::cli

@@ -2,11 +2,7 @@
 // much to draw.
 #pragma once
 
-#include <span>
-
-#include "cli/layout/value.hpp"
 #include "cli/pictures/svg.hpp"
-#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 
@@ -17,28 +13,16 @@ Xml bank_picture(const layout::Value& value, int element_bytes);
 /// A dense GEMM's tiles by wave with their K splits, then each cluster's work in order, by the kernel's own scheduler.
 Xml wave_picture(const GemmLaunch& gemm, const Gpu& gpu, std::string_view title, std::string_view subtitle);
 
-struct Bar {
-  std::string name;
-  std::optional<double> value;
-  std::string note;  // the tip, which is shown in place of a missing value
-};
-
-/// Bars to either side of 1, on a logarithmic scale from 1 / `reach` to `reach`: a loss is as long as the like win.
-Xml ratio_chart(std::span<const Bar> bars, double reach);
-
-/// Bars from 0 to `most` TFLOP/s.
-Xml rate_chart(std::span<const Bar> bars, double most);
-
 struct RooflinePoint {
   std::string series;
   std::string tip;
   double flops_a_byte = 0;
   double teraflops = 0;
-  std::optional<double> baseline_teraflops;
+  double baseline_teraflops = NAN;
 };
 
-/// `points` are not none, and their figures are positive. Without a `bandwidth` (bytes a second), the sloping roof is
+/// `points` are not none, and their figures are positive. With a `bandwidth` (bytes a second) of 0, the sloping roof is
 /// the best that they reach, as the flat one always is.
-Xml roofline_chart(std::span<const RooflinePoint> points, std::optional<double> bandwidth);
+Xml roofline_chart(std::span<const RooflinePoint> points, double bandwidth);
 
 }  // namespace raddle::detail::cli

@@ -1,6 +1,8 @@
 // A drawing, in pixels from its top left corner.
 #pragma once
 
+#include <numbers>
+
 #include "cli/output/xml.hpp"
 
 namespace raddle::detail::cli {
@@ -28,16 +30,14 @@ struct Box {
 
 struct Paint {
   std::string_view fill = "none";
-  std::string_view stroke = "none";
-  double stroke_width = 1;
+  std::string_view stroke{};
+  double stroke_width = NAN;
 };
 
-enum class Anchor : unsigned char { start, middle, end };
-
 struct Font {
-  Anchor anchor = Anchor::start;
-  double size = 12;
-  std::string_view colour = kInk;
+  const char* anchor = "start";
+  double size = 11;
+  std::string_view colour = kFaintInk;
   bool bold = false;
 };
 
@@ -46,25 +46,52 @@ class Svg {
   Svg() { add(root_, "rect", "", {{"width", "100%"}, {"height", "100%"}, {"fill", "white"}}); }
 
   /// A `tip` shows when the pointer rests on the shape.
-  void box(const Box& box, const Paint& paint, std::string_view tip = "");
-  void dot(Point centre, double radius, const Paint& paint, std::string_view tip = "");
-  void line(Point from, Point to, std::string_view colour, double width = 1);
-  /// `at.y` is the middle of the letters.
-  void text(Point at, std::string_view text, const Font& font = {});
+  void box(const Box& box, const Paint& paint, std::string_view tip = "") {
+    shape("rect", {{"x", box.x}, {"y", box.y}, {"width", box.width}, {"height", box.height}}, paint, tip);
+  }
+  void dot(Point centre, double radius, const Paint& paint, std::string_view tip = "") {
+    shape("circle", {{"cx", centre.x}, {"cy", centre.y}, {"r", radius}}, paint, tip);
+  }
+  void line(Point from, Point to, std::string_view colour, double width = 1) {
+    shape("line", {{"x1", from.x}, {"y1", from.y}, {"x2", to.x}, {"y2", to.y}}, {"none", colour, width}, "");
+  }
+  /// `at.y` is the middle of the letters. The pointer reaches the shape below, for its tip.
+  void text(Point at, const Text& text, const Font& font = {}) {
+    Xml& element = add(root_, "text", text.text, {{"x", at.x}, {"y", at.y + 0.35 * font.size}, {"fill", font.colour}});
+    set(element, {{"text-anchor", font.anchor}, {"font-size", font.size}, {"font-weight", font.bold ? "bold" : ""}});
+    set(element, {{"pointer-events", "none"}});
+  }
 
   /// A document of one element, which can also stand inside HTML. Nothing can be drawn afterwards.
-  Xml finish(double width, double height, std::string_view label);
+  Xml finish(double width, double height, std::string_view label) {
+    set(root_, {{"xmlns", "http://www.w3.org/2000/svg"}, {"width", std::rint(width)}, {"height", std::rint(height)}});
+    set(root_, {{"viewBox", fmt::format("0 0 {:.0f} {:.0f}", width, height)}, {"role", "img"}, {"aria-label", label}});
+    Xml document;
+    add(document, "svg").swap(set(root_, {{"font-family", "Helvetica, Arial, sans-serif"}}));
+    return document;
+  }
 
  private:
-  void shape(const char* tag, Attributes place, const Paint& paint, std::string_view tip);
+  void shape(const char* tag, Attributes place, const Paint& paint, std::string_view tip) {
+    Xml& element = add(root_, tag, "", place);
+    set(element, {{"fill", paint.fill}, {"stroke", paint.stroke}, {"stroke-width", paint.stroke_width}});
+    if (!tip.empty()) add(element, "title", tip);
+  }
 
   Xml root_;
 };
 
+inline double real(auto number) { return static_cast<double>(number); }
+
 /// A little more than the width of this many digits.
-inline double text_width(std::size_t letters, double size) { return 0.62 * size * static_cast<double>(letters); }
+inline double text_width(const Text& text, double size) { return 0.62 * size * real(text.text.size()); }
 
 /// A pale colour, on which ink can be read. `turn` goes round the hues from 0 to 1.
-std::string pale_colour(double turn);
+inline std::string pale_colour(double turn) {
+  const auto channel = [=](double peak) {
+    return std::lround(205 + 48 * std::cos(2 * std::numbers::pi * (turn - peak)));
+  };
+  return fmt::format("#{:02x}{:02x}{:02x}", channel(5 / 12.0), channel(0.75), channel(1 / 12.0));
+}
 
 }  // namespace raddle::detail::cli

@@ -2,29 +2,13 @@
 
 #include <iconv.h>
 
-#include <algorithm>
-#include <array>
-#include <boost/algorithm/string/case_conv.hpp>
 #include <boost/locale/utf.hpp>
-#include <cerrno>
-#include <charconv>
-#include <system_error>
 
 namespace raddle::detail::cli {
 namespace {
 
 constexpr std::string_view kByteOrderMark = "\ufeff";
 constexpr std::string_view kReplacement = "\ufffd";
-
-template <class Number>
-std::optional<Number> to_number(std::string_view text) {
-  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-  Number value{};
-  const char* const end = std::to_address(text.end());
-  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, value);
-  if (error != std::errc() || stop != end) return std::nullopt;
-  return value;
-}
 
 /// A unit that stands for no character becomes U+FFFD.
 std::string to_utf8(std::string bytes, const char* encoding, std::size_t unit) {
@@ -44,13 +28,9 @@ std::string to_utf8(std::string bytes, const char* encoding, std::size_t unit) {
 }
 
 std::string_view as_windows_1252(unsigned char byte) {
-  static const auto kCharacters = [] {
-    std::array<std::string, 256> all;
-    for (std::size_t code = 0; code < all.size(); ++code)
-      all[code] = to_utf8({static_cast<char>(code)}, "WINDOWS-1252", 1);
-    return all;
-  }();
-  return kCharacters[byte];
+  static std::array<std::string, 256> known;
+  if (known[byte].empty()) known[byte] = to_utf8({static_cast<char>(byte)}, "WINDOWS-1252", 1);
+  return known[byte];
 }
 
 /// Each byte that starts no character of XML's becomes what `stray` makes of it.
@@ -81,31 +61,13 @@ std::string_view trim(std::string_view text) {
   return text;
 }
 
-std::string lower_case(std::string_view text) {
-  return boost::to_lower_copy(std::string(text), std::locale::classic());
-}
-
-std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> pieces;
+Words split(std::string_view text, char separator) {
+  Words pieces;
   for (std::size_t start = 0, end = 0; end != std::string_view::npos; start = end + 1) {
     end = text.find(separator, start);
     pieces.push_back(trim(text.substr(start, end - start)));
   }
   return pieces;
-}
-
-bool has_word(std::string_view words, std::string_view word) {
-  return !word.empty() && std::ranges::count(split(words, ' '), word) > 0;
-}
-
-std::optional<std::int64_t> to_integer(std::string_view text) { return to_number<std::int64_t>(text); }
-std::optional<double> to_real(std::string_view text) { return to_number<double>(text); }
-
-std::optional<bool> to_boolean(std::string_view text) {
-  const std::string word = lower_case(trim(text));
-  if (word == "true" || word == "1") return true;
-  if (word == "false" || word == "0") return false;
-  return std::nullopt;
 }
 
 std::string decoded(std::string_view bytes) {
@@ -127,11 +89,6 @@ std::string printable(std::string_view text) {
   const auto is_control = [](unsigned char letter) { return letter < ' ' || letter == 0x7f; };
   std::ranges::replace_if(result, is_control, ' ');
   return result;
-}
-
-std::string quoted_text(std::string_view text) {
-  constexpr std::size_t kLongest = 100;
-  return fmt::format("'{}{}'", printable(text.substr(0, kLongest)), text.size() > kLongest ? "..." : "");
 }
 
 }  // namespace raddle::detail::cli

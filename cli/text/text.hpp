@@ -3,13 +3,10 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
-#include <cstdint>
-#include <optional>
-#include <stdexcept>
-#include <string>
-#include <string_view>
-#include <vector>
+#include <boost/algorithm/string/case_conv.hpp>
+#include <charconv>
+
+#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 
@@ -21,33 +18,51 @@ class UsageError : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Values>(values)...)) {}
 };
 
-/// Anything as the text of a cell or an attribute. A real has six digits. What is absent or not finite is empty.
+template <class... Values>
+void refuse_if(bool is_wrong, fmt::format_string<Values...> format, Values&&... values) {
+  if (is_wrong) throw UsageError(format, std::forward<Values>(values)...);
+}
+
+/// Anything as the text of a cell or an attribute. A real has six digits, and is empty unless it is finite.
 struct Text {
   Text() = default;
   // NOLINTBEGIN(google-explicit-constructor)
   Text(double value) : text(std::isfinite(value) ? fmt::format("{:g}", value) : "") {}
-  template <class Value>
-  Text(const Value& value) : text(fmt::format("{}", value)) {}
-  template <class Value>
-  Text(const std::optional<Value>& value) : text(value ? Text(*value).text : "") {}
+  Text(const auto& value) : text(fmt::format("{}", value)) {}
   // NOLINTEND(google-explicit-constructor)
 
   std::string text;
 };
 
-std::string_view trim(std::string_view text);
-std::string lower_case(std::string_view text);
+using Words = std::vector<std::string_view>;
 
+std::string_view trim(std::string_view text);
 /// The pieces between separators, trimmed, with the empty ones.
-std::vector<std::string_view> split(std::string_view text, char separator);
+Words split(std::string_view text, char separator);
+
 /// Whether `word` is one of `words`, which are separated by spaces.
-bool has_word(std::string_view words, std::string_view word);
+inline bool has_word(std::string_view words, std::string_view word) {
+  return !word.empty() && std::ranges::count(split(words, ' '), word) > 0;
+}
+
+inline std::string lower_case(std::string_view text) {
+  return boost::to_lower_copy(std::string(text), std::locale::classic());
+}
 
 /// Absent unless the whole text is one number that fits.
-std::optional<std::int64_t> to_integer(std::string_view text);
-std::optional<double> to_real(std::string_view text);
+template <class Number = i64>
+std::optional<Number> to_number(std::string_view text) {
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  Number value{};
+  const auto [stop, error] = std::from_chars(text.begin(), text.end(), value);
+  return error == std::errc() && stop == text.end() ? std::optional(value) : std::nullopt;
+}
+
 /// true, 1, false or 0, in any letter case.
-std::optional<bool> to_boolean(std::string_view text);
+inline std::optional<bool> to_boolean(std::string_view text) {
+  const std::string word = lower_case(trim(text));
+  return has_word("true 1 false 0", word) ? std::optional(has_word("true 1", word)) : std::nullopt;
+}
 
 /// UTF-8 with \n line ends, from a file's UTF-8, UTF-16 or Windows-1252 with any line ends.
 std::string decoded(std::string_view bytes);
@@ -55,7 +70,11 @@ std::string decoded(std::string_view bytes);
 /// Control characters become spaces, so that text from a file cannot steer a terminal. Bytes that are no character of
 /// XML's become U+FFFD.
 std::string printable(std::string_view text);
+
 /// Printable, cut short and in quotes, for a message.
-std::string quoted_text(std::string_view text);
+inline std::string quoted_text(std::string_view text) {
+  constexpr std::size_t kLongest = 100;
+  return fmt::format("'{}{}'", printable(text.substr(0, kLongest)), text.size() > kLongest ? "..." : "");
+}
 
 }  // namespace raddle::detail::cli

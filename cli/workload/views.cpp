@@ -10,217 +10,169 @@ constexpr i64 kFirstAddress = 3;
 constexpr i64 kFirstLd = 7;
 constexpr i64 kListColumns = 11;
 
-i64 padded(i64 rows, i64 columns) { return round_up(rows * columns, kListAlignment); }
-
-/// From element (`row`, `column`) onwards of a packed matrix that starts at `offset`.
-Place place_in(const Tensor& tensor, i64 rows, i64 columns, i64 offset, i64 row = 0, i64 column = 0) {
-  const auto strides = packed(tensor, {}, rows, columns).strides;
-  return {offset + row * strides[0] + column * strides[1], strides[0], strides[1]};
+/// Of rank 2 if there is no batch.
+View packed(const Tensor& tensor, i64 rows, i64 columns, std::optional<i64> batch = {}) {
+  const auto [down, across] = tensor.order == Order::row ? std::pair(columns, i64{1}) : std::pair(i64{1}, rows);
+  if (!batch) return {nullptr, tensor.type, {rows, columns}, {down, across}, {}};
+  return {nullptr, tensor.type, {*batch, rows, columns}, {rows * columns, down, across}, {}};
 }
 
-void check_form(const Workload& workload) {
-  const auto refuse = [](const std::string& message) { throw Error(Error::Kind::unsupported_type, message); };
-  if (workload.tf32) refuse("the inputs are tf32, but those of a grouped product must be f16, bf16, f32 or fp8");
-  if (workload.bias && workload.bias->order != Order::row) {
-    refuse("--bias is a column, but that of a grouped product must be a row");
-  }
-  if (workload.form != Form::list) return;
-  const std::string list = "groups that share neither N and K nor M and N run as a list, ";
-  if (workload.data.distribution.kind == Distribution::Kind::identity) refuse(list + "whose --dist cannot be identity");
-  if (workload.bias) refuse(list + "which has no --bias");
-  if (workload.b.type != workload.a.type) refuse(list + "whose --A and --B must have one type");
-  if (workload.d.order != Order::row) refuse(list + "whose --D must be row-major");
-  if (workload.c && (workload.c->order != Order::row || workload.c->type != workload.d.type)) {
-    refuse(list + "whose --C must be like its --D");
-  }
-}
-
-Views grouped_views(const Workload& workload, Device device) {
-  check_form(workload);
-  const auto count = static_cast<i64>(workload.groups.size());
-  const bool list = workload.form == Form::list;
-  const Shape whole{workload.m, workload.n, workload.k};
-  // An operand has a matrix for each group unless the groups divide one of its axes.
-  i64 Shape::*const divided = workload.form == Form::rows    ? &Shape::m
-                              : workload.form == Form::depth ? &Shape::k
-                                                             : nullptr;
-  const auto operand = [&](const Tensor& tensor, i64 Shape::*rows, i64 Shape::*columns) -> View {
-    if (!list) {
-      const auto batch = rows == divided || columns == divided ? std::nullopt : std::optional(count);
-      return packed(tensor, batch, whole.*rows, whole.*columns, device);
-    }
-    i64 elements = 0;
-    for (const Shape& shape : workload.groups) elements += padded(shape.*rows, shape.*columns);
-    return {nullptr, tensor.type, {elements}, {1}, device};
+void check_groups(const Workload& gemm) {
+  const auto refuse_type = [](bool is_wrong, const std::string& message) {
+    if (is_wrong) throw Error(Error::Kind::unsupported_type, message);
   };
-
-  Views views{operand(workload.a, &Shape::m, &Shape::k),
-              operand(workload.b, &Shape::k, &Shape::n),
-              operand(workload.d, &Shape::m, &Shape::n),
-              {.alpha = workload.alpha, .beta = workload.beta, .activation = workload.activation}};
-  if (workload.c) views.epilogue.c = operand(*workload.c, &Shape::m, &Shape::n);
-  if (workload.bias) views.epilogue.bias = packed(*workload.bias, std::nullopt, count, workload.n, device);
-  views.table = list ? row_major<const void>(nullptr, DType::i64, count, kListColumns, device)
-                     : ConstView(nullptr, DType::i64, {count}, {1}, device);
-  return views;
+  refuse_type(gemm.tf32, "the inputs are tf32, but those of a grouped GEMM must be f16, bf16, f32 or fp8");
+  refuse_type(gemm.bias && gemm.bias->order != Order::row, "--bias is a column, but a grouped GEMM's must be a row");
+  if (gemm.form != Form::list) return;
+  const std::string list = "groups that share neither N and K nor M and N run as a list, ";
+  refuse_type(gemm.data.distribution.kind == Distribution::Kind::identity, list + "whose --dist cannot be identity");
+  refuse_type(gemm.bias.has_value(), list + "which has no --bias");
+  refuse_type(gemm.b.type != gemm.a.type, list + "whose --A and --B must have one type");
+  refuse_type(gemm.d.order != Order::row, list + "whose --D must be row-major");
+  refuse_type(gemm.c.value_or(gemm.d) != gemm.d, list + "whose --C must be like its --D");
 }
 
-Views dense_views(const Workload& workload, Device device) {
-  const auto batch = workload.batch == 1 ? std::nullopt : std::optional(workload.batch);
-  Views views{packed(workload.a, batch, workload.m, workload.k, device),
-              packed(workload.b, batch, workload.k, workload.n, device),
-              packed(workload.d, batch, workload.m, workload.n, device),
-              {.alpha = workload.alpha, .beta = workload.beta, .activation = workload.activation}};
-  if (workload.c) views.epilogue.c = packed(*workload.c, batch, workload.m, workload.n, device);
-  if (workload.bias) {
-    const bool row = workload.bias->order == Order::row;
-    views.epilogue.bias = packed(*workload.bias, std::nullopt, row ? 1 : workload.m, row ? workload.n : 1, device);
+View whole_operand(const Workload& gemm, const Tensor& tensor, Size rows, Size columns) {
+  if (gemm.form == Form::list) {
+    i64 elements = 0;
+    for (const Shape& shape : gemm.groups) elements += round_up(shape.*rows * shape.*columns, kListAlignment);
+    return packed(tensor, 1, elements);
   }
-  return views;
+  // It has a matrix for each group unless the groups divide one of its axes.
+  const Size divided = gemm.form == Form::rows ? &Shape::m : gemm.form == Form::depth ? &Shape::k : nullptr;
+  const bool is_one = gemm.grouped() ? rows == divided || columns == divided : gemm.batch == 1;
+  const Shape whole{gemm.m, gemm.n, gemm.k};
+  return packed(tensor, whole.*rows, whole.*columns, is_one ? std::nullopt : std::optional(gemm.matrices()));
 }
 
 /// Neighbouring rows of A, and columns of B, have neighbouring scales.
-std::optional<Scales> unbound_scales(const Workload& workload, Device device) {
-  if (!workload.fp8.recipe) return std::nullopt;
-  const Recipe recipe = *workload.fp8.recipe;
+std::pair<View, View> scales_of(const Workload& gemm) {
   const Tensor a{DType::f32, Order::column};
   const Tensor b{DType::f32, Order::row};
-  if (recipe == Recipe::tensor) return Scales{recipe, packed(a, {}, 1, 1, device), packed(b, {}, 1, 1, device)};
-
-  const bool blocks = workload.fp8.has_blocks();
-  const bool divides_k = workload.form == Form::depth;
-  const i64 matrices = workload.grouped() ? std::ssize(workload.groups) : workload.batch;
-  const i64 k = divides_k ? padded_extent(workload.k, matrices) : workload.k;
-  const i64 depth = blocks ? ceil_div<i64>(k, kScaleBlock) : 1;
-  const i64 width = recipe == Recipe::block ? ceil_div<i64>(workload.n, kScaleBlock) : workload.n;
+  if (gemm.fp8.recipe == Recipe::tensor) return {packed(a, 1, 1), packed(b, 1, 1)};
+  const bool divides_k = gemm.form == Form::depth;
+  const i64 k = divides_k ? padded_extent(gemm.k, gemm.matrices()) : gemm.k;
+  const i64 depth = gemm.fp8.has_blocks() ? ceil_div<i64>(k, kScaleBlock) : 1;
+  const i64 width = gemm.fp8.recipe == Recipe::block ? ceil_div<i64>(gemm.n, kScaleBlock) : gemm.n;
   // Each matrix has its own, unless the groups divide an axis of the scales.
-  const auto batch = matrices == 1 || (divides_k && blocks) ? std::nullopt : std::optional(matrices);
-  return Scales{recipe, packed(a, workload.form == Form::rows ? std::nullopt : batch, workload.m, depth, device),
-                packed(b, batch, depth, width, device)};
+  const bool are_shared = gemm.matrices() == 1 || (divides_k && gemm.fp8.has_blocks());
+  const auto batch = are_shared ? std::nullopt : std::optional(gemm.matrices());
+  return {packed(a, gemm.m, depth, gemm.form == Form::rows ? std::nullopt : batch), packed(b, depth, width, batch)};
+}
+
+GemmList list_of(const Workload& list, const View& table) {
+  const auto columns = [&](i64 first, i64 count) {
+    const i64* const data = table.data == nullptr ? nullptr : static_cast<const i64*>(table.data) + first;
+    return ConstView(data, DType::i64, {table.shape[0], count}, {kListColumns, 1}, table.device);
+  };
+  const i64 operands = list.c ? 4 : 3;
+  return {.shapes = columns(0, 3),
+          .addresses = columns(kFirstAddress, operands),
+          .pitches = columns(kFirstLd, operands),
+          .input = list.a.type,
+          .output = list.d.type,
+          .a_column_major = list.a.order == Order::column,
+          .b_column_major = list.b.order == Order::column,
+          .alpha = list.alpha,
+          .beta = list.beta,
+          .activation = list.activation};
+}
+
+/// Hands `use` the library's checked call.
+auto with_call(const Workload& gemm, const Placer& place, Options options, const auto& use) {
+  const CallName name(call_name(gemm));
+  options.allow_tf32 = gemm.tf32;
+  options.fast_accum = gemm.fp8.fast_accum;
+  auto [a, b, d, epilogue, table, weight] = views_of(gemm, place);
+  if (auto& bias = epilogue.bias; weight) {
+    if (bias && !table) bias = ConstView(bias->data, bias->dtype, {gemm.n}, {1}, bias->device);
+    return use(validate_linear(false, a, *weight, d, bias, options, table), options);
+  }
+  if (gemm.form == Form::list) return use(validate_list(list_of(gemm, *table), options), options);
+  if (table) return use(validate_groups(a, b, d, {.numbers = *table, .padded = false}, epilogue, options), options);
+  return use(validate(a, b, d, epilogue, options), options);
 }
 
 }  // namespace
 
-View packed(const Tensor& tensor, std::optional<i64> batch, i64 rows, i64 columns, Device device) {
-  const i64 row_stride = tensor.order == Order::row ? columns : 1;
-  const i64 column_stride = tensor.order == Order::row ? 1 : rows;
-  if (!batch) return {nullptr, tensor.type, {rows, columns}, {row_stride, column_stride}, device};
-  return {nullptr, tensor.type, {*batch, rows, columns}, {rows * columns, row_stride, column_stride}, device};
-}
-
-i64 element_count(const ConstView& view) {
-  i64 count = 1;
-  for (std::size_t axis = 0; axis < static_cast<std::size_t>(view.rank); ++axis) count *= view.shape[axis];
-  return count;
-}
-
-Views unbound_views(const Workload& workload, Device device) {
-  static float stand_in = 0;
-  Views views = workload.grouped() ? grouped_views(workload, device) : dense_views(workload, device);
-  if (const auto layout = weight_layout(workload)) views.weight = PackedWeight{nullptr, *layout, device};
-  views.epilogue.scales = unbound_scales(workload, device);
-  views.epilogue.output_scale = workload.fp8.output_scale;
-  if (workload.fp8.amax) views.epilogue.amax = &stand_in;
+Views views_of(const Workload& gemm, const Placer& place) {
+  if (gemm.grouped()) check_groups(gemm);
+  Views views{place({"A", Content::tokens, whole_operand(gemm, gemm.a, &Shape::m, &Shape::k)}),
+              place({"B", Content::weights, whole_operand(gemm, gemm.b, &Shape::k, &Shape::n)}),
+              place({"D", Content::result, whole_operand(gemm, gemm.d, &Shape::m, &Shape::n)}),
+              {.alpha = gemm.alpha, .beta = gemm.beta, .activation = gemm.activation}};
+  Epilogue& epilogue = views.epilogue;
+  epilogue.output_scale = gemm.fp8.output_scale;
+  if (gemm.c) epilogue.c = place({"C", Content::tokens, whole_operand(gemm, *gemm.c, &Shape::m, &Shape::n)});
+  if (gemm.bias) {
+    const View row = packed(*gemm.bias, gemm.grouped() ? gemm.matrices() : 1, gemm.n);
+    epilogue.bias =
+        place({"bias", Content::weights, gemm.bias->order == Order::row ? row : packed(*gemm.bias, gemm.m, 1)});
+  }
+  if (gemm.fp8.recipe) {
+    const auto [a, b] = scales_of(gemm);
+    epilogue.scales = {*gemm.fp8.recipe, place({"scales", Content::scales, a}), place({"scales", Content::scales, b})};
+  }
+  if (gemm.fp8.amax) {
+    static float stand_in = 0;  // a null pointer would ask for no amax
+    void* const amax = place({"amax", Content::result, packed({DType::f32}, 1, 1)}).data;
+    epilogue.amax = amax == nullptr ? &stand_in : static_cast<float*>(amax);
+  }
+  if (gemm.grouped()) {
+    const View sizes(nullptr, DType::i64, {gemm.matrices()}, {1}, {});
+    const View rows = packed({DType::i64}, gemm.matrices(), kListColumns);
+    views.table = place({"table", Content::indices, gemm.form == Form::list ? rows : sizes});
+  }
+  if (gemm.packing) {
+    const View bytes = place({"weight", Content::weights, {}, 0, weight_layout(gemm)});
+    views.weight = {bytes.data, weight_layout(gemm), bytes.device};
+  }
   return views;
 }
 
-std::vector<Part> parts_of(const Workload& workload) {
-  const i64 m = workload.m;
-  const i64 n = workload.n;
-  const i64 k = workload.k;
-  const Tensor c = workload.c.value_or(workload.d);
-  std::vector<Part> parts;
-  i64 start = 0;  // along the axis that the groups divide
-  i64 next_a = 0;
-  i64 next_b = 0;
-  i64 next_d = 0;
-  for (const Shape& shape : workload.groups) {
-    const auto group = static_cast<i64>(parts.size());
-    const Place bias{group * n, 0, 1};
-    if (workload.form == Form::rows) {
-      parts.push_back({shape, place_in(workload.a, m, k, 0, start), place_in(workload.b, k, n, group * k * n),
-                       place_in(c, m, n, 0, start), bias, place_in(workload.d, m, n, 0, start)});
-      start += shape.m;
-    } else if (workload.form == Form::masked) {
-      parts.push_back({shape, place_in(workload.a, m, k, group * m * k), place_in(workload.b, k, n, group * k * n),
-                       place_in(c, m, n, group * m * n), bias, place_in(workload.d, m, n, group * m * n)});
-    } else if (workload.form == Form::depth) {
-      parts.push_back({shape, place_in(workload.a, m, k, 0, 0, start), place_in(workload.b, k, n, 0, start),
-                       place_in(c, m, n, group * m * n), bias, place_in(workload.d, m, n, group * m * n)});
-      start += shape.k;
-    } else {
-      const Place d = place_in(workload.d, shape.m, shape.n, next_d);
-      parts.push_back({shape, place_in(workload.a, shape.m, shape.k, next_a),
-                       place_in(workload.b, shape.k, shape.n, next_b), d, Place{}, d});
-      next_a += padded(shape.m, shape.k);
-      next_b += padded(shape.k, shape.n);
-      next_d += padded(shape.m, shape.n);
-    }
-  }
-  return parts;
+Views take_gemm(const Workload& list, Views& rest, const Shape& shape) {
+  const auto take = [](auto& whole, const Tensor& tensor, i64 rows, i64 columns) {
+    View matrix = packed(tensor, rows, columns);
+    matrix.data = const_cast<void*>(whole.data);
+    whole.data = static_cast<u8*>(matrix.data) + round_up(rows * columns, kListAlignment) * size_of(tensor.type);
+    return matrix;
+  };
+  Views gemm{take(rest.a, list.a, shape.m, shape.k), take(rest.b, list.b, shape.k, shape.n),
+             take(rest.d, list.d, shape.m, shape.n)};
+  if (list.c) gemm.epilogue.c = take(*rest.epilogue.c, list.d, shape.m, shape.n);
+  return gemm;
 }
 
-std::vector<i64> table_contents(const Workload& workload, const Views& views) {
+std::vector<i64> table_contents(const Workload& gemm, Views views) {
+  const auto address = [](const ConstView& view) { return reinterpret_cast<i64>(view.data); };
   std::vector<i64> table;
-  if (workload.form != Form::list) {
-    for (const Shape& shape : workload.groups) table.push_back(workload.form == Form::depth ? shape.k : shape.m);
-    return table;
-  }
-  const auto address = [](const ConstView& view, const Place& place) {
-    return reinterpret_cast<i64>(view.data) + place.offset * size_of(view.dtype);
-  };
-  const auto ld = [](const Tensor& tensor, const Place& place) {
-    return tensor.order == Order::row ? place.row_stride : place.column_stride;
-  };
-  const ConstView c = views.epilogue.c.value_or(views.d);
-  for (const Part& part : parts_of(workload)) {
-    table.insert(table.end(), {part.shape.m, part.shape.n, part.shape.k, address(views.a, part.a),
-                               address(views.b, part.b), address(views.d, part.d), address(c, part.c),
-                               ld(workload.a, part.a), ld(workload.b, part.b), part.d.row_stride, part.c.row_stride});
+  for (const auto& [m, n, k] : gemm.groups) {
+    table.push_back(gemm.form == Form::depth ? k : m);
+    if (gemm.form != Form::list) continue;
+    const Views own = take_gemm(gemm, views, {m, n, k});
+    table.insert(table.end(),
+                 {n, k, address(own.a), address(own.b), address(own.d), address(own.epilogue.c.value_or(own.d)),
+                  gemm.a.order == Order::row ? k : m, gemm.b.order == Order::row ? n : k, n, n});
   }
   return table;
 }
 
-Groups groups_of(const Views& views) { return {.numbers = views.table.value(), .padded = false}; }
-
-GemmList list_of(const Workload& workload, const Views& views) {
-  const auto columns = [&views](i64 first, i64 count) {
-    ConstView view = views.table.value();
-    if (view.data != nullptr) view.data = static_cast<const i64*>(view.data) + first;
-    view.shape[1] = count;
-    return view;
-  };
-  const i64 operands = workload.c ? 4 : 3;
-  return {.shapes = columns(0, 3),
-          .addresses = columns(kFirstAddress, operands),
-          .pitches = columns(kFirstLd, operands),
-          .input = workload.a.type,
-          .output = workload.d.type,
-          .a_column_major = workload.a.order == Order::column,
-          .b_column_major = workload.b.order == Order::column,
-          .alpha = workload.alpha,
-          .beta = workload.beta,
-          .activation = workload.activation};
-}
-
-ValidCall<LinearPass> linear_call(const Views& views, const Options& options) {
-  std::optional<ConstView> bias = views.epilogue.bias;
-  if (bias && !views.table) bias = ConstView(bias->data, bias->dtype, {bias->shape[1]}, {1}, bias->device);
-  return validate_linear(false, views.a, views.weight.value(), views.d, bias, options, views.table);
+Problem problem_of(const Workload& gemm, const Gpu* gpu) {
+  return with_call(gemm, without_memory, {}, [gpu]<class Op>(const ValidCall<Op>& call, const Options&) {
+    if constexpr (std::is_same_v<Op, Problem>) {
+      return call.op;
+    } else {
+      PlanBuilder unused(gpu, {});
+      return gemm_of(unused, call.op).problem;
+    }
+  });
 }
 
 LayerSketch sketch_of(const Workload& layer) {
-  LayerSketch sketch{.kind = layer.operation->layer,
-                     .tokens = layer.m,
-                     .hidden = layer.k,
-                     .width = layer.n,
-                     .experts = layer.experts,
-                     .top_k = layer.top_k,
-                     .type = layer.a.type,
-                     .recipe = layer.fp8.recipe,
-                     .transposed = layer.b.order == Order::row,
-                     .wants_x = layer.trains,
-                     .wants_weights = layer.trains};
+  LayerSketch sketch{layer.operation->layer, layer.m, layer.k, layer.n, layer.experts, layer.top_k, layer.a.type};
+  sketch.recipe = layer.fp8.recipe;
+  sketch.transposed = layer.b.order == Order::row;
+  sketch.wants_x = sketch.wants_weights = layer.trains;
   if (layer.bias) sketch.bias = layer.bias->type;
   if (layer.packing) sketch.packing = std::bind_front(&Packing::layout, *layer.packing, layer.a.type);
   if (is_fp8(layer.b.type)) sketch.fp8_weights = layer.b.type;
@@ -228,19 +180,21 @@ LayerSketch sketch_of(const Workload& layer) {
 }
 
 void call_on(const Workload& workload, const Placer& place, const Options& options) {
-  using Content = SketchedArray::Content;
   if (workload.is_layer()) return call_layer(sketch_of(workload), place, options);
-  const View source = place({"the source", Content::tokens, packed(workload.a, {}, workload.m, workload.n)});
+  if (workload.is_gemm()) {
+    return with_call(workload, place, options, [](auto call, const Options& all) { run(std::move(call), all); });
+  }
+  const View source = place({"the source", Content::tokens, packed(workload.a, workload.m, workload.n)});
   const bool transposes = workload.operation == &kTranspose;
   const auto [rows, columns] = transposes ? std::pair(workload.n, workload.m) : std::pair(workload.m, workload.n);
-  const View target = place({"the target", Content::result, packed(workload.d, {}, rows, columns)});
+  const View target = place({"the target", Content::result, packed(workload.d, rows, columns)});
   if (transposes) return raddle::transpose(source, target, options);
   if (workload.operation == &kPlainCopy) return raddle::copy(source, target, options);
   // As a GEMM's: the scales of neighbouring lines are neighbours.
   const Tensor scale{DType::f32, workload.block.rows == 1 ? Order::column : Order::row};
   const auto [down, across] = scale_counts(workload);
-  const View scales = place({"the scales", Content::result, packed(scale, {}, down, across)});
-  quantize(source, {target, scales, workload.block}, options);
+  quantize(source, {target, place({"the scales", Content::result, packed(scale, down, across)}), workload.block},
+           options);
 }
 
 }  // namespace raddle::detail::cli

@@ -1,63 +1,57 @@
-// A workload as the library's arguments, and where its groups lie in them.
+// A workload as the library's calls.
 #pragma once
+
+#include <numeric>
 
 #include "cli/workload/workload.hpp"
 #include "raddle/grouped.hpp"
 
 namespace raddle::detail::cli {
 
+using Content = SketchedArray::Content;
+
 inline constexpr i64 kListAlignment = 64;  // elements: each matrix of a list starts a cache line
 
-/// With a null pointer, and of rank 2 if there is no batch.
-View packed(const Tensor& tensor, std::optional<i64> batch, i64 rows, i64 columns, Device device = Device::cpu());
+inline i64 element_count(const ConstView& view) {
+  return std::accumulate(view.shape.begin(), view.shape.begin() + view.rank, i64{1}, std::multiplies());
+}
 
-i64 element_count(const ConstView& view);
-
-/// The operands of raddle::gemm, raddle::grouped_gemm or raddle::linear. A list's A, B, C and D have rank 1, and hold
-/// all its matrices.
+/// The operands of raddle::gemm, raddle::grouped_gemm or raddle::linear. A list's A, B, C and D hold all its matrices.
 struct Views {
+  enum Place { kA, kB, kD, kC };  // among the arrays that are asked for
+
   View a;
-  View b;
+  View b;  // beside a packed weight, its expansion
   View d;
-  Epilogue epilogue;
-  std::optional<ConstView> table{};      // the i64s that describe the groups
-  std::optional<PackedWeight> weight{};  // takes the place of B
+  Epilogue epilogue{};
+  std::optional<View> table{};  // the i64s that describe the groups
+  std::optional<PackedWeight> weight{};
 };
 
-/// A GEMM's, with null pointers, which is enough to plan. An amax has a stand-in. Throws Error (unsupported_type) for
-/// types, orders or a bias that a grouped form cannot express.
-Views unbound_views(const Workload& workload, Device device);
+/// Throws Error (unsupported_type) for types, orders or a bias that a grouped form cannot express.
+Views views_of(const Workload& gemm, const Placer& place);
 
-/// One group's matrix within an operand, in elements.
-struct Place {
-  i64 offset = 0;
-  i64 row_stride = 0;
-  i64 column_stride = 0;
-};
+/// The next GEMM of a list, which has this shape. `rest` moves past it.
+Views take_gemm(const Workload& list, Views& rest, const Shape& shape);
 
-struct Part {
-  Shape shape;
-  Place a;
-  Place b;
-  Place c;
-  Place bias;
-  Place d;
-};
+/// What `views.table` must hold.
+std::vector<i64> table_contents(const Workload& gemm, Views views);
 
-/// One for each group.
-std::vector<Part> parts_of(const Workload& workload);
+inline const char* call_name(const Workload& gemm) { return gemm.packing ? "linear" : gemm.operation->name.data(); }
 
-/// The contents of `views.table`, once the other views have their memory.
-std::vector<i64> table_contents(const Workload& workload, const Views& views);
-
-/// The library's arguments: for groups that are no list, for a list, and for a packed weight.
-Groups groups_of(const Views& views);
-GemmList list_of(const Workload& workload, const Views& views);
-ValidCall<LinearPass> linear_call(const Views& views, const Options& options);
+/// What the planner gets. Throws Error if the library refuses the GEMM.
+Problem problem_of(const Workload& gemm, const Gpu* gpu);
 
 LayerSketch sketch_of(const Workload& layer);
 
-/// Makes the calls of a workload that is no GEMM. A move's arrays are its source, its target and any scales.
+/// Makes the calls. A move's arrays are its source, its target and any scales.
 void call_on(const Workload& workload, const Placer& place, const Options& options);
+
+/// Only plans them. Without a `gpu`, it is for the cpu back end.
+inline Plans plans_of(const Workload& workload, const Gpu* gpu, const Options& options, const Placer& place) {
+  const DryRun dry(gpu);
+  call_on(workload, place, options);
+  return dry.plans();
+}
 
 }  // namespace raddle::detail::cli

@@ -1,13 +1,10 @@
 #include "cli/workload/workload.hpp"
 
-#include <algorithm>
-
 namespace raddle::detail::cli {
 namespace {
 
 /// The sum of count(M, N, K) over the matrices of the batch, or over the groups.
-template <class Count>
-double total(const Workload& workload, const Count& count) {
+double total(const Workload& workload, const auto& count) {
   const auto of = [&count](const Shape& shape) {
     return count(static_cast<double>(shape.m), static_cast<double>(shape.n), static_cast<double>(shape.k));
   };
@@ -19,13 +16,13 @@ double total(const Workload& workload, const Count& count) {
 
 /// Of one [N,K] matrix of B. A packed one has codes, scales and zero points, and its padding does not count.
 double weight_bytes(const Workload& workload, double n, double k) {
-  const std::optional<PackedLayout> layout = weight_layout(workload);
-  if (!layout) return size_of(workload.b.type) * n * k;
-  const WeightCoding coding{layout->format, layout->scale_type};
-  const i64 groups = ceil_div(layout->columns, layout->group_size);
-  return n * static_cast<double>(ceil_div<i64>(layout->columns * coding.bits(), 8) +
-                                 groups * (coding.scale_bytes() + (layout->has_zeros ? 1 : 0)) +
-                                 (layout->has_global_scale ? size_of(DType::f32) : 0));
+  if (!workload.packing) return size_of(workload.b.type) * n * k;
+  const PackedLayout layout = weight_layout(workload);
+  const WeightCoding coding{layout.format, layout.scale_type};
+  const i64 groups = ceil_div(layout.columns, layout.group_size);
+  return n * static_cast<double>(ceil_div<i64>(layout.columns * coding.bits(), 8) +
+                                 groups * (coding.scale_bytes() + (layout.has_zeros ? 1 : 0)) +
+                                 (layout.has_global_scale ? size_of(DType::f32) : 0));
 }
 
 /// The matrices of N by K that a token passes through, in a layer or in one of its experts.
@@ -51,11 +48,6 @@ double product_count(const Workload& workload) {
 
 }  // namespace
 
-bool Operation::takes(std::string_view flag) const {
-  if (kind == Kind::gemm) return flag != "--top_k" && flag != "--block";
-  return has_word("--operation --m --n --A --sm_limit --seed", flag) || has_word(flags, flag);
-}
-
 PackedLayout Packing::layout(DType type, i64 matrices, i64 rows, i64 columns) const {
   // As raddle.torch.quantize_weight chooses it: the largest that divides the columns, else all of them.
   constexpr i64 kLargest[] = {128, 0, 0, 32, 16, 64};  // in the order of WeightFormat
@@ -63,21 +55,23 @@ PackedLayout Packing::layout(DType type, i64 matrices, i64 rows, i64 columns) co
   while (usual >= 16 && columns % usual != 0) usual /= 2;
   if (usual < 16) usual = std::max<i64>(columns, 1);
 
-  ScaleType scales = format == WeightFormat::mxfp4 ? ScaleType::e8m0 : ScaleType::f32;
-  if (format == WeightFormat::nvfp4) scales = ScaleType::e4m3;
-  if (format == WeightFormat::int4 && type != DType::f32)
-    scales = type == DType::f16 ? ScaleType::f16 : ScaleType::bf16;
-  return {.format = format,
-          .matrices = matrices,
-          .rows = rows,
-          .columns = columns,
-          .group_size = group_size > 0 ? group_size : usual,
-          .scale_type = scales,
-          .has_zeros = has_zeros,
-          .has_global_scale = format == WeightFormat::nvfp4};
+  PackedLayout layout{format,
+                      matrices,
+                      rows,
+                      columns,
+                      group_size > 0 ? group_size : usual,
+                      1,
+                      ScaleType::f32,
+                      has_zeros,
+                      format == WeightFormat::nvfp4};
+  if (format == WeightFormat::mxfp4) layout.scale_type = ScaleType::e8m0;
+  if (format == WeightFormat::nvfp4) layout.scale_type = ScaleType::e4m3;
+  if (format == WeightFormat::int4 && type == DType::f16) layout.scale_type = ScaleType::f16;
+  if (format == WeightFormat::int4 && type == DType::bf16) layout.scale_type = ScaleType::bf16;
+  return layout;
 }
 
-bool all_share(const std::vector<Shape>& groups, i64 Shape::*size) {
+bool all_share(const std::vector<Shape>& groups, Size size) {
   return std::ranges::all_of(groups, [&](const Shape& shape) { return shape.*size == groups[0].*size; });
 }
 
@@ -105,12 +99,6 @@ Workload plain_copy(Workload move) {
   move.operation = &kPlainCopy;
   move.d = move.a;
   return move;
-}
-
-std::optional<PackedLayout> weight_layout(const Workload& workload) {
-  if (!workload.packing) return std::nullopt;
-  const i64 matrices = workload.grouped() ? std::ssize(workload.groups) : workload.experts;
-  return workload.packing->layout(workload.a.type, matrices, workload.n, workload.k);
 }
 
 std::pair<i64, i64> scale_counts(const Workload& workload) {
@@ -148,20 +136,13 @@ double teraflops(const Workload& workload, double microseconds) {
   return 2e-6 * product_count(workload) / microseconds;
 }
 
-double gigabytes_a_second(const Workload& workload, double microseconds) {
-  return byte_count(workload) / microseconds / 1e3;
-}
-
-const char* order_name(Order order) { return order == Order::row ? "row" : "column"; }
-
 std::string operation_text(const Workload& workload) {
   return fmt::format("{}{}", workload.operation->name, workload.trains ? "_backward" : "");
 }
 
 std::string input_type_text(const Workload& workload) {
   if (is_fp8(workload.a.type)) return std::string(name_of(workload.a.type));
-  const std::string text = tensor_text(workload.a, workload.tf32);
-  return text.substr(0, text.find(':'));
+  return std::string(split(tensor_text(workload.a, workload.tf32), ':')[0]);
 }
 
 std::string recipe_text(const Workload& workload) {

@@ -1,9 +1,8 @@
 // One problem of any operation, as flags and suite files describe it: packed arrays, without memory.
 #pragma once
 
-#include "cli/check/arithmetic.cuh"
+#include "cli/check/data.cuh"
 #include "cli/text/text.hpp"
-#include "src/internal/host.hpp"
 
 namespace raddle::detail::cli {
 
@@ -13,15 +12,18 @@ struct Operation {
 
   std::string_view name;
   Kind kind;
-  std::string_view flags{};  // that it takes beside those that all take; a GEMM takes nearly all
+  std::string_view flags{};  // those that a GEMM lacks; for any other, those that it takes beside the common ones
   std::string_view needs{};  // what a layer's sizes mean, for a message
   LayerSketch::Kind layer{};
 
-  [[nodiscard]] bool takes(std::string_view flag) const;
+  [[nodiscard]] bool takes(std::string_view flag) const {
+    return has_word("--operation --m --n --A --sm_limit --seed", flag) || has_word(flags, flag) != (kind == Kind::gemm);
+  }
 };
 
-inline constexpr Operation kGemm{"gemm", Operation::Kind::gemm};
-inline constexpr Operation kGroupedGemm{"grouped_gemm", Operation::Kind::gemm};
+inline constexpr Operation kGemm{"gemm", Operation::Kind::gemm,
+                                 "--top_k --block --num_groups --problem-sizes --problem-sizes-file"};
+inline constexpr Operation kGroupedGemm{"grouped_gemm", Operation::Kind::gemm, "--top_k --block --batch_count"};
 inline constexpr Operation kTranspose{"transpose", Operation::Kind::move, "--dist"};
 inline constexpr Operation kQuantize{"quantize", Operation::Kind::move, "--dist --D --block"};
 inline constexpr Operation kPlainCopy{"copy", Operation::Kind::move};  // the baseline of the two above
@@ -43,6 +45,8 @@ enum class Order : unsigned char { row, column };
 struct Tensor {
   DType type = DType::bf16;
   Order order = Order::row;
+
+  bool operator==(const Tensor&) const = default;
 };
 
 struct Shape {
@@ -51,12 +55,12 @@ struct Shape {
   i64 k = 0;
 };
 
+using Size = i64 Shape::*;
+
 /// What the inputs are filled with.
 struct Data {
   Distribution distribution{};
-  float a_density = 1;
-  float b_density = 1;
-  float c_density = 1;
+  std::array<float, 3> densities{1, 1, 1};  // of A, B and C
   i64 seed = 0;
 };
 
@@ -115,13 +119,14 @@ struct Workload {
   i64 top_k = 1;
 
   [[nodiscard]] bool grouped() const { return form != Form::dense; }
+  [[nodiscard]] i64 matrices() const { return grouped() ? std::ssize(groups) : batch * experts; }
   [[nodiscard]] bool is_gemm() const { return operation->kind == Operation::Kind::gemm; }
   [[nodiscard]] bool is_move() const { return operation->kind == Operation::Kind::move; }
   [[nodiscard]] bool is_layer() const { return operation->kind == Operation::Kind::layer; }
 };
 
 /// Whether every group has the same value of this size.
-bool all_share(const std::vector<Shape>& groups, i64 Shape::*size);
+bool all_share(const std::vector<Shape>& groups, Size size);
 /// `rows` if the groups share N and K, else `depth` if they share M and N, else `list`.
 Form form_for(const std::vector<Shape>& groups);
 /// The workload with these groups, which must suit the form and must not be none.
@@ -129,8 +134,11 @@ Workload with_groups(Workload types, Form form, std::vector<Shape> groups);
 /// A copy of a move's source to a matrix that is just like it.
 Workload plain_copy(Workload move);
 
-/// Absent unless B is a packed weight. A layer has others of other shapes too.
-std::optional<PackedLayout> weight_layout(const Workload& workload);
+/// Of a B that is packed. A layer has other weights of other shapes too.
+inline PackedLayout weight_layout(const Workload& workload) {
+  return workload.packing.value().layout(workload.a.type, workload.matrices(), workload.n, workload.k);
+}
+
 /// The rows and columns of a quantiser's scales.
 std::pair<i64, i64> scale_counts(const Workload& workload);
 
@@ -145,11 +153,12 @@ double byte_count(const Workload& workload);
 
 /// 2 MNK a matrix, over the time.
 double teraflops(const Workload& workload, double microseconds);
-/// byte_count over the time.
-double gigabytes_a_second(const Workload& workload, double microseconds);
+inline double gigabytes_a_second(const Workload& workload, double microseconds) {
+  return byte_count(workload) / microseconds / 1e3;
+}
 
 // As the flags take them.
-const char* order_name(Order order);
+inline const char* order_name(Order order) { return order == Order::row ? "row" : "column"; }
 std::string operation_text(const Workload& workload);
 std::string input_type_text(const Workload& workload);
 std::string recipe_text(const Workload& workload);

@@ -31,3 +31,6 @@
 #include "src/core/convert.hpp"
 #include "src/core/joined.hpp"
 #include "src/core/small_file.hpp"
+// The layout algebra as text.
+#include "src/layout/expression.hpp"
+#include "src/layout/text.hpp"

@@ -40,7 +40,7 @@ class Fp8Bound : public testing::TestWithParam<std::string> {
   void SetUp() override {
     if (GetParam() == "cuda" && !has_hopper()) GTEST_SKIP() << "no sm_90 GPU";
     machine_ = GetParam() == "cuda" ? make_gpu_machine(0)
-                                    : make_host_machine(GetParam() == "sim" ? Device::sim() : Device::cpu());
+                                    : std::make_unique<Machine>(GetParam() == "sim" ? Device::sim() : Device::cpu());
   }
 
   /// Of the library's result, with the views as `spoil` leaves them. K is not split, which is the worst case.
@@ -49,7 +49,7 @@ class Fp8Bound : public testing::TestWithParam<std::string> {
     const Operands operands(*machine_, workload, 0);
     Views views = operands.views(0);
     spoil(views);
-    Options options{.stream = machine_->stream(), .fast_accum = workload.fp8.fast_accum};
+    Options options{.stream = machine_->stream, .fast_accum = workload.fp8.fast_accum};
     if (GetParam() != "cpu") {
       options.kernel = kSmallKernel;
       options.schedule.split = Split::none;
@@ -59,7 +59,7 @@ class Fp8Bound : public testing::TestWithParam<std::string> {
 
   void set_to_zero(const void* data, i64 bytes) {
     const std::vector<char> zeros(static_cast<std::size_t>(bytes));
-    machine_->write(const_cast<void*>(data), zeros.data(), zeros.size());
+    machine_->copy(const_cast<void*>(data), zeros.data(), zeros.size());
   }
 
   std::unique_ptr<Machine> machine_;
@@ -114,14 +114,15 @@ INSTANTIATE_TEST_SUITE_P(On, Fp8Bound, testing::Values("cpu", "sim", "cuda"),
                          [](const auto& instance) { return instance.param; });
 
 TEST(Fp8Modes, AFastSumFailsTheAccurateBound) {
-  const std::unique_ptr<Machine> machine = make_host_machine(Device::sim());
+  const std::unique_ptr<Machine> machine = std::make_unique<Machine>(Device::sim());
   const Operands operands(*machine, product(65536, {.recipe = Recipe::row}), 0);
-  const Launch fast = operands.launch({.kernel = kSmallKernel, .schedule = {.split = Split::none}, .fast_accum = true});
-  EXPECT_NE(operands.verify([&] { fast(0); }, {}), std::nullopt);
+  const Options fast{.kernel = kSmallKernel, .schedule = {.split = Split::none}, .fast_accum = true};
+  const Views views = operands.views(0);
+  EXPECT_NE(operands.verify([&] { gemm(views.a, views.b, views.d, views.epilogue, fast); }, {}), std::nullopt);
 }
 
 TEST(Fp8Modes, AWrongAmaxOrOutputScaleIsCaught) {
-  const std::unique_ptr<Machine> machine = make_host_machine(Device::cpu());
+  const std::unique_ptr<Machine> machine = std::make_unique<Machine>();
   Workload workload = product(256, {.recipe = Recipe::tensor, .output_scale = 64, .amax = true});
   workload.d.type = DType::e4m3;
   const Operands operands(*machine, workload, 0);
@@ -236,13 +237,13 @@ TEST_F(Fp8Program, BenchHasABaselineWhereCublasLtTakesTheLayout) {
 
 TEST_F(Fp8Program, RefusesWhatOnlyFp8Takes) {
   for (const auto& [arguments, message] : std::vector<std::pair<std::string, const char*>>{
-           {"--recipe=row", "--recipe is 'row' and the inputs are bf16, but only e4m3 and e5m2 take it"},
-           {"--A=s8 --fast_accum", "--fast_accum is 'true' and the inputs are s8"},
+           {"--recipe=row", "--recipe is 'row', but the inputs are bf16, and only e4m3 and e5m2 take it"},
+           {"--A=s8 --fast_accum", "--fast_accum is 'true', but the inputs are s8"},
            {"--amax", "--amax is 'true'"},
            {"--A=e4m3 --recipe=tile", "--recipe is 'tile', but must be one of none, tensor, row, block, block_1d"},
            {"--A=e4m3 --output_scale=2", "output_scale is set and D is bf16"},
            {"--A=e4m3 --B=bf16", "or both be fp8"},
-           {"--A=e4m3 --block=1x128", "--block is for --operation=quantize"},
+           {"--A=e4m3 --block=1x128", "takes no such flag; it is for quantize"},
            {"--A=e4m3 --operation=grouped_gemm '--problem-sizes=[1x2x3][4x5x6]'", "A is e4m3"},
        }) {
     scratch_.expect_refusal("profile --device=cpu " + arguments, message);

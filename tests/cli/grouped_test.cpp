@@ -144,8 +144,8 @@ TEST_F(GroupedProgram, BadUsageExitsWith2AndSaysWhy) {
   const std::string list = grouped + "--problem-sizes=[1x2x3][4x5x6] ";
   for (const auto& [arguments, message] : std::vector<std::pair<std::string, const char*>>{
            {"profile --operation=conv2d", "--operation is 'conv2d'"},
-           {"profile --num_groups=2", "need --operation=grouped_gemm"},
-           {grouped + "--batch_count=2", "takes --num_groups"},
+           {"profile --num_groups=2", "it is for grouped_gemm, moe_experts"},
+           {grouped + "--batch_count=2", "takes no such flag; it is for gemm"},
            {grouped + "--num_groups=0", "from 1 to 65536"},
            {grouped + "--num_groups=65537", "from 1 to 65536"},
            {grouped + "--problem-sizes=1x2x3", "in brackets"},

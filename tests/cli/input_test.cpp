@@ -35,12 +35,12 @@ TEST(Flags, ListsAndRanges) {
 TEST(Flags, SweepsChangeMFastestAndHaveALimit) {
   std::vector<std::string> shapes;
   const Sweep sweep({{"--m", "1,2"}, {"--k", "3,4"}});
-  shapes.reserve(sweep.size());
-  for (std::size_t index = 0; index < sweep.size(); ++index) shapes.push_back(shape_text(sweep[index]));
+  shapes.reserve(sweep.size);
+  for (std::size_t index = 0; index < sweep.size; ++index) shapes.push_back(shape_text(sweep[index]));
   EXPECT_THAT(shapes, ElementsAre("1x1024x3", "2x1024x3", "1x1024x4", "2x1024x4"));
 
   Flags flags{{"--m", "1:1000"}, {"--k", "1:1000"}};
-  EXPECT_EQ(Sweep(flags).size(), kMaxProblems);
+  EXPECT_EQ(Sweep(flags).size, kMaxProblems);
   flags.set("--n", "1,2");
   EXPECT_THAT(refusal_of([&] { Sweep{flags}; }), HasSubstr("at most 1000000 problems"));
 }
@@ -65,10 +65,10 @@ TEST(Flags, SweepsTakeTypesAndSchedulesInColumnOrder) {
   const Sweep sweep(flags);
   std::string seen;
   for (const std::size_t index : {0U, 1U, 2U, 4U, 8U, 15U}) {
-    const Schedule schedule = sweep.choice(index).options.schedule;
+    const Schedule schedule = sweep.choice_at(index).options.schedule;
     seen += fmt::format("{}{}{}{} ", sweep[index].beta, schedule.slices, sweep[index].batch, schedule.raster_group);
   }
-  EXPECT_EQ(sweep.size(), 16);
+  EXPECT_EQ(sweep.size, 16);
   EXPECT_EQ(seen, "0416 2416 0516 0436 0417 2537 ");
 
   EXPECT_THAT(refusal_of([&] { Sweep(flags.with({{"--A", "f16,c64"}})); }), HasSubstr("--A has the type 'c64'"));
@@ -152,9 +152,9 @@ TEST(Profile, CountsAndNamesFilesAsCutlassDoes) {
 
 std::string summary(std::string_view suite) {
   std::string text;
-  for (const SuiteRow& row : parse_suite(suite, {}).rows) {
-    Cells cells = workload_cells(row.workload) | suite_cells(row);
-    const Columns columns = bench_columns(row.workload);
+  for (const SuiteRow& row : parse_suite(suite, {})) {
+    Cells cells = row_cells(row.workload, {}, {}, {}, NAN) | row.cells();
+    const Words columns = bench_columns(row.workload);
     for (const std::string_view column : std::span(columns).first(7)) text += cells[column].text + "|";
   }
   return text;
@@ -192,7 +192,7 @@ TEST(Suite, AGroupedTrainRowHasThreePasses) {
             "Train|7x20x30-g3|forward|3|7|20|30|Train|7x20x30-g3|input_gradient|3|7|20|30|"
             "Train|7x20x30-g3|weight_gradient|3|7|20|30|decode|0x20x30-g1|forward|1|0|20|30|");
   std::vector<std::string> products;
-  for (const SuiteRow& row : parse_suite(suite, {}).rows) {
+  for (const SuiteRow& row : parse_suite(suite, {})) {
     const Workload& w = row.workload;
     products.push_back(
         fmt::format("{} {} {} {}", shape_text(w), order_name(w.a.order), order_name(w.b.order), byte_count(w)));
@@ -206,9 +206,9 @@ TEST(Suite, AGroupedTrainRowHasThreePasses) {
 TEST(Suite, ReadsBatchesAndBiases) {
   const auto read = [](const char* suite) {
     std::vector<std::string> found;
-    for (const SuiteRow& row : parse_suite(suite, parse_types({{"--dtype", "f16"}})).rows) {
+    for (const SuiteRow& row : parse_suite(suite, parse_types({{"--dtype", "f16"}}))) {
       const Workload& w = row.workload;
-      found.push_back(fmt::format("{} {} {}", title_of(row), w.batch, w.bias ? tensor_text(*w.bias) : "none"));
+      found.push_back(fmt::format("{} {} {}", row.title(), w.batch, w.bias ? tensor_text(*w.bias) : "none"));
     }
     return found;
   };

@@ -2,7 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "cli/input/problem.hpp"
-#include "cli/measure/call_operands.hpp"
+#include "cli/measure/operands.hpp"
 #include "tests/cli/scratch.hpp"
 
 namespace raddle::detail::cli {
@@ -106,15 +106,15 @@ TEST_F(LayerProgram, ASuiteAsksForNothingThatTheLayerLacks) {
 }
 
 TEST(LayerBound, CatchesASlightlyWrongRowAndAnUnwrittenElement) {
-  const std::unique_ptr<Machine> machine = make_host_machine(Device::cpu());
+  const std::unique_ptr<Machine> machine = std::make_unique<Machine>();
   for (const auto& [recipe, factor] : {std::pair{"none", 1.04F}, {"row", 1.25F}}) {
     const Workload layer = parse_workload(
         {{"--operation", "linear"}, {"--m", "64"}, {"--n", "128"}, {"--k", "256"}, {"--recipe", recipe}});
-    const CallOperands operands(*machine, layer, 1 << 20);
+    const Operands operands(*machine, layer, 1 << 20);
     const auto verdict = [&](const std::function<void(std::span<u16>)>& spoil) {
       const auto work = [&] {
         operands.launch({})(0);
-        spoil({static_cast<u16*>(operands.view(1, 0).data) + 5 * 128, 128});
+        spoil({static_cast<u16*>(operands.view(operands.arrays.at(1), 0).data) + 5 * 128, 128});
       };
       return operands.verify(work, {});
     };

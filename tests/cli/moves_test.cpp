@@ -2,7 +2,7 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "cli/measure/call_operands.hpp"
+#include "cli/measure/operands.hpp"
 #include "src/ops/gemm/lower.hpp"
 #include "tests/cli/scratch.hpp"
 
@@ -46,14 +46,14 @@ TEST(Moves, AreTimedBesideAPlainCopy) {
 }
 
 TEST(Moves, OneWrongBitFails) {
-  const std::unique_ptr<Machine> machine = make_host_machine(Device::cpu());
+  const std::unique_ptr<Machine> machine = std::make_unique<Machine>();
   const auto verdict = [&](const Workload& move, std::size_t output) {
-    EXPECT_THAT(CallOperands(*machine, plain_copy(move), 0).verify([] {}, {}),
+    EXPECT_THAT(Operands(*machine, plain_copy(move), 0).verify([] {}, {}),
                 Optional(HasSubstr("element 0 of the target")));
-    const CallOperands operands(*machine, move, 1 << 16);
+    const Operands operands(*machine, move, 1 << 16);
     const auto work = [&] {
       operands.launch({})(0);
-      static_cast<u8*>(operands.view(output, 0).data)[8] ^= 1;
+      static_cast<u8*>(operands.view(operands.arrays.at(output), 0).data)[8] ^= 1;
     };
     return operands.verify(work, {});
   };

@@ -129,7 +129,7 @@ TEST(OtherPlans, BadUsageNamesItsCause) {
   scratch.expect_refusal(dense + "linear_cross_entropy", "--n (vocabulary size)");
   scratch.expect_refusal(dense + "linear_cross_entropy --n=8 --recipe=row", "takes no such flag");
   scratch.expect_refusal(dense + "gated_mlp --n=8 --recipe=block_1d", "takes none, tensor, row or block");
-  scratch.expect_refusal("explain --arch=sm_90 --top_k=2", "--top_k is for --operation=moe_experts");
+  scratch.expect_refusal("explain --arch=sm_90 --top_k=2", "it is for moe_experts");
 }
 
 }  // namespace

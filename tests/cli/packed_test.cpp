@@ -20,7 +20,7 @@ using testing::IsSupersetOf;
 using testing::Not;
 
 TEST(PackedBound, PassesRightAnswersAndCatchesChangedCodes) {
-  const std::unique_ptr<Machine> machine = make_host_machine(Device::cpu());
+  const std::unique_ptr<Machine> machine = std::make_unique<Machine>();
   for (const std::string_view format : names<WeightFormat>()) {
     Workload workload = parse_types({{"--A", "bf16"}, {"--B", format}});
     workload.m = 5;
@@ -30,7 +30,7 @@ TEST(PackedBound, PassesRightAnswersAndCatchesChangedCodes) {
     const auto verdict = [&] { return operands.verify([&] { operands.launch({})(0); }, {}); };
     EXPECT_EQ(verdict(), std::nullopt) << format;
     const std::vector<char> zeros(16);
-    machine->write(const_cast<void*>(operands.views(0).weight.value().data), zeros.data(), zeros.size());
+    machine->copy(const_cast<void*>(operands.views(0).weight.value().data), zeros.data(), zeros.size());
     EXPECT_NE(verdict(), std::nullopt) << format;
   }
 }

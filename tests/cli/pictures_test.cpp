@@ -51,18 +51,18 @@ TEST(BenchPage, DrawsALossAsLargeAsTheLikeWin) {
   const std::string page = cli::bench_page({{{"class", "win", workload}, {}, {}, 1.0, 4.0},
                                             {{"class", "loss", workload}, {}, {}, 4.0, 1.0},
                                             {{"class", "wrong", workload}, {}, {cli::Disposition::incorrect, "why"}}},
-                                           {"suite", {}, 1e12});
-  EXPECT_GT(attribute(page, "win", "width"), 100);
+                                           "suite", {}, 1e12);
+  EXPECT_EQ(attribute(page, "win", "width"), 100);
   EXPECT_NEAR(attribute(page, "loss", "width"), attribute(page, "win", "width"), 0.01);
   EXPECT_NEAR(attribute(page, "loss", "x") + attribute(page, "loss", "width"), attribute(page, "win", "x"), 0.01);
-  EXPECT_THAT(page, AllOf(HasSubstr(">1.000×<"), HasSubstr(">0.250×<"), HasSubstr("1 of 3 rows did not pass"),
+  EXPECT_THAT(page, AllOf(HasSubstr(">1.000<"), HasSubstr(">0.250<"), HasSubstr("1 of 3 rows did not pass"),
                           HasSubstr("incorrect: why"), HasSubstr("peak: 1000 GB/s")));
 }
 
 TEST(BenchPage, RatesOfAllClassesShareAScale) {
   const cli::Workload workload{.m = 64, .n = 64, .k = 64};
   const std::string page = cli::bench_page(
-      {{{"one", "fast", workload}, {}, {}, 1.0}, {{"two", "slow", workload}, {}, {}, 4.0}}, {"suite", {}, 1e12});
+      {{{"one", "fast", workload}, {}, {}, 1.0}, {{"two", "slow", workload}, {}, {}, 4.0}}, "suite", {}, 1e12);
   EXPECT_NEAR(attribute(page, "fast", "width"), 4 * attribute(page, "slow", "width"), 0.1);
 }
 

@@ -253,7 +253,7 @@ TEST_F(ProfileProgram, DeviceInfoDescribesTheDeviceAndRunsNothing) {
   EXPECT_THAT(scratch_.files(), testing::IsEmpty());
 
   const std::string info = "profile --device-info --device=sim";
-  const detail::Gpu& gpu = *cli::Target::for_planning({{"--device", "sim"}, {"--arch", "sm_86"}}).gpu();
+  const detail::Gpu& gpu = *cli::Target::for_planning({{"--device", "sim"}, {"--arch", "sm_86"}}).gpu;
   EXPECT_THAT(scratch_.succeed(info + " --compute-capability=86"),
               AllOf(HasSubstr(gpu.name), HasSubstr("architecture   sm_86"), HasSubstr(fmt::format(" {}\n", gpu.sms)),
                     HasSubstr("101376 bytes a block, 102400 an SM"), HasSubstr(fmt::format(" {} bytes", gpu.l2_bytes)),
@@ -308,7 +308,7 @@ TEST_F(ProfileProgram, BadUsageExitsWith2AndCostsNoFile) {
            {"--junit-output=missing/out", "cannot write missing/out.gemm.junit.xml"},
            {"--kernels-file=blank.txt", "holds no pattern"},
            {"--kernels=cutlass_tensorop_*gemm", "only the whole name"},
-           {"--kernels=" + cutlass("f16_f16_f16_void_f16_128x128x64_1x1x1_0_tnn"), "in place of the accumulator's"},
+           {"--kernels=" + cutlass("f16_f16_f16_void_f16_128x128x64_1x1x1_0_tnn"), "the accumulator's type must be"},
            {"--A=bf16 --kernels=" + name, "has the types and orders"},
            {"--beta=1 --kernels=" + name, "--beta is 1"},
            {"--operation=grouped_gemm --kernels=" + name, "not for grouped_gemm"},

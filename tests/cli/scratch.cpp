@@ -10,7 +10,7 @@
 #include <fstream>
 #include <stdexcept>
 
-#include "cli/input/csv.hpp"
+#include "cli/input/table.hpp"
 #include "src/internal/host.hpp"
 #include "tests/support/paths.hpp"
 
@@ -49,11 +49,12 @@ std::vector<std::string> Scratch::files() const {
 
 std::vector<Row> Scratch::table(const std::string& name) const {
   const std::string text = read(name);
-  detail::cli::CsvReader reader(text, ',');
-  const std::vector<std::string> header = reader.next().cells;
+  std::string_view rest = text;
+  std::size_t line = 1;
+  const std::vector<std::string> header = detail::cli::take_record(rest, ',', line).cells;
   std::vector<Row> rows;
-  while (!reader.done()) {
-    const std::vector<std::string> cells = reader.next().cells;
+  while (!rest.empty()) {
+    const std::vector<std::string> cells = detail::cli::take_record(rest, ',', line).cells;
     if (cells.size() != header.size()) throw std::runtime_error(name + " has a row that does not fit its header");
     Row& row = rows.emplace_back();
     for (std::size_t index = 0; index < cells.size(); ++index) row[header[index]] = cells[index];

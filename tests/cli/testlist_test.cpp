@@ -1,5 +1,5 @@
 // `profile --testlist-file`.
-#include "cli/input/testlist.hpp"
+#include "cli/input/sweep.hpp"
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
@@ -61,6 +61,9 @@ TEST_F(TestlistProgram, ReadsAListAsSpreadsheetsSaveIt) {
   EXPECT_THAT(clean[2], IsSupersetOf(Row{{"Problem", "3"}, {"m", "7"}, {"batch_count", "1"}, {"A", "bf16:row"}}));
   EXPECT_EQ(rows("\xef\xbb\xbf\r\nKernel; a ;problem-size::m;Batch-Count;\r\n;f16;\"8,9\";2;\r\n;;;\r\n;;7", plan),
             clean);
+  EXPECT_EQ(
+      rows("Nightly tests, 12\" rack\n\nkernel,m,batch_count,A\n,8:9,2,f16\nKernel,M,batch_count,A\n,7,,\n", plan),
+      clean);
   EXPECT_EQ(rows("kernel\tM\tbatch count\tA\truntime-input-datatype::a\n\t8,9\t2\tf16\tinvalid\n\t7\n", plan), clean);
 }
 
@@ -88,11 +91,11 @@ TEST_F(TestlistProgram, AFaultNamesItsLineAndColumnAndCostsNoFile) {
   for (std::size_t row = 0; row <= detail::cli::kMaxTestlistRows; ++row) longest += ",8\n";
   scratch_.write("data.gemm.csv", "old");
   for (const auto& [list, message] : std::vector<std::pair<std::string, std::string>>{
-           {"", "line 1, column 1: a header and at least one row"},
-           {"kernel,m\n", "line 2, column 1: a header and at least one row"},
+           {"", "line 1, column 1: no header names a flag"},
+           {"kernel,m\n", "line 2, column 1: no rows follow the header"},
            {"m,n,k\n8,8,8\n", "line 1, column 1: the first column is 'm'"},
-           {"pingpong,8,8\npingpong,9,9\n", "line 1, column 2: the header names no flag"},
-           {"kernel,m,problem-size::m\n,8,8\n", "line 1, column 3: a second column sets --m"},
+           {"pingpong,8,8\npingpong,9,9\n", "line 1, column 1: no header names a flag"},
+           {"kernel,m,problem-size::m\n,8,8\n", "line 1, column 3: a second column is named '--m'"},
            {"kernel,m\n,4,096\n", "line 2, column 3: '096' lies past"},
            {"kernel,m\n,\"8\n", "line 2, column 2: a quote"},
            {"kernel,m,note,n\n,8,,8\n\n,8,,wide\n", "line 4, column 4: --n is 'wide'"},

@@ -91,15 +91,13 @@ TEST_F(TunedGroups, TheExpertsLayerFollowsTheFileForPackedWeights) {
 
 TEST(OverallWinner, HasTheLeastTimeOfThoseThatFinishedEveryFinal) {
   using namespace detail::cli;
-  const auto timed = [](std::initializer_list<std::optional<double>> times) {
+  const auto timed = [](std::initializer_list<double> times) {
     std::vector<Entrant> entrants;
-    for (const std::optional<double>& time : times) entrants.emplace_back().final_microseconds = time;
+    for (const double time : times) entrants.emplace_back().final_microseconds = time;
     return entrants;
   };
-  const Victory victory = overall_winner(std::vector{timed({2, 1, 4, 9}), timed({9, std::nullopt, 5, 3})}).value();
-  EXPECT_EQ(victory.entrant, 2);
-  EXPECT_EQ(victory.microseconds, 4.5);
-  EXPECT_FALSE(overall_winner(std::vector{timed({1, std::nullopt}), timed({std::nullopt, 1})}));
+  EXPECT_THAT(overall_winner(std::vector{timed({2, 1, 4, 9}), timed({9, NAN, 5, 3})}), testing::Pair(2, 4.5));
+  EXPECT_EQ(overall_winner(std::vector{timed({1, NAN}), timed({NAN, 1})}).second, INFINITY);
 }
 
 TEST_F(TunedGroups, ARowWithoutTokensIsReportedAndSkipped) {

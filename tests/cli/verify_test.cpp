@@ -3,13 +3,11 @@
 
 #include <barrier>
 #include <cstring>
-#include <mutex>
 #include <set>
 #include <thread>
 
-#include "cli/check/source.hpp"
 #include "cli/commands/outcome.hpp"
-#include "cli/commands/settings.hpp"
+#include "cli/commands/profile_settings.hpp"
 #include "cli/input/problem.hpp"
 #include "cli/measure/operands.hpp"
 #include "cli/measure/timing.hpp"
@@ -26,21 +24,8 @@ thread_local Index threadIdx;
 thread_local Index blockIdx;
 constexpr Index gridDim{2};
 std::barrier<> block_barrier(raddle::detail::cli::kCheckThreads);
-std::mutex atomics;
 
 void __syncthreads() { block_barrier.arrive_and_wait(); }
-void atomicAdd(auto* total, auto value) {
-  const std::lock_guard lock(atomics);
-  *total += value;
-}
-void atomicOr(auto* total, auto value) {
-  const std::lock_guard lock(atomics);
-  *total |= value;
-}
-void atomicMax(auto* total, auto value) {
-  const std::lock_guard lock(atomics);
-  *total = std::max(*total, value);
-}
 }  // namespace
 
 #define __global__
@@ -57,30 +42,20 @@ using testing::Optional;
 /// Host memory with a cache to rotate past, the GPU's kernels on threads, and windows that last 1, 2, 3... us.
 class ThreadedMachine final : public Machine {
  public:
-  explicit ThreadedMachine(Device device = Device::cpu()) : device_(device) {}
-
-  [[nodiscard]] Device device() const override { return device_; }
-  [[nodiscard]] void* stream() const override { return nullptr; }
-  [[nodiscard]] std::size_t cache_bytes() const override { return 100'000; }
-  Memory allocate(std::size_t bytes) override { return host_->allocate(bytes); }
-  void poison(void* data, std::size_t bytes) override { host_->poison(data, bytes); }
-  void read(void* target, const void* source, std::size_t bytes) override { host_->read(target, source, bytes); }
-  void write(void* target, const void* source, std::size_t bytes) override { host_->write(target, source, bytes); }
-  void wait() override {}
-  Work record(Work work) override { return work; }
+  explicit ThreadedMachine(Device own = Device::cpu()) : Machine(own) { cache_bytes = 100'000; }
 
   void fill(const FillJob& job) override {
     launch([&] { check_fill(job); });
   }
-  void compute_reference(const ReferenceJob& job) override {
+  void multiply(const GemmJob& job) override {
     launch([&] { check_multiply(job); });
-    launch([&] { check_finish(job); });
   }
-  Tally compare(CompareJob job) override {
-    Tally tally;
-    job.total = &tally;
+  Tally compare(GemmJob job) override {
+    std::array<Tally, gridDim.x> tallies{};
+    job.tallies = tallies.data();
     launch([&] { check_compare(job); });
-    return tally;
+    tallies[0].add(tallies[1]);
+    return tallies[0];
   }
   std::vector<double> time(const std::vector<Work>& windows) override {
     std::vector<double> times;
@@ -104,9 +79,6 @@ class ThreadedMachine final : public Machine {
       });
     }
   }
-
-  Device device_;
-  std::unique_ptr<Machine> host_ = make_host_machine(Device::cpu());
 };
 
 Workload workload_of(const char* dtype, i64 m, i64 n, i64 k) {
@@ -122,17 +94,17 @@ class Verify : public testing::TestWithParam<std::string> {
   void SetUp() override {
     if (GetParam() == "cuda" && cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
     if (GetParam() == "cuda") machine_ = make_gpu_machine(0);
-    if (GetParam() == "host") machine_ = make_host_machine(Device::cpu());
+    if (GetParam() == "host") machine_ = std::make_unique<Machine>();
     if (GetParam() == "threads") machine_ = std::make_unique<ThreadedMachine>();
   }
 
   /// Runs the library on the last set, with the views as `spoil` leaves them.
   std::optional<std::string> verdict(const Workload& workload, const std::function<void(Views&)>& spoil) {
     const Operands operands(*machine_, workload, 0);
-    const int set = operands.all_sets().count - 1;
+    const int set = operands.sets.count - 1;
     Views views = operands.views(set);
     spoil(views);
-    const Options options{.stream = machine_->stream(), .allow_tf32 = workload.tf32};
+    const Options options{.stream = machine_->stream, .allow_tf32 = workload.tf32};
     return operands.verify([&] { gemm(views.a, views.b, views.d, views.epilogue, options); }, {set, 1});
   }
 
@@ -174,7 +146,7 @@ TEST_P(Verify, HoldsF32AndF64ToTheirOwnPrecision) {
 
 TEST(RandomData, OfF64HasBitsThatF32Lacks) {
   std::array<double, 64> values{};
-  make_host_machine(Device::cpu())->fill({{values.data(), DType::f64, values.size()}});
+  std::make_unique<Machine>()->fill({values.data(), DType::f64, values.size()});
   for (const double value : values) EXPECT_NE(value, static_cast<float>(value));
 }
 
@@ -272,38 +244,39 @@ TEST_P(Verify, FindsARowThatWasNotWritten) {
 TEST_P(Verify, ChecksEveryGroupInEverySet) {
   constexpr std::size_t kWorkspaceBytes = 1 << 20;
   for (const auto& [groups, wrong] :
-       std::vector<std::pair<std::vector<Shape>, const char*>>{{{{9, 8, 24}, {0, 8, 24}, {3, 8, 24}}, "D[0,11,7]"},
+       std::vector<std::pair<std::vector<Shape>, const char*>>{{{{9, 8, 24}, {0, 8, 24}, {3, 8, 24}}, "D[2,2,7]"},
                                                                {{{9, 8, 24}, {9, 8, 5}, {9, 8, 0}}, "D[2,8,7]"},
                                                                {{{9, 5, 24}, {0, 8, 5}, {4, 16, 3}}, "D[2,3,15]"}}) {
     Workload workload = with_groups(parse_types({{"--dtype", "bf16"}}), form_for(groups), groups);
     workload.a.order = Order::column;
     const Operands operands(*machine_, workload, kWorkspaceBytes);
-    const SetRange sets{operands.all_sets().count - 1, 1};
+    const SetRange sets{operands.sets.count - 1, 1};
     const auto work = [&] { operands.launch({})(sets.first); };
     EXPECT_EQ(operands.verify(work, sets), std::nullopt) << wrong;
     const auto spoiled = [&] {
       work();
       const View d = operands.views(sets.first).d;
       const u16 one = 0x3f80;
-      machine_->write(static_cast<u16*>(d.data) + element_count(d) - 1, &one, sizeof one);
+      machine_->copy(static_cast<u16*>(d.data) + element_count(d) - 1, &one, sizeof one);
     };
     EXPECT_THAT(operands.verify(spoiled, sets),
                 Optional(testing::AllOf(testing::StartsWith("1 of"), HasSubstr(wrong))));
   }
 }
 
-TEST_P(Verify, TheHostFillsEveryCopyAsTheMachineDoes) {
-  const auto filled = [&](const std::function<void(const FillJob&)>& fill) {
-    std::vector<u16> values(300);
-    const std::size_t bytes = values.size() * sizeof(u16);
-    const Memory memory = machine_->allocate(bytes);
-    machine_->poison(memory.get(), bytes);
-    fill({{memory.get(), DType::f16, 70, 100, 3}, 5, false, {Distribution::Kind::uniform, 0, 64, 1}});
-    machine_->read(values.data(), memory.get(), bytes);
+TEST_P(Verify, EverySetHasTheValuesThatTheHostDraws) {
+  Workload workload = workload_of("f16", 7, 5, 10);
+  workload.data = parse_data({{"--dist", "uniform,min:0,max:64"}});
+  const auto last_a = [&](Machine& machine) {
+    const Operands operands(machine, workload, 0, false);
+    std::vector<u16> values(70);
+    machine.copy(values.data(), operands.views(operands.sets.count - 1).a.data, values.size() * sizeof(u16));
     return values;
   };
-  EXPECT_EQ(filled([&](const FillJob& job) { fill_from_host(*machine_, job); }),
-            filled([&](const FillJob& job) { machine_->fill(job); }));
+  const std::vector<u16> expected = last_a(*std::make_unique<Machine>());
+  EXPECT_GT(std::set(expected.begin(), expected.end()).size(), 30);
+  EXPECT_EQ(last_a(*machine_), expected);
+  EXPECT_EQ(last_a(GetParam() == "cuda" ? *make_gpu_machine(0, true) : *machine_), expected);
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Verify, testing::Values("host", "threads", "cuda"),
@@ -312,9 +285,9 @@ INSTANTIATE_TEST_SUITE_P(On, Verify, testing::Values("host", "threads", "cuda"),
 TEST(VerifyAllSets, FindsOneWrongElementInAnyOfThem) {
   ThreadedMachine machine;
   const Operands operands(machine, workload_of("f32", 64, 64, 64), 0);
-  const SetRange sets = operands.all_sets();
+  const SetRange sets = operands.sets;
   ASSERT_GT(sets.count, 3);
-  const Recording recording = record_calls(operands, operands.launch({}), sets, sets.count);
+  const Recording recording = record_calls(machine, operands.launch({}), sets, sets.count);
   EXPECT_EQ(operands.verify(recording.replay, sets), std::nullopt);
   const auto spoiled = [&] {
     recording.replay();
@@ -343,7 +316,7 @@ TEST(RandomData, IsStandardNormal) {
 
 TEST(RandomData, FollowsDistAndSeed) {
   using testing::ElementsAre;
-  const std::unique_ptr<Machine> host = make_host_machine(Device::cpu());
+  const std::unique_ptr<Machine> host = std::make_unique<Machine>();
   const auto a_of = [&](const char* dist, i64 m, const char* seed = "", const char* dtype = "f32") {
     Workload workload = workload_of(dtype, m, 1, 3);
     workload.data = parse_data({{"--dist", dist}, {"--seed", seed}});
@@ -369,7 +342,7 @@ TEST(RandomData, FollowsDistAndSeed) {
 TEST(CheckKernels, CompileWithoutSpills) {
   for (const int arch : {80, 90}) {
     const cuda::CompiledKernel kernel = cuda::compile(check_kernels_source(arch));
-    for (const char* name : {"check_fill", "check_multiply", "check_finish", "check_compare"}) {
+    for (const char* name : {"check_fill", "check_multiply", "check_compare", "foreign"}) {
       EXPECT_THAT(kernel.log, HasSubstr(fmt::format("entry function '{}'", name)));
     }
     EXPECT_THAT(kernel.log, testing::Not(testing::ContainsRegex("[1-9][0-9]* bytes spill")));
@@ -400,8 +373,8 @@ TEST(Timing, CountsItsCallsAndTheirSpread) {
   EXPECT_EQ(replays, 2 + 3);
   EXPECT_EQ(timing.calls, 6);
   EXPECT_DOUBLE_EQ(timing.microseconds, 1);
-  EXPECT_THAT(timing.deviation, Optional(testing::DoubleEq(0.5)));
-  EXPECT_EQ(time_calls(machine, recording, {.iterations = 1}).deviation, std::nullopt);
+  EXPECT_DOUBLE_EQ(timing.deviation, 0.5);
+  EXPECT_TRUE(std::isnan(time_calls(machine, recording, {.iterations = 1}).deviation));
   EXPECT_EQ(time_calls(machine, recording, {.microseconds = 23, .least_iterations = 10}).calls, 46);
   EXPECT_EQ(time_calls(machine, recording, {.microseconds = 2, .least_iterations = 10}).calls, 10);
 }
@@ -420,11 +393,11 @@ TEST(Timing, ATraceMakesOneCall) {
   const Operands operands(machine, workload_of("f32", 8, 8, 8), 0);
   int calls = 0;
   const Launch writes_nothing = [&](int) { ++calls; };  // which a check would find
-  std::optional<Timing> timing;
+  Timing timing;
   EXPECT_EQ(ProfileSettings({{"--mode", "trace"}}, Device::cuda()).measure(operands, writes_nothing, timing),
             std::nullopt);
   EXPECT_EQ(calls, 1);
-  EXPECT_FALSE(timing);
+  EXPECT_EQ(timing.calls, 0);
 }
 
 TEST(ExitCodes, AWrongOrFailedRowOutweighsAllOthers) {
@@ -436,7 +409,7 @@ TEST(ExitCodes, AWrongOrFailedRowOutweighsAllOthers) {
   const auto code = [](std::initializer_list<Outcome> outcomes) {
     ExitCode total;
     for (const Outcome& outcome : outcomes) total.count("row", outcome);
-    return total.value();
+    return total.value;
   };
   EXPECT_EQ(code({right, unmatched}), 0);
   EXPECT_EQ(code({wrong, right}), 1);

@@ -331,7 +331,7 @@ TEST_F(Runtime, MemoryAllocatedInsideACaptureIsAccepted) {
   const Graph graph(stream, [&] {
     CUdeviceptr copy = 0;
     RADDLE_CUDA(cuMemAllocAsync, &copy, bytes, stream.get());
-    RADDLE_CUDA(cuMemcpyDtoDAsync, copy, device_address(product.arena().data()), bytes, stream.get());
+    RADDLE_CUDA(cuMemcpyAsync, copy, device_address(product.arena().data()), bytes, stream.get());
     Call call = product.call_at(static_cast<std::byte*>(device_pointer(copy)));
     call.d = product.call().d;
     call(split_options(stream));

@@ -5,7 +5,7 @@ endif()
 
 # An instrumented copy of just the parsers and the planner. The linker drops what would call a back end.
 file(GLOB parsers CONFIGURE_DEPENDS ../../cli/input/*.cpp ../../cli/output/*.cpp ../../cli/pictures/*.cpp
-     ../../cli/layout/*.cpp ../../cli/text/*.cpp ../../cli/workload/workload.cpp
+     ../../src/layout/*.cpp ../../cli/text/*.cpp ../../cli/workload/workload.cpp
      ../../src/core/*.cpp ../../src/ops/gemm/*/*.cpp ../../src/ops/groups/*.cpp
      ../../src/ops/gemm/*.cpp ../../kernels/*/*.cpp)
 add_library(fuzzed STATIC ${parsers} ../../src/fmt_library.cpp ../../src/jit/shared_library.cpp)

@@ -1,5 +1,5 @@
 // The input is `profile`'s command line, a word to a line.
-#include "cli/input/requests.hpp"
+#include "cli/input/sweep.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 using namespace raddle::detail::cli;
@@ -18,11 +18,10 @@ void parse(std::string_view input) {
     if (equals == std::string::npos || flag == std::end(kFlags) || flag->value == "FILE") continue;
     flags.set(*flag, word.substr(equals + 1));
   }
-  const std::vector<Request> requests = read_requests(flags);
-  for (const Sweep& sweep : requests.at(0).sweeps) {
-    require(sweep.size() > 0 && sweep.size() <= kMaxProblems, "a sweep keeps to its limit");
-    for (std::size_t count = 1; count <= std::min(sweep.size(), kMostProblemsToWalk); ++count) {
-      require(byte_count(sweep[sweep.size() - count]) < 0x1p62, "sizes are in range");
+  for (const Sweep& sweep : read_sweeps(flags)) {
+    require(sweep.size > 0 && sweep.size <= kMaxProblems, "a sweep keeps to its limit");
+    for (std::size_t count = 1; count <= std::min(sweep.size, kMostProblemsToWalk); ++count) {
+      require(byte_count(sweep[sweep.size - count]) < 0x1p62, "sizes are in range");
     }
   }
 }

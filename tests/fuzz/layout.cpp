@@ -1,5 +1,5 @@
-#include "cli/layout/expression.hpp"
 #include "cli/pictures/pictures.hpp"
+#include "src/layout/expression.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 void fuzz(std::string_view input) {

@@ -1,6 +1,6 @@
 #include "cli/input/suite.hpp"
 
-#include "cli/input/csv.hpp"
+#include "cli/input/table.hpp"
 #include "cli/output/xml.hpp"
 #include "cli/text/text.hpp"
 #include "tests/fuzz/fuzz.hpp"
@@ -11,7 +11,9 @@ namespace {
 
 void check_name(const std::string& name) {
   const std::string line = csv_cell(name) + ",end";
-  const std::vector<std::string> cells = CsvReader(line, ',').next().cells;
+  std::string_view rest = line;
+  std::size_t number = 1;
+  const std::vector<std::string> cells = take_record(rest, ',', number).cells;
   require(cells.size() == 2 && cells[1] == "end", "a name stays one cell");
   require(cells[0].find_first_of("=@") != 0, "a name is no formula");
   Xml document;
@@ -25,7 +27,7 @@ void check_name(const std::string& name) {
 
 void fuzz(std::string_view input) {
   try {
-    for (const SuiteRow& row : parse_suite(input, {}).rows) {
+    for (const SuiteRow& row : parse_suite(input, {})) {
       require(row.workload.n > 0 && byte_count(row.workload) < 0x1p62, "sizes are in range");
       check_name(row.name);
     }

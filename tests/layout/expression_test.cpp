@@ -1,12 +1,12 @@
 // Every operation by example, through the text form: what it gives, what it refuses, and what the refusal says.
-#include "cli/layout/expression.hpp"
+#include "src/layout/expression.hpp"
 
 #include <gtest/gtest.h>
 
 #include <cstddef>
 #include <string>
 
-#include "cli/layout/text.hpp"
+#include "src/layout/text.hpp"
 #include "tests/layout/random_layouts.hpp"
 
 namespace raddle::detail::layout {

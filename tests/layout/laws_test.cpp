@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "cli/layout/text.hpp"
+#include "src/layout/text.hpp"
 #include "tests/layout/random_layouts.hpp"
 
 namespace raddle::detail::layout {

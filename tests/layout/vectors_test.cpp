@@ -4,7 +4,7 @@
 #include <fstream>
 #include <string>
 
-#include "cli/layout/expression.hpp"
+#include "src/layout/expression.hpp"
 
 namespace raddle::detail::layout {
 namespace {

@@ -50,7 +50,7 @@
   X(cuMemPoolCreate, 11020)                   \
   X(cuMemPoolGetAttribute, 11020)             \
   X(cuMemPoolSetAttribute, 11020)             \
-  X(cuMemcpyDtoDAsync, 3020)                  \
+  X(cuMemcpyAsync, 4000)                      \
   X(cuMemcpyDtoH, 3020)                       \
   X(cuMemcpyHtoD, 3020)                       \
   X(cuMemsetD8Async, 3020)                    \

@@ -1,11 +1,11 @@
-#include "cli/layout/functions.hpp"
+#include "src/layout/functions.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cstddef>
 
-#include "cli/layout/text.hpp"
+#include "src/layout/text.hpp"
 
 namespace raddle::detail::layout {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cli/layout/value.hpp"
+#include "src/layout/value.hpp"
 
 namespace raddle::detail::layout {
 

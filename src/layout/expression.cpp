@@ -1,4 +1,4 @@
-#include "cli/layout/expression.hpp"
+#include "src/layout/expression.hpp"
 
 #include <fmt/core.h>
 
@@ -11,8 +11,8 @@
 #include <system_error>
 #include <vector>
 
-#include "cli/layout/functions.hpp"
-#include "cli/layout/text.hpp"
+#include "src/layout/functions.hpp"
+#include "src/layout/text.hpp"
 
 namespace raddle::detail::layout {
 namespace {

@@ -1,4 +1,4 @@
-#include "cli/layout/text.hpp"
+#include "src/layout/text.hpp"
 
 #include <fmt/core.h>
 
@@ -7,32 +7,6 @@
 #include <vector>
 
 namespace raddle::detail::layout {
-namespace {
-
-// `adjust` turns an offset of `l` into the one to show.
-template <class Adjust>
-std::string tabulate(const Layout& l, const Adjust& adjust) {
-  const Int rows = rank(l) > 1 ? size(l.mode(0)) : 1;
-  const Int columns = size(l) / rows;
-  if (rows > kMaxTableRows || columns > kMaxTableColumns) return {};
-
-  std::vector<std::string> cells;
-  std::size_t width = 0;
-  for (Int index = 0; index < size(l); ++index) {
-    cells.push_back(std::to_string(adjust(l(index))));
-    width = std::max(width, cells.back().size());
-  }
-  std::string table;
-  for (Int row = 0; row < rows; ++row) {
-    for (Int column = 0; column < columns; ++column) {
-      table += fmt::format("{:>{}}", cells[static_cast<std::size_t>(row + column * rows)], width);
-      table += column + 1 < columns ? ' ' : '\n';
-    }
-  }
-  return table;
-}
-
-}  // namespace
 
 std::string to_string(const IntTuple& t) {
   if (t.leaf_count() == 0) return "()";
@@ -71,15 +45,31 @@ std::string to_string(const Value& value) {
   return std::visit([](const auto& held) { return to_string(held); }, value);
 }
 
+std::optional<OffsetGrid> offset_grid(const Value& value) {
+  const auto grid = [](const Layout& l, auto offset_of) {
+    const Int rows = rank(l) > 1 ? size(l.mode(0)) : 1;
+    return OffsetGrid{rows, size(l) / rows, [=](Int row, Int column) { return offset_of(row + column * rows); }};
+  };
+  if (const auto* l = std::get_if<Layout>(&value)) return grid(*l, *l);
+  if (const auto* l = std::get_if<SwizzledLayout>(&value)) return grid(l->layout, *l);
+  const auto* s = std::get_if<Slice>(&value);
+  if (s == nullptr) return std::nullopt;
+  return grid(s->layout, [slice = *s](Int index) { return checked_add(slice.offset, slice.layout(index)); });
+}
+
 std::string offset_table(const Value& value) {
-  if (const auto* l = std::get_if<Layout>(&value)) return tabulate(*l, [](Int offset) { return offset; });
-  if (const auto* l = std::get_if<SwizzledLayout>(&value)) {
-    return tabulate(l->layout, [l](Int offset) { return l->swizzle(checked_add(l->offset, offset)); });
+  const std::optional<OffsetGrid> grid = offset_grid(value);
+  if (!grid || grid->rows > kMaxTableRows || grid->columns > kMaxTableColumns) return {};
+  std::vector<std::string> cells;
+  for (Int row = 0; row < grid->rows; ++row) {
+    for (Int column = 0; column < grid->columns; ++column) cells.push_back(std::to_string(grid->at(row, column)));
   }
-  if (const auto* s = std::get_if<Slice>(&value)) {
-    return tabulate(s->layout, [s](Int offset) { return s->offset + offset; });
+  const std::size_t width = std::ranges::max(cells, {}, &std::string::size).size();
+  std::string table;
+  for (Int count = 0; const std::string& cell : cells) {
+    table += fmt::format("{:>{}}{}", cell, width, ++count % grid->columns == 0 ? '\n' : ' ');
   }
-  return {};
+  return table;
 }
 
 }  // namespace raddle::detail::layout

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "cli/layout/value.hpp"
+#include "src/layout/value.hpp"
 
 namespace raddle::detail::layout {
 

@@ -1,9 +1,11 @@
 // Layouts as text.
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
 
-#include "cli/layout/value.hpp"
+#include "src/layout/value.hpp"
 
 namespace raddle::detail::layout {
 
@@ -15,11 +17,20 @@ std::string to_string(const SwizzledLayout& l);  // swizzle(3,4,3) o (8,128):(12
 std::string to_string(const Slice& s);           // (4):(3) + 2
 std::string to_string(const Value& value);
 
+// Mode 0 runs down and the other modes across. A layout of one mode is one row.
+struct OffsetGrid {
+  Int rows;
+  Int columns;
+  std::function<Int(Int row, Int column)> at;
+};
+
+// Absent if the value is no layout.
+std::optional<OffsetGrid> offset_grid(const Value& value);
+
 inline constexpr Int kMaxTableRows = 64;
 inline constexpr Int kMaxTableColumns = 64;
 
-// Lines of offsets: mode 0 runs down and the other modes across, and a layout of one mode is one line.
-// Empty if the value is no layout or the table would be larger than the limits above.
+// That grid as lines of text. Empty if there is none, or if it is larger than the limits above.
 std::string offset_table(const Value& value);
 
 }  // namespace raddle::detail::layout

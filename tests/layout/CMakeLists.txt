@@ -1,1 +1,0 @@
-target_link_libraries(layout_tests PRIVATE raddle_cli_parts)
