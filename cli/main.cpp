@@ -101,7 +101,9 @@ int run(int count, char** words) {
 int main(int count, char** words) {
   namespace cli = raddle::detail::cli;
   try {
-    return cli::run(count, words);
+    const int exit_code = cli::run(count, words);
+    if (std::ferror(stdout) != 0) throw std::runtime_error("cannot write to the standard output");
+    return exit_code;
   } catch (const std::exception& exception) {
     cli::complain("{}", exception.what());
     const auto* error = dynamic_cast<const raddle::Error*>(&exception);

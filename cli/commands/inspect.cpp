@@ -109,7 +109,8 @@ int explain_command(const Flags& flags) {
 }
 
 int kernels_command(const Flags& flags) {
-  const Gpu& gpu = Target::for_planning(flags).require_gpu("kernels");
+  const Target target = Target::for_planning(flags);
+  const Gpu& gpu = target.require_gpu("kernels");
   flags.require(parse_operation(flags).kind == Operation::Kind::gemm, "--operation", "must be gemm or grouped_gemm");
   const bool all = flags.boolean("--all");
   std::vector<KernelConfig> kernels;

@@ -9,7 +9,7 @@ namespace raddle::detail::cli {
 /// For the operation gemm and the ending .junit.xml, all of data, data.xml and data.junit.xml become
 /// data.gemm.junit.xml.
 inline std::string profile_path(std::string path, std::string_view operation, std::string_view ending = ".csv") {
-  if (path.empty() || (path.starts_with("/dev/") && !path.starts_with("/dev/shm/") && ending == ".csv")) return path;
+  if (path.empty() || (path.starts_with("/dev/") && !path.starts_with("/dev/shm/"))) return path;
   for (const std::string_view part : {ending.substr(ending.rfind('.')), ending.substr(0, ending.find('.', 1))}) {
     const std::size_t found = path.rfind(part);
     if (found != path.npos && path.find('/', found) == path.npos) path.resize(found);
@@ -34,6 +34,8 @@ class ProfileFiles {
     columns_.insert(columns_.end(), own.begin(), own.end());
     const std::string csv = profile_path(flags["--output"], operation_text(workload));
     const std::string junit = profile_path(flags["--junit-output"], operation_text(workload), ".junit.xml");
+    flags.require(junit.empty() || (junit.ends_with(".xml") && !same_file(junit, "/dev/stdout")), "--junit-output",
+                  "it needs a file of its own, which is written over after each row");
     check_outputs({{"--output", csv}, {"--junit-output", junit}}, std::move(inputs));
     output_.emplace(csv, columns_, flags.boolean("--append"));
     if (!junit.empty()) junit_.emplace(junit).write(junit_head() + kJunitTail, false);

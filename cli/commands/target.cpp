@@ -106,6 +106,7 @@ void Target::check(const Workload& workload) const {
 
 std::vector<Candidate> Target::matching(const Workload& workload, const Choice& choice) const {
   const Problem problem = problem_of(workload, &require_gpu("--kernels"));
+  const CallName name(call_name(workload));
   Preferences preferences = preferences_of(choice.options);
   if (choice.kernels.empty()) return candidates(problem, *gpu, preferences);
 

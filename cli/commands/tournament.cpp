@@ -19,8 +19,10 @@ struct ShortRecorder {
 
   Recording operator()(const Entrant& entrant, const Launch& launch) {
     if (!operands.machine.is_gpu()) return record_window(operands, launch, window);
-    if (!pacer) pacer_estimate = entrant.estimate.microseconds;
-    if (!pacer) pacer = record_window(operands, launch, 0);
+    if (!pacer) {
+      pacer_estimate = entrant.estimate.microseconds;
+      pacer = record_window(operands, launch, 0);
+    }
     const double slowdown = entrant.estimate.microseconds / pacer_estimate;
     const double expected = pacer->rough_microseconds * (slowdown > 1 ? std::min(slowdown, 100.0) : 1);
     int calls = std::max(count_to_fill(window, expected, kMostCallsInFirstPass), 2);
@@ -61,8 +63,10 @@ void run_tournament(const SuiteRun& rules, const SuiteRow& row, std::vector<Entr
   // A short graph covers only some sets. At each end of a round, where one would run twice running and find them in
   // the cache, the pacer goes through them all.
   const bool paced = recorder.pacer && operands.sets.count > 2;
-  if (paced) recordings.insert(recordings.begin(), *recorder.pacer);
-  if (paced) recordings.push_back(*recorder.pacer);
+  if (paced) {
+    recordings.insert(recordings.begin(), *recorder.pacer);
+    recordings.push_back(*recorder.pacer);
+  }
   std::vector<double> times = race.times(recordings, 2, kWarmingMicroseconds);
   for (std::size_t index = paced ? 1 : 0; Entrant * entrant : right) entrant->first_microseconds = times[index++];
   std::ranges::stable_sort(right, {}, &Entrant::first_microseconds);

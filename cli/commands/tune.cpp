@@ -104,13 +104,14 @@ class Tuner : SuiteRun {
   }
 
   void tune(Contest& contest) {
-    const auto& [rows, entrants, obstacle] = contest;
-    for (std::size_t index = 0; index < rows.size(); ++index) {
-      if (entrants.empty()) exit_code.count(rows[index]->title(), {Disposition::not_supported, obstacle});
-      if (!entrants.empty())
-        hold_tournament(*rows[index], contest.entrants[index], rows.size() > 1 ? SIZE_MAX : kFinalists);
+    auto& [rows, entrants, obstacle] = contest;
+    if (entrants.empty()) {
+      for (const SuiteRow* row : rows) exit_code.count(row->title(), {Disposition::not_supported, obstacle});
+      return;
     }
-    if (entrants.empty()) return;
+    for (std::size_t index = 0; index < rows.size(); ++index) {
+      hold_tournament(*rows[index], entrants[index], rows.size() > 1 ? SIZE_MAX : kFinalists);
+    }
     const auto [place, microseconds] = overall_winner(entrants);
     if (std::isinf(microseconds)) return;
     for (std::size_t index = 0; index < rows.size(); ++index)

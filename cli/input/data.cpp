@@ -28,11 +28,15 @@ Data parse_data(const Flags& flags) {
   };
 
   Distribution& from = data.distribution = {Kind::identity};
-  if (items[0] == "uniform") from = {Kind::uniform, take("min", -4)};
-  if (items[0] == "uniform") from.spread = take("max", 4, from.offset) - from.offset;
-  if (items[0] == "gaussian") from = {Kind::gaussian, take("mean", 0), take("stddev", 4, 0)};
-  if (items[0] == "gaussian") data.densities = {take("pnzA", 1, 0, 1), take("pnzB", 1, 0, 1), take("pnzC", 1, 0, 1)};
-  if (items[0] == "sequential") from = {Kind::sequential, take("start", 0), take("delta", 4)};
+  if (items[0] == "uniform") {
+    const float least = take("min", -4);
+    from = {Kind::uniform, least, take("max", 4, least) - least};
+  } else if (items[0] == "gaussian") {
+    from = {Kind::gaussian, take("mean", 0), take("stddev", 4, 0)};
+    data.densities = {take("pnzA", 1, 0, 1), take("pnzB", 1, 0, 1), take("pnzC", 1, 0, 1)};
+  } else if (items[0] == "sequential") {
+    from = {Kind::sequential, take("start", 0), take("delta", 4)};
+  }
   constexpr double kMostFractionalBits = 30;
   const float scale = take("scale", 0, -kMostFractionalBits, kMostFractionalBits);
   refuse_if(scale != std::floor(scale), "--dist's scale is {}, but must be a whole number", scale);

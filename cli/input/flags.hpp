@@ -53,13 +53,15 @@ struct Flags {
     return has(name) ? parse_real(name.flag->name, (*this)[name]) : fallback;
   }
   [[nodiscard]] bool boolean(FlagName name, bool fallback = false) const {
-    require(!has(name) || to_boolean((*this)[name]), name, "must be true or false");
-    return to_boolean((*this)[name]).value_or(fallback);
+    if (!has(name)) return fallback;
+    require(to_boolean((*this)[name]).has_value(), name, "must be true or false");
+    return *to_boolean((*this)[name]);
   }
   template <class Enum>
   [[nodiscard]] Enum named(FlagName name, Enum fallback) const {
-    require(!has(name) || parse_name<Enum>(word(name)), name, "must be one of " + joined(names<Enum>(), ", "));
-    return parse_name<Enum>(word(name)).value_or(fallback);
+    const std::optional<Enum> value = has(name) ? parse_name<Enum>(word(name)) : fallback;
+    if (!value) require(false, name, "must be one of " + joined(names<Enum>(), ", "));
+    return *value;
   }
   /// The items of a list of patterns, each once.
   [[nodiscard]] std::vector<std::string> patterns(FlagName name) const;

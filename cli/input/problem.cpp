@@ -21,17 +21,18 @@ struct TensorFlag {
 
 /// With `is_packed`, only the order is read.
 TensorFlag parse_tensor(const Flags& flags, FlagName name, bool is_packed = false) {
+  if (!flags.has(name)) return {};
   const std::string text = flags[name];
   const std::string_view flag = name.flag->name;
   const std::size_t colon = flag == "--dtype" ? std::string::npos : text.find(':');
   const std::string type = is_packed ? "" : plain_type_name(text.substr(0, colon));
   const std::string_view order = colon == std::string::npos ? "*" : trim(std::string_view(text).substr(colon + 1));
   const TensorFlag tensor{type == "tf32" ? DType::f32 : parse_name<DType>(type), to_order(order), type == "tf32"};
-  refuse_if(tensor.type == DType::i64 || (!tensor.type && !type.empty() && type != "*"),
-            "{} has the type {}, but the types are f16, bf16, tf32, f32, f64, e4m3, e5m2, s8 and s32{}", flag,
-            quoted_text(text.substr(0, colon)),
-            flag == "--B" || to_format(type) ? ". --B, or a suite's column b, may be a packed weight: " + format_names()
-                                             : "");
+  refuse_if(
+      tensor.type == DType::i64 || (!tensor.type && !type.empty() && type != "*"),
+      "{} has the type {}, but the types are f16, bf16, tf32, f32, f64, e4m3, e5m2, s8 and s32{}", flag,
+      quoted_text(text.substr(0, colon)),
+      flag == "--B" || to_format(type) ? ". --B, or a suite's column b, may be a packed weight: " + kFormatNames : "");
   refuse_if(!tensor.order && order != "*", "{} has the order {}, but the orders are row (t) and column (col, n)", flag,
             quoted_text(order));
   return tensor;
@@ -54,7 +55,7 @@ TensorFlag parse_weight(Workload& workload, const Flags& flags, std::optional<DT
   const bool has_zeros = flags.boolean("--zero_points");
   refuse_if(!is_packed && (has_zeros || flags.has("--group_size")),
             "{} is for a packed weight: a --B that is one of {}, beside an --A of f16, bf16 or f32",
-            has_zeros ? "--zero_points" : "--group_size", format_names());
+            has_zeros ? "--zero_points" : "--group_size", kFormatNames);
   const TensorFlag b = parse_tensor(flags, "--B", is_packed);
   workload.b = b.or_else({a.value_or(DType::bf16), Order::column});
   if (!is_packed) return b;
@@ -66,10 +67,11 @@ TensorFlag parse_weight(Workload& workload, const Flags& flags, std::optional<DT
 }
 
 std::optional<Recipe> parse_recipe(const Flags& flags, std::optional<Recipe> fallback) {
+  if (!flags.has("--recipe")) return fallback;
   const std::optional<Recipe> recipe = parse_name<Recipe>(flags.word("--recipe"));
-  flags.require(recipe || !flags.has("--recipe") || flags.word("--recipe") == "none", "--recipe",
+  flags.require(recipe || flags.word("--recipe") == "none", "--recipe",
                 "must be one of none, " + joined(names<Recipe>(), ", "));
-  return flags.has("--recipe") ? recipe : fallback;
+  return recipe;
 }
 
 Fp8Options parse_fp8(const Flags& flags, const Workload& gemm) {
@@ -152,8 +154,7 @@ void parse_layer(Workload& layer, const Flags& flags, FlagName a_flag) {
     flags.require(fp8 ? recipe.has_value() : layer.b.type == layer.a.type, "--B",
                   "it must have --A's type, be packed, or be fp8 under --recipe=block");
   } else {
-    flags.require(!flags.has("--B") || layer.packing, "--B",
-                  "here it must be left out, or be one of " + format_names());
+    flags.require(!flags.has("--B") || layer.packing, "--B", "here it must be left out, or be one of " + kFormatNames);
     flags.require(recipe != Recipe::block_1d, "--recipe", "this layer takes none, tensor, row or block");
   }
   flags.require(!layer.packing || !recipe, "--recipe", "a packed weight takes no recipe");

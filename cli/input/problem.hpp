@@ -34,7 +34,7 @@ inline std::optional<Order> to_order(std::string_view text) {
 }
 
 inline auto to_format(std::string_view text) { return parse_name<WeightFormat>(lower_case(trim(text))); }
-inline std::string format_names() { return joined(names<WeightFormat>(), ", "); }
+inline const std::string kFormatNames = joined(names<WeightFormat>(), ", ");
 
 /// The name that we use for a type that has several.
 inline std::string plain_type_name(std::string_view text) {

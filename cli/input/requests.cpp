@@ -29,8 +29,10 @@ std::vector<Sweep> sweeps_of(const Flags& given) {
   std::vector<std::string> ours;
   for (std::size_t problems = 0; const std::string& pattern : patterns) {
     const std::string name = boost::trim_copy_if(pattern, boost::is_any_of("*"));
-    if (!name.starts_with("cutlass")) ours.push_back(pattern);
-    if (!name.starts_with("cutlass")) continue;
+    if (!name.starts_with("cutlass")) {
+      ours.push_back(pattern);
+      continue;
+    }
     std::optional<Flags> applied = with_cutlass_kernel(flags, name);
     refuse_if(&operation != &kGemm, "--kernels has {}, which is not for {}", quoted_text(pattern), operation.name);
     if (!applied || (is_ignored(pattern) && !all_ignored)) continue;

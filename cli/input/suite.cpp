@@ -76,8 +76,10 @@ struct RowParser {
     require(workload.a.order == Order::row || workload.is_move(), "a", "row" + here);
     require(workload.b.order == Order::column || workload.is_move() || &operation == &kExperts, "b", "column" + here);
     workload.d.order = workload.a.order;
-    if (&operation == &kExperts) workload.experts = extent("num_groups", {}, kMaxGroups);
-    if (&operation == &kExperts) workload.top_k = extent("top_k", {}, workload.experts);
+    if (&operation == &kExperts) {
+      workload.experts = extent("num_groups", {}, kMaxGroups);
+      workload.top_k = extent("top_k", {}, workload.experts);
+    }
   }
 
   void add_passes(SuiteRow& row) const {
@@ -97,8 +99,7 @@ struct RowParser {
     const bool masked = masked_rows != 0;
     require(!masked || masked_rows >= std::ranges::max(experts, {}, &Shape::m).m, "masked_rows",
             "at least the largest of group_sizes");
-    require(workload.packing || cell("b").empty(), "b",
-            "empty or a packed weight beside group_sizes: " + format_names());
+    require(workload.packing || cell("b").empty(), "b", "empty or a packed weight beside group_sizes: " + kFormatNames);
     require(!workload.packing || !masked, "masked_rows", "empty where b is a packed weight");
     const bool trains = lower_case(row.group) == "train" && !masked && !workload.packing;
     for (const Pass& pass : std::span(kPasses).first(trains ? std::size(kPasses) : 1)) {
@@ -158,7 +159,7 @@ struct RowParser {
   [[nodiscard]] Order order(std::string_view name, Order fallback) const {
     if (cell(name).empty()) return fallback;
     require(to_order(cell(name)).has_value(), name,
-            name == "b" ? "row or column, or a packed weight: " + format_names() : "row or column");
+            name == "b" ? "row or column, or a packed weight: " + kFormatNames : "row or column");
     return *to_order(cell(name));
   }
 };

@@ -24,21 +24,25 @@ Header as_header(std::string_view text, std::size_t line, char separator, const 
   }
 }
 
-/// Consumes `text` up to the end of the header. A line is split at whichever separator gives it most known columns.
-Header take_header(std::string_view& text, const TableRules& rules) {
+/// Consumes the lines of `text` above the header. Each is split at whichever separator gives it most known columns.
+Header find_header(std::string_view& text, const TableRules& rules) {
   constexpr int kMaxTitleLines = 20;
+  constexpr std::size_t kMaxOverhang = 4096;  // of a header whose cells hold line ends
   Header nearest{{1, {}}};
   for (std::size_t line = 1, titles = 0; !text.empty() && titles <= kMaxTitleLines; ++line) {
     const std::string_view first = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(first.size() + 1, text.size()));
+    const std::string_view rest = std::exchange(text, text.substr(std::min(first.size() + 1, text.size())));
     if (first.find_first_not_of(" \t,;") == std::string_view::npos) continue;
     ++titles;
     Header best;
     for (const char separator : {',', ';', '\t', '|'}) {
-      Header header = as_header(first, line, separator, rules);
+      Header header = as_header(rest.substr(0, first.size() + kMaxOverhang), line, separator, rules);
       if (header.columns.size() > best.columns.size()) best = std::move(header);
     }
-    if (rules.lacks(best).empty()) return best;
+    if (rules.lacks(best).empty()) {
+      text = rest;
+      return best;
+    }
     if (best.columns.size() > nearest.columns.size()) nearest = std::move(best);
   }
   nearest.refuse(nearest.cells.size() + 1, "{}", rules.lacks(nearest));
@@ -76,14 +80,16 @@ Header read_table(std::string_view bytes, const TableRules& rules,
                   const std::function<void(const Header&, const CsvRecord&)>& use) {
   const std::string whole = decoded(bytes);
   std::string_view text = whole;
-  Header header = take_header(text, rules);
+  Header header = find_header(text, rules);
+  std::size_t line = header.line;
+  take_record(text, header.separator, line);
   for (std::size_t column = 1; column <= header.cells.size(); ++column) {
     const auto known = rules.names.find(column_name(header.cells[column - 1]));
     if (known == rules.names.end() || header.columns.at(known->second) == column) continue;
     header.refuse(column, "a second column is named '{}'", known->second);
   }
   bool has_rows = false;
-  for (std::size_t line = header.line + 1; !text.empty();) {
+  while (!text.empty()) {
     const CsvRecord row = without_empty_tail(take_record(text, header.separator, line));
     if (row.cells.empty() || std::ranges::equal(row.cells, header.cells, {}, column_name, column_name)) continue;
     // An unquoted separator, as in 4,096, shifts every later cell.

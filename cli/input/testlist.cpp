@@ -4,11 +4,16 @@
 namespace raddle::detail::cli {
 namespace {
 
-/// Each column's flag; null if it is ignored.
-std::vector<const Flag*> flags_of(const Header& header) {
+std::string lacks_flag(const Header& header) {
   constexpr std::size_t kMaxColumns = 256;
   if (header.cells.size() > kMaxColumns)
     header.refuse(kMaxColumns + 1, "a test list may have at most {} columns", kMaxColumns);
+  const bool has_flag = std::ranges::any_of(header.columns, [](auto& each) { return each.second > 1; });
+  return has_flag ? "" : "no header names a flag, such as m, after the column of kernels";
+}
+
+/// Each column's flag; null if it is ignored.
+std::vector<const Flag*> flags_of(const Header& header) {
   std::vector<const Flag*> flags(header.cells.size());
   flags[0] = FlagName("--kernels").flag;
   for (const auto& [name, column] : header.columns) {
@@ -54,11 +59,7 @@ std::size_t column_blamed(std::string_view message, const Header& header, const 
 
 std::vector<std::string> read_testlist(std::string_view bytes, const Flags& given,
                                        const std::function<void(const Flags&)>& use) {
-  TableRules rules{{}, [](const Header& header) {
-                     const bool has_flag =
-                         std::ranges::any_of(header.columns, [](auto& each) { return each.second > 1; });
-                     return has_flag ? "" : "no header names a flag, such as m, after the column of kernels";
-                   }};
+  TableRules rules{{}, lacks_flag};
   for (const Flag& flag : kFlags) {
     for (const std::string_view name : {flag.name, flag.alias}) {
       if ((flag.offered & kTestlist) != 0 && !name.empty()) rules.names.emplace(column_name(name.substr(2)), flag.name);

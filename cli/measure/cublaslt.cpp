@@ -87,10 +87,14 @@ auto make_operation(const Workload& gemm, const Epilogue& epilogue) {
   ask(CUBLASLT_MATMUL_DESC_TRANSA, gemm.b.order == Order::row ? CUBLAS_OP_N : CUBLAS_OP_T);
   ask(CUBLASLT_MATMUL_DESC_TRANSB, gemm.a.order == Order::row ? CUBLAS_OP_N : CUBLAS_OP_T);
   if (gemm.fp8.fast_accum) ask(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
-  if (epilogue.bias) ask(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-  if (epilogue.bias) ask(CUBLASLT_MATMUL_DESC_BIAS_POINTER, epilogue.bias->data);
-  if (epilogue.scales) ask(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, epilogue.scales->b.data);
-  if (epilogue.scales) ask(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, epilogue.scales->a.data);
+  if (epilogue.bias) {
+    ask(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    ask(CUBLASLT_MATMUL_DESC_BIAS_POINTER, epilogue.bias->data);
+  }
+  if (epilogue.scales) {
+    ask(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, epilogue.scales->b.data);
+    ask(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, epilogue.scales->a.data);
+  }
   return operation;
 }
 

@@ -59,8 +59,10 @@ std::vector<GemmJob> jobs_of(const Workload& gemm, const Views& views) {
     advance(job.b.values, group, 0, start.k);
     advance(job.b.scales, group, 0, block);
     if (gemm.form == Form::rows) start.m += shape.m;
-    if (gemm.form == Form::depth) start.k += shape.k;
-    if (gemm.form == Form::depth) block += ceil_div<i64>(shape.k, kScaleBlock);
+    if (gemm.form == Form::depth) {
+      start.k += shape.k;
+      block += ceil_div<i64>(shape.k, kScaleBlock);
+    }
   }
   return jobs;
 }

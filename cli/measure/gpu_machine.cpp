@@ -58,7 +58,8 @@ class GpuMachine final : public Machine {
   }
 
   Work record(Work work) override {
-    return [this, graph = std::make_shared<const cuda::Graph>(stream_, work)] { graph->launch(stream_); };
+    // The work may own memory that the graph uses.
+    return [this, work, graph = std::make_shared<const cuda::Graph>(stream_, work)] { graph->launch(stream_); };
   }
 
   std::vector<double> time(const std::vector<Work>& windows) override {

@@ -20,8 +20,10 @@ Operands::Operands(Machine& host, Workload work, std::size_t workspace_bytes, bo
     for (std::size_t axis = 0; array.count > 0 && axis < static_cast<std::size_t>(asked.view.rank); ++axis) {
       array.count = std::max(array.count, asked.view.shape[axis] * asked.view.strides[axis]);
     }
-    if (asked.packing) array.view.dtype = DType::i8;
-    if (asked.packing) array.count = static_cast<i64>(packed_bytes(*asked.packing));
+    if (asked.packing) {
+      array.view.dtype = DType::i8;
+      array.count = static_cast<i64>(packed_bytes(*asked.packing));
+    }
     set_bytes += round_up(array.bytes(), kAlignment);
     return asked.view;
   });

@@ -7,14 +7,18 @@
 namespace raddle::detail::cli {
 namespace {
 
+namespace fs = std::filesystem;
+
 bool has_contents(const std::string& path) {
   std::error_code error;
-  return std::filesystem::file_size(path, error) > 0 && !error;
+  return fs::file_size(path, error) > 0 && !error;
 }
 
 /// The errno that opening it would meet, or 0.
 int obstacle_to_writing(const std::string& path) {
-  if (access(path.c_str(), W_OK) == 0) return std::filesystem::is_directory(path) ? EISDIR : 0;
+  if (access(path.c_str(), W_OK) == 0) return fs::is_directory(path) ? EISDIR : 0;
+  if (const fs::path link(path); errno == ENOENT && fs::is_symlink(link))
+    return obstacle_to_writing(link.parent_path() / fs::read_symlink(link));
   return errno == ENOENT && access((path.substr(0, path.rfind('/') + 1) + ".").c_str(), W_OK) == 0 ? 0 : errno;
 }
 
@@ -49,16 +53,18 @@ void check_outputs(const std::vector<NamedFile>& outputs, std::vector<NamedFile>
 }
 
 OutputFile::OutputFile(std::string path, bool append) : path_(std::move(path)) {
-  if (!append && has_contents(path_)) return;
+  is_stdout_ = path_ == "/dev/stdout" || same_file(path_, "/dev/stdout");
+  if (is_stdout_ || (!append && has_contents(path_))) return;
   file_.open(path_, append ? std::ios::app : std::ios::out);
   if (!file_) throw std::system_error(errno, std::generic_category(), "cannot write " + path_);
 }
 
 OutputFile::~OutputFile() {
-  if (!file_.is_open()) complain("there is no result, so {} is left as it was", path_);
+  if (!file_.is_open() && !is_stdout_) complain("there is no result, so {} is left as it was", path_);
 }
 
 void OutputFile::write(std::string_view text, bool is_result) {
+  if (is_stdout_) return say_line(std::string(text));  // a stream of its own would write over what is printed
   stream() << text;
   if (is_result && !file_.is_open()) {
     file_.open(path_);

@@ -31,6 +31,7 @@ class OutputFile {
 
  private:
   std::string path_;
+  bool is_stdout_;
   std::ofstream file_;
   std::ostringstream held_back_;
 };

@@ -64,8 +64,10 @@ Xml roofline_chart(std::span<const RooflinePoint> points, double bandwidth) {
   const Paint hollow{"white", kFaintInk};
   Words known;  // the series past the last colour share it
   for (const auto& [series, tip, intensity, rate, baseline] : points) {
-    if (baseline > 0) svg.line({x(intensity), y(baseline)}, {x(intensity), y(rate)}, kFaintInk);
-    if (baseline > 0) svg.dot({x(intensity), y(baseline)}, 3.5, hollow, tip);
+    if (baseline > 0) {
+      svg.line({x(intensity), y(baseline)}, {x(intensity), y(rate)}, kFaintInk);
+      svg.dot({x(intensity), y(baseline)}, 3.5, hollow, tip);
+    }
     const auto place = static_cast<std::size_t>(std::ranges::find(known, series) - known.begin());
     const Paint paint{kColours[std::min(place, kColours.size() - 1)], "white", 0.5};
     svg.dot({x(intensity), y(rate)}, 4, paint, tip);

@@ -87,8 +87,10 @@ struct WavePicture {
         if (columns <= 0 || rows <= 0) continue;
         Box part{area.x + x * scale.x, area.y + y * scale.y, columns * scale.x, rows * scale.y};
         if (is_split(piece) && piece.work.begin == 0) outlines.push_back(part);
-        if (is_split(piece)) part.y += part.height * piece.work.begin / tiles.k_blocks;
-        if (is_split(piece)) part.height *= real(piece.work.k_blocks()) / tiles.k_blocks;
+        if (is_split(piece)) {
+          part.y += part.height * piece.work.begin / tiles.k_blocks;
+          part.height *= real(piece.work.k_blocks()) / tiles.k_blocks;
+        }
         svg.box(part, {wave_colour(piece.wave), "white", std::min({1.0, part.width / 6, part.height / 6})},
                 fmt::format("{:.0f}x{:.0f} at ({:.0f},{:.0f}): {}", rows, columns, y, x, describe(piece)));
         if (part.height < 9 || part.width < text_width(tiles.clusters - 1, 9)) continue;

@@ -3,7 +3,6 @@
 
 #include <fmt/format.h>
 
-#include <boost/algorithm/string/case_conv.hpp>
 #include <charconv>
 
 #include "src/internal/host.hpp"
@@ -42,11 +41,17 @@ Words split(std::string_view text, char separator);
 
 /// Whether `word` is one of `words`, which are separated by spaces.
 inline bool has_word(std::string_view words, std::string_view word) {
-  return !word.empty() && std::ranges::count(split(words, ' '), word) > 0;
+  for (std::size_t start = 0, end = 0; end != words.npos && !word.empty(); start = end + 1) {
+    end = words.find(' ', start);
+    if (words.substr(start, end - start) == word) return true;
+  }
+  return false;
 }
 
 inline std::string lower_case(std::string_view text) {
-  return boost::to_lower_copy(std::string(text), std::locale::classic());
+  std::string lowered(text);
+  for (char& letter : lowered) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return lowered;
 }
 
 /// Absent unless the whole text is one number that fits.

@@ -16,7 +16,9 @@ struct Process {
   bool wait() const;
 };
 
-/// Starts the command, which reads from the descriptor `input` and prints to the file `output`.
-Process start_process(std::vector<std::string> command, int input, const std::string& output);
+/// Starts the command, which reads from the descriptor `input` and prints to the file `output`. It has this process's
+/// environment, after any `variable`, which is as NAME=VALUE.
+Process start_process(std::vector<std::string> command, int input, const std::string& output,
+                      std::string variable = "");
 
 }  // namespace raddle::detail

@@ -172,6 +172,7 @@ TEST(Suite, ReadsFilesAsPeopleSaveThem) {
            utf16,
            "class,name,m,n,k,a,b\nbig,one,1,20,300,row,column\nbig,tw\xf6,4,5,6,column,row\n",
            "\xef\xbb\xbf" + clean,
+           "\"Title\nclass,name,m,n,k,a,b,\"two\nlines\"\nbig,one,1,20,300,row,column,x\nbig,twö,4,5,6,column,row\n",
            "Shapes, for the 12\" rack\n\n" + clean + ",,,,,,\n\n",
            "sep=;\r\nclass;name;m;n;k;a;b\r\nbig;one;1;20,00;300;row;column\r\nbig;twö;4;5;6;column;row\r\n",
            "class,name,m,n,k,a,b,\rbig,one,1.0,20,300,row,column,\r\rbig,twö,4,5,6,column,row,",

@@ -85,6 +85,20 @@ TEST_F(StoredData, ARunWithoutAResultLeavesEarlierResults) {
   for (const std::string& name : outputs) EXPECT_EQ(scratch_.read(name), "earlier") << name;
 }
 
+TEST_F(StoredData, RowsSentToTheStandardOutputLoseNothingThere) {
+  scratch_.write("log.txt", "earlier\n");
+  scratch_.succeed(kProfile + std::string("--output=/dev/stdout >>log.txt && true"));
+  EXPECT_THAT(scratch_.read("log.txt"),
+              testing::ContainsRegex("^earlier\nDevice: .*\nProblem,Provider.*\n1,raddle,.*\n  passed"));
+  scratch_.expect_refusal(kProfile + std::string("--junit-output=/dev/stdout"), "it needs a file of its own");
+  EXPECT_EQ(scratch_.raddle("layout 4:1 >/dev/full && true").exit_code, 1);
+}
+
+TEST_F(StoredData, ALinkThatLeadsNowhereIsRefusedBeforeTheRun) {
+  fs::create_symlink("missing/page.html", scratch_.path("link"));
+  scratch_.expect_refusal("bench suite.csv --device=cpu --report=link", "--report: cannot write link");
+}
+
 TEST_F(StoredData, TheFirstResultBringsTheRowsBeforeIt) {
   for (const char* name : {"old.gemm.csv", "old.gemm.junit.xml"}) scratch_.write(name, std::string(100'000, 'x'));
   scratch_.succeed(

@@ -1,5 +1,4 @@
 // raddle-compile. The library and its install run it; users need not.
-#include <malloc.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -27,10 +26,6 @@ void close_inherited_files() {
 
 /// If the kernel does not compile, whoever needs it meets the same error.
 void work() {
-  // The compiler otherwise spends a tenth of its time taking memory from the system and giving it back.
-  mallopt(M_TOP_PAD, 64 << 20);
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 1 << 30);
   const cuda::Job job = cuda::Job::read(std::cin).value();
   setenv("RADDLE_NVRTC", job.nvrtc.c_str(), 1);
   setenv("RADDLE_CACHE_DIR", job.cache.c_str(), 1);

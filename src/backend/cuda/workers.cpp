@@ -32,7 +32,11 @@ std::optional<Job> Job::read(std::istream& stream) {
 }
 
 void run_compile_program(const char* command, int input) {
-  start_process({compile_program(), command}, input, "/dev/null").wait();
+  // Page faults take a tenth or more of the compiler's time, so it gets huge pages and keeps what it frees.
+  constexpr const char* kMemory =
+      "GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x4000000:glibc.malloc.mmap_threshold=0x2000000:"
+      "glibc.malloc.trim_threshold=0x40000000";
+  start_process({compile_program(), command}, input, "/dev/null", kMemory).wait();
 }
 
 void run_worker(const Job& job) {
