@@ -72,7 +72,7 @@ Words split(std::string_view text, char separator) {
 
 std::string decoded(std::string_view bytes) {
   if (bytes.starts_with(kByteOrderMark)) bytes.remove_prefix(kByteOrderMark.size());
-  // Neither iconv nor Boost finds an encoding by itself. Files that were joined may mix the last two.
+  // ICU and uchardet guess from statistics, and garble some names in stored suites. Joined files may mix the last two.
   const bool is_utf16 = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
   std::string text = is_utf16 ? to_utf8(std::string(bytes), "UTF-16", 2) : valid_utf8(bytes, as_windows_1252);
   if (text.ends_with('\x1a')) text.pop_back();  // DOS's end of file

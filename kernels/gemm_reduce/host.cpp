@@ -1,5 +1,7 @@
 
 #include "kernels/gemm_reduce/host.hpp"
+#include <fmt/core.h>
+
 #include "kernels/gemm/names.hpp"
 #include "kernels/gemm_reduce/params.cuh"
 

@@ -105,7 +105,7 @@ void PlanBuilder::add_loops(std::span<const Place> places, const Arguments& defa
 void PlanBuilder::prepend(const std::function<void()>& add) {
   const std::ptrdiff_t others = std::ssize(plan_.launches);
   add();
-  std::ranges::rotate(plan_.launches, plan_.launches.begin() + others);
+  std::rotate(plan_.launches.begin(), plan_.launches.begin() + others, plan_.launches.end());
 }
 
 void PlanBuilder::add_alternatives(const Alternatives::key_type& step, const Alternatives::mapped_type& list) {
