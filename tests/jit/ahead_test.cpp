@@ -203,6 +203,14 @@ std::vector<pid_t> helpers(const fs::path& root) {
   return found;
 }
 
+/// A dying process leaves helpers() while its socket still takes jobs. That closes when its last thread ends.
+bool has_ended(pid_t process) {
+  std::ostringstream status;
+  status << std::ifstream("/proc/" + std::to_string(process) + "/status").rdbuf();
+  const std::string text = status.str();
+  return text.empty() || (text.find("State:\tZ") != text.npos && text.find("Threads:\t1\n") != text.npos);
+}
+
 TEST_F(Ahead, TheFirstCallStartsTheOtherKernelsAndLeavesNoThreadOrChild) {
   expect_in_new_process([] {
     const auto threads = [] { return std::distance(fs::directory_iterator("/proc/self/task"), {}); };
@@ -267,8 +275,9 @@ TEST_F(Ahead, AServerThatWasKilledIsStartedAgain) {
   expect_in_new_process([&] {
     if (!make_first_call(plan_with_alternatives(1))) return false;
     wait_until([&] { return all_are_compiled(plan_with_alternatives(1)); });
-    for (const pid_t helper : helpers(root_)) kill(helper, SIGKILL);
-    wait_until([&] { return helpers(root_).empty(); });
+    const std::vector<pid_t> killed = helpers(root_);
+    for (const pid_t helper : killed) kill(helper, SIGKILL);
+    wait_until([&] { return std::ranges::all_of(killed, has_ended); });
     Plan plan = plan_with_alternatives(2);
     plan.launches.front().kernel = &clear_kernel(reference_gpu(90));
     if (!make_first_call(plan)) return false;
