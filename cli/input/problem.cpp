@@ -166,8 +166,10 @@ void add_shape(std::vector<Shape>& shapes, std::string_view text, std::string_vi
   for (const std::string lowered = lower_case(text); const std::string_view size : split(lowered, 'x')) {
     sizes.push_back(to_number(size).value_or(-1));
   }
-  refuse_if(sizes.size() != 3 || std::ranges::min(sizes) < 0 || std::ranges::max(sizes) > kMaxExtent,
-            "{} is {}, but must be MxNxK, with whole numbers from 0 to {}", where, quoted_text(text), kMaxExtent);
+  if (sizes.size() != 3 || std::ranges::min(sizes) < 0 || std::ranges::max(sizes) > kMaxExtent) {
+    throw UsageError("{} is {}, but must be MxNxK, with whole numbers from 0 to {}", where, quoted_text(text),
+                     kMaxExtent);
+  }
   refuse_if(shapes.size() == kMaxGroups, "{} is too many: there may be at most {} groups", where, kMaxGroups);
   shapes.push_back({sizes[0], sizes[1], sizes[2]});
 }
