@@ -71,6 +71,8 @@ Sweep::Sweep(Flags given) : flags(std::move(given)) {
       narrows |= parse_schedule(corner) != Schedule{} || choice.selects_kernels();
     }
   }
+  // It alone is bounded by another number, which is --num_groups.
+  if (flags.has("--top_k")) parse_as_batch(flags_at(corners(false, "--top_k").front()), listed);
 }
 
 Flags Sweep::flags_at(std::size_t index) const {
@@ -88,10 +90,11 @@ Choice Sweep::choice_at(std::size_t index) const {
   return own;
 }
 
-std::vector<std::size_t> Sweep::corners(bool greatest) const {
+std::vector<std::size_t> Sweep::corners(bool greatest, std::string_view opposite) const {
   std::vector<std::size_t> indices{0};
   for (std::size_t stride = 1; const auto& [flag, values, numbers] : axes) {
-    const auto extreme = greatest ? std::ranges::max_element(numbers) : std::ranges::min_element(numbers);
+    const bool is_high = greatest != (flag->name == opposite);
+    const auto extreme = is_high ? std::ranges::max_element(numbers) : std::ranges::min_element(numbers);
     const auto first = static_cast<std::size_t>(extreme - numbers.begin());
     const std::vector<std::size_t> faster = std::exchange(indices, {});
     for (std::size_t place = first; place < (numbers.empty() ? values.size() : first + 1); ++place) {

@@ -43,7 +43,8 @@ struct Sweep {
   [[nodiscard]] Workload operator[](std::size_t index) const { return parse_workload(flags_at(index), listed); }
   [[nodiscard]] Choice choice_at(std::size_t index) const;
   /// The indices of each combination of the lists of words, with every number at its least or at its greatest.
-  [[nodiscard]] std::vector<std::size_t> corners(bool greatest) const;
+  /// The flag named `opposite` is at its other end.
+  [[nodiscard]] std::vector<std::size_t> corners(bool greatest, std::string_view opposite = "") const;
 
   Flags flags;
   std::vector<Axis> axes;

@@ -12,7 +12,11 @@ CsvRecord without_empty_tail(CsvRecord record) {
 
 Header as_header(std::string_view text, std::size_t line, char separator, const TableRules& rules) {
   try {
-    Header header{without_empty_tail(take_record(text, separator, line)), separator};
+    std::string_view rest = text;
+    Header header{without_empty_tail(take_record(rest, separator, line)), separator};
+    // A title's stray quote pairs with the first one of the header below it, which leaves one over.
+    const std::string_view taken = trim(text.substr(0, text.size() - rest.size()));
+    if (taken.find('\n') != std::string_view::npos && std::ranges::count(taken, '"') % 2 == 1) return {};
     for (std::size_t column = 1; const std::string& cell : header.cells) {
       const auto known = rules.names.find(column_name(cell));
       if (known != rules.names.end()) header.columns.emplace(known->second, column);

@@ -80,7 +80,10 @@ TEST(Flags, SweepsTakeTypesAndSchedulesInColumnOrder) {
 
 TEST(Flags, NoValueStopsASweepHalfway) {
   const Flags grouped{{"--operation", "grouped_gemm"}};
+  const Flags experts{{"--operation", "moe_experts"}, {"--m", "8"}, {"--n", "8"}, {"--k", "8"}};
+  EXPECT_EQ(Sweep(experts.with({{"--num_groups", "4,8"}, {"--top_k", "2,4"}})).size, 4);
   for (const auto& [flags, message] : std::vector<std::pair<Flags, const char*>>{
+           {experts.with({{"--num_groups", "2,8"}, {"--top_k", "2,4"}}), "--top_k is '4'"},
            {grouped.with({{"--num_groups", "2,0,3"}}), "--num_groups is '0'"},
            {grouped.with({{"--num_groups", "2,65537,3"}}), "--num_groups is '65537'"},
            {{{"--B", "bf16,int4"}, {"--batch_count", "1,2,1"}}, "takes no batch"},
@@ -173,6 +176,8 @@ TEST(Suite, ReadsFilesAsPeopleSaveThem) {
            "class,name,m,n,k,a,b\nbig,one,1,20,300,row,column\nbig,tw\xf6,4,5,6,column,row\n",
            "\xef\xbb\xbf" + clean,
            "\"Title\nclass,name,m,n,k,a,b,\"two\nlines\"\nbig,one,1,20,300,row,column,x\nbig,twö,4,5,6,column,row\n",
+           "\"Title\n\"class\",\"name\",m,n,k,a,b\nbig,one,1,20,300,row,column\nbig,twö,4,5,6,column,row\n",
+           "Title,\"12\nclass,\"name\",m,n,k,a,b\nbig,one,1,20,300,row,column\nbig,twö,4,5,6,column,row\n",
            "Shapes, for the 12\" rack\n\n" + clean + ",,,,,,\n\n",
            "sep=;\r\nclass;name;m;n;k;a;b\r\nbig;one;1;20,00;300;row;column\r\nbig;twö;4;5;6;column;row\r\n",
            "class,name,m,n,k,a,b,\rbig,one,1.0,20,300,row,column,\r\rbig,twö,4,5,6,column,row,",
