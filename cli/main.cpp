@@ -86,8 +86,6 @@ int run(int count, char** words) {
     flags.require(to_number(flags["--devices"]).has_value(), "--devices", "here it must be one GPU's number");
     flags = flags.with({{"--device", "cuda:" + flags["--devices"]}, {"--devices", ""}});
   }
-  flags.require(!flags.has("--mode") || has_word("profile trace dry_run dry enumerate", flags.word("--mode")), "--mode",
-                "must be profile, trace, dry_run or enumerate");
   report_unused_flags(flags);
   for (const Command& command : kCommands) {
     if (app.got_subcommand(command.name)) return command.run(flags);

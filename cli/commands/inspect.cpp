@@ -26,12 +26,11 @@ std::vector<Sweep> every_type_and_order(const Flags& flags) {
   refuse_if(flags.has("--A") || flags.has("--B") || flags.has("--D"),
             "--all chooses the types and orders itself, so --A, --B and --D cannot be given with it");
   std::vector<Sweep> sweeps;
-  for (std::size_t next = 0;
-       const std::string_view type : {"bf16", "f16", "tf32", "f32", "f64", "s8", "e4m3", "e5m2"}) {
+  for (const std::string_view type : {"bf16", "f16", "tf32", "f32", "f64", "s8", "e4m3", "e5m2"}) {
     const std::string both = fmt::format("{0}:row,{0}:column", type);
     const Flags base = has_word("e4m3 e5m2", type) ? flags : without_fp8(flags);
-    sweeps.emplace_back(base.with({{"--A", both}, {"--B", both}, {"--D", "*:row,*:column"}})).first_number = next +=
-        kMaxProblems;
+    Sweep& sweep = sweeps.emplace_back(base.with({{"--A", both}, {"--B", both}, {"--D", "*:row,*:column"}}));
+    sweep.first_number = sweeps.size() * kMaxProblems;
   }
   return sweeps;
 }
@@ -72,14 +71,15 @@ void add_kernels(KernelSet& kernels, const Target& target, const Workload& workl
   for (const auto& plan : target.best_run(workload, choice).plans) kernels.add(*plan);
 }
 
+void save(const Xml& picture, const std::string& path) { OutputFile(path).write(markup(picture)); }
+
 void draw_plan(const std::string& path, const Workload& workload, const Run& run) {
   refuse_if(workload.operation != &kGemm, "--svg is for --operation=gemm{}",
             workload.grouped() ? ": grouped tiles are dealt out on the device" : "");
   refuse_if(run.gemm_launch() == nullptr, "--svg draws a kernel's tiles, but here no kernel runs");
   const Gpu& gpu = *run.assembly->gpu;
   const std::string title = fmt::format("{}, {}, on {}", shape_text(workload), input_type_text(workload), gpu.name);
-  const std::string picture = markup(wave_picture(*run.gemm_launch(), gpu, title, run.label()));
-  OutputFile(path).write(picture);
+  save(wave_picture(*run.gemm_launch(), gpu, title, run.label()), path);
 }
 
 }  // namespace
@@ -115,19 +115,17 @@ int kernels_command(const Flags& flags) {
   const bool all = flags.boolean("--all");
   std::vector<KernelConfig> kernels;
   std::set<std::string> seen;
-  for_each_problem(all ? every_type_and_order(flags) : std::vector{Sweep(flags)},
-                   [&](const Sweep& sweep, std::size_t index) {
-                     try {
-                       for (const KernelConfig& kernel : known_kernels(problem_of(sweep[index], &gpu), gpu)) {
-                         const std::string name = kernel_name(kernel);
-                         if (matches_any(sweep.choice.kernels, name) && seen.insert(name).second)
-                           kernels.push_back(kernel);
-                       }
-                     } catch (const Error& error) {
-                       if (!all || error.kind() != Error::Kind::unsupported_type)
-                         throw;  // an epilogue need not suit every type
-                     }
-                   });
+  const auto add = [&](const Sweep& sweep, std::size_t index) {
+    try {
+      for (const KernelConfig& kernel : known_kernels(problem_of(sweep[index], &gpu), gpu)) {
+        const std::string name = kernel_name(kernel);
+        if (matches_any(sweep.choice.kernels, name) && seen.insert(name).second) kernels.push_back(kernel);
+      }
+    } catch (const Error& error) {
+      if (!all || error.kind() != Error::Kind::unsupported_type) throw;  // an epilogue need not suit every type
+    }
+  };
+  for_each_problem(all ? every_type_and_order(flags) : std::vector{Sweep(flags)}, add);
   refuse_if(kernels.empty(), "no kernel for these types and orders matches --kernels={}",
             quoted_text(flags.has("--kernels") ? flags["--kernels"] : "*"));
   if (flags.boolean("--check")) return check_kernels(kernels);
@@ -144,8 +142,8 @@ int warm_command(const Flags& flags) {
                 "warm builds kernels for a GPU: use --arch instead");
   KernelSet kernels;
   if (flags.has("suite")) {
-    for (const SuiteRow& row : read_suite(flags))
-      add_kernels(kernels, target, row.workload, parse_choice(flags), false);
+    const Choice choice = parse_choice(flags);
+    for (const SuiteRow& row : read_suite(flags)) add_kernels(kernels, target, row.workload, choice, false);
   } else {
     const bool any_m = !flags.has("--m") && !flags.has("--problem-sizes") && !flags.has("--problem-sizes-file");
     std::vector<Sweep> sweeps = read_sweeps(any_m ? flags.with({{"--m", "1024"}}) : flags);
@@ -171,8 +169,7 @@ int layout_command(const Flags& flags) {
   flags.require(16 % element_bytes == 0, "--element-bytes", "must be 1, 2, 4, 8 or 16");
   try {
     const layout::Evaluation result = layout::evaluate_expression(flags["expression"]);
-    const std::string picture = flags.has("--svg") ? markup(bank_picture(result.value, element_bytes)) : "";
-    if (flags.has("--svg")) OutputFile(flags["--svg"]).write(picture);
+    if (flags.has("--svg")) save(bank_picture(result.value, element_bytes), flags["--svg"]);
     say("{}\n{}", result.text, result.table);
     return 0;
   } catch (const layout::LayoutError& error) {

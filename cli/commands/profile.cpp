@@ -67,7 +67,7 @@ struct Profiler {
   ProfileSettings settings;
   bool verbose;
   bool announces;
-  bool compiles = flags.word("--mode") != "enumerate" && target.device.kind == Device::Kind::cuda;
+  bool compiles = parse_mode(flags) != Mode::enumerate && target.device.kind == Device::Kind::cuda;
   ExitCode exit_code{};
 
   void profile(ProfileRow row) {
@@ -148,7 +148,7 @@ struct Profiler {
 
 int profile_command(const Flags& flags) {
   if (flags.boolean("--device-info")) return describe_devices(flags);
-  const bool launches = !flags.has("--mode") || has_word("profile trace", flags.word("--mode"));
+  const bool launches = parse_mode(flags) == Mode::profile || parse_mode(flags) == Mode::trace;
   std::vector<Sweep> sweeps = read_sweeps(flags);
   const bool narrows = std::ranges::any_of(sweeps, &Sweep::narrows);
   const Target target = launches ? Target::for_running(flags, narrows, true) : Target::for_planning(flags, narrows);

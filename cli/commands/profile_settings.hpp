@@ -8,8 +8,8 @@ namespace raddle::detail::cli {
 
 struct ProfileSettings {
   ProfileSettings(const Flags& flags, Device device)
-      : verify(flags.boolean("--verification-enabled", true) && flags.word("--mode") != "trace"),
-        time(flags.boolean("--profiling-enabled", true) && flags.word("--mode") != "trace") {
+      : verify(flags.boolean("--verification-enabled", true) && parse_mode(flags) != Mode::trace),
+        time(flags.boolean("--profiling-enabled", true) && parse_mode(flags) != Mode::trace) {
     const bool gpu = device.kind == Device::Kind::cuda;
     const bool by_time = flags.has("--profiling-duration") || flags.has("--min-iterations");
     const int iterations = gpu ? 100 : device == Device::sim() ? 1 : 3;

@@ -75,7 +75,7 @@ Target Target::for_running(const Flags& flags, bool narrows, bool may_simulate) 
     target.description =
         fmt::format("Device: {} ({}, sm_{}, {} SMs)", device_name(device), gpu->name, gpu->arch, gpu->sms);
     // A trace shows no kernels but the call's.
-    target.machine = make_gpu_machine(device.index, flags.word("--mode") == "trace");
+    target.machine = make_gpu_machine(device.index, parse_mode(flags) == Mode::trace);
   }
   say_line(target.description);
   return target;
@@ -133,8 +133,7 @@ std::vector<Candidate> Target::matching(const Workload& workload, const Choice& 
 }
 
 Run Target::best_run(const Workload& workload, const Choice& choice) const {
-  const std::vector<Candidate> found =
-      choice.kernels.size() > 1 ? matching(workload, choice) : std::vector<Candidate>();
+  const auto found = choice.kernels.size() > 1 ? matching(workload, choice) : std::vector<Candidate>();
   if (!found.empty()) return forced_run(workload, choice, found.front());
   Options options = choice.options;
   if (!choice.kernels.empty()) options.kernel = choice.kernels.front();

@@ -14,9 +14,8 @@ struct Run {
   std::shared_ptr<const Assembly> assembly{};  // of a GEMM
   std::size_t launches = 0;
   std::size_t workspace_bytes = 0;
-  std::string
-      kernel{};         // a GEMM's multiplying one, or "none" if D is empty; else as "3 launches"; "cpu" on that device
-  Schedule schedule{};  // of that kernel
+  std::string kernel{};  // a GEMM's main one, "none" if D is empty, or "cpu"; for other operations, as "3 launches"
+  Schedule schedule{};   // of that kernel
 
   /// Null if there is no such kernel.
   [[nodiscard]] const GemmLaunch* gemm_launch() const {

@@ -4,6 +4,7 @@
 namespace raddle::detail::cli {
 
 void report_unused_flags(const Flags& flags) {
+  const Mode mode = parse_mode(flags);
   const auto report = [&](bool are_unused, std::string_view names, std::string_view when) {
     for (const auto& [flag, text] : flags.given) {
       if (are_unused && has_word(names, flag->name)) complain("{} has no effect {}", flag->name, when);
@@ -15,14 +16,14 @@ void report_unused_flags(const Flags& flags) {
     }
     return;
   }
-  const bool profiles = !flags.has("--mode") || flags.word("--mode") == "profile";
+  const bool profiles = mode == Mode::profile;
   const bool times = profiles && flags.boolean("--profiling-enabled", true);
   const std::string when = profiles ? "under --profiling-enabled=false" : "under --mode=" + printable(flags["--mode"]);
   report(!times, "--warmup-iterations --profiling-iterations --profiling-duration --min-iterations", when);
   report(times && flags.integer("--profiling-iterations") != 0, "--profiling-duration --min-iterations",
          "unless --profiling-iterations is 0 or left out");
   report(!profiles, "--profiling-enabled --verification-enabled", when);
-  report(!profiles && flags.word("--mode") != "trace", "--print-kernel-before-running", when);
+  report(!profiles && mode != Mode::trace, "--print-kernel-before-running", when);
   report(std::ranges::all_of(split(flags.word("--recipe"), ','), [](auto name) { return name.starts_with("block"); }) &&
              std::ranges::count(split(flags["--fast_accum"], ','), true, to_boolean) > 0,
          "--fast_accum", "under block scales, whose accumulators are always promoted to f32");

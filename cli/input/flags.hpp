@@ -74,6 +74,9 @@ struct Flags {
   std::map<const Flag*, std::string> given;  // in the table's order
 };
 
+enum class Mode { profile, trace, dry_run, enumerate };
+Mode parse_mode(const Flags& flags);
+
 /// A word of `profile`'s command line, with our name in place of cutlass_profiler's alias. CLI11 cannot be given those,
 /// since most have colons.
 std::string without_alias(std::string_view word);

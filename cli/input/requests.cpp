@@ -42,7 +42,6 @@ std::vector<Sweep> sweeps_of(const Flags& given) {
               "each CUTLASS kernel repeats the sweep, but a sweep may have at most {} problems", kMaxProblems);
   }
   if (patterns.empty() || !ours.empty()) sweeps.emplace_back(flags).choice.kernels = ours;
-  if (!ours.empty()) sweeps.back().narrows = true;
   refuse_if(sweeps.empty(), "no kernel in --kernels has the types and orders of --A, --B, --C and --D{}",
             flags.has("--fast_accum") ? ", and agrees with --fast_accum" : "");
   return sweeps;

@@ -22,11 +22,13 @@ constexpr Pass kPasses[] = {
 
 std::string lack_of(const Header& header, const Workload& types) {
   const bool grouped = types.operation == &kGroupedGemm || (types.is_gemm() && header.has("group_sizes"));
-  std::string_view needed = grouped ? "group_sizes, n and k" : types.is_move() ? "m and n" : "m, n and k";
-  if (types.operation == &kExperts) needed = "num_groups, top_k, m, n and k";
-  for (const std::string_view word : split(needed, ' ')) {
-    const std::string_view name = split(word, ',')[0];
-    if (name == "and" || header.has(name)) continue;
+  Words names{grouped ? "group_sizes" : "m", "n", "k"};
+  if (types.is_move()) names.pop_back();
+  if (types.operation == &kExperts) names.insert(names.begin(), {"num_groups", "top_k"});
+  for (const std::string_view name : names) {
+    if (header.has(name)) continue;
+    const std::string needed =
+        fmt::format("{} and {}", joined(Words(names.begin(), names.end() - 1), ", "), names.back());
     if (header.columns.size() < 2) return fmt::format("no header names the columns {}", needed);
     return fmt::format("the header has no column '{}', but {} are needed", name, needed);
   }

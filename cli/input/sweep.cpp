@@ -66,9 +66,8 @@ Sweep::Sweep(Flags given) : flags(std::move(given)) {
   if (!listed.empty()) check_size((*this)[0]);
   for (const bool greatest : {false, true}) {
     for (const std::size_t index : corners(greatest)) {
-      const Flags corner = flags_at(index);
-      parse_as_batch(corner, listed);
-      narrows |= parse_schedule(corner) != Schedule{} || choice.selects_kernels();
+      parse_as_batch(flags_at(index), listed);
+      parse_schedule(flags_at(index));
     }
   }
   // It alone is bounded by another number, which is --num_groups.
@@ -88,6 +87,11 @@ Choice Sweep::choice_at(std::size_t index) const {
   Choice own = choice;
   own.options.schedule = parse_schedule(flags_at(index));
   return own;
+}
+
+bool Sweep::narrows() const {
+  const auto narrows_at = [&](std::size_t index) { return choice_at(index).narrows(); };
+  return std::ranges::any_of(corners(false), narrows_at) || std::ranges::any_of(corners(true), narrows_at);
 }
 
 std::vector<std::size_t> Sweep::corners(bool greatest, std::string_view opposite) const {

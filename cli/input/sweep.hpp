@@ -42,6 +42,8 @@ struct Sweep {
   [[nodiscard]] Flags flags_at(std::size_t index) const;
   [[nodiscard]] Workload operator[](std::size_t index) const { return parse_workload(flags_at(index), listed); }
   [[nodiscard]] Choice choice_at(std::size_t index) const;
+  /// Whether any problem's choice does.
+  [[nodiscard]] bool narrows() const;
   /// The indices of each combination of the lists of words, with every number at its least or at its greatest.
   /// The flag named `opposite` is at its other end.
   [[nodiscard]] std::vector<std::size_t> corners(bool greatest, std::string_view opposite = "") const;
@@ -51,7 +53,6 @@ struct Sweep {
   std::vector<Shape> listed;  // the groups whose sizes are written out
   Choice choice;              // of the first problem
   std::size_t size = 1;
-  bool narrows = false;          // whether any problem's choice does
   std::size_t first_number = 1;  // of its problems. Each CUTLASS kernel has its own types, and so repeats a sweep.
 };
 
