@@ -78,7 +78,8 @@ void draw_plan(const std::string& path, const Workload& workload, const Run& run
             workload.grouped() ? ": grouped tiles are dealt out on the device" : "");
   refuse_if(run.gemm_launch() == nullptr, "--svg draws a kernel's tiles, but here no kernel runs");
   const Gpu& gpu = *run.assembly->gpu;
-  const std::string title = fmt::format("{}, {}, on {}", shape_text(workload), input_type_text(workload), gpu.name);
+  const std::string types = input_type_text(workload) + (workload.packing ? " by " + b_text(workload) : "");
+  const std::string title = fmt::format("{}, {}, on {}", shape_text(workload), types, gpu.name);
   save(wave_picture(*run.gemm_launch(), gpu, title, run.label()), path);
 }
 
@@ -110,6 +111,7 @@ int explain_command(const Flags& flags) {
 
 int kernels_command(const Flags& flags) {
   const Target target = Target::for_planning(flags);
+  const CallName call("kernels");
   const Gpu& gpu = target.require_gpu("kernels");
   flags.require(parse_operation(flags).kind == Operation::Kind::gemm, "--operation", "must be gemm or grouped_gemm");
   const bool all = flags.boolean("--all");
@@ -122,16 +124,15 @@ int kernels_command(const Flags& flags) {
         if (matches_any(sweep.choice.kernels, name) && seen.insert(name).second) kernels.push_back(kernel);
       }
     } catch (const Error& error) {
-      if (!all || error.kind() != Error::Kind::unsupported_type) throw;  // an epilogue need not suit every type
+      if (!all || Outcome::of(error).disposition != Disposition::not_supported) throw;  // some types suit no kernel
     }
   };
   for_each_problem(all ? every_type_and_order(flags) : std::vector{Sweep(flags)}, add);
-  refuse_if(kernels.empty(), "no kernel for these types and orders matches --kernels={}",
+  refuse_if(kernels.empty(), "no kernel for these sizes, types and orders matches --kernels={}",
             quoted_text(flags.has("--kernels") ? flags["--kernels"] : "*"));
   if (flags.boolean("--check")) return check_kernels(kernels);
   for (const KernelConfig& kernel : kernels) say_line(kernel_name(kernel));
-  complain(
-      "this list is from the whole catalogue; the planner uses a part of it unasked, and --kernels reaches the rest");
+  complain("this is the whole catalogue for that GEMM; the planner uses a part, and --kernels reaches the rest");
   return 0;
 }
 
@@ -158,8 +159,8 @@ int warm_command(const Flags& flags) {
     done == 0 ? static_cast<void>(progress.emplace(total, "kernels built")) : progress->advance();
   });
   for (const KernelSource& source : sources) say_line(source.name);
-  say("{} kernels for sm_{} are ready; {} had to be compiled into {}", sources.size(), target.gpu->arch, compiled,
-      cache_directory().string());
+  say("{} for sm_{} {} ready; {} had to be compiled into {}", counted(std::ssize(sources), "kernel"), target.gpu->arch,
+      sources.size() == 1 ? "is" : "are", compiled, cache_directory().string());
   return 0;
 }
 

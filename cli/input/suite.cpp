@@ -180,9 +180,11 @@ std::vector<SuiteRow> parse_suite(std::string_view bytes, const Workload& types)
 
   // Whoever writes such a column expects it to set the problem, unlike one of notes or results.
   const bool grouped = header.has("group_sizes");
-  const std::string settings =
-      fmt::format("dtype recipe fast_accum batch batch_count bias activation alpha beta format masked{}{}",
-                  types.is_gemm() ? " operation operationkind num_groups top_k" : "", grouped ? "" : " masked_rows");
+  std::string settings = "dtype recipe fast_accum batch batch_count bias activation alpha beta format masked";
+  if (types.is_gemm()) settings += " operation operationkind";
+  if (types.operation != &kExperts) settings += " num_groups top_k";
+  if (!grouped) settings += " masked_rows";
+  if (!header.has("b")) settings += " group_size zero_points";
   for (const std::string_view name : split(settings, ' ')) {
     if (std::ranges::count(header.cells, name, column_name) == 0) continue;
     complain("the column '{}' is ignored: a suite sets only sizes, {}", name,

@@ -32,6 +32,7 @@ Header as_header(std::string_view text, std::size_t line, char separator, const 
 Header find_header(std::string_view& text, const TableRules& rules) {
   constexpr int kMaxTitleLines = 20;
   constexpr std::size_t kMaxOverhang = 4096;  // of a header whose cells hold line ends
+  const char* const hint = text.find('\0') == text.npos ? "" : ", since the file is no plain text: save it as CSV";
   Header nearest{{1, {}}};
   for (std::size_t line = 1, titles = 0; !text.empty() && titles <= kMaxTitleLines; ++line) {
     const std::string_view first = text.substr(0, text.find('\n'));
@@ -49,7 +50,7 @@ Header find_header(std::string_view& text, const TableRules& rules) {
     }
     if (best.columns.size() > nearest.columns.size()) nearest = std::move(best);
   }
-  nearest.refuse(nearest.cells.size() + 1, "{}", rules.lacks(nearest));
+  nearest.refuse(nearest.cells.size() + 1, "{}{}", rules.lacks(nearest), hint);
 }
 
 }  // namespace

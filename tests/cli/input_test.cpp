@@ -32,6 +32,13 @@ TEST(Flags, ListsAndRanges) {
   }
 }
 
+TEST(Flags, ThousandsAreNotTakenForAList) {
+  for (const char* typed : {"4,096", "1,000,000", "8, 1,024:2048"}) {
+    EXPECT_THAT(refusal_of([&] { parse_extents("--m", typed); }), HasSubstr("write thousands without")) << typed;
+  }
+  EXPECT_THAT(parse_extents("--m", "064,128,0"), ElementsAre(64, 128, 0));
+}
+
 TEST(Flags, SweepsChangeMFastestAndHaveALimit) {
   std::vector<std::string> shapes;
   const Sweep sweep({{"--m", "1,2"}, {"--k", "3,4"}});
@@ -48,7 +55,7 @@ TEST(Flags, SweepsChangeMFastestAndHaveALimit) {
 TEST(Flags, RandomValuesKeepToTheirRangeAndRepeat) {
   const std::vector<std::int64_t> values = parse_extents("--m", "rand:9:40:200:8");
   EXPECT_THAT(std::set(values.begin(), values.end()), ElementsAre(16, 24, 32, 40));
-  EXPECT_EQ(parse_extents("--m", "rand:9:40:200:8"), values);
+  EXPECT_EQ(parse_extents("--m", "RAND:9:40:200:8"), values);
   EXPECT_NE(parse_extents("--n", "rand:9:40:200:8"), values);
 
   std::vector<std::int64_t> spread = parse_extents("--k", "randlg2:1:1000000:1001");

@@ -85,6 +85,15 @@ TEST_F(LayerProgram, ASuiteOfExpertsIsNotQuietlyTakenForGemms) {
   const auto finished = scratch_.raddle("bench suite.csv --device=cpu");
   EXPECT_THAT(finished.out, HasSubstr("8x8x8"));
   EXPECT_THAT(finished.err, HasSubstr("the column 'num_groups' is ignored"));
+  EXPECT_THAT(scratch_.raddle("bench suite.csv --device=cpu --operation=gated_mlp").err,
+              HasSubstr("'top_k' is ignored"));
+}
+
+TEST_F(LayerProgram, AGroupSizeWithoutAWeightsFormatIsNoted) {
+  scratch_.write("suite.csv", "m,n,k,group_size\n8,8,32,32\n");
+  EXPECT_THAT(scratch_.raddle("bench suite.csv --device=cpu").err, HasSubstr("the column 'group_size' is ignored"));
+  scratch_.write("suite.csv", "m,n,k,group_size,b\n8,8,32,32,int4\n");
+  EXPECT_EQ(scratch_.raddle("bench suite.csv --device=cpu").err, "");
 }
 
 TEST_F(LayerProgram, ASuiteAsksForNothingThatTheLayerLacks) {

@@ -226,6 +226,16 @@ TEST_F(Program, KernelsListsAndChecks) {
               HasSubstr("1 kernels checked, 0 with faults"));
 }
 
+TEST_F(Program, KernelsLeavesOutTheTypesThatAGpuLacks) {
+  EXPECT_THAT(run("kernels --all --arch=sm_80"), testing::AllOf(HasSubstr("_bf16_"), testing::Not(HasSubstr("e4m3"))));
+  scratch_.expect_refusal("kernels --A=e4m3 --arch=sm_80", "raddle: kernels: A is e4m3");
+}
+
+TEST_F(Program, AWorkbookIsToldFromASuite) {
+  scratch_.write("book.xlsx", std::string("PK\3\4\0\0xl/workbook.xml", 21));
+  scratch_.expect_refusal("bench book.xlsx --device=cpu", "save it as CSV");
+}
+
 TEST_F(Program, WarmFillsTheCacheOrSaysThatItCannot) {
   const std::string warm = "warm --arch=sm_90 --m=1 --n=64 --k=65";  // a repack too, so workers do the job
   const std::string printed = run(warm, "RADDLE_CACHE_DIR=.");
