@@ -57,7 +57,7 @@ def main() -> None:
     panels[-1].set_xlim(least, most)
     panels[-1].set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
     panels[-1].minorticks_off()
-    panels[-1].set_xlabel("raddle's speed over the fastest peer's, on an H100 or H200")
+    panels[-1].set_xlabel("raddle's speed over the fastest peer's, on an H100")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(DOCS / "speedups.svg", metadata={"Date": None, "Creator": None})
 
