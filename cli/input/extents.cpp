@@ -37,7 +37,7 @@ i64 draw(const Values& values, bool logarithmic, std::mt19937_64& random) {
 std::vector<i64> parse_extents(std::string_view flag, std::string_view text) {
   std::vector<i64> extents;
   std::seed_seq seed(flag.begin(), flag.end());  // the same command draws the same values, and each flag has its own
-  std::mt19937_64 random(seed);
+  std::optional<std::mt19937_64> random;         // seeding is slow, and most lists draw nothing
   for (const std::string lowered = lower_case(text); const std::string_view item : split(lowered, ',')) {
     const Words parts = split(item, ':');
     const bool drawn = has_word("rand randlg2", parts[0]);
@@ -51,8 +51,9 @@ std::vector<i64> parse_extents(std::string_view flag, std::string_view text) {
     refuse_if(values.last < values.first, "{} has the range {}, which holds no value", flag, quoted_text(item));
     refuse_if(extents.size() + static_cast<std::size_t>(values.count) > kMaxProblems,
               "{} has too many values: a sweep may have at most {} problems", flag, kMaxProblems);
+    if (drawn && !random) random.emplace(seed);
     for (i64 done = 0; done < values.count; ++done) {
-      extents.push_back(drawn ? draw(values, parts[0] == "randlg2", random) : values.first + done * values.step);
+      extents.push_back(drawn ? draw(values, parts[0] == "randlg2", *random) : values.first + done * values.step);
     }
   }
   return extents;

@@ -64,11 +64,12 @@ Sweep::Sweep(Flags given) : flags(std::move(given)) {
   }
   choice = parse_choice(flags_at(0));
   if (!listed.empty()) check_size((*this)[0]);
-  for (const bool greatest : {false, true}) {
-    for (const std::size_t index : corners(greatest)) {
-      parse_as_batch(flags_at(index), listed);
-      parse_schedule(flags_at(index));
-    }
+  std::vector<std::size_t> ends = corners(false);
+  if (const auto greatest = corners(true); greatest != ends) ends.insert(ends.end(), greatest.begin(), greatest.end());
+  for (const std::size_t index : ends) {
+    const Flags corner = flags_at(index);
+    parse_as_batch(corner, listed);
+    forces_schedule |= parse_schedule(corner) != Schedule{};
   }
   // It alone is bounded by another number, which is --num_groups.
   if (flags.has("--top_k")) parse_as_batch(flags_at(corners(false, "--top_k").front()), listed);
@@ -87,11 +88,6 @@ Choice Sweep::choice_at(std::size_t index) const {
   Choice own = choice;
   own.options.schedule = parse_schedule(flags_at(index));
   return own;
-}
-
-bool Sweep::narrows() const {
-  const auto narrows_at = [&](std::size_t index) { return choice_at(index).narrows(); };
-  return std::ranges::any_of(corners(false), narrows_at) || std::ranges::any_of(corners(true), narrows_at);
 }
 
 std::vector<std::size_t> Sweep::corners(bool greatest, std::string_view opposite) const {

@@ -43,7 +43,7 @@ struct Sweep {
   [[nodiscard]] Workload operator[](std::size_t index) const { return parse_workload(flags_at(index), listed); }
   [[nodiscard]] Choice choice_at(std::size_t index) const;
   /// Whether any problem's choice does.
-  [[nodiscard]] bool narrows() const;
+  [[nodiscard]] bool narrows() const { return forces_schedule || choice.selects_kernels(); }
   /// The indices of each combination of the lists of words, with every number at its least or at its greatest.
   /// The flag named `opposite` is at its other end.
   [[nodiscard]] std::vector<std::size_t> corners(bool greatest, std::string_view opposite = "") const;
@@ -53,6 +53,7 @@ struct Sweep {
   std::vector<Shape> listed;  // the groups whose sizes are written out
   Choice choice;              // of the first problem
   std::size_t size = 1;
+  bool forces_schedule = false;  // for any of its problems
   std::size_t first_number = 1;  // of its problems. Each CUTLASS kernel has its own types, and so repeats a sweep.
 };
 

@@ -18,17 +18,21 @@ SharedLibrary open_library() {
   const std::string name = fmt::format("libcublasLt.so.{}", nvrtc.version / 1000);
   const std::string folder = nvrtc.path.substr(0, nvrtc.path.rfind('/') + 1);
   for (const std::string& place : {folder, folder + "../../cublas/lib/", std::string()}) {
-    if (SharedLibrary library(place + name); library) return library;
+    if (SharedLibrary opened(place + name); opened) return opened;
   }
   throw Error(Error::Kind::unavailable,
               fmt::format("{} is neither in {} nor on the loader's path: install cuBLAS", name, folder));
 }
 
+const SharedLibrary& library() {
+  static const SharedLibrary kLibrary = open_library();
+  return kLibrary;
+}
+
 template <class Function>
 Function* find(const char* name) {
-  static const SharedLibrary kLibrary = open_library();
   Function* function = nullptr;
-  kLibrary.bind(name, function);
+  library().bind(name, function);
   return function;
 }
 
